@@ -1,0 +1,58 @@
+"""A case: a program, and recipes for the inputs of each call made to it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fuser import Options
+from fuser.ir import DataType, Number, Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class Values:
+    """How a tensor's storage is filled: the same bytes on every machine and every NumPy and torch version.
+
+    `integers` are whole numbers from `low` to `high` inclusive, in any dtype. `uniform` are reals between them.
+    `normal` is bell-shaped, with mean `low` and deviation `high`. `constant` is `low` everywhere. `arange` counts
+    from `low` in storage order, and starts again after `high`. With `special`, that share of the elements is
+    replaced by the dtype's awkward values: NaN, infinities, signed zeros, subnormals and extremes.
+    """
+
+    kind: Literal["integers", "uniform", "normal", "constant", "arange"]
+    low: Number = 0
+    high: Number = 1
+    seed: int = 0
+    special: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorRecipe:
+    dtype: DataType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    values: Values
+
+
+@dataclass(frozen=True)
+class ScalarRecipe:
+    value: Number
+
+
+@dataclass(frozen=True)
+class SameAs:
+    """The very tensor that an earlier input of the same call got."""
+
+    position: int
+
+
+Recipe = TensorRecipe | ScalarRecipe | SameAs
+Call = tuple[Recipe, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    """`calls` are made in order on one compiled definition. Only the fuser heeds `options`."""
+
+    program: Program
+    calls: tuple[Call, ...]
+    options: Options | None = None

@@ -1,0 +1,65 @@
+"""Reads every form of `define_tensor` into one TensorInput."""
+
+from numbers import Integral
+
+from fuser.errors import FusionError
+from fuser.frontend.dialects import Args, Keywords, bind, is_list
+from fuser.ir import DataType, TensorInput, Value
+from fuser.ir.layout import compute_tensor_descriptor, innermost_first, row_major
+from fuser.ir.shape_rules import check_stride_order
+from fuser.ir.verify import blame, check_dtype
+
+
+def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
+    if "ndims" in keywords or (args and isinstance(args[0], Integral)):
+        bound = bind(("ndims", "dtype", "is_cpu"), args, keywords)
+        (rank,) = integers("ndims", [bound["ndims"]])
+        if not 0 <= rank <= 64:
+            raise FusionError(f"ndims: expected 0 to 64, got {rank}")
+        bound["shape"] = [-1] * rank
+    elif "sizes" in keywords or "strides" in keywords or (len(args) > 1 and _are_strides(args[1])):
+        bound = bind(("sizes", "strides", "dtype", "static_sizes", "is_cpu"), args, keywords)
+        sizes, strides = integers("sizes", bound.get("sizes")), integers("strides", bound.get("strides"))
+        if any(number < 0 for number in sizes + strides):
+            raise FusionError(f"expected sizes and strides of 0 or more, got {list(sizes)} and {list(strides)}")
+        bound["contiguity"], bound["stride_order"] = compute_tensor_descriptor(sizes, strides)
+        bound["shape"] = [size if size == 1 or bound.get("static_sizes") else -1 for size in sizes]
+    else:
+        bound = bind(("shape", "contiguity", "dtype", "is_cpu", "stride_order"), args, keywords)
+
+    shape = integers("shape", bound.get("shape"))
+    order = integers("stride_order", bound.get("stride_order") or ()) or row_major(len(shape))
+    check_stride_order(order, len(shape))
+    in_memory = [shape[dim] for dim in reversed(innermost_first(order))]
+    with blame("dtype"):
+        dtype = check_dtype(bound.get("dtype", DataType.Float))
+    contiguity = _contiguity(bound.get("contiguity", False), in_memory)
+    return TensorInput(value, shape, contiguity, dtype, order, bool(bound.get("is_cpu", False)))
+
+
+def integers(name: str, items: object) -> tuple[int, ...]:
+    if isinstance(items, list | tuple | range) and all(_is_integer(item) for item in items):
+        return tuple(int(item) for item in items)
+    raise FusionError(f"{name}: expected a list of integers, got {items!r}")
+
+
+def _is_integer(item: object) -> bool:
+    return isinstance(item, Integral) and not isinstance(item, bool)
+
+
+def _are_strides(arg: object) -> bool:
+    return is_list(arg) and isinstance(arg, list | tuple) and any(map(_is_integer, arg))
+
+
+def _contiguity(flags: object, sizes: list[int]) -> tuple[bool | None, ...]:
+    """One flag for each of `sizes`, which are in memory order. Size 1 always gets None, whatever the dialect."""
+    if isinstance(flags, bool):
+        flags = [flags] * len(sizes)
+    if not isinstance(flags, list | tuple) or not all(flag is None or isinstance(flag, bool) for flag in flags):
+        raise FusionError(f"contiguity: expected a bool, or a list of True, False and None, got {flags!r}")
+    if len(flags) != len(sizes) and len(flags) == sum(size != 1 for size in sizes):
+        rest = iter(flags)
+        flags = [None if size == 1 else next(rest) for size in sizes]
+    if len(flags) != len(sizes):
+        raise FusionError(f"contiguity: expected {len(sizes)} entries, one for each axis, got {len(flags)}")
+    return tuple(None if size == 1 else flag for size, flag in zip(sizes, flags, strict=True))

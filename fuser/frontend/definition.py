@@ -1,0 +1,209 @@
+"""FusionDefinition, the class that scripts use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import torch
+
+from fuser.errors import FusionError, UnsupportedError
+from fuser.frontend.declarations import declare_tensor, integers
+from fuser.frontend.dialects import is_list
+from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
+from fuser.frontend.operators import Operators
+from fuser.frontend.recorder import Recorder, as_number, make_const
+from fuser.frontend.script import definition_text, repro_script
+from fuser.ir import DataType, Kind, Output, Program, ScalarInput, verify
+from fuser.ir.arguments import flatten
+from fuser.ir.dtypes import FROM_TORCH
+from fuser.ir.verify import blame
+from fuser.options import Options
+from fuser.runtime.executor import Device, Executor
+from fuser.schedule.plan import Plan
+
+# Keywords of nvFuser's execute that steer its own compiler, and mean nothing to this one.
+_IGNORED_KEYWORDS = frozenset(
+    {"override_user_schedule", "capture_debug_output", "profile", "_enable_options", "_disable_options"}
+)
+
+
+class FusionDefinition:
+    """Records a fusion inside a `with` block (or a subclass's `definition` method), then runs it."""
+
+    def __init__(self, id: object = None, max_length: int | None = None) -> None:
+        """`id` is the 2022 dialect's Fusion object, if any. `max_length` is accepted and unused: there is no limit."""
+        self._recorder = Recorder()
+        self._executor: Executor | None = None
+        self._last_repro: str | None = None
+        self.ops = self.Ops = Operators(self._recorder)
+        if isinstance(id, Fusion):
+            id.definition = self
+
+    @classmethod
+    def from_program(cls, program: Program) -> Self:
+        """A finished definition of `program`. Raises FusionError if it is invalid."""
+        verify(program)
+        fd = cls()
+        fd._finish(program)
+        return fd
+
+    def __enter__(self) -> Self:
+        if self._executor is not None:
+            raise FusionError("expected a new FusionDefinition, got one that is already defined")
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if error is None:
+            self._finish(self._recorder.program())
+
+    def __repr__(self) -> str:
+        return definition_text(self.program)
+
+    def definition(self) -> None:
+        """A subclass may define the fusion here instead of in a `with` block."""
+        raise FusionError("expected a finished definition, got one whose `with` block has not ended, or failed")
+
+    @property
+    def program(self) -> Program:
+        """What has been recorded so far."""
+        return self._recorder.program() if self._executor is None else self._executor.program
+
+    def define_tensor(self, *args: Any, **keywords: Any) -> Tensor:
+        """Declares a tensor input, by `shape, contiguity=False, dtype=Float, is_cpu=False, stride_order=[]` or by
+        `sizes, strides, dtype=Float, static_sizes=False, is_cpu=False`."""
+        with blame("define_tensor"):
+            tensor: Tensor = self._recorder.add_input(declare_tensor(self._recorder.next_value(), args, keywords))
+        return tensor
+
+    def from_pytorch(self, tensor: torch.Tensor, static_sizes: bool = False) -> Tensor:
+        """Declares an input with `tensor`'s dtype and layout."""
+        if not isinstance(tensor, torch.Tensor):
+            raise FusionError(f"from_pytorch: expected a torch tensor, got {type(tensor).__name__}")
+        if tensor.dtype not in FROM_TORCH:
+            raise UnsupportedError(f"from_pytorch: expected one of {list(FROM_TORCH)}, got {tensor.dtype}")
+        return self.define_tensor(
+            sizes=tensor.shape,
+            strides=tensor.stride(),
+            dtype=FROM_TORCH[tensor.dtype],
+            static_sizes=static_sizes,
+            is_cpu=tensor.dim() == 0 and tensor.is_cpu,
+        )
+
+    def define_scalar(self, value: object = None, dtype: DataType | None = None) -> Scalar:
+        """A constant; or, with no value, a scalar input."""
+        with blame("define_scalar"):
+            if isinstance(value, DataType) and dtype is None:
+                value, dtype = None, value
+            if value is None:
+                spec = ScalarInput(self._recorder.next_value(), DataType.Double if dtype is None else dtype)
+                scalar: Scalar = self._recorder.add_input(spec)
+                return scalar
+            number = as_number(value)
+            if number is None:
+                raise FusionError(f"value: expected a number or None, got {type(value).__name__} {value!r:.60}")
+            return self._recorder.constant(make_const(number, dtype))
+
+    define_constant = define_scalar
+
+    def define_vector(self, values: int | Sequence[object], dtype: DataType = DataType.Int) -> Vector:
+        """A shape: of the given integers and scalars, or of that many new scalar inputs."""
+        with blame("define_vector"):
+            if type(values) is int and 0 <= values <= 64:
+                values = [None] * values
+            if isinstance(values, int) or not is_list(values):
+                raise FusionError(f"expected a length of 0 to 64, or a list of integers and scalars, got {values!r}")
+            items = [item if isinstance(item, Scalar) else self.define_scalar(item, dtype) for item in values]
+            for item in items:
+                if item.dtype().kind is not Kind.INT:
+                    raise FusionError(f"expected integers, got {item!r}")
+        return Vector(len(items), items.__getitem__)
+
+    def add_input(self, handle: Handle) -> None:
+        """The 2022 dialect's second step. Declaring a value already makes it an input."""
+
+    def add_output(
+        self,
+        output: Tensor,
+        alias_input: Tensor | Sequence[int] | None = None,
+        stride_order: Sequence[int] | None = None,
+    ) -> None:
+        """Returns `output` from `execute`; or, with `alias_input`, writes it into that input instead."""
+        if isinstance(alias_input, list | tuple) and stride_order is None:
+            alias_input, stride_order = None, alias_input
+        with blame("add_output"):
+            self._recorder.next_value()
+            value = self._recorder.tensor_value(output)
+            alias = None if alias_input is None else self._recorder.tensor_value(alias_input)
+            order = None if stride_order is None else integers("stride_order", stride_order) or None
+        self._recorder.add_output(Output(value, order, alias))
+
+    def execute(
+        self,
+        inputs: Sequence[object],
+        *,
+        device: Device = None,
+        options: Options | None = None,
+        save_repro_inputs: bool = False,
+        print_repro: bool = False,
+        **ignored: object,
+    ) -> list[torch.Tensor]:
+        """Runs the fusion: CUDA tensors on their GPU, on torch's current stream; CPU tensors on the emulator.
+
+        Without tensor inputs it runs on `device`, else on CUDA if there is one. No gradients are recorded.
+        """
+        if ignored and (unknown := ignored.keys() - _IGNORED_KEYWORDS):
+            raise FusionError(f"execute: expected keywords such as device= and options=, got {min(unknown)}=")
+        executor = self._executor or self._defined()
+        if save_repro_inputs or print_repro:
+            self._last_repro = self.repro_script_for(inputs)
+            if print_repro:
+                print(self._last_repro)
+        return executor.run(flatten(inputs), device, options)
+
+    def explain(self, inputs: Sequence[object], *, device: Device = None, options: Options | None = None) -> Plan:
+        """The plan that `execute` follows for these inputs. Nothing is compiled or run."""
+        return self._defined().plan(flatten(inputs), device, options)
+
+    def validate(
+        self,
+        inputs: Sequence[object],
+        reference_outputs: Sequence[torch.Tensor] | None = None,
+        **keywords: Any,
+    ) -> list[torch.Tensor]:
+        """Runs the fusion and returns its outputs; raises AssertionError if the oracle rejects them."""
+        from oracles.validation import validate  # the one import against the packages' order
+
+        self._defined()
+        return validate(self.program, flatten(inputs), lambda: self.execute(inputs, **keywords), reference_outputs)
+
+    def repro_script_for(self, inputs: Sequence[object] | None = None) -> str:
+        """A whole script that defines this fusion and runs it on inputs laid out like `inputs`."""
+        return repro_script(self.program, None if inputs is None else flatten(inputs))
+
+    def last_repro_script(self) -> str:
+        if self._last_repro is None:
+            raise FusionError("last_repro_script: expected an earlier execute(save_repro_inputs=True), got none")
+        return self._last_repro
+
+    def _finish(self, program: Program) -> Executor:
+        self._recorder.sealed = True
+        self._executor = Executor(program)
+        return self._executor
+
+    def _defined(self) -> Executor:
+        if self._executor is not None:
+            return self._executor
+        self.definition()
+        return self._finish(self._recorder.program())
+
+
+class Fusion:
+    """The 2022 dialect's handle: `with FusionDefinition(fusion) as fd: ...`, then `fusion.execute(inputs)`."""
+
+    def __init__(self) -> None:
+        self.definition = FusionDefinition()
+
+    def execute(self, inputs: Sequence[object], **keywords: Any) -> list[torch.Tensor]:
+        return self.definition.execute(inputs, **keywords)

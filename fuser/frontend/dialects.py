@@ -1,0 +1,91 @@
+"""Rewrites the older spellings of nvFuser's calls into today's, which the op table lists."""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+from fuser.errors import FusionError
+from fuser.frontend.handles import Handle, Vector
+from fuser.ir import DataType, Op, Takes
+
+Args = tuple[object, ...]
+Keywords = dict[str, object]
+
+RENAMED_OPS = {"view": "reshape"}
+
+# Old keyword -> the names that it may stand for today; the one that the callee has is meant.
+_RENAMED_KEYWORDS = {
+    "axes": ("dims",),
+    "axis": ("dims", "dim"),
+    "dim": ("dims",),
+    "keep_dim": ("keepdim",),
+    "output_shape": ("shape",),
+    "symbolic_sizes": ("shape",),
+    "contiguous": ("contiguity",),
+    "size": ("shape",),
+    "shape": ("new_shape",),
+    "arg": ("fill_value",),
+    "arg1": ("arg",),
+}
+
+
+def is_list(arg: object) -> bool:
+    return isinstance(arg, list | tuple | range | Vector)
+
+
+def rename_keywords(keywords: Keywords, names: Sequence[str]) -> Keywords:
+    renamed: Keywords = {}
+    for key, arg in keywords.items():
+        name = key if key in names else next((new for new in _RENAMED_KEYWORDS.get(key, ()) if new in names), key)
+        if name in renamed:
+            raise FusionError(f"{name}: expected one value, got it twice")
+        renamed[name] = arg
+    return renamed
+
+
+def bind(names: Sequence[str], args: Args, keywords: Keywords) -> Keywords:
+    """Arguments by parameter name, as Python would bind them."""
+    if len(args) > len(names):
+        raise FusionError(f"expected at most {len(names)} arguments ({', '.join(names)}), got {len(args)}")
+    bound: Keywords = dict(zip(names, args, strict=False))
+    for name, arg in rename_keywords(keywords, names).items():
+        if name not in names:
+            raise FusionError(f"expected arguments among {', '.join(names)}, got {name}=")
+        if name in bound:
+            raise FusionError(f"{name}: expected one value, got it twice")
+        bound[name] = arg
+    return bound
+
+
+def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
+    """The arguments of a call to `op` in any dialect, by today's parameter names."""
+    if op.name in ("reshape", "squeeze"):
+        args, keywords = _without_original_shape(op, args, keywords)
+    bound = bind([param.name for param in op.params], args, keywords)
+    for param in op.params:
+        arg = bound.get(param.name)
+        if param.name == "dims" and isinstance(arg, Integral) and not isinstance(arg, bool):
+            bound["dims"] = [arg]
+        elif param.takes is Takes.BOOL and type(arg) is int and arg in (0, 1):  # legacy prints its flags as 0 and 1
+            bound[param.name] = bool(arg)
+        elif param.takes is Takes.DTYPE and arg is None and not param.required:
+            bound[param.name] = param.default
+    if op.name == "clamp" and isinstance(clamped := bound.get("arg"), Handle):
+        _fill_open_bounds(bound, clamped.dtype())
+    return bound
+
+
+def _without_original_shape(op: Op, args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
+    """Until 2024 these ops took the operand's own shape second. The operand's type says the same."""
+    if "original_shape" in keywords:
+        return args, {key: arg for key, arg in keywords.items() if key != "original_shape"}
+    named = op.params[1].name in rename_keywords(keywords, [op.params[1].name])
+    third = len(args) >= 3 and (op.name == "reshape" or not isinstance(args[2], bool))
+    if len(args) >= 2 and is_list(args[1]) and (named or third):
+        return (args[0], *args[2:]), keywords
+    return args, keywords
+
+
+def _fill_open_bounds(bound: Keywords, dtype: DataType) -> None:
+    for name, limit in (("min", dtype.lowest), ("max", dtype.highest)):
+        if bound.get(name) is None:
+            bound[name] = limit

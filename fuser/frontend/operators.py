@@ -1,0 +1,53 @@
+"""`fd.ops`: the op table as methods, and the few calls that are shorthand for other ops."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+
+from fuser.errors import FusionError
+from fuser.frontend.dialects import RENAMED_OPS
+from fuser.frontend.handles import Scalar, Tensor, Vector
+from fuser.frontend.recorder import Recorder
+from fuser.ir import OPS, UNSUPPORTED_OPS
+from fuser.ir.shape_rules import wrap_dim
+from fuser.ir.verify import blame
+
+
+class UnknownOpError(FusionError, AttributeError):
+    """No op has this name. Also an AttributeError, so that `hasattr(fd.ops, name)` works."""
+
+
+class Operators:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        op = RENAMED_OPS.get(name, name)
+        if op not in OPS and op not in UNSUPPORTED_OPS:
+            close = get_close_matches(name, OPS, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise UnknownOpError(f"fd.ops.{name}: expected the name of an op, got an unknown one{hint}")
+        return lambda *args, **keywords: self._recorder.call(op, args, keywords)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *OPS})
+
+    def shape(self, arg: Tensor) -> Vector:
+        with blame("shape: arg"):
+            self._recorder.tensor_value(arg)
+        return arg.shape()
+
+    def tensor_sizes(self, arg: Tensor) -> list[Scalar]:
+        return list(self.shape(arg))
+
+    def at(self, arg: Vector, index: int) -> Scalar:
+        with blame("at"):
+            if not isinstance(arg, Vector | list | tuple) or not isinstance(index, int):
+                raise FusionError(f"expected a vector and an integer, got {arg!r} and {index!r}")
+            return arg[wrap_dim(index, len(arg), "index")]
+
+    def add_alpha(self, lhs: object, rhs: object, alpha: object) -> Any:
+        return self.add(lhs, self.mul(rhs, alpha))
+
+    def sub_alpha(self, lhs: object, rhs: object, alpha: object) -> Any:
+        return self.sub(lhs, self.mul(rhs, alpha))

@@ -1,0 +1,115 @@
+"""Turns a script's calls into a Program, checking each as it comes so that errors point at the script's line."""
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any, cast
+
+from fuser.errors import FusionError, UnsupportedError
+from fuser.frontend.dialects import Args, Keywords, bind_op, is_list
+from fuser.frontend.handles import Handle, Scalar, Tensor
+from fuser.ir import Arg, Const, DataType, Input, Kind, Node, Number, Output, Program, Takes, TensorType, Type, Value
+from fuser.ir.verify import blame, check_dtype, check_output, const_type, find_op, infer, input_type
+
+
+def as_number(arg: object) -> Number | None:
+    """`arg` as a plain Python number, NumPy's included; None if it is no number."""
+    if isinstance(arg, bool):
+        return arg
+    if isinstance(arg, Integral):
+        return int(arg)
+    if isinstance(arg, Real):
+        return float(arg)
+    if isinstance(arg, complex):
+        raise UnsupportedError(f"expected a real number, as the fuser has no complex types, got {arg}")
+    return None
+
+
+def make_const(number: Number, dtype: DataType | None) -> Const:
+    if dtype is None or dtype is DataType.Null:
+        return Const.of(number)
+    kind = check_dtype(dtype).kind
+    try:
+        value: Number = float(number) if kind is Kind.FLOAT else int(number) if kind is Kind.INT else bool(number)
+    except (OverflowError, ValueError):
+        raise FusionError(f"expected a constant that fits {dtype.name}, got {number}") from None
+    return Const(value, dtype)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.inputs: list[Input] = []
+        self.nodes: list[Node] = []
+        self.outputs: list[Output] = []
+        self.types: dict[Value, Type] = {}
+        self.sealed = False
+
+    def program(self) -> Program:
+        return Program(tuple(self.inputs), tuple(self.nodes), tuple(self.outputs))
+
+    def next_value(self, ahead: int = 0) -> Value:
+        if self.sealed:
+            raise FusionError("expected a call inside `with FusionDefinition() as fd:`, got one after the block ended")
+        return Value(len(self.types) + ahead)
+
+    def add_input(self, spec: Input) -> Any:
+        handle = self._define(spec.value, input_type(spec))
+        self.inputs.append(spec)
+        return handle
+
+    def constant(self, const: Const) -> Scalar:
+        return Scalar(self, const, const_type(const))
+
+    def call(self, name: str, args: Args, keywords: Keywords) -> Any:
+        """Records `fd.ops.<name>(*args, **keywords)` and returns its handle, or a tuple of them."""
+        op = find_op(name)
+        with blame(name):
+            results = tuple(self.next_value(ahead) for ahead in range(op.results))
+            bound = bind_op(op, args, keywords)
+            converted: list[Arg] = []
+            for param in op.params:
+                with blame(param.name):
+                    if param.name in bound:
+                        converted.append(self._convert(param.takes, bound[param.name]))
+                    elif param.required:
+                        raise FusionError(f"expected {param.takes.value}, got no such argument")
+                    else:
+                        converted.append(param.default)
+        node = Node(name, tuple(converted), results)
+        handles = tuple(map(self._define, results, infer(node, self.types)))
+        self.nodes.append(node)
+        return handles if op.results > 1 else handles[0]
+
+    def add_output(self, output: Output) -> None:
+        check_output(output, self.inputs, self.outputs, self.types)
+        self.outputs.append(output)
+
+    def tensor_value(self, arg: object) -> Value:
+        if not isinstance(arg, Tensor):
+            raise FusionError(f"expected a tensor, got {arg!r}")
+        self._check_owner(arg)
+        return arg.ref
+
+    def _define(self, value: Value, found: Type) -> Handle:
+        self.types[value] = found
+        return (Tensor if isinstance(found, TensorType) else Scalar)(self, value, found)
+
+    def _check_owner(self, handle: Handle) -> None:
+        if handle.recorder is not self:
+            raise FusionError(f"expected a value of this definition, got {handle!r} from another")
+
+    def _convert(self, takes: Takes, arg: object) -> Arg:
+        """The IR's form of a Python argument. Whether it suits the parameter is for the verifier to say."""
+        if arg is None or isinstance(arg, DataType):
+            return arg
+        if takes.item is not None and is_list(arg):
+            return tuple(self._convert(takes.item, item) for item in cast(Iterable[object], arg))
+        if isinstance(arg, Handle):
+            self._check_owner(arg)
+            literal = takes in (Takes.EXTENT, Takes.INT) and arg.dtype().kind is Kind.INT
+            return int(arg.ref.value) if literal and isinstance(arg.ref, Const) else arg.ref
+        number = as_number(arg)
+        if number is not None and takes in (Takes.OPERAND, Takes.SCALAR):
+            return Const.of(number)
+        if isinstance(number, int):
+            return number
+        raise FusionError(f"expected {takes.value}, got {type(arg).__name__} {arg!r:.60}")

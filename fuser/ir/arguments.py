@@ -1,0 +1,88 @@
+"""Checks the arguments of a call against the program's declarations."""
+
+from collections.abc import Sequence
+from numbers import Integral, Real
+
+import torch
+
+from fuser.errors import FusionError
+from fuser.ir.dtypes import FROM_TORCH, DataType, Kind, convert
+from fuser.ir.layout import check_strides
+from fuser.ir.program import Input, Program, ScalarInput, TensorInput
+from fuser.ir.types import Axis, ScalarType, TensorType, Type
+from fuser.ir.verify import blame
+
+
+def flatten(inputs: object) -> list[object]:
+    """A call's inputs as one list: nested lists stand for the scalars of a `define_vector`."""
+    if not isinstance(inputs, list | tuple):
+        raise FusionError(f"inputs: expected a list of tensors and scalars, got {_describe(inputs)}")
+    flat: list[object] = []
+    for item in inputs:
+        if isinstance(item, list | tuple):
+            flat += flatten(item)
+        else:
+            flat.append(item)
+    return flat
+
+
+def input_name(position: int, spec: Input) -> str:
+    return f"input {position} ({'S' if isinstance(spec, ScalarInput) else 'T'}{spec.value.id})"
+
+
+def argument_types(program: Program, arguments: Sequence[object]) -> list[Type]:
+    """The full type of each argument, or a FusionError naming the first that breaks its declaration."""
+    if len(arguments) != len(program.inputs):
+        raise FusionError(f"inputs: expected {len(program.inputs)}, one for each defined input, got {len(arguments)}")
+    types: list[Type] = []
+    for position, (spec, argument) in enumerate(zip(program.inputs, arguments, strict=True)):
+        with blame(input_name(position, spec)):
+            if isinstance(spec, ScalarInput):
+                types.append(scalar_type(spec.dtype, argument))
+            else:
+                types.append(_tensor_type(spec, argument))
+    return types
+
+
+def scalar_type(dtype: DataType, argument: object) -> ScalarType:
+    if dtype.kind is Kind.BOOL:
+        if isinstance(argument, bool):
+            return ScalarType(dtype, argument)
+    elif isinstance(argument, Integral) and not isinstance(argument, bool):
+        limits = dtype if dtype.kind is Kind.INT else DataType.Int
+        if not limits.lowest <= int(argument) <= limits.highest:
+            raise FusionError(f"expected an integer that fits {limits.name}, got {argument}")
+        return ScalarType(dtype, convert(int(argument), dtype))
+    elif dtype.kind is Kind.FLOAT and isinstance(argument, Real) and not isinstance(argument, bool):
+        return ScalarType(dtype, convert(float(argument), dtype))
+    raise FusionError(f"expected a Python {dtype.kind.name.lower()} for dtype {dtype.name}, got {_describe(argument)}")
+
+
+def _tensor_type(spec: TensorInput, tensor: object) -> TensorType:
+    if not isinstance(tensor, torch.Tensor):
+        raise FusionError(f"expected a tensor, got {_describe(tensor)}")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise FusionError(f"expected a dense tensor, got a {'nested' if tensor.is_nested else tensor.layout} one")
+    if tensor.is_neg():
+        raise FusionError("expected a tensor whose memory holds its values, got a negated view: call resolve_neg()")
+    if FROM_TORCH.get(tensor.dtype) is not spec.dtype:
+        raise FusionError(f"expected dtype {spec.dtype.name} ({spec.dtype.torch}), got {tensor.dtype}")
+    shape = list(tensor.shape)
+    if len(shape) != len(spec.shape):
+        raise FusionError(
+            f"expected rank {len(spec.shape)} (shape {list(spec.shape)}), got rank {len(shape)} ({shape})"
+        )
+    for dim, (declared, size) in enumerate(zip(spec.shape, shape, strict=True)):
+        if declared not in (-1, size):
+            raise FusionError(
+                f"expected size {declared} at axis {dim} (shape {list(spec.shape)}), got {size} ({shape})"
+            )
+    check_strides(spec, shape, tensor.stride())
+    axes = (Axis(size, spec.shape[dim] == 1 or spec.axis_contiguity(dim) is None) for dim, size in enumerate(shape))
+    return TensorType(spec.dtype, tuple(axes))
+
+
+def _describe(argument: object) -> str:
+    if isinstance(argument, torch.Tensor):
+        return f"a {argument.dtype} tensor of shape {list(argument.shape)}"
+    return f"{type(argument).__name__} {argument!r:.60}"

@@ -1,0 +1,106 @@
+"""Element types and how they promote."""
+
+from enum import Enum, IntEnum
+
+import torch
+
+
+class Kind(IntEnum):
+    """Families of types, in promotion order."""
+
+    BOOL = 0
+    INT = 1
+    FLOAT = 2
+
+
+class DataType(Enum):
+    """nvFuser's element types, each valued by its name in torch. `DTYPES` lists the supported ones."""
+
+    Bool = "bool"
+    Int32 = "int32"
+    Int = "int64"
+    Half = "float16"
+    BFloat16 = "bfloat16"
+    Float = "float32"
+    Double = "float64"
+    Index = Int
+    Null = "null"  # "unspecified", where an op takes an optional dtype
+
+    ComplexFloat = "complex64"
+    ComplexDouble = "complex128"
+    UInt64 = "uint64"
+    Float8_e4m3fn = "float8_e4m3fn"
+    Float8_e5m2 = "float8_e5m2"
+    Float8_e8m0fnu = "float8_e8m0fnu"
+    Float4_e2m1fn = "float4_e2m1fn"
+    Float4_e2m1fn_x2 = "float4_e2m1fn_x2"
+
+    def __repr__(self) -> str:
+        return f"DataType.{self.name}"
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS[self]
+
+    @property
+    def itemsize(self) -> int:
+        return self.torch.itemsize
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether this is a storage format, whose arithmetic happens in Float."""
+        return self in (DataType.Half, DataType.BFloat16)
+
+    @property
+    def lowest(self) -> bool | int | float:
+        return {Kind.BOOL: False, Kind.INT: -(1 << 8 * self.itemsize - 1), Kind.FLOAT: -float("inf")}[self.kind]
+
+    @property
+    def highest(self) -> bool | int | float:
+        return {Kind.BOOL: True, Kind.INT: (1 << 8 * self.itemsize - 1) - 1, Kind.FLOAT: float("inf")}[self.kind]
+
+    @property
+    def torch(self) -> torch.dtype:
+        return _TO_TORCH[self]
+
+
+_KINDS = {
+    DataType.Bool: Kind.BOOL,
+    DataType.Int32: Kind.INT,
+    DataType.Int: Kind.INT,
+    DataType.Half: Kind.FLOAT,
+    DataType.BFloat16: Kind.FLOAT,
+    DataType.Float: Kind.FLOAT,
+    DataType.Double: Kind.FLOAT,
+}
+DTYPES = tuple(_KINDS)
+_TO_TORCH: dict[DataType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DTYPES}
+FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
+
+Number = bool | int | float
+
+
+def promote(first: DataType, second: DataType) -> DataType:
+    """The type that holds both, as torch picks it for two tensors."""
+    if first is not second and first.is_narrow and second.is_narrow:
+        return DataType.Float
+    return max(first, second, key=DTYPES.index)
+
+
+def widen(dtype: DataType) -> DataType:
+    """The type in which arithmetic on `dtype` happens."""
+    return DataType.Float if dtype.is_narrow else dtype
+
+
+def convert(value: Number, dtype: DataType) -> Number:
+    """`value` cast as a kernel casts it: integers wrap, floats round, and floats saturate into integers."""
+    if dtype.kind is Kind.BOOL:
+        return bool(value)
+    if dtype is DataType.Double:
+        return float(value)
+    if dtype.kind is Kind.FLOAT:
+        source = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64, device="cpu")
+        return source.float().to(dtype.torch).item()
+    if isinstance(value, float):
+        return 0 if value != value else int(min(max(value, dtype.lowest), dtype.highest))
+    return (value - dtype.lowest) % (1 << 8 * dtype.itemsize) + dtype.lowest

@@ -1,0 +1,195 @@
+"""The op table. The frontend, the verifier, the code generator, the grammar and the docs all read it."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from fuser.ir import pointwise_rules
+from fuser.ir import shape_rules as rules
+from fuser.ir.dtypes import DataType, Number
+from fuser.ir.program import Arg
+from fuser.ir.spec import Family, Op, Param, Pointwise, Takes, Typing
+
+
+def _pointwise(
+    name: str,
+    operands: str,
+    typing: Typing,
+    floats: str | None = None,
+    ints: str | None = None,
+    bools: str | None = None,
+    host: Callable[..., Number] | None = None,
+) -> Op:
+    """`operands` names the parameters; a trailing ! marks one that must be a scalar."""
+    rule = Pointwise(typing, floats, ints, bools, host)
+    params = tuple(
+        Param(word.rstrip("!"), Takes.SCALAR if word.endswith("!") else Takes.OPERAND) for word in operands.split()
+    )
+    return Op(name, Family.POINTWISE, params, partial(pointwise_rules.infer_pointwise, rule), pointwise=rule)
+
+
+def _math(name: str) -> Op:
+    return _pointwise(name, "arg", Typing.FLOATING, name + "{f}({0})")
+
+
+def _comparison(name: str, sign: str) -> Op:
+    code = f"{{0}} {sign} {{1}}"
+    return _pointwise(name, "lhs rhs", Typing.PREDICATE, code, code, host=getattr(operator, name))
+
+
+def _divide(dividend: Number, divisor: Number) -> Number:
+    if isinstance(dividend, float):
+        return dividend / divisor
+    return abs(dividend) // abs(divisor) * (1 if (dividend < 0) == (divisor < 0) else -1)
+
+
+def _truncated_remainder(dividend: Number, divisor: Number) -> Number:
+    return abs(dividend) % abs(divisor) * (-1 if dividend < 0 else 1)
+
+
+def _optional(name: str, takes: Takes, default: Arg = None) -> Param:
+    return Param(name, takes, required=False, default=default)
+
+
+_ARITHMETIC, _FLOATING, _KEEP, _PREDICATE = Typing.ARITHMETIC, Typing.FLOATING, Typing.KEEP, Typing.PREDICATE
+_UNARY, _BINARY = "arg", "lhs rhs"
+
+# The helpers named here (wrapping_add, maximum, ...) are in codegen/include/scalar.cuh.
+_POINTWISE = (
+    *map(_math, ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh")),
+    *map(_math, ("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "rsqrt", "sqrt")),
+    _pointwise("reciprocal", _UNARY, _FLOATING, "1 / {0}", host=lambda x: 1 / x),
+    _pointwise("sigmoid", _UNARY, _FLOATING, "1 / (1 + exp{f}(-{0}))"),
+    _pointwise("silu", _UNARY, Typing.KEEP_FLOATING, "{0} / (1 + exp{f}(-{0}))"),
+    _pointwise("neg", _UNARY, _ARITHMETIC, "-{0}", "wrapping_neg({0})", host=operator.neg),
+    _pointwise("abs", _UNARY, _KEEP, "fabs{f}({0})", "{0} < 0 ? wrapping_neg({0}) : {0}", host=abs),
+    _pointwise("relu", _UNARY, _KEEP, "{0} < 0 ? 0 : {0}", "{0} < 0 ? 0 : {0}", host=lambda x: max(x, 0)),
+    _pointwise("sign", _UNARY, _KEEP, "({0} > 0) - ({0} < 0)", "({0} > 0) - ({0} < 0)"),
+    _pointwise("ceil", _UNARY, _KEEP, "ceil{f}({0})", "{0}", host=math.ceil),
+    _pointwise("floor", _UNARY, _KEEP, "floor{f}({0})", "{0}", host=math.floor),
+    _pointwise("round", _UNARY, _KEEP, "rint{f}({0})", "{0}", host=round),
+    _pointwise("trunc", _UNARY, _KEEP, "trunc{f}({0})", "{0}", host=math.trunc),
+    _pointwise("frac", _UNARY, _KEEP, "{0} - trunc{f}({0})", "0"),
+    _pointwise("isfinite", _UNARY, _PREDICATE, "fabs{f}({0}) < infinity()", "true"),
+    _pointwise("isinf", _UNARY, _PREDICATE, "fabs{f}({0}) == infinity()", "false"),
+    _pointwise("isnan", _UNARY, _PREDICATE, "{0} != {0}", "false"),
+    _pointwise("isneginf", _UNARY, _PREDICATE, "{0} == -infinity()", "false"),
+    _pointwise("isposinf", _UNARY, _PREDICATE, "{0} == infinity()", "false"),
+    _pointwise("signbit", _UNARY, _PREDICATE, "sign_bit({0})", "{0} < 0"),
+    _pointwise("bitwise_not", _UNARY, _KEEP, ints="~{0}", bools="!{0}"),
+    _pointwise("logical_not", _UNARY, Typing.LOGICAL, bools="!{0}", host=operator.not_),
+    _pointwise("add", _BINARY, _ARITHMETIC, "{0} + {1}", "wrapping_add({0}, {1})", host=operator.add),
+    _pointwise("sub", _BINARY, _ARITHMETIC, "{0} - {1}", "wrapping_sub({0}, {1})", host=operator.sub),
+    _pointwise("mul", _BINARY, _ARITHMETIC, "{0} * {1}", "wrapping_mul({0}, {1})", host=operator.mul),
+    _pointwise("div", _BINARY, _ARITHMETIC, "{0} / {1}", "int_div({0}, {1})", host=_divide),
+    _pointwise("truediv", _BINARY, _FLOATING, "{0} / {1}", host=operator.truediv),
+    _pointwise("mod", _BINARY, _ARITHMETIC, ints="int_mod({0}, {1})", host=_truncated_remainder),
+    _pointwise("fmod", _BINARY, _ARITHMETIC, "fmod{f}({0}, {1})", "int_mod({0}, {1})", host=_truncated_remainder),
+    _pointwise(
+        "remainder",
+        _BINARY,
+        _ARITHMETIC,
+        "with_sign_of_divisor(fmod{f}({0}, {1}), {1})",
+        "with_sign_of_divisor(int_mod({0}, {1}), {1})",
+        host=operator.mod,
+    ),
+    _pointwise("pow", _BINARY, _ARITHMETIC, "pow{f}({0}, {1})", "int_pow({0}, {1})"),
+    _pointwise("atan2", _BINARY, _FLOATING, "atan2{f}({0}, {1})"),
+    _pointwise("maximum", _BINARY, _ARITHMETIC, "maximum({0}, {1})", "maximum({0}, {1})", host=max),
+    _pointwise("minimum", _BINARY, _ARITHMETIC, "minimum({0}, {1})", "minimum({0}, {1})", host=min),
+    *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
+    _pointwise("bitwise_and", _BINARY, _KEEP, ints="{0} & {1}", host=operator.and_),
+    _pointwise("bitwise_or", _BINARY, _KEEP, ints="{0} | {1}", host=operator.or_),
+    _pointwise("bitwise_xor", _BINARY, _KEEP, ints="{0} ^ {1}", host=operator.xor),
+    _pointwise("bitwise_left_shift", _BINARY, _KEEP, ints="shift_left({0}, {1})"),
+    _pointwise("bitwise_right_shift", _BINARY, _KEEP, ints="shift_right({0}, {1})"),
+    _pointwise("logical_right_shift", _BINARY, _KEEP, ints="shift_right_logical({0}, {1})"),
+    _pointwise("gcd", _BINARY, _KEEP, ints="int_gcd({0}, {1})", host=math.gcd),
+    _pointwise("logical_and", _BINARY, Typing.LOGICAL, bools="{0} && {1}", host=operator.and_),
+    _pointwise("logical_or", _BINARY, Typing.LOGICAL, bools="{0} || {1}", host=operator.or_),
+    _pointwise("lerp", "start end weight", _FLOATING, "lerp({0}, {1}, {2})"),
+    _pointwise(
+        "addcmul",
+        "arg lhs rhs scale!",
+        _ARITHMETIC,
+        "{0} + {1} * ({2} * {3})",
+        "wrapping_add({0}, wrapping_mul({1}, wrapping_mul({2}, {3})))",
+    ),
+    _pointwise("clamp", "arg min! max!", Typing.FIRST, *["minimum(maximum({0}, {1}), {2})"] * 2),
+    _pointwise("threshold", "arg threshold! value!", Typing.FIRST, *["{0} <= {1} ? {2} : {0}"] * 2),
+    Op(
+        "where",
+        Family.POINTWISE,
+        tuple(Param(name, Takes.OPERAND) for name in ("condition", "chosen", "other")),
+        pointwise_rules.infer_where,
+    ),
+)
+
+_ARG = Param("arg", Takes.TENSOR)
+_SHAPE = Param("shape", Takes.EXTENTS)
+_DIM = Param("dim", Takes.INT)
+_DIMS = Param("dims", Takes.INTS)
+_DTYPE = Param("dtype", Takes.DTYPE)
+_KEEPDIM = _optional("keepdim", Takes.BOOL, False)
+_REDUCE = (_ARG, _optional("dims", Takes.INTS), _KEEPDIM, _optional("dtype", Takes.DTYPE, DataType.Null))
+_VARIANCE = (_ARG, _optional("dims", Takes.INTS), _optional("correction", Takes.INT, 1), _KEEPDIM)
+_INDEXED = (_ARG, Param("index", Takes.TENSOR), _DIM)
+_SLICE = (
+    _ARG,
+    Param("start_indices", Takes.EXTENTS),
+    Param("end_indices", Takes.EXTENTS),
+    _optional("strides", Takes.EXTENTS),
+    _optional("manual_normalization", Takes.BOOL, False),
+)
+_CAT = (Param("tensors", Takes.TENSORS), _optional("dim", Takes.INT, 0), _optional("manual_padding", Takes.BOOL, False))
+_IOTA = (
+    Param("length", Takes.EXTENT),
+    _optional("start", Takes.SCALAR),
+    _optional("step", Takes.SCALAR),
+    _optional("dtype", Takes.DTYPE, DataType.Int),
+)
+
+_STRUCTURAL = (
+    Op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast),
+    Op("set", Family.IDENTITY, (Param("arg", Takes.OPERAND),), pointwise_rules.infer_set),
+    Op("segment_set", Family.IDENTITY, (_ARG,), pointwise_rules.infer_set),
+    Op("stride_order", Family.IDENTITY, (_ARG, Param("stride_order", Takes.INTS)), rules.stride_order),
+    Op("broadcast", Family.BROADCAST, (_ARG, Param("is_broadcast_dim", Takes.BOOLS)), rules.broadcast),
+    Op(
+        "broadcast_in_dim",
+        Family.BROADCAST,
+        (_ARG, _SHAPE, Param("broadcast_dims", Takes.INTS)),
+        rules.broadcast_in_dim,
+    ),
+    Op("expand", Family.BROADCAST, (_ARG, _SHAPE), rules.expand),
+    Op("reshape", Family.RESHAPE, (_ARG, Param("new_shape", Takes.EXTENTS)), rules.reshape),
+    Op("squeeze", Family.RESHAPE, (_ARG, _DIMS, _optional("squeeze_expanded", Takes.BOOL, False)), rules.squeeze),
+    Op("permute", Family.PERMUTE, (_ARG, _DIMS), rules.permute),
+    Op("slice", Family.SLICE, _SLICE, rules.slice_),
+    Op("select", Family.SLICE, (_ARG, Param("index", Takes.EXTENT), _DIM), rules.select),
+    Op("pad", Family.PAD, (_ARG, Param("pad_widths", Takes.EXTENTS), _optional("value", Takes.SCALAR)), rules.pad),
+    Op("cat", Family.CAT, _CAT, rules.cat),
+    Op("sum", Family.REDUCTION, _REDUCE, rules.accumulation),
+    Op("prod", Family.REDUCTION, _REDUCE, rules.accumulation),
+    Op("max", Family.REDUCTION, _REDUCE, rules.extremum),
+    Op("min", Family.REDUCTION, _REDUCE, rules.extremum),
+    Op("var", Family.REDUCTION, _VARIANCE, rules.var),
+    Op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, results=2),
+    Op("gather", Family.GATHER, _INDEXED, rules.gather),
+    Op("take_along_axis", Family.GATHER, _INDEXED, rules.take_along_axis),
+    Op("index_select", Family.GATHER, _INDEXED, rules.index_select),
+    Op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full),
+    Op("iota", Family.FACTORY, _IOTA, rules.iota),
+    Op("size", Family.SIZE, (_ARG, _DIM), rules.size),
+)
+
+OPS: dict[str, Op] = {op.name: op for op in (*_POINTWISE, *_STRUCTURAL)}
+
+# nvFuser's other ops, known by name so that using one says so instead of suggesting a typo.
+UNSUPPORTED_OPS = frozenset(
+    """argsort batch_norm complex cummax cummin cumprod cumsum cutlass_nvfp4_grouped_mm embedding_fwd erfcinv erfinv
+    grouped_mm imag index_put_accumulate isreal lgamma linear matmul nextafter normal nv_block_quantize
+    nv_grouped_block_quantize preprocess_grouped_matmul_input_sf rand_like randn_like real scaled_mm scatter
+    sdpfa_bwd sdpfa_fwd topk triu uniform welford""".split()  # noqa: SIM905
+)

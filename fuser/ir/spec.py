@@ -1,0 +1,99 @@
+"""What a row of the op table is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+
+from fuser.ir.dtypes import Number
+from fuser.ir.program import Arg
+from fuser.ir.types import Type
+
+
+class Takes(Enum):
+    """What a parameter accepts; the value is how an error message says it."""
+
+    OPERAND = "a tensor or a scalar"  # Value or Const
+    TENSOR = "a tensor"  # Value
+    TENSORS = "a list of tensors"
+    SCALAR = "a scalar"  # Value or Const
+    EXTENT = "an integer or an integer scalar"  # int or Value; the host must know it before it launches
+    EXTENTS = "a list of integers or integer scalars"
+    INT = "an integer"
+    INTS = "a list of integers"
+    BOOL = "a bool"
+    BOOLS = "a list of bools"
+    DTYPE = "a DataType"
+
+    @property
+    def item(self) -> "Takes | None":
+        """What each entry is, if this is a list."""
+        return _ITEMS.get(self)
+
+
+_ITEMS = {Takes.TENSORS: Takes.TENSOR, Takes.EXTENTS: Takes.EXTENT, Takes.INTS: Takes.INT, Takes.BOOLS: Takes.BOOL}
+
+
+class Family(Enum):
+    POINTWISE = "pointwise"
+    CAST = "cast"
+    IDENTITY = "identity"
+    BROADCAST = "broadcast"
+    RESHAPE = "reshape"
+    PERMUTE = "permute"
+    SLICE = "slice"
+    PAD = "pad"
+    CAT = "cat"
+    REDUCTION = "reduction"
+    GATHER = "gather"
+    FACTORY = "factory"
+    SIZE = "size"
+
+
+@dataclass(frozen=True)
+class Param:
+    name: str
+    takes: Takes
+    required: bool = True
+    default: Arg = None  # a parameter that defaults to None also accepts it
+
+    @property
+    def nullable(self) -> bool:
+        return not self.required and self.default is None
+
+
+class Typing(Enum):
+    """How a pointwise op gets its result's dtype from its operands' promoted one."""
+
+    ARITHMETIC = "16-bit floats give Float"
+    FLOATING = "16-bit floats, integers and bools give Float"
+    KEEP = "the promoted dtype"
+    KEEP_FLOATING = "the promoted dtype; integers and bools give Float"
+    FIRST = "the first operand's dtype"
+    PREDICATE = "Bool"
+    LOGICAL = "Bool, from operands cast to Bool"
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """How one element is computed: C++ expressions over operands {0}, {1}, ...
+
+    {f} is "f" on Float and empty on Double, as in C's math library. An op with no `floats` refuses floats.
+    Bools take `ints`, on 0 and 1, unless there is a `bools`.
+    """
+
+    typing: Typing
+    floats: str | None = None
+    ints: str | None = None
+    bools: str | None = None
+    host: Callable[..., Number] | None = None  # the same in Python, for scalars that end up in a shape
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    family: Family
+    params: tuple[Param, ...]
+    # Takes the arguments in order, with each Value and Const replaced by its type; raises FusionError.
+    infer: Callable[..., Type | tuple[Type, ...]]
+    results: int = 1
+    pointwise: Pointwise | None = None

@@ -1,0 +1,75 @@
+"""What a caller may impose on the compiler. No option changes what a program computes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fuser.errors import FusionError
+
+
+def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise FusionError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def _check_positive(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise FusionError(f"{name}: expected a positive integer, got {value!r}")
+
+
+BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
+ROW_THREADS = (1, 2, 4, 8, 16, *BLOCK_SIZES)
+VECTOR_WIDTHS = (1, 2, 4, 8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceProfile:
+    """What the heuristics know of a device; an H100 by default.
+
+    A tiny made-up one sends small tensors down the paths that large ones take on real hardware.
+    """
+
+    multiprocessors: int = 132
+    max_block: int = 1024
+    # Elements of a row that one thread may hold in registers between passes.
+    row_registers: int = 64
+    # The longest row that one block works through alone while other multiprocessors have nothing to do.
+    block_elements: int = 16384
+
+    def __post_init__(self) -> None:
+        _check_choice("max_block", self.max_block, BLOCK_SIZES)
+        for name in ("multiprocessors", "row_registers", "block_elements"):
+            _check_positive(name, getattr(self, name))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Forced scheduling choices; None leaves one to the heuristics.
+
+    Every combination is valid for every program: where a kernel cannot take a value, it takes the nearest
+    legal one.
+    """
+
+    profile: DeviceProfile | None = None
+    vector: int | None = None  # elements that a thread loads and stores at once
+    block: int | None = None  # threads in a block
+    steps: int | None = None  # vectors that a thread of a pointwise kernel handles
+    reduction: Literal["inner", "outer"] | None = None  # whether adjacent threads share a row or sit on adjacent rows
+    row_threads: int | None = None  # threads that share a row
+    persistent: bool | None = None  # whether rows stay in registers between passes
+    splits: int | None = None  # pieces that each reduction is cut into, and then reduced again
+    wide_index: bool = False  # 64-bit index arithmetic, even where 32 bits would do
+    reverse: bool = False  # the emulator runs threads and blocks last to first, to expose races
+
+    def __post_init__(self) -> None:
+        if self.profile is not None and not isinstance(self.profile, DeviceProfile):
+            raise FusionError(f"profile: expected a DeviceProfile, got {self.profile!r}")
+        _check_choice("vector", self.vector, (None, *VECTOR_WIDTHS))
+        _check_choice("block", self.block, (None, *BLOCK_SIZES))
+        _check_choice("steps", self.steps, (None, 1, 2, 4, 8))
+        _check_choice("reduction", self.reduction, (None, "inner", "outer"))
+        _check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
+        _check_choice("persistent", self.persistent, (None, False, True))
+        _check_choice("wide_index", self.wide_index, (False, True))
+        _check_choice("reverse", self.reverse, (False, True))
+        if self.splits is not None:
+            _check_positive("splits", self.splits)

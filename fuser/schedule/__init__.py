@@ -1,0 +1,1 @@
+"""Stages, segments and launch plans."""

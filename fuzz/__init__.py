@@ -1,0 +1,1 @@
+"""The search: grammar, targets, campaigns and the command line."""

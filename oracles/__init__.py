@@ -1,0 +1,1 @@
+"""Is this result right, and if not, which failure is it?"""

@@ -1,0 +1,35 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+# Tests run one to a core under xdist; torch's own threads would only fight them.
+torch.set_num_threads(1)
+
+HAS_GPU = torch.cuda.is_available() and importlib.util.find_spec("cupy") is not None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA device and CuPy")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test on the emulator, and again on the GPU if there is one."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def reports():
+    """The folder of five public bug reports, which are other people's text and so live outside the project."""
+    folder = Path(os.environ.get("FUSEFUZZ_REPORTS", Path(__file__).parents[2] / "shared" / "reports"))
+    if not folder.is_dir():
+        pytest.skip("the five bug reports are absent; FUSEFUZZ_REPORTS names their folder")
+    return folder
