@@ -1,0 +1,33 @@
+"""An entry: a case, and what is expected of a target that runs it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from corpus.case import Case
+
+Status = Literal["passing", "failing", "invalid"]
+
+
+class EntryError(ValueError):
+    """An entry cannot be read. The message says where and why."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`status` is what a replay on `target` should see.
+
+    A `passing` entry guards against a regression, which `title` describes. A `failing` one is known to fail with
+    `signature`. An `invalid` one holds a program or inputs that do not verify, and expects a clean error.
+    """
+
+    case: Case
+    target: str = "fuser"
+    status: Status = "passing"
+    signature: str | None = None
+    kind: str | None = None
+    message: str = ""
+    title: str = ""
+    origin: Mapping[str, Any] = field(default_factory=dict)  # where it came from: any JSON object
+    environment: Mapping[str, str] = field(default_factory=dict)  # the versions and the device that it was seen on
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,48 @@
+"""Options that several commands share."""
+
+import math
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+DEFAULT_TIMEOUT = 60.0
+
+_DURATION_PART = r"(\d+\.?\d*|\.\d+)([smhd]?)"
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Device(StrEnum):
+    auto = "auto"
+    cuda = "cuda"
+    cpu = "cpu"
+
+
+def parse_duration(text: str | float) -> float:
+    """Seconds, from `90`, `90s`, `10m`, `8h` or `1h30m`."""
+    spelled = str(text).strip().lower()
+    parts = re.findall(_DURATION_PART, spelled)
+    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts)
+    unit_missing = len(parts) > 1 and not all(unit for _, unit in parts)
+    if "".join(map("".join, parts)) != spelled or unit_missing or not 0 < seconds < math.inf:
+        raise typer.BadParameter(f"expected a positive duration such as 90s, 10m or 8h, got {text!r}")
+    return seconds
+
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+DeviceOption = Annotated[Device, typer.Option(help="Where cases run; auto is cuda if there is a GPU.")]
+TargetOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="fuser, nvfuser, or a module that offers FusionDefinition and DataType. Default: the entry's own.",
+    ),
+]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: what cores and memory fit.")
+]
+TimeoutOption = Annotated[
+    float,
+    typer.Option(parser=parse_duration, metavar="SECONDS", help="How long the target may take over one case."),
+]
