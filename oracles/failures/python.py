@@ -1,0 +1,174 @@
+"""Python exceptions: the fuser's, Inductor's and Triton's, and anybody's."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from oracles.failures.failure import Failure, causeless
+from oracles.failures.log import Evidence, Log, Place, Sighting
+from oracles.failures.masking import is_generic, stem
+from oracles.failures.native import compile_error, cuda_error
+from oracles.failures.nvfuser import BANNER
+
+_NAME = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)|CantSplit|StopIteration|BackendCompilerFailed|Unsupported"
+_EXCEPTION = re.compile(rf"`{{0,3}}((?:\w{{1,60}}\.){{0,8}})({_NAME})(?:: ?(.*?))?`{{0,3}}")
+_ANY_EXCEPTION = re.compile(r"((?:\w{1,60}\.){0,8})([A-Z]\w{0,60})(?:: ?(.*))?")
+_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+
+_FUSER_BUG = re.compile(r"fuser internal error \((\w+)\): ?(.*)")
+_FUSER_PLEA = "This is a bug in the fuser."
+_FUSER_REFUSALS = frozenset({"FusionError", "UnsupportedError", "BadIndexError", "UnknownOpError"})
+
+_INDUCTOR_WRAPPERS = frozenset({"InductorError", "BackendCompilerFailed", "LoweringException", "SubprocException"})
+_INDUCTOR_OWN = frozenset({"CantSplit", "ValueRangeError", "CppCompileError", "CompilationError"})
+_TRITON_PLACE = re.compile(r"at \d+:\d+:")
+_TRITON_CAUSE = re.compile(r"(?:\w{0,60}(?:Error|Exception)\w{0,60})\(['\"](.*)['\"]\)")
+_PASSES_FAILED = "PassManager::run failed"
+_REACH = 400  # lines; Triton prints the kernel between its headline and its cause
+
+
+def exception(name: str, message: str, text: str, place: Place, kind: str = "exception") -> Failure:
+    """An exception of no known format. One whose message says little is told apart by its function."""
+    summary = stem(message)
+    if "out of memory" in summary.lower() or name in ("MemoryError", "OutOfMemoryError"):
+        return causeless("exception", "out of memory", message or name, text)
+    if name == "KeyError":
+        summary = ""  # the message is the key
+    generic = is_generic(summary)
+    if generic and "::" in summary and kind == "exception":
+        # Thrown by the C++ library: the Python frame and the type that it was translated to say nothing.
+        return causeless(kind, summary, message, text)
+    symptom = ": ".join(part for part in (kind, name, summary) if part.strip("_ '\""))
+    located = generic and place.function is not None and kind != "exception"
+    if located:
+        symptom += f" in {place.function}"
+    return Failure(kind, symptom, message or name, text, *place, names_cause=located or not generic)
+
+
+def refusal(message: str, text: str) -> Failure:
+    """A FusionError. What came is the part that varies; what was expected names the check."""
+    summary = stem(re.split(r", (?:got|as) ", message)[0].replace(": ", " - ")).replace(" - ", ": ")
+    return Failure("rejected", f"rejected: {summary.replace('(_)', '')}", message, text)
+
+
+def fuser_bug(stage: str, reason: str, text: str, place: Place) -> Failure:
+    """An InternalError. `place` is where the exception behind it, if any, was raised."""
+    first = reason.strip().partition("\n")[0]
+    if stage == "compile":
+        failure = compile_error(reason.splitlines(), text)
+        if not failure.names_cause and not is_generic(stem(first)):
+            failure = Failure("compile-error", f"compile-error: {stem(first)}", first, text)
+    elif stage == "run":
+        failure = cuda_error(first, text) or causeless("device-fault", stem(first), first, text)
+    elif found := _EXCEPTION.fullmatch(first):
+        failure = exception(found[2], found[3] or "", text, place, "internal-assert")
+    else:
+        failure = exception("", first, text, place, "internal-assert")
+    return replace(failure, file=place.file, function=place.function)
+
+
+def read(log: Log) -> Iterator[Sighting]:
+    for number in log.holding("fuser internal error ("):
+        if found := _FUSER_BUG.search(log[number]):
+            rest = log.after(number, _REACH)
+            length = next((count for count, line in enumerate(rest) if line.startswith(_FUSER_PLEA)), len(rest))
+            reason = "\n".join([found[2], *rest[:length]])
+            text = log.excerpt(number, number + (length if length < len(rest) else 0))
+            yield Sighting(Evidence.FIRM, number, fuser_bug(found[1], reason, text, _root_frame(log, number)))
+    for number in log.holding("Triton compilation failed"):
+        yield Sighting(Evidence.FIRM, number, _triton(log, number))
+    for number in log.holding(_PASSES_FAILED):
+        yield Sighting(Evidence.FIRM, number, _failed_passes(log, number))
+    for number in _exception_lines(log):
+        if sighting := _read_exception(log, number):
+            yield sighting
+
+
+def _exception_lines(log: Log) -> list[int]:
+    """Lines that look like an exception, and those that end a traceback whatever the class is called."""
+    lines = set(log.holding("Error", "Exception", "CantSplit", "StopIteration", "BackendCompilerFailed"))
+    for start in log.holding("Traceback (most recent call last)"):
+        body = enumerate(log.after(start, _REACH), start + 1)
+        lines.add(next((number for number, line in body if line and not line.startswith(("File ", "["))), start))
+    return sorted(lines)
+
+
+def _read_exception(log: Log, number: int) -> Sighting | None:
+    place, line = log.frame_before(number), log[number]
+    found = _EXCEPTION.fullmatch(line) or (_ANY_EXCEPTION.fullmatch(line) if place.file else None)
+    if found is None or BANNER + " at" in line or "fuser internal error" in line:
+        return None
+    module, name, message = found[1], found[2], (found[3] or "").strip()
+    if not place.file and (name in ("Error", "Exception") or not (message or module)):
+        return None  # a heading
+    if name in _FUSER_REFUSALS and (not module or module.startswith("fuser.")):
+        return Sighting(Evidence.FIRM, number, refusal(message, line))
+    chained = any(later.startswith(_CHAINED) for later in log.after(number, 3))
+    if name in _INDUCTOR_WRAPPERS | _INDUCTOR_OWN:
+        return Sighting(Evidence.FIRM, number, _inductor(log, number, name, message))
+    return Sighting(Evidence.HEARSAY if chained else Evidence.LIKELY, number, exception(name, message, line, place))
+
+
+def _root_frame(log: Log, number: int) -> Place:
+    """The last frame of the traceback that the one ending at `number` is chained to; else its own last frame."""
+    for earlier in range(number - 1, max(number - _REACH, -1), -1):
+        if log[earlier].startswith("Traceback (most"):
+            if any(log[line].startswith(_CHAINED) for line in (earlier - 1, earlier - 2)):
+                return log.frame_before(earlier - 3)
+            break
+    return log.frame_before(number)
+
+
+def _inductor(log: Log, number: int, name: str, message: str) -> Failure:
+    """Unwraps InductorError, BackendCompilerFailed and LoweringException down to the exception inside."""
+    place, line, lowering = _root_frame(log, number), number, False
+    for _ in _INDUCTOR_WRAPPERS:
+        if name not in _INDUCTOR_WRAPPERS:
+            break
+        lowering |= name == "LoweringException"
+        if name == "SubprocException":
+            later = (later for later in range(line + 1, line + _REACH) if _EXCEPTION.fullmatch(log[later]))
+            line = next(later, line)
+            message = log[line]
+        elif message.endswith("raised:") or not message:
+            line += 1 if log[line + 1] else 2
+            message = log[line]
+        inner = _ANY_EXCEPTION.fullmatch(message.rpartition("raised: ")[2])
+        if inner is None:
+            break
+        name, message = inner[2], (inner[3] or "").strip()
+    text = log.excerpt(number, line + 2)
+    if name == "CppCompileError":
+        return compile_error(log.after(line, _REACH), text)
+    if name == "CompilationError" or _TRITON_PLACE.match(message):
+        return _triton(log, line)
+    if _PASSES_FAILED in message:
+        return _failed_passes(log, line)
+    if failure := cuda_error(message, text):
+        return failure
+    target = next((later for later in log.after(line, 6) if later.startswith("target: ")), None)
+    if lowering and target:
+        failure = exception(name, message, text, place._replace(function=None), "internal-assert")
+        op = ".".join(target.removeprefix("target: ").split(".")[:2])
+        symptom = f"{failure.symptom} (lowering {op})"
+        return replace(failure, symptom=symptom, file=place.file, function=place.function, names_cause=True)
+    return exception(name, message, text, place, "internal-assert")
+
+
+def _triton(log: Log, start: int) -> Failure:
+    """Triton's front end prints the source up to a caret, then the cause."""
+    for number in range(start, min(start + _REACH, len(log.lines))):
+        if _PASSES_FAILED in log[number]:
+            return _failed_passes(log, number)
+        if log[number] == "^" and log[number + 1]:
+            message = log[number + 1]
+            quoted = _TRITON_CAUSE.fullmatch(message)
+            summary = stem(quoted[1] if quoted else message)
+            return Failure("compile-error", f"compile-error: {summary}", message, log.excerpt(start, number + 1))
+    return causeless("compile-error", "Triton compilation failed", log[start])
+
+
+def _failed_passes(log: Log, number: int) -> Failure:
+    """MLIR prints its diagnostic before the exception, which itself says nothing."""
+    failure = compile_error(log.lines[max(number - _REACH, 0) : number], log[number])
+    return failure if failure.names_cause else causeless("compile-error", _PASSES_FAILED, log[number])
