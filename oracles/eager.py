@@ -1,0 +1,78 @@
+"""Ops in torch, where its own would trap, refuse a dtype or mean something else."""
+
+import torch
+from torch import Tensor
+
+from oracles.promotion import NARROW
+
+
+def cast(arg: Tensor, dtype: torch.dtype) -> Tensor:
+    if arg.dtype is dtype:
+        return arg
+    return (arg.float() if dtype in NARROW else arg).to(dtype)
+
+
+def _safe_divisor(divisor: Tensor) -> Tensor:
+    """The processor traps on x / 0 and on lowest / -1."""
+    return divisor.masked_fill((divisor == 0) | (divisor == -1), 1)
+
+
+def div(lhs: Tensor, rhs: Tensor) -> Tensor:
+    if lhs.is_floating_point():
+        return lhs / rhs
+    return torch.where(rhs == -1, -lhs, torch.div(lhs, _safe_divisor(rhs), rounding_mode="trunc"))
+
+
+def fmod(lhs: Tensor, rhs: Tensor) -> Tensor:
+    if not lhs.is_floating_point():
+        return torch.fmod(lhs, _safe_divisor(rhs))
+    if lhs.dtype is torch.float32:
+        return torch.fmod(lhs.double(), rhs.double()).float()
+    # torch's vectorized CPU kernel gives NaN once the quotient overflows. Multiples of rhs cut it down, exactly.
+    coarse = rhs * 2.0**700
+    return torch.fmod(torch.fmod(torch.fmod(lhs, coarse * 2.0**700), coarse), rhs)
+
+
+def remainder(lhs: Tensor, rhs: Tensor) -> Tensor:
+    rest = fmod(lhs, rhs)
+    return torch.where((rest != 0) & ((rest < 0) != (rhs < 0)), rest + rhs, rest)
+
+
+def sign(arg: Tensor) -> Tensor:
+    return (arg > 0).to(arg.dtype) - (arg < 0).to(arg.dtype)
+
+
+def frac(arg: Tensor) -> Tensor:
+    return arg - arg.trunc()
+
+
+def gcd(lhs: Tensor, rhs: Tensor) -> Tensor:
+    return torch.gcd(lhs, rhs).abs()  # torch's can come out negative when an operand is the lowest integer
+
+
+def logical_right_shift(arg: Tensor, count: Tensor) -> Tensor:
+    first_step = (arg >> 1) & torch.iinfo(arg.dtype).max
+    return torch.where(count == 0, arg, first_step >> (count - 1))
+
+
+def addcmul(arg: Tensor, lhs: Tensor, rhs: Tensor, scale: Tensor) -> Tensor:
+    return arg + scale * lhs * rhs
+
+
+def clamp(arg: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return torch.minimum(torch.maximum(arg, low), high)
+
+
+def threshold(arg: Tensor, limit: Tensor, value: Tensor) -> Tensor:
+    return torch.where(arg <= limit, value, arg)
+
+
+def reduce(op: str, arg: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """sum, prod, max or min in `arg`'s own dtype, keeping `dims`."""
+    if op == "prod":
+        for dim in dims:
+            arg = arg.prod(dim, keepdim=True, dtype=arg.dtype)
+        return arg
+    if op == "sum":
+        return arg.sum(dims, keepdim=True, dtype=arg.dtype)
+    return arg.amax(dims, keepdim=True) if op == "max" else arg.amin(dims, keepdim=True)

@@ -1,0 +1,80 @@
+"""What a program computes, in torch eager and in the program's own precision."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import torch
+from torch import Tensor
+
+from fuser.ir import Program
+from oracles import eager
+from oracles.interpreter import Domain, Interpreter, check_indices, device_of, requested_orders
+from oracles.movement import broadcast_shape, check_size, unexpanded, with_stride_order
+from oracles.table import Row
+
+__all__ = ["evaluate"]
+
+
+def evaluate(program: Program, inputs: Sequence[object], *, device: torch.device | str | None = None) -> list[Tensor]:
+    """The returned outputs of a valid call, each in memory of its own. Aliased outputs are written to their inputs.
+
+    It runs on `device`; by default on that of the inputs, or on the CPU if there are none. Raises BadIndexError for
+    an index outside its axis, and TooLarge.
+    """
+    values = Interpreter(Eager(), device_of(inputs) if device is None else torch.device(device)).run(program, inputs)
+    orders = iter(requested_orders(program))
+    given = {spec.value: each for spec, each in zip(program.inputs, inputs, strict=True) if isinstance(each, Tensor)}
+    returned, writes = [], []
+    for output, value in zip(program.outputs, values, strict=True):
+        check_size(value.shape, value.device)
+        order = next(orders) if output.alias is None else None
+        # Copied before any write, as the value may be a view of an input.
+        copy = with_stride_order(value, order) if order else value.clone(memory_format=torch.contiguous_format)
+        if output.alias is None:
+            returned.append(copy)
+        else:
+            writes.append((given[output.alias], copy))
+    for target, value in writes:
+        target.detach().copy_(value)
+    return returned
+
+
+class Eager(Domain[Tensor]):
+    def lift(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+    def integer(self, scalar: Tensor) -> int:
+        return int(scalar)
+
+    def cast(self, arg: Tensor, dtype: torch.dtype) -> Tensor:
+        return arg if arg.dtype is dtype else eager.cast(unexpanded(arg), dtype).expand(arg.shape)
+
+    def pointwise(self, row: Row, operands: Sequence[Tensor]) -> Tensor:
+        return _elementwise(row.eager, *operands)
+
+    def where(self, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+        return _elementwise(torch.where, condition, chosen, other)
+
+    def move(self, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+        return function(*operands)
+
+    def overlay(self, first: Tensor, second: Tensor) -> Tensor:
+        return _elementwise(torch.add, first, second)
+
+    def gather(self, arg: Tensor, index: Tensor, dim: int) -> Tensor:
+        index, size = index.long(), arg.shape[dim]
+        check_indices(index, (index < 0) | (index >= size), size)
+        return arg.gather(dim, index)
+
+    def reduce(self, op: str, arg: Tensor, dims: tuple[int, ...]) -> Tensor:
+        return eager.reduce(op, arg, dims)
+
+    def var_mean(self, arg: Tensor, dims: tuple[int, ...], divisor: int) -> tuple[Tensor, Tensor]:
+        count = prod(arg.shape[dim] for dim in dims)
+        variance, mean = torch.var_mean(arg, dims, correction=count - divisor if divisor else 0, keepdim=True)
+        return variance if divisor else variance / 0, mean
+
+
+def _elementwise(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    check_size(broadcast_shape(*(operand.shape for operand in operands)), operands[0].device)
+    return function(*operands)
