@@ -82,11 +82,16 @@ def used_values(program: Program) -> set[Value]:
 
 @dataclass(frozen=True, init=False)
 class Edit:
-    """A proposal, `apply(subject, *args)`, which gives a Draft or None. Equal edits are tried once in a sweep."""
+    """A proposal, `apply(subject, *args)`, which gives a Draft or None. Equal edits are tried once in a sweep.
+
+    With a `witness`, it is tried only after that other edit, which need not simplify, has kept the failure too.
+    """
 
     apply: Callable[..., Draft | None]
     args: tuple[Hashable, ...]
+    witness: "Edit | None"
 
-    def __init__(self, apply: Callable[..., Draft | None], *args: Hashable) -> None:
+    def __init__(self, apply: Callable[..., Draft | None], *args: Hashable, witness: "Edit | None" = None) -> None:
         object.__setattr__(self, "apply", apply)
         object.__setattr__(self, "args", args)
+        object.__setattr__(self, "witness", witness)

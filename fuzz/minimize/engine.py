@@ -4,9 +4,10 @@ import hashlib
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from corpus.case import Case
@@ -68,7 +69,11 @@ class _Candidate:
     subject: Subject
     key: Simplicity
     case: Case
-    edit: Edit | None = None
+    edit: Edit | None = None  # None for a run that cannot win: a rerun or a witness
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.blake2b(repr(self.case).encode(), digest_size=16).digest()
 
 
 class Minimizer:
@@ -108,8 +113,9 @@ class Minimizer:
         self._in_flight: dict[Attempt, _Candidate] = {}
         self._attempts: Counter[str] = Counter()
         self._wins: Counter[str] = Counter()
-        self._hits = 0  # candidates that reproduced, whether or not a simpler one had come in first
+        self._hits = 0  # edits that reproduced, whether or not a simpler one had come in first
         self._runs: Counter[bytes] = Counter()  # by candidate
+        self._failed: set[bytes] = set()  # candidates that reproduced
         self._tries = 1  # runs that a candidate gets
         self._tried: set[Edit] = set()  # in this sweep
         self._reruns: list[bool] = []
@@ -152,7 +158,10 @@ class Minimizer:
             failure = None
         if attempt.pass_name == _RERUN:
             self._reruns.append(failure is not None)
-        elif failure is not None and candidate.edit is not None:
+        if failure is None:
+            return
+        self._failed.add(candidate.digest)
+        if candidate.edit is not None:
             # Edits made side by side can all hold, and only one can win: the others get a turn on the winner.
             self._tried.discard(candidate.edit)
             self._hits += 1
@@ -175,7 +184,8 @@ class Minimizer:
             while before is not self._best:
                 before = self._best
                 for each in PASSES:
-                    yield from self._sweep(each)
+                    if not (each.causeless_only and self._failure.names_cause):
+                        yield from self._sweep(each)
             if self._best is not start or len(self._reruns) == 1:
                 yield from self._check_rate(1 if self._frugal else 4)
             if self._tries_needed() <= self._tries:
@@ -187,7 +197,7 @@ class Minimizer:
         flaky, self._reruns = not all(self._reruns), []
         for goal in (runs, 5 if self._frugal else 20):
             for _ in range(goal - len(self._reruns)):
-                yield self._launch(self._best, _RERUN)
+                yield self._launch(replace(self._best, edit=None), _RERUN)
             yield from self._drain()
             if all(self._reruns) and not flaky:
                 return
@@ -199,24 +209,24 @@ class Minimizer:
         return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), 3 if self._frugal else _MOST_TRIES)
 
     def _sweep(self, current: Pass) -> Iterator[Attempt | None]:
-        """Tries each edit of a pass once. After a win, the pass starts over on the winner and skips what it tried."""
+        """Tries each edit of a pass once. After a hit, the pass starts over on the best case and skips what it tried."""
         self._tried = set()
         allowance = current.frugal_candidates if self._frugal else math.inf
         hits = None
-        while hits != self._hits:
-            hits = self._hits
-            for candidate, digest in self._candidates(current) if allowance > 0 else ():
+        while hits != self._hits and allowance > 0:
+            hits, base = self._hits, self._best
+            for edit, candidate in self._candidates(current):
                 allowance -= 1
-                while self._runs[digest] < self._tries and hits == self._hits:
-                    self._runs[digest] += 1
-                    yield self._launch(candidate, current.name)
+                if edit.witness is None or (yield from self._witnessed(base, edit.witness, current.name)):
+                    while self._is_unspent(candidate) and hits == self._hits:
+                        yield self._launch(candidate, current.name)
                 if hits != self._hits or allowance <= 0:
                     break
             else:
                 yield from self._drain()
         yield from self._drain()
 
-    def _candidates(self, current: Pass) -> Iterator[tuple[_Candidate, bytes]]:
+    def _candidates(self, current: Pass) -> Iterator[tuple[Edit, _Candidate]]:
         """The valid, simpler and unspent candidates that a pass makes of the best case."""
         base, fruitless = self._best, 0
         for edit in current.edits(base.subject):
@@ -224,19 +234,28 @@ class Minimizer:
                 continue
             self._tried.add(edit)
             candidate = _build(base, edit)
-            if candidate is not None:
-                digest = hashlib.blake2b(repr(candidate.case).encode(), digest_size=16).digest()
-                if self._runs[digest] < self._tries:
-                    fruitless = 0
-                    yield candidate, digest
-                    continue
-            fruitless += base.key.ops
-            if fruitless > _FRUITLESS_OPS:
+            if candidate is not None and candidate.key < base.key and self._is_unspent(candidate):
+                fruitless = 0
+                yield edit, candidate
+            elif (fruitless := fruitless + base.key.ops) > _FRUITLESS_OPS:
                 return
+
+    def _witnessed(self, base: _Candidate, edit: Edit, pass_name: str) -> Generator[Attempt | None, None, bool]:
+        """Whether the failure survives `edit`, whose result is never adopted."""
+        if (candidate := _build(base, edit)) is None:
+            return False
+        while self._is_unspent(candidate):
+            yield self._launch(replace(candidate, edit=None), pass_name)
+            yield from self._drain()
+        return candidate.digest in self._failed
+
+    def _is_unspent(self, candidate: _Candidate) -> bool:
+        return candidate.digest not in self._failed and self._runs[candidate.digest] < self._tries
 
     def _launch(self, candidate: _Candidate, pass_name: str) -> Attempt:
         attempt = Attempt(candidate.case, pass_name)
         self._in_flight[attempt] = candidate
+        self._runs[candidate.digest] += 1
         return attempt
 
     def _drain(self) -> Iterator[None]:
@@ -254,7 +273,7 @@ def _subject_of(case: Case) -> Subject:
 
 
 def _build(base: _Candidate, edit: Edit) -> _Candidate | None:
-    """What `edit` makes of `base`, if that is valid and simpler."""
+    """What `edit` makes of `base`, if that is valid."""
     draft = edit.apply(base.subject, *edit.args)
     if draft is None or draft == base.subject.draft:
         return None
@@ -262,9 +281,7 @@ def _build(base: _Candidate, edit: Edit) -> _Candidate | None:
         subject = with_indices_in_range(Subject.of(draft))
     except (FusionError, RecipeError):
         return None
-    if subject is None or (key := simplicity(subject)) >= base.key:
-        return None
-    return _Candidate(subject, key, subject.draft.case(), edit)
+    return subject and _Candidate(subject, simplicity(subject), subject.draft.case(), edit)
 
 
 def minimize(

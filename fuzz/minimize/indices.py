@@ -1,14 +1,15 @@
 """Keeps the indices of gathers inside their axes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from corpus.case import TensorRecipe, Values
-from fuser.ir import OPS, Family, Kind, TensorType, Value
+from fuser.ir import OPS, Family, Kind, Value
 from fuzz.minimize.draft import Draft
 from fuzz.minimize.sampling import constant, sample_values
-from fuzz.minimize.subject import Subject, Types
+from fuzz.minimize.subject import Subject, Types, shape_of
 
 # Ops whose result holds only elements of their tensor operand.
 _MOVES = (Family.IDENTITY, Family.BROADCAST, Family.RESHAPE, Family.PERMUTE, Family.SLICE)
@@ -18,7 +19,7 @@ def with_indices_in_range(subject: Subject) -> Subject | None:
     """`subject`, with the recipes that feed a stray index narrowed or else zeroed. None if neither helps."""
     draft = subject.draft
     for call, types in enumerate(subject.types):
-        if not (limits := index_limits(draft, types)):
+        if not (limits := index_limits(draft, partial(shape_of, types))):
             continue
         for zero in (False, True):
             if not (stray := _strays(draft, call, types, limits)):
@@ -30,22 +31,16 @@ def with_indices_in_range(subject: Subject) -> Subject | None:
     return subject if draft is subject.draft else replace(subject, draft=draft)
 
 
-def index_limits(draft: Draft, types: Types) -> dict[Value, int]:
+def index_limits(draft: Draft, shape: Callable[[Value], Sequence[int]]) -> dict[Value, int]:
     """For each index tensor that has elements, the size of the shortest axis that it indexes."""
     limits: dict[Value, int] = {}
-    for index, size in _indexings(draft, types):
-        limits[index] = min(size, limits.get(index, size))
-    return limits
-
-
-def _indexings(draft: Draft, types: Types) -> Iterator[tuple[Value, int]]:
     for node in draft.program.nodes:
         if OPS[node.op].family is Family.GATHER:
             (table, index), dim = node.operands, node.args[2]
-            table_type, index_type = types[table], types[index]
-            assert isinstance(table_type, TensorType) and isinstance(index_type, TensorType) and isinstance(dim, int)
-            if 0 not in index_type.shape:
-                yield index, table_type.shape[dim]
+            assert isinstance(dim, int)
+            if 0 not in shape(index):
+                limits[index] = min(shape(table)[dim], limits.get(index, shape(table)[dim]))
+    return limits
 
 
 def upstream_limits(draft: Draft, limits: Mapping[Value, int]) -> dict[Value, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from corpus.case import SameAs, ScalarRecipe, TensorRecipe, Values
 from fuser import Options
-from fuser.ir import OPS, Arg, Const, DataType, Number, TensorInput, TensorType, Value
+from fuser.ir import OPS, Arg, Const, DataType, Family, Number, TensorInput, TensorType, Value
 from fuser.ir.layout import row_major
 from fuzz.minimize.layouts import dense_strides
 from fuzz.minimize.subject import Subject
@@ -16,6 +16,7 @@ _DTYPES = (
     DataType.Null, DataType.Float, DataType.Int, DataType.Bool,
     DataType.Double, DataType.Int32, DataType.Half, DataType.BFloat16,
 )  # fmt: skip
+PLAIN_OPS = ("neg", "add")
 _VALUE_KINDS = ("constant", "arange", "integers", "uniform", "normal")
 
 
@@ -32,6 +33,7 @@ class Simplicity(NamedTuple):
     dtypes: int
     layouts: tuple[int, int]  # departures from plain contiguous tensors, then how far strides and offsets reach
     options: int
+    arithmetic: int  # pointwise ops other than the plainest
     arguments: tuple[int, float]  # optional arguments given, then how plain the numbers are
     values: tuple[int, float]  # kinds of recipe, then how plain their numbers are
 
@@ -58,6 +60,7 @@ def simplicity(subject: Subject) -> Simplicity:
             sum(recipe.offset + sum(recipe.strides) for recipe in tensor_recipes),
         ),
         options=0 if draft.options is None else 1 + len(forced_options(draft.options)),
+        arithmetic=sum(OPS[node.op].family is Family.POINTWISE and node.op not in PLAIN_OPS for node in subject.nodes),
         arguments=(
             sum(
                 not param.required and arg != param.default

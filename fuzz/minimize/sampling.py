@@ -10,6 +10,7 @@ from corpus.case import TensorRecipe, Values
 from corpus.recipes import make_inputs, storage_size
 from fuser.ir import DataType, Kind, Number, Output, Program, TensorType, Type, Value
 from fuzz.minimize.draft import Draft, used_values
+from oracles.reference import evaluate
 
 # The reference runs in the minimizer's own process, so it gets this many elements in all and no more.
 _BUDGET = 2**23
@@ -69,8 +70,6 @@ def sample_values(
     draft: Draft, call: int, types: Mapping[Value, Type], wanted: Iterable[Value] | None = None
 ) -> dict[Value, Sample]:
     """Samples of the `wanted` tensors (all, by default) in one call. Those past the budget are left out."""
-    from oracles.reference import evaluate
-
     names = [name for name in (types if wanted is None else wanted) if isinstance(types[name], TensorType)]
     needed = Program(draft.program.inputs, draft.program.nodes, tuple(map(Output, names))).pruned()
     program = _affordable(needed, draft, call, types)

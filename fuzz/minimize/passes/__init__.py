@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fuzz.minimize.draft import Edit
-from fuzz.minimize.passes import graph
+from fuzz.minimize.passes import details, graph, shapes, swaps
 from fuzz.minimize.subject import Subject
 
 
@@ -15,6 +15,7 @@ class Pass:
 
     edits: Callable[[Subject], Iterator[Edit]]
     frugal_candidates: float = math.inf  # how many of them one sweep may try when attempts are costly
+    causeless_only: bool = False  # whether it is only for failures that name no cause
 
     @property
     def name(self) -> str:
@@ -24,8 +25,20 @@ class Pass:
 PASSES = (
     Pass(graph.drop_calls),
     Pass(graph.drop_unused),
+    Pass(shapes.shrink_large),
     Pass(graph.drop_outputs),
     Pass(graph.cut_ops),
     Pass(graph.bypass_ops),
+    Pass(shapes.make_literal, frugal_candidates=1),
+    Pass(shapes.drop_cat_operands, frugal_candidates=2),
+    Pass(shapes.shrink_extents),
+    Pass(shapes.lower_ranks, frugal_candidates=1),
     Pass(graph.cut_to_constants, frugal_candidates=0),
+    Pass(details.simplify_dtypes, frugal_candidates=1),
+    Pass(details.simplify_layouts, frugal_candidates=1),
+    Pass(details.drop_options, frugal_candidates=1),
+    Pass(swaps.swap_arithmetic, frugal_candidates=1, causeless_only=True),
+    Pass(details.simplify_arguments, frugal_candidates=0),
+    Pass(details.simplify_values, frugal_candidates=0),
+    Pass(shapes.trim_extents, frugal_candidates=0),
 )
