@@ -7,7 +7,7 @@ from fuser.frontend.handles import Scalar, Tensor, Vector
 from fuser.ir import DataType
 from fuser.ir.layout import compute_tensor_descriptor
 from fuser.options import DeviceProfile, Options
-from fuser.runtime.executor import synchronize
+from fuser.runtime.devices import synchronize
 
 __all__ = [
     "BadIndexError",

@@ -33,7 +33,7 @@ class DeviceProfile:
     # Elements of a row that one thread may hold in registers between passes.
     row_registers: int = 64
     # The longest row that one block works through alone while other multiprocessors have nothing to do.
-    block_elements: int = 16384
+    block_elements: int = 65536
 
     def __post_init__(self) -> None:
         _check_choice("max_block", self.max_block, BLOCK_SIZES)

@@ -20,7 +20,8 @@ from fuser.ir.arguments import flatten
 from fuser.ir.dtypes import FROM_TORCH
 from fuser.ir.verify import blame
 from fuser.options import Options
-from fuser.runtime.executor import Device, Executor
+from fuser.runtime.devices import Device
+from fuser.runtime.executor import Executor
 from fuser.schedule.plan import Plan
 
 # Keywords of nvFuser's execute that steer its own compiler, and mean nothing to this one.

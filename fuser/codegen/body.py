@@ -1,0 +1,156 @@
+"""Writes scalar expressions as statements, each in the outermost open loop that has all its variables."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from fuser.codegen.text import C_TYPES, index_text, literal, predicate_text, vector_type
+from fuser.lower.graph import Buffer
+from fuser.lower.index import Atom, Div, Division, Expr, Symbol, Var
+from fuser.lower.predicate import Predicate
+from fuser.lower.scalars import Argument, Checked, Compute, DataIndex, Literal, Load, Reduced, Scalar
+
+Item = Scalar | Atom
+
+
+@dataclass
+class _Scope:
+    variable: Var | None
+    lines: list[str] = field(default_factory=list)
+    names: dict[Item, str] = field(default_factory=dict)
+
+
+def parts_of(item: Item) -> Iterable[Item]:
+    if isinstance(item, Division):
+        return (*item.numerator.atoms, *item.divisor.atoms)
+    if isinstance(item, DataIndex):
+        return (item.checked,)
+    return item.parts if isinstance(item, Scalar) and not isinstance(item, Reduced) else ()
+
+
+def post_order(roots: Iterable[Item], done: Container[Item]) -> Iterator[Item]:
+    """What `roots` need and `done` lacks, parts first. Iterative, as a kernel's expressions may be very deep."""
+    seen: set[Item] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        item, expanded = stack.pop()
+        if expanded:
+            yield item
+        elif item not in seen and item not in done:
+            seen.add(item)
+            stack.append((item, True))
+            stack += ((part, False) for part in reversed(list(parts_of(item))))
+
+
+class Body:
+    """The statements of one kernel, and what they turn out to need from its caller."""
+
+    def __init__(self) -> None:
+        self.reads: dict[Buffer, None] = {}
+        self.symbols: list[Symbol] = []
+        self.arguments: list[Argument] = []
+        self.features: set[str] = set()
+        self.largest_index = 0  # of any partial sum in the index arithmetic
+        self.statements = 0
+        self._scopes = [_Scope(None)]
+        self._numbers = count()
+
+    def __contains__(self, item: object) -> bool:
+        return any(item in scope.names for scope in self._scopes)
+
+    @property
+    def lines(self) -> list[str]:
+        return self._scopes[0].lines
+
+    def line(self, text: str, depth: int = -1) -> None:
+        """Adds a statement; to an outer scope, it goes before the loops that are still open."""
+        self._scopes[depth].lines.append(text)
+
+    def fresh_name(self, prefix: str) -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def bind(self, item: Item, name: str) -> None:
+        """Says that `name` holds `item` for the rest of the kernel."""
+        self._scopes[0].names[item] = name
+
+    @contextmanager
+    def loop(self, variable: Var, *header: str) -> Iterator[None]:
+        scope = _Scope(variable, names={variable: variable.name})
+        self._scopes.append(scope)
+        yield
+        self._scopes.pop()
+        self._scopes[-1].lines += [*header[:-1], f"{header[-1]} {{", *(f"  {line}" for line in scope.lines), "}"]
+
+    def text(self, value: Scalar | Expr | Predicate) -> str:
+        """An expression for `value`, after writing whatever statements it needs."""
+        holder = Scalar(next(iter(C_TYPES)), value)
+        for item in post_order(holder.parts, self):
+            self._define(item)
+        return self._spell(value)
+
+    def load_text(self, load: Load) -> str:
+        self.reads[load.buffer] = None
+        self.features.add(f"load:{load.width * load.dtype.itemsize}-byte{'-vector' * (load.width > 1)}")
+        call = f"load{f'_vector<{load.width}>' if load.width > 1 else ''}({load.buffer.name}, {self.text(load.offset)})"
+        if not load.predicate.bounds:
+            return call
+        self.features.add("load:predicated")
+        return f"{self.text(load.predicate)} ? {call} : {vector_type(load.dtype, load.width)}{{}}"
+
+    def _name(self, item: Item) -> str:
+        return next(scope.names[item] for scope in self._scopes if item in scope.names)
+
+    def _spell(self, value: Scalar | Expr | Predicate) -> str:
+        if isinstance(value, Scalar):
+            return self._name(value)
+        for expr in value.bounds if isinstance(value, Predicate) else (value,):
+            magnitude = sum(abs(factor) * _highest(monomial) for monomial, factor in expr.terms.items())
+            self.largest_index = max(self.largest_index, magnitude + 1)
+        return predicate_text(value, self._name) if isinstance(value, Predicate) else index_text(value, self._name)
+
+    def _define(self, item: Item) -> None:
+        match item:
+            case Literal():
+                self.bind(item, literal(item.value, item.dtype))
+            case Symbol():
+                self.bind(item, f"n{len(self.symbols)}")
+                self.symbols.append(item)
+                self.features.add("index:symbolic")
+            case Argument():
+                self.bind(item, f"S{item.position}")
+                self.arguments.append(item)
+            case Division():
+                function = "index_div" if isinstance(item, Div) else "index_mod"
+                call = f"{function}<Index>({self._spell(item.numerator)}, {self._spell(item.divisor)})"
+                self._declare(item, "Index", "i", call)
+                self.features.add("index:division")
+            case DataIndex():
+                self._declare(item, "Index", "i", self._name(item.checked))
+            case Load():
+                self._declare(item, vector_type(item.dtype, item.width), "x", self.load_text(item))
+            case Checked():
+                position, extent, predicate = map(self._spell, item.uses)
+                call = f'checked_index({position}, {extent}, {predicate}, "{item.label}", fault)'
+                self._declare(item, "int64", "v", call)
+                self.features.add("index:checked")
+            case Compute():
+                code = item.code.format(*map(self._spell, item.uses), type=C_TYPES[item.dtype])
+                self._declare(item, C_TYPES[item.dtype], "v", code)
+            case _:
+                raise AssertionError(f"a {type(item).__name__} is used outside the loop that defines it")
+
+    def _declare(self, item: Item, c_type: str, prefix: str, code: str) -> None:
+        scope = next((scope for scope in reversed(self._scopes) if scope.variable in item.variables), self._scopes[0])
+        scope.names[item] = self.fresh_name(prefix)
+        scope.lines.append(f"const {c_type} {scope.names[item]} = {code};")
+        self.statements += 1
+
+
+def _highest(monomial: Iterable[Atom]) -> int:
+    result = 1
+    for atom in monomial:
+        result *= max(atom.high, 1)
+    return result

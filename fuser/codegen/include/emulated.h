@@ -1,0 +1,95 @@
+// The host twin of device.cuh, and the part of CUDA that kernels use. The checks are in runtime/emulator.cpp.
+#pragma once
+
+#define __global__
+#define __launch_bounds__(threads)
+#define FUSER_INLINE static inline
+#define FUSER_COLD static inline
+
+extern "C" {
+struct FuserDim { unsigned x; };
+extern FuserDim fuser_thread, fuser_block;
+void* fuser_access(const void* buffer, long long offset, int count, int alignment, bool write);
+void* fuser_shared(int offset, int size, bool write);
+void fuser_shuffle_xor(void* value, int size, int mask);
+void fuser_barrier();
+void fuser_negative_index(long long value);
+
+#define FUSER_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
+#define FUSER_BINARY(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
+FUSER_UNARY(acos) FUSER_UNARY(acosh) FUSER_UNARY(asin) FUSER_UNARY(asinh) FUSER_UNARY(atan) FUSER_UNARY(atanh)
+FUSER_UNARY(cbrt) FUSER_UNARY(ceil) FUSER_UNARY(cos) FUSER_UNARY(cosh) FUSER_UNARY(erf) FUSER_UNARY(erfc)
+FUSER_UNARY(exp) FUSER_UNARY(exp2) FUSER_UNARY(expm1) FUSER_UNARY(fabs) FUSER_UNARY(floor) FUSER_UNARY(lgamma)
+FUSER_UNARY(log) FUSER_UNARY(log10) FUSER_UNARY(log1p) FUSER_UNARY(log2) FUSER_UNARY(rint) FUSER_UNARY(sin)
+FUSER_UNARY(sinh) FUSER_UNARY(sqrt) FUSER_UNARY(tan) FUSER_UNARY(tanh) FUSER_UNARY(tgamma) FUSER_UNARY(trunc)
+FUSER_BINARY(atan2) FUSER_BINARY(copysign) FUSER_BINARY(fmod) FUSER_BINARY(hypot) FUSER_BINARY(nextafter)
+FUSER_BINARY(pow)
+}
+
+#define threadIdx fuser_thread
+#define blockIdx fuser_block
+
+namespace fuser {
+
+FUSER_INLINE void __syncthreads() { fuser_barrier(); }
+FUSER_INLINE void __threadfence_system() {}
+FUSER_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
+FUSER_INLINE float rsqrtf(float x) { return 1 / sqrt(x); }
+
+FUSER_INLINE float bits_to_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+FUSER_INLINE unsigned float_to_bits(float x) { return __builtin_bit_cast(unsigned, x); }
+FUSER_INLINE bool sign_bit(float x) { return __builtin_bit_cast(int, x) < 0; }
+FUSER_INLINE bool sign_bit(double x) { return __builtin_bit_cast(int64, x) < 0; }
+
+FUSER_INLINE float half_to_float(half x) {
+  const unsigned sign = (x.bits & 0x8000u) << 16, rest = (x.bits & 0x7fffu) << 13;
+  // Scaling moves the exponent from half's bias to float's, and normalizes subnormals on the way.
+  const unsigned size = rest >= 0x0f800000u ? rest | 0x7f800000u : float_to_bits(bits_to_float(rest) * 0x1p112f);
+  return bits_to_float(sign | size);
+}
+
+FUSER_INLINE half float_to_half(float x) {
+  const unsigned sign = float_to_bits(x) >> 16 & 0x8000u, size = float_to_bits(x) & 0x7fffffffu;
+  unsigned rounded;
+  if (size > 0x7f800000u) rounded = 0x7fffu;
+  else if (size >= 0x47800000u) rounded = 0x7c00u;
+  else if (size < 0x38800000u) rounded = rintf(bits_to_float(size) * 0x1p24f);  // a subnormal counts units of 2^-24
+  else rounded = (size - 0x38000000u + 0xfffu + (size >> 13 & 1)) >> 13;
+  return {static_cast<unsigned short>(sign | rounded)};
+}
+
+// A kernel's buffer arguments point at the emulator's records of them, so no access can skip the checks.
+template <class T>
+FUSER_INLINE const T* address_to_read(const T* buffer, int64 offset, int count, int alignment) {
+  return static_cast<const T*>(fuser_access(buffer, offset, count, alignment, false));
+}
+
+template <class T>
+FUSER_INLINE T* address_to_write(T* buffer, int64 offset, int count, int alignment) {
+  return static_cast<T*>(fuser_access(buffer, offset, count, alignment, true));
+}
+
+template <int BYTES, int WORD>
+FUSER_INLINE void copy_words(void* to, const void* from) { __builtin_memcpy(to, from, BYTES); }
+
+template <class T>
+FUSER_INLINE T load_shared(int slot) { return *static_cast<T*>(fuser_shared(slot * sizeof(T), sizeof(T), false)); }
+
+template <class T>
+FUSER_INLINE void store_shared(int slot, T value) {
+  *static_cast<T*>(fuser_shared(slot * sizeof(T), sizeof(T), true)) = value;
+}
+
+template <class T>
+FUSER_INLINE T shuffle_xor(T value, int mask) {
+  fuser_shuffle_xor(&value, sizeof(T), mask);
+  return value;
+}
+
+FUSER_INLINE bool claim(int* flag) { return *flag ? false : (*flag = 1); }
+
+FUSER_INLINE void assume_not_negative(int64 value) {
+  if (value < 0) fuser_negative_index(value);
+}
+
+}  // namespace fuser

@@ -1,0 +1,63 @@
+"""How types, numbers, indices and predicates are spelled in C++."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fuser.ir import DataType, Kind, Number
+from fuser.lower.index import Atom, Expr
+from fuser.lower.predicate import Predicate
+
+C_TYPES = {
+    DataType.Bool: "bool",
+    DataType.Int32: "int",
+    DataType.Int: "int64",
+    DataType.Half: "half",
+    DataType.BFloat16: "bfloat16",
+    DataType.Float: "float",
+    DataType.Double: "double",
+}
+
+
+def vector_type(dtype: DataType, width: int) -> str:
+    return C_TYPES[dtype] if width == 1 else f"Vector<{C_TYPES[dtype]}, {width}>"
+
+
+def literal(value: Number, dtype: DataType) -> str:
+    """An expression of exactly this type and value, safe to put beside any operator."""
+    if dtype.kind is Kind.BOOL:
+        return "true" if value else "false"
+    if dtype.is_narrow:
+        return f"cast<{C_TYPES[dtype]}>({literal(value, DataType.Float)})"
+    if dtype.kind is Kind.INT:
+        suffix = "LL" if dtype is DataType.Int else ""
+        # C++ has no literal for the lowest integer: it would negate one that is too large.
+        text = f"{value + 1}{suffix} - 1" if value == dtype.lowest else f"{value}{suffix}"
+    elif math.isfinite(value):
+        text = f"{np.float32(value)!s}f" if dtype is DataType.Float else repr(value)
+    else:
+        text = "not_a_number()" if math.isnan(value) else "infinity()" if value > 0 else "-infinity()"
+        text = text if dtype is DataType.Float else f"double({text})"
+    return f"({text})" if text.startswith("-") else text
+
+
+def index_text(expr: Expr, name: Callable[[Atom], str]) -> str:
+    text = ""
+    for monomial, coefficient in sorted(expr.terms.items(), key=lambda term: (term[1] < 0, not term[0], -abs(term[1]))):
+        factors = [name(atom) for atom in monomial] + [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+        sign = (" - " if text else "-") if coefficient < 0 else " + " if text else ""
+        text += sign + " * ".join(factors)
+    return text or "0"
+
+
+def predicate_text(predicate: Predicate, name: Callable[[Atom], str]) -> str:
+    tests = []
+    for bound in predicate.bounds:
+        positive = Expr({monomial: factor for monomial, factor in bound.terms.items() if factor > 0})
+        negative = positive - bound
+        if negative.variables and not positive.variables:
+            tests.append(f"{index_text(negative, name)} < {index_text(positive + 1, name)}")
+        else:
+            tests.append(f"{index_text(positive, name)} >= {index_text(negative, name)}")
+    return " && ".join(tests) or "true"

@@ -1,0 +1,1 @@
+"""From a Program to scalar expressions: index algebra, the primitive graph, and its evaluation."""

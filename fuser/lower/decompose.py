@@ -1,0 +1,227 @@
+"""Rewrites a verified program, for one call's sizes, into primitives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, TensorType, Type, Typing, Value
+from fuser.ir.dtypes import widen
+from fuser.ir.pointwise_rules import operand_dtype
+from fuser.ir.shape_rules import reduced_dims
+from fuser.ir.verify import const_type, describe, name_of
+from fuser.lower import build
+from fuser.lower.graph import Barrier, Coordinate, Fill, Prim
+from fuser.lower.index import ZERO, Expr, Index, product
+from fuser.lower.sizes import Sizes
+
+Operand = Value | Const
+Extent = int | Value
+# (source, dims, combiner, identity) -> result. The scheduler supplies it, as it may cut a reduction in two.
+Reducer = Callable[[Prim, Sequence[int], str, Number], Prim]
+
+
+class Decomposer:
+    """Has a method for each op that the table's pointwise rows do not cover, taking the op's own arguments."""
+
+    def __init__(self, types: Mapping[Value, Type], sizes: Sizes, reducer: Reducer) -> None:
+        self.prims: dict[Value, Prim] = {}
+        self._types = types
+        self._sizes = sizes
+        self._reducer = reducer
+
+    def shape_of(self, value: Value) -> Index:
+        found = self._types[value]
+        sizes = found.shape if isinstance(found, TensorType) else ()
+        return tuple(self._sizes.of((value, dim), size) for dim, size in enumerate(sizes))
+
+    def add(self, node: Node) -> None:
+        self._node = node
+        self._shape = self.shape_of(node.results[0])
+        self._dtype = self._types[node.results[0]].dtype
+        op = OPS[node.op]
+        method: Callable[..., Any]
+        if op.pointwise is not None:
+            method = self._pointwise
+        else:
+            method = self._reduction if node.op in _COMBINERS else getattr(self, f"_{node.op}")
+        made = method(*node.args)
+        for value, prim in zip(node.results, made if isinstance(made, tuple) else (made,), strict=True):
+            assert prim.dtype is self._dtype, f"{node.op} was lowered to the wrong dtype"
+            assert [each.value for each in prim.shape] == [each.value for each in self._shape], (
+                f"{node.op} was lowered to the wrong shape"
+            )
+            self.prims[value] = prim
+
+    def _prim(self, operand: Operand, dtype: DataType | None = None) -> Prim:
+        prim = build.fill(operand.value, operand.dtype) if isinstance(operand, Const) else self.prims[operand]
+        return prim if dtype is None else build.cast(prim, dtype)
+
+    def _number(self, extent: Extent) -> int:
+        if isinstance(extent, int):
+            return extent
+        found = self._types[extent]
+        assert isinstance(found, ScalarType) and found.value is not None
+        return int(found.value)
+
+    def _quantity(self, role: str, dim: int, value: int) -> Expr:
+        return self._sizes.of((self._node.results[0], role, dim), value)
+
+    def _pointwise(self, *operands: Operand) -> Prim:
+        op, rule = self._node.op, OPS[self._node.op].pointwise
+        assert rule is not None
+        types = [const_type(each) if isinstance(each, Const) else self._types[each] for each in operands]
+        dtype = operand_dtype(rule.typing, types)
+        code, working = build.element_code(op, dtype)
+        prims = [build.cast(self._prim(operand, dtype), working) for operand in operands]
+        if op == "pow" and working.kind is Kind.FLOAT and isinstance(prims[1], Fill) and prims[1].value in (2, 3):
+            code = " * ".join(["{0}"] * int(prims[1].value))  # within pow's error, at a tenth of its cost
+        result = DataType.Bool if rule.typing is Typing.PREDICATE else working
+        return build.cast(build.apply(code, result, self._shape, prims), self._dtype)
+
+    def _where(self, condition: Operand, chosen: Operand, other: Operand) -> Prim:
+        operands = (self._prim(condition), self._prim(chosen, self._dtype), self._prim(other, self._dtype))
+        return build.apply(build.SELECT, self._dtype, self._shape, operands)
+
+    def _cast(self, arg: Operand, *_: object) -> Prim:
+        return self._prim(arg, self._dtype)
+
+    _set = _stride_order = _cast
+
+    def _segment_set(self, arg: Value) -> Prim:
+        source = self.prims[arg]
+        return Barrier(source.dtype, source.shape, (source,)) if source.count else source
+
+    def _reshape(self, arg: Value, *_: object) -> Prim:
+        return build.reshape(self.prims[arg], self._shape)
+
+    _broadcast = _reshape
+
+    def _expand(self, arg: Value, _: object) -> Prim:
+        return build.broadcast(self.prims[arg], self._shape)
+
+    def _broadcast_in_dim(self, arg: Value, _: object, dims: Sequence[int]) -> Prim:
+        return build.broadcast(self.prims[arg], self._shape, [dim % len(self._shape) for dim in dims])
+
+    def _squeeze(self, arg: Value, dims: Sequence[int], _: bool) -> Prim:
+        rank = len(self.prims[arg].shape)
+        return self._fixed_at(arg, {dim % rank: ZERO for dim in dims})
+
+    def _select(self, arg: Value, index: Extent, dim: int) -> Prim:
+        return self._fixed_at(arg, {dim % len(self.prims[arg].shape): self._quantity("index", 0, self._number(index))})
+
+    def _fixed_at(self, arg: Value, fixed: Mapping[int, Expr]) -> Prim:
+        source = self.prims[arg]
+
+        def source_index(index: Index) -> Index:
+            rest = iter(index)
+            return tuple(fixed[dim] if dim in fixed else next(rest) for dim in range(len(source.shape)))
+
+        return build.view(source, self._shape, source_index)
+
+    def _permute(self, arg: Value, dims: Sequence[int]) -> Prim:
+        return build.permute(self.prims[arg], [dim % len(dims) for dim in dims])
+
+    def _slice(
+        self, arg: Value, starts: Sequence[Extent], ends: Sequence[Extent], strides: Sequence[Extent] | None, _: bool
+    ) -> Prim:
+        source = self.prims[arg]
+        lines = []
+        for dim, (extent, start, end) in enumerate(zip(source.shape, starts, ends, strict=True)):
+            step = 1 if strides is None else self._number(strides[dim])
+            picked = range(extent.value)[self._number(start) : self._number(end) : step]
+            lines.append(
+                (self._quantity("start", dim, picked.start), self._quantity("step", dim, step if picked[1:] else 1))
+            )
+        return build.view(
+            source,
+            self._shape,
+            lambda index: tuple(at * step + start for at, (start, step) in zip(index, lines, strict=True)),
+        )
+
+    def _pad(self, arg: Value, widths: Sequence[Extent], value: Operand | None) -> Prim:
+        rank = len(self._shape)
+        lefts = [0] * (rank - len(widths) // 2) + [self._number(left) for left in reversed(widths[::2])]
+        filler = build.fill(0, self._dtype) if value is None else self._prim(value, self._dtype)
+        source = self.prims[arg]
+        if any(
+            not -size.value < left < out.value for left, size, out in zip(lefts, source.shape, self._shape, strict=True)
+        ):
+            return build.broadcast(filler, self._shape)  # cropped away whole, perhaps by widths too large for an index
+        return build.pad(source, self._shape, tuple(self._quantity("left", *each) for each in enumerate(lefts)), filler)
+
+    def _cat(self, tensors: Sequence[Value], dim: int, manual_padding: bool) -> Prim:
+        pieces = [self.prims[tensor] for tensor in tensors]
+        if manual_padding:
+            return reduce(lambda left, right: build.arithmetic("add", self._shape, left, right), pieces)
+        return build.cat(pieces, self._shape, dim % len(self._shape))
+
+    def _reduction(self, arg: Value, dims: Sequence[int] | None, *_: object) -> Prim:
+        source, combiner = self._prim(arg, self._dtype), _COMBINERS[self._node.op]
+        identity = {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
+        if self._dtype is DataType.Bool:  # counting the trues instead could wrap around to 0
+            combiner = {"add": "maximum", "mul": "minimum"}.get(combiner, combiner)
+        source = build.cast(source, build.element_code(combiner, self._dtype)[1])
+        result = self._reducer(source, reduced_dims(dims, len(source.shape)), combiner, identity)
+        return build.reshape(build.cast(result, self._dtype), self._shape)
+
+    def _var_mean(self, arg: Value, dims: Sequence[int] | None, correction: int, _: bool) -> tuple[Prim, ...]:
+        """In two passes, the mean first, which stays accurate when the mean dwarfs the deviations."""
+        source = self._prim(arg, widen(self._dtype))
+        gone = reduced_dims(dims, len(source.shape))
+        count = product(source.shape[dim] for dim in gone)
+
+        def average(summands: Prim, divisor: Expr) -> Prim:
+            summed = self._reducer(summands, gone, "add", 0)
+            return build.arithmetic("div", summed.shape, summed, build.cast(_integer(divisor), source.dtype))
+
+        mean = average(source, count)
+        deviation = build.arithmetic(
+            "sub", source.shape, source, build.reshape(mean, build.with_unit_axes(source.shape, gone))
+        )
+        squares = build.arithmetic("mul", source.shape, deviation, deviation)
+        variance = average(squares, count - correction if count.value > correction else ZERO)
+        return tuple(build.reshape(build.cast(each, self._dtype), self._shape) for each in (variance, mean))
+
+    def _var(self, arg: Value, dims: Sequence[int] | None, correction: int, keepdim: bool) -> Prim:
+        return self._var_mean(arg, dims, correction, keepdim)[0]
+
+    def _gather(self, arg: Value, index: Value, dim: int) -> Prim:
+        return self._gathered(self.prims[arg], self.prims[index], dim)
+
+    def _take_along_axis(self, arg: Value, index: Value, dim: int) -> Prim:
+        table = self.prims[arg]
+        table = build.broadcast(table, build.with_item(self._shape, dim % len(self._shape), table.shape[dim]))
+        return self._gathered(table, build.broadcast(self.prims[index], self._shape), dim)
+
+    def _index_select(self, arg: Value, index: Value, dim: int) -> Prim:
+        positions = self.prims[index]
+        positions = build.broadcast(positions, self._shape, [dim % len(self._shape)] * len(positions.shape))
+        return self._gathered(self.prims[arg], positions, dim)
+
+    def _gathered(self, table: Prim, positions: Prim, dim: int) -> Prim:
+        dim %= len(self._shape)
+        label = f"{name_of(self._node.results[0], self._types)} = {describe(self._node, self._types)} along axis {dim}"
+        return build.gather(table, positions, dim, label)
+
+    def _full(self, _: object, value: Operand, dtype: DataType) -> Prim:
+        return build.broadcast(self._prim(value, dtype), self._shape)
+
+    def _iota(self, _: object, start: Operand | None, step: Operand | None, dtype: DataType) -> Prim:
+        working = widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
+        result = build.cast(Coordinate(DataType.Int, self._shape, (), lambda index: index[0]), working)
+        for op, operand in (("mul", step), ("add", start)):
+            if operand is not None:
+                result = build.arithmetic(op, self._shape, result, self._prim(operand, working))
+        return build.cast(result, dtype)
+
+    def _size(self, arg: Value, dim: int) -> Prim:
+        return _integer(self.prims[arg].shape[dim])
+
+
+def _integer(extent: Expr) -> Prim:
+    if extent.is_constant:
+        return build.fill(extent.value, DataType.Int)
+    return Coordinate(DataType.Int, (), (), lambda _: extent)
+
+
+_COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}

@@ -1,0 +1,125 @@
+"""Composes index maps backwards, from one element of a result to the loads that it needs."""
+
+from collections.abc import Callable, Container
+from math import nan
+
+from fuser.ir import DataType, Kind
+from fuser.ir.dtypes import convert
+from fuser.lower import graph
+from fuser.lower.build import CAST, SELECT, with_item
+from fuser.lower.graph import Buffer, Prim
+from fuser.lower.index import ZERO, Expr, Index, Var, dot
+from fuser.lower.predicate import ALWAYS, NEVER, Predicate
+from fuser.lower.scalars import Argument, Checked, Compute, DataIndex, Load, Scalar, ScalarPool
+
+VECTOR_BYTES = 16
+
+
+def vector_start(buffer: Buffer, offset: Expr, predicate: Predicate, lane: Var | None) -> Expr | None:
+    """Lane 0's offset, if the lanes of this access provably form one aligned vector that is wanted whole."""
+    if lane is None or lane in predicate.variables:
+        return None
+    start = offset - lane.expr
+    needed = min(VECTOR_BYTES, (lane.high + 1) * buffer.dtype.itemsize)
+    if lane in start.variables or buffer.alignment % needed or start.alignment * buffer.dtype.itemsize % needed:
+        return None
+    return start
+
+
+def load(pool: ScalarPool, buffer: Buffer, index: Index, predicate: Predicate, lane: Var | None) -> Scalar:
+    offset = dot(index, buffer.strides)
+    predicate = predicate.relevant_to([offset])
+    start = vector_start(buffer, offset, predicate, lane)
+    if start is None or lane is None:
+        return pool.make(Load, buffer, offset, predicate, 1)
+    vector = pool.make(Load, buffer, start, predicate, lane.high + 1)
+    return pool.make(Compute, buffer.dtype, "{0}.lanes[{1}]", vector, lane.expr)
+
+
+class Evaluator:
+    """Turns elements of primitives into scalars. It stops at `staged` primitives, and asks `read` for those.
+
+    Wherever the predicate holds, the index is inside the primitive's shape. Elsewhere the value is unused: it
+    may be anything, but computing it touches no memory out of bounds and reports nothing.
+    """
+
+    def __init__(
+        self,
+        pool: ScalarPool,
+        lane: Var | None,
+        staged: Container[Prim],
+        read: Callable[[Prim, Index, Predicate], Scalar],
+    ) -> None:
+        self._pool, self._lane, self._staged, self._read = pool, lane, staged, read
+        self._known: dict[tuple[Prim, Index, Predicate], Scalar] = {}
+
+    def element(self, prim: Prim, index: Index, predicate: Predicate) -> Scalar:
+        key = (prim, index, predicate)
+        if key not in self._known:
+            self._known[key] = self._read(*key) if prim in self._staged else self.compute(*key)
+        return self._known[key]
+
+    def compute(self, prim: Prim, index: Index, predicate: Predicate) -> Scalar:
+        """Like `element`, but works `prim` itself out even if it is staged."""
+        pool = self._pool
+        match prim:
+            case graph.Map():
+                operands = [
+                    self.element(each, index, predicate) if each.shape else self.element(each, (), ALWAYS)
+                    for each in prim.operands
+                ]
+                return pool.make(Compute, prim.dtype, prim.code, *operands)
+            case graph.View():
+                moved = prim.source_index(index)
+                return self.element(prim.operands[0], moved, predicate.relevant_to(moved))
+            case graph.Source():
+                return load(pool, prim.buffer, index, predicate, self._lane)
+            case graph.Fill():
+                return pool.literal(prim.value, prim.dtype)
+            case graph.HostScalar():
+                passed = DataType.Double if prim.dtype.kind is Kind.FLOAT else DataType.Int
+                argument = pool.make(Argument, passed, prim.position)
+                return argument if passed is prim.dtype else pool.make(Compute, prim.dtype, CAST, argument)
+            case graph.Coordinate():
+                return pool.make(Compute, prim.dtype, "{0}", prim.of(index))
+            case graph.Overlay():
+                return self._overlay(prim, index, predicate)
+            case graph.Gather():
+                return self._gather(prim, index, predicate)
+            case graph.Barrier():
+                return self.element(prim.operands[0], index, predicate)
+        raise AssertionError(f"an index map runs into a {type(prim).__name__} that is not a stage")
+
+    def _overlay(self, prim: graph.Overlay, index: Index, predicate: Predicate) -> Scalar:
+        choices: list[tuple[Predicate, Scalar]] = []
+        for piece, corner in zip(prim.operands, prim.corners, strict=False):
+            moved = tuple(position - start for position, start in zip(index, corner, strict=True))
+            inside = predicate
+            for position, start, size, whole in zip(moved, corner, piece.shape, prim.shape, strict=True):
+                # An edge at or past the result's own needs no test.
+                if start.value > 0:
+                    inside = inside.requiring(position)
+                if start.value + size.value < whole.value:
+                    inside = inside.requiring(size - position - 1)
+            if inside != NEVER:
+                choices.append((inside.beyond(predicate), self.element(piece, moved, inside)))
+                if inside == predicate:
+                    break
+        else:
+            if prim.filled:
+                choices.append((ALWAYS, self.element(prim.operands[-1], (), ALWAYS)))
+        # With no choice left, the predicate itself never holds.
+        value = choices.pop()[1] if choices else self._pool.literal(convert(0, prim.dtype), prim.dtype)
+        for condition, chosen in reversed(choices):
+            value = self._pool.make(Compute, prim.dtype, SELECT, condition, chosen, value)
+        return value
+
+    def _gather(self, prim: graph.Gather, index: Index, predicate: Predicate) -> Scalar:
+        pool, (table, positions) = self._pool, prim.operands
+        extent, position = table.shape[prim.dim], self.element(positions, index, predicate)
+        checked = pool.make(Checked, position, extent, predicate, prim.label)
+        at = ZERO if extent.value == 1 else pool.make(DataIndex, checked, extent.value).expr
+        picked = self.element(table, with_item(index, prim.dim, at), predicate)
+        # A bad position also spoils the element, so that it shows before the report is read.
+        spoiled = pool.literal(nan if prim.dtype.kind is Kind.FLOAT else convert(0, prim.dtype), prim.dtype)
+        return pool.make(Compute, prim.dtype, "{0} == {1} ? {2} : {3}", checked, position, picked, spoiled)

@@ -1,0 +1,129 @@
+"""The few primitives that every op decomposes into. Each says what one element of its result is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import prod
+
+from fuser.ir import DataType, Number
+from fuser.lower.index import Expr, Index
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Strided memory: an input, an output or an intermediate."""
+
+    name: str
+    dtype: DataType
+    shape: Index
+    strides: Index
+    alignment: int = 16  # of its first element, in bytes
+    position: int | None = None  # among the call's inputs, if it is one
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(extent.value for extent in self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Of its distinct elements."""
+        return self.dtype.itemsize * prod(
+            size if stride.value else min(size, 1) for size, stride in zip(self.sizes, self.strides, strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prim:
+    dtype: DataType
+    shape: Index
+    operands: tuple[Prim, ...]
+
+    @property
+    def count(self) -> int:
+        return prod(extent.value for extent in self.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Source(Prim):
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fill(Prim):
+    value: Number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HostScalar(Prim):
+    """The call's input at `position`, passed by value."""
+
+    position: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coordinate(Prim):
+    """An integer that is a function of the element's index."""
+
+    of: Callable[[Index], Expr]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Prim):
+    """A C++ expression over the operands' elements. Each operand has this shape, or is 0-d."""
+
+    code: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Prim):
+    """The operand's element at another index."""
+
+    source_index: Callable[[Index], Index]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Overlay(Prim):
+    """Pad and cat: the first operand that covers the index when placed at its corner.
+
+    With `filled`, the last operand is a 0-d value for whatever the others leave; without, they leave nothing.
+    """
+
+    corners: tuple[Index, ...]
+    filled: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(Prim):
+    """Operands (table, positions): the table's element, with axis `dim` of the index read from `positions`."""
+
+    dim: int
+    label: str  # names the op when a position is out of range
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Prim):
+    """Folds the axes `dims` away with the pointwise op `combiner`. They hold at least two elements."""
+
+    combiner: str
+    identity: Number
+    dims: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Barrier(Prim):
+    """Its operand, which must pass through memory."""
+
+
+def in_order(roots: Iterable[Prim]) -> list[Prim]:
+    """Everything that `roots` depend on, operands first. Iterative, as programs may be very deep."""
+    ordered: dict[Prim, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        prim, expanded = stack.pop()
+        if expanded:
+            ordered[prim] = None
+        elif prim not in ordered:
+            stack.append((prim, True))
+            stack += ((operand, False) for operand in reversed(prim.operands))
+    return list(ordered)

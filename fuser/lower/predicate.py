@@ -1,0 +1,60 @@
+"""Conditions on indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from fuser.lower.index import Expr, Var, as_expr, coarsened
+
+
+@dataclass(frozen=True, slots=True)
+class Predicate:
+    """Holds where every one of `bounds` is 0 or more."""
+
+    bounds: tuple[Expr, ...] = ()
+
+    @property
+    def variables(self) -> frozenset[Var]:
+        return frozenset[Var]().union(*(bound.variables for bound in self.bounds))
+
+    def requiring(self, bound: Expr) -> Predicate:
+        """This, and `bound` >= 0."""
+        if bound.low >= 0 or self == NEVER:
+            return self
+        if parts := coarsened(bound):
+            bound = parts[1]  # x >= 0 exactly when x // g >= 0
+        if bound.high < 0 or any((bound + known).high < 0 for known in self.bounds):
+            return NEVER
+        if any((bound - known).low >= 0 for known in self.bounds):
+            return self
+        return Predicate((*(known for known in self.bounds if (known - bound).low < 0), bound))
+
+    def within(self, position: Expr, extent: Expr) -> Predicate:
+        """This, and 0 <= `position` < `extent`."""
+        return self.requiring(position).requiring(extent - position - 1)
+
+    def beyond(self, known: Predicate) -> Predicate:
+        """What is left to test where `known` holds already."""
+        return Predicate(tuple(bound for bound in self.bounds if bound not in known.bounds))
+
+    def relevant_to(self, index: Iterable[Expr]) -> Predicate:
+        """A weaker predicate that still keeps `index` in range, so that a value leaves the loops it ignores.
+
+        Bounds that share no variable with the index or with those kept say nothing about it, provided that
+        they can hold at all; holding at the origin shows that they can.
+        """
+        if not self.bounds:
+            return self
+        linked = frozenset[Var]().union(*(position.variables for position in index))
+        loose = list(self.bounds)
+        while touching := [bound for bound in loose if bound.variables & linked]:
+            linked = linked.union(*(bound.variables for bound in touching))
+            loose = [bound for bound in loose if bound not in touching]
+        if not loose or any(bound.at({}) < 0 for bound in loose):
+            return self
+        return self.beyond(Predicate(tuple(loose)))
+
+
+ALWAYS = Predicate()
+NEVER = Predicate((as_expr(-1),))

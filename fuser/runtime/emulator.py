@@ -1,0 +1,116 @@
+"""Runs a plan's kernels, the same text that a GPU gets, on CPU tensors."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from math import prod
+from threading import Lock
+
+import numpy as np
+
+from fuser.codegen.kernel import Kernel, module_source
+from fuser.errors import InternalError
+from fuser.lower.graph import Buffer
+from fuser.options import DeviceProfile, Options
+from fuser.runtime.cache import RecentCache
+from fuser.runtime.faults import Fault
+from fuser.runtime.host_compiler import build_library
+
+# Optimizing doubles the compile time, and pays back only from about this many element operations.
+_WORK_WORTH_OPTIMIZING = 10_000_000
+_KERNEL_FLAGS = ("-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fwrapv")
+
+_MODULES = RecentCache[ctypes.CDLL](512)
+_RUNNING = Lock()  # emulator.cpp holds one launch at a time
+
+
+class _Buffer(ctypes.Structure):
+    """The twin of the struct in emulator.cpp."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("data", ctypes.c_void_p),
+        ("span", ctypes.c_longlong),
+        ("elements", ctypes.c_longlong),
+        ("itemsize", ctypes.c_longlong),
+        ("written", ctypes.c_void_p),
+        ("writes", ctypes.c_longlong),
+    )
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    source = (files("fuser.runtime") / "emulator.cpp").read_text(encoding="utf-8")
+    # Fibers switch stacks behind the back of the processor's control-flow protection, where that is on.
+    flags = ("-O2", "-fno-exceptions", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-Wl,--no-as-needed")
+    library = build_library(source, flags, generated=False)
+    pointer, integer = ctypes.c_void_p, ctypes.c_int
+    library.fuser_launch.argtypes = (pointer, pointer, ctypes.c_longlong, integer, integer, ctypes.c_bool)
+    library.fuser_launch.restype = ctypes.c_char_p
+    return library
+
+
+def _entry_point(kernel: Kernel) -> str:
+    """A function that calls `kernel` with arguments from an array of 8-byte words."""
+    arguments = (f"__builtin_bit_cast({each.c_type}, words[{slot}])" for slot, each in enumerate(kernel.parameters))
+    call = f"{kernel.name}({', '.join(arguments).replace(' __restrict__', '')})"
+    return f'namespace fuser {{ extern "C" void enter_{kernel.name}(void** words) {{ {call}; }} }}\n'
+
+
+class Emulator:
+    """The backend for CPU tensors. It checks each launch, so a bad index raises in the call that made it."""
+
+    profile = DeviceProfile()
+
+    def __init__(self) -> None:
+        self._fault = Fault()
+        self.fault_address = ctypes.addressof(self._fault)
+
+    def load(self, kernels: Sequence[Kernel], options: Options) -> "EmulatedModule":
+        source = module_source(kernels) + "".join(map(_entry_point, kernels))
+        level = "-O1" if sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING else "-O0"
+        with _RUNNING:
+            _runtime()
+        library = _MODULES.get((source, level), lambda: build_library(source, (level, *_KERNEL_FLAGS), generated=True))
+        return EmulatedModule(library, kernels, self._fault, options.reverse)
+
+
+class EmulatedModule:
+    def __init__(self, library: ctypes.CDLL, kernels: Sequence[Kernel], fault: Fault, reverse: bool) -> None:
+        self._library, self._kernels, self._fault, self._reverse = library, kernels, fault, reverse
+
+    def launch(self, number: int, arguments: Sequence[int | float]) -> None:
+        kernel = self._kernels[number]
+        records: list[_Buffer] = []
+        flags = []
+        words = bytearray()
+        for parameter, argument in zip(kernel.parameters, arguments, strict=True):
+            if isinstance(buffer := parameter.carries, Buffer):
+                steps = zip(buffer.sizes, buffer.strides, strict=True)
+                span = 1 + sum((size - 1) * stride.value for size, stride in steps) if all(buffer.sizes) else 0
+                records.append(_Buffer(buffer.name.encode(), argument, span, prod(buffer.sizes), buffer.dtype.itemsize))
+                if buffer in kernel.writes:
+                    flags.append(np.zeros(span, np.uint8))
+                    records[-1].written = flags[-1].ctypes.data
+                argument = ctypes.addressof(records[-1])
+            words += struct.pack("d" if isinstance(argument, float) else "q", argument)
+
+        entry = getattr(self._library, f"enter_{kernel.name}")
+        with _RUNNING:
+            problem = _runtime().fuser_launch(
+                entry, bytes(words), kernel.grid, kernel.schedule.block, kernel.shared_bytes, self._reverse
+            )
+            bad_index = self._fault.take() if self._fault.complete else None
+        if problem:
+            raise InternalError(f"{problem.decode()}, in {kernel.name}", "run")
+        if bad_index:
+            raise bad_index
+        for record in records:
+            if record.written and record.writes != record.elements:
+                raise InternalError(
+                    f"unwritten elements in {record.name.decode()}: {record.writes} of {record.elements} written, "
+                    f"in {kernel.name}",
+                    "run",
+                )

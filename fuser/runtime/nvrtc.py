@@ -1,0 +1,46 @@
+"""Compiles CUDA C++ to machine code through CuPy's binding of NVRTC. This needs no GPU."""
+
+from typing import Any
+
+import torch
+
+from fuser.codegen.kernel import HEADERS, header_text
+from fuser.errors import InternalError, ToolchainError
+from fuser.runtime.host_compiler import first_error
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        major = (torch.version.cuda or "13").split(".")[0]
+        raise ToolchainError(
+            f"CUDA tensors need CuPy, which failed to import ({error}). Install it with `pip install "
+            f"cupy-cuda{major}x`, or install fusefuzz with its extra `cuda{major}`."
+        ) from None
+    return cupy
+
+
+def compile_cubin(source: str, architecture: int) -> bytes:
+    """`architecture` is the compute capability without its dot: 90 for an H100."""
+    nvrtc = import_cupy().cuda.nvrtc
+    try:
+        supported = nvrtc.getSupportedArchs()
+    except (OSError, RuntimeError) as error:
+        raise ToolchainError(
+            f"CuPy cannot load NVRTC ({error}). Install it: `pip install nvidia-cuda-nvrtc`."
+        ) from None
+    if architecture not in supported:
+        raise ToolchainError(
+            f"This NVRTC compiles for sm_{min(supported)} to sm_{max(supported)}, and the GPU is sm_{architecture}. "
+            "Install torch and CuPy for a CUDA version that supports it."
+        )
+    headers = [header_text(name).encode() for name in HEADERS]
+    program = nvrtc.createProgram(source, "fusion.cu", headers, [name.encode() for name in HEADERS])
+    try:
+        nvrtc.compileProgram(program, ["--std=c++17", f"--gpu-architecture=sm_{architecture}", "-w"])
+        return bytes(nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError:
+        raise InternalError(f"NVRTC refused a kernel: {first_error(nvrtc.getProgramLog(program))}", "compile") from None
+    finally:
+        nvrtc.destroyProgram(program)

@@ -1,0 +1,110 @@
+"""Where a plan meets its caller: the inputs as buffers, and how each output comes about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from fuser.errors import FusionError
+from fuser.ir import Output, Program, TensorInput, TensorType, Type, Value
+from fuser.ir.arguments import input_name
+from fuser.ir.layout import innermost_first
+from fuser.lower import build
+from fuser.lower.evaluate import VECTOR_BYTES
+from fuser.lower.graph import Barrier, Buffer, Prim, Source, View
+from fuser.lower.index import ONE, ZERO, Division, Index, Var, dense_strides, dot
+from fuser.lower.sizes import Sizes
+
+
+@dataclass(frozen=True)
+class Result:
+    """A returned tensor: a view of a buffer, at `offset` elements from the buffer's first."""
+
+    buffer: Buffer
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+def input_buffer(position: int, spec: TensorInput, shape: Index, tensor: torch.Tensor, sizes: Sizes) -> Buffer:
+    strides, dense = [ZERO] * len(shape), ONE
+    for dim in innermost_first(tensor.stride()):
+        stride = tensor.stride(dim)
+        if stride and shape[dim].value > 1:
+            # As a product of extents, a dense stride cancels against the divisions of a reshape.
+            strides[dim] = dense if stride == dense.value else sizes.of((spec.value, "stride", dim), stride)
+            dense = strides[dim] * shape[dim]
+    address = tensor.data_ptr() | VECTOR_BYTES
+    return Buffer(f"T{spec.value.id}", spec.dtype, shape, tuple(strides), address & -address, position)
+
+
+def plan_outputs(
+    program: Program, types: Mapping[Value, Type], prims: Mapping[Value, Prim]
+) -> tuple[list[tuple[Prim, Buffer]], list[Result]]:
+    """What kernels must write where, and what the call then returns."""
+    laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
+    mutates = any(output.alias is not None for output in program.outputs)
+    writes: list[tuple[Prim, Buffer]] = []
+    results: dict[Output, Result] = {}
+    for output in dict.fromkeys(program.outputs):
+        prim, found = prims[output.value], types[output.value]
+        assert isinstance(found, TensorType)
+        if output.alias is not None:
+            target = prims[output.alias]
+            assert isinstance(target, Source)
+            _check_writable(program, target.buffer)
+            if prim.count:
+                writes.append((Barrier(target.dtype, prim.shape, (build.cast(prim, target.dtype),)), target.buffer))
+            continue
+        order = output.stride_order or laid_out.get(output.value)
+        # A view of an input would change with it, if any input is updated in place.
+        if order is None and not mutates and (shared := _view_of_input(prim)):
+            results[output] = shared
+            continue
+        expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]
+        if expanded:
+            prim = build.view(prim, build.with_unit_axes(prim.shape, expanded), lambda index: index)
+        strides = dense_strides(
+            [extent if extent.value else ONE for extent in prim.shape],
+            None if order is None else innermost_first(_integers(order)),
+        )
+        buffer = Buffer(f"out{len(results)}", prim.dtype, prim.shape, strides)
+        if prim.count:
+            writes.append((prim, buffer))
+        shown = tuple(0 if dim in expanded else stride.value for dim, stride in enumerate(strides))
+        results[output] = Result(buffer, found.shape, shown)
+    return writes, [results[output] for output in program.outputs if output.alias is None]
+
+
+def _integers(order: object) -> Sequence[int]:
+    assert isinstance(order, tuple)
+    return order
+
+
+def _view_of_input(prim: Prim) -> Result | None:
+    """`prim` as strides over an input's memory, if it is only that."""
+    axes = [Var("axis", max(extent.value, 1)) for extent in prim.shape]
+    index, source = tuple(axis.expr if axis.high else ZERO for axis in axes), prim
+    while isinstance(source, View):
+        index, source = source.source_index(index), source.operands[0]
+    if not isinstance(source, Source) or not prim.count:
+        return None
+    offset = dot(index, source.buffer.strides)
+    if any(isinstance(atom, Division) and atom.variables for atom in offset.atoms):
+        return None
+    first = offset.at({})
+    strides = tuple(offset.at({axis: 1}) - first if axis.high else 1 for axis in axes)
+    return Result(source.buffer, tuple(extent.value for extent in prim.shape), strides, first)
+
+
+def _check_writable(program: Program, buffer: Buffer) -> None:
+    assert buffer.position is not None
+    reach = 1
+    for stride, size in sorted(zip((stride.value for stride in buffer.strides), buffer.sizes, strict=True)):
+        if size > 1 and stride < reach and 0 not in buffer.sizes:
+            raise FusionError(
+                f"{input_name(buffer.position, program.inputs[buffer.position])}: expected elements that do not "
+                f"overlap, as alias_input writes them, got shape {list(buffer.sizes)} with strides "
+                f"{[stride.value for stride in buffer.strides]}"
+            )
+        reach += stride * (size - 1)

@@ -1,0 +1,182 @@
+"""Groups stages into segments, each of which becomes one kernel.
+
+A segment has rows, and each of its stages has some number of columns in every row. A stage may read another of
+the same segment only at the very element that the other computes there: for a reduction, that is the row's own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from fuser.lower.evaluate import Evaluator
+from fuser.lower.graph import Barrier, Prim, Reduce
+from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, product, unflatten, variable
+from fuser.lower.predicate import ALWAYS, Predicate
+from fuser.lower.scalars import Scalar, ScalarPool
+from fuser.options import DeviceProfile
+from fuser.schedule.stages import Stage
+
+# Bounds on one kernel, for the sake of compile time and the limit on its arguments.
+_MAX_SIZE = 600
+_MAX_BUFFERS = 64
+_MAX_REDUCTIONS = 12
+# How many of the latest segments a stage considers joining, besides the one that it reads last.
+_LOOKBACK = 8
+
+Locate = Callable[[Expr, Expr], Index]
+
+
+@dataclass(eq=False)
+class Member:
+    """A stage placed in a segment."""
+
+    stage: Stage
+    columns: Expr
+    locate: Locate  # (row, column) -> the index that it computes; for a reduction, the operand's index
+    reads: list[Member] = field(default_factory=list)  # members whose values it takes without going through memory
+
+    def element(self, evaluator: Evaluator, row: Expr, column: Expr, predicate: Predicate) -> Scalar:
+        """The value that it stores there; for a reduction, the one that it folds in."""
+        prim, index = self.stage.prim, self.locate(row, column)
+        if isinstance(prim, Reduce):
+            return evaluator.element(prim.operands[0], index, predicate)
+        return evaluator.compute(prim, index, predicate)
+
+    def result_index(self, row: Expr, column: Expr) -> Index:
+        return unflatten(row, self.stage.prim.shape) if self.stage.reduction else self.locate(row, column)
+
+
+@dataclass(eq=False)
+class Segment:
+    """A pointwise segment has one row."""
+
+    rows: Expr
+    members: dict[Stage, Member]
+
+    @property
+    def reductions(self) -> list[Member]:
+        return [member for member in self.members.values() if member.stage.reduction]
+
+    @property
+    def leaves(self) -> frozenset[Prim]:
+        return frozenset[Prim]().union(*(stage.leaves for stage in self.members))
+
+
+def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile) -> list[Segment]:
+    """Segments in launch order."""
+    segments: list[Segment] = []
+    place: dict[Stage, int] = {}
+    # Updates in place come last and alone, when nothing will read the old contents again.
+    for stage in sorted(stages, key=lambda stage: stage.buffer.position is not None):
+        first = max((place[read] for read in stage.reads), default=0)
+        candidates = dict.fromkeys([first, *range(max(first, len(segments) - _LOOKBACK), len(segments))])
+        for position in candidates if segments and stage.buffer.position is None else ():
+            if joined := _join(segments[position], stage, staged, profile):
+                segments[position], place[stage] = joined, position
+                break
+        else:
+            place[stage] = len(segments)
+            rows = product(stage.prim.shape) if stage.reduction else ONE
+            segments.append(Segment(rows, {stage: _alone(stage)}))
+    return segments
+
+
+def _alone(stage: Stage) -> Member:
+    """The placement of a stage that has its own way."""
+    if (prim := stage.reduction) is None:
+        return Member(stage, product(stage.prim.shape), lambda _, column: _in_memory_order(stage, column))
+    folded = [prim.operands[0].shape[dim] for dim in prim.dims]
+
+    def locate(row: Expr, column: Expr) -> Index:
+        kept, gone = iter(unflatten(row, prim.shape)), iter(unflatten(column, folded))
+        return tuple(next(gone if dim in prim.dims else kept) for dim in range(len(prim.operands[0].shape)))
+
+    return Member(stage, product(folded), locate)
+
+
+def _in_memory_order(stage: Stage, flat: Expr) -> Index:
+    strides = stage.buffer.strides
+    return unflatten(flat, stage.prim.shape, sorted(range(len(strides)), key=lambda dim: strides[dim].value))
+
+
+def _operand_position(reduction: Member, row: Expr, column: Expr) -> Expr:
+    return flatten(reduction.locate(row, column), reduction.stage.prim.operands[0].shape)
+
+
+def _following(member: Member, reduction: Member) -> Member:
+    """A member of a pointwise segment, walking its elements as `reduction` walks its operand's."""
+    return Member(
+        member.stage,
+        reduction.columns,
+        lambda row, column: member.locate(ZERO, _operand_position(reduction, row, column)),
+    )
+
+
+def _join(host: Segment, stage: Stage, staged: Mapping[Prim, Stage], profile: DeviceProfile) -> Segment | None:
+    """`host` with `stage` added, if it can take it."""
+    inside = [read for read in stage.reads if read in host.members]
+    if (
+        any(isinstance(read.prim, Barrier) for read in inside)
+        or stage.size + sum(other.size for other in host.members) > _MAX_SIZE
+        or len(host.leaves | stage.leaves) + len(host.members) >= _MAX_BUFFERS
+        or (stage.reduction and len(host.reductions) >= _MAX_REDUCTIONS)
+    ):
+        return None
+    related = bool(inside) or not host.leaves.isdisjoint(stage.leaves)
+    for candidate, member in _placements(host, stage, related, profile):
+        if not inside or _reads_own_elements(candidate, member, staged):
+            return Segment(candidate.rows, {**candidate.members, stage: member})
+    return None
+
+
+def _placements(host: Segment, stage: Stage, related: bool, profile: DeviceProfile) -> Iterator[tuple[Segment, Member]]:
+    """Ways worth trying to lay `stage` over `host`, each with the host as it would then be."""
+    alone, reductions = _alone(stage), host.reductions
+    count, rows = stage.prim.count, host.rows.value
+    if not reductions:
+        elements = next(iter(host.members)).prim.count
+        if stage.reduction is None and count == elements:
+            yield host, alone
+        elif stage.reduction and related and stage.prim.operands[0].count == elements:
+            members = {other: _following(member, alone) for other, member in host.members.items()}
+            for other, member in members.items():
+                member.reads = [members[read.stage] for read in host.members[other].reads]
+            yield Segment(product(stage.prim.shape), members), alone
+        return
+    if not related or count % rows:
+        return
+    widest = max(member.columns.value for member in host.members.values())
+    columns = alone.columns.value if stage.reduction else count // rows
+    if columns > max(widest, profile.block_elements) and rows < profile.multiprocessors:
+        return  # a few blocks would do what a kernel of its own spreads over the device
+    if stage.reduction:
+        if count == rows:
+            yield host, alone
+        return
+    for reduction in reductions:
+        if reduction.columns.value == columns:
+            yield host, _following(alone, reduction)
+    width = ONE if columns == 1 else product(stage.prim.shape) // host.rows
+    yield host, Member(stage, width, lambda row, column: unflatten(row * width + column, stage.prim.shape))
+
+
+def _reads_own_elements(host: Segment, member: Member, staged: Mapping[Prim, Stage]) -> bool:
+    """Whether `member` provably reads `host`'s members only where they are at hand. Records which it reads."""
+    row, column = variable("row", host.rows.value), variable("column", member.columns.value)
+    pool = ScalarPool()
+    sound = True
+
+    def read(prim: Prim, index: Index, _: Predicate) -> Scalar:
+        nonlocal sound
+        if other := host.members.get(staged[prim]):
+            per_row = other.stage.reduction or other.columns.value == 1
+            own = other.result_index(row, ZERO if per_row else column)
+            aligned = per_row or other.columns.value == member.columns.value
+            sound = sound and bool(aligned) and flatten(index, prim.shape) == flatten(own, prim.shape)
+            member.reads.append(other)
+        return Scalar(prim.dtype, *index)
+
+    member.reads = []
+    member.element(Evaluator(pool, None, staged, read), row, column, ALWAYS)
+    return sound
