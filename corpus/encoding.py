@@ -52,6 +52,7 @@ def encode_entry(entry: Entry) -> bytes:
         "origin": dict(entry.origin),
         "environment": dict(entry.environment),
         "notes": entry.notes,
+        "details": entry.details.split("\n") if entry.details else [],
     }
     # A lone surrogate, as in a file name that is not UTF-8, comes out as the JSON escape that reads back as it.
     return (dumps(document) + "\n").encode(errors="backslashreplace")
@@ -79,6 +80,7 @@ def decode_entry(raw: bytes) -> Entry:
         origin=document.get("origin", {}).read(dict),
         environment={key: environment[key].read(str) for key in environment.read(dict)},
         notes=tuple(note.read(str) for note in document.get("notes", []).items(MAX_ITEMS)),
+        details="\n".join(line.read(str) for line in document.get("details", []).items(MAX_ITEMS)),
     )
 
 

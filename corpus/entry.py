@@ -31,3 +31,4 @@ class Entry:
     origin: Mapping[str, Any] = field(default_factory=dict)  # where it came from: any JSON object
     environment: Mapping[str, str] = field(default_factory=dict)  # the versions and the device that it was seen on
     notes: tuple[str, ...] = ()
+    details: str = ""  # all that the failure printed, of which `message` is the gist

@@ -1,4 +1,4 @@
-"""Errors that are the user's or the machine's to fix. The command prints them and exits with status 2."""
+"""Errors that are not findings. The command prints them and exits with status 2."""
 
 
 class UsageError(Exception):
@@ -6,4 +6,12 @@ class UsageError(Exception):
 
 
 class UnavailableError(UsageError):
-    """A target, a device or a tool is missing. The message says how to get it."""
+    """A device or a tool is missing. The message says how to get it."""
+
+
+class MissingTargetError(UnavailableError):
+    """A target is not installed, or does not run on the device."""
+
+
+class HarnessError(RuntimeError):
+    """The machinery that runs cases broke, through no fault of the target."""

@@ -9,12 +9,17 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from fuzz import forkserver
 from fuzz.cli.output import print_error
-from fuzz.errors import UsageError
+from fuzz.errors import HarnessError, UsageError
 
 # Subcommand -> module, in the order of --help.
 COMMANDS: dict[str, str] = {
+    "run": "fuzz.cli.run",
+    "replay": "fuzz.cli.replay",
+    "minimize": "fuzz.cli.minimize",
 }
+_RUN_CASES = ("run", "replay", "minimize")
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,6 +58,8 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Runs a subcommand and exits. Errors in the user's input become one line on stderr and status 2."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments and arguments[0] in _RUN_CASES and "--help" not in arguments:
+        forkserver.start()  # it imports torch while this process does
     try:
         _dispatch(arguments)
     except KeyboardInterrupt:
@@ -71,7 +78,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         _build_app(arguments)(arguments, prog_name="fusefuzz")
     except BrokenPipeError:
         raise
-    except (UsageError, EntryError, FusionError, ToolchainError) as error:
+    except (UsageError, HarnessError, EntryError, FusionError, ToolchainError) as error:
         print_error(str(error))
         sys.exit(2)
     except OSError as error:

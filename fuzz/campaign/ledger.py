@@ -1,0 +1,165 @@
+"""What a campaign remembers. These classes are a stored format: add fields with defaults, and rename none."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import Any
+
+from fuser.ir import DataType
+from fuzz.grammar import Limits
+
+_FIRST_EPOCH_CASES = 64
+
+
+def epoch_of(index: int) -> int:
+    """Cases of one epoch share a steering snapshot. Epochs grow by half, so that a night takes a few dozen."""
+    epoch, end = 0, _FIRST_EPOCH_CASES
+    while index >= end:
+        epoch, end = epoch + 1, end + max(_FIRST_EPOCH_CASES, end // 2)
+    return epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What decides the cases. None leaves a limit at the grammar's default, and means the shipped corpus."""
+
+    seed: int
+    target: str = "fuser"
+    ops: list[str] | None = None
+    dtypes: list[str] | None = None
+    min_ops: int | None = None
+    max_ops: int | None = None
+    max_elements: int | None = None
+    corpus: list[str] | None = None
+
+    def limits(self) -> Limits:
+        chosen: dict[str, Any] = {
+            "ops": self.ops and frozenset(self.ops),
+            "dtypes": self.dtypes and frozenset(DataType[name] for name in self.dtypes),
+            "min_ops": self.min_ops,
+            "max_ops": self.max_ops,
+            "max_elements": self.max_elements,
+        }
+        return Limits(**{name: value for name, value in chosen.items() if value is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One finished case."""
+
+    index: int
+    features: list[str] = field(default_factory=list)
+    skipped: str | None = None
+    decided: float | None = None
+    hit: str | None = None  # the signature of a finding that was already known
+    presumed: bool = False  # matched to it without minimizing
+
+
+@dataclass(kw_only=True)
+class Tally:
+    cases: int = 0
+    seconds: float = 0.0
+    skipped: dict[str, int] = field(default_factory=dict)  # by reason
+    judged: int = 0
+    decided_sum: float = 0.0
+
+    def add(self, record: Record) -> None:
+        self.cases += 1
+        if record.skipped is not None:
+            self.skipped[record.skipped] = self.skipped.get(record.skipped, 0) + 1
+        if record.decided is not None:
+            self.judged += 1
+            self.decided_sum += record.decided
+
+    @property
+    def decided(self) -> float | None:
+        return self.decided_sum / self.judged if self.judged else None
+
+
+@dataclass(kw_only=True)
+class Finding:
+    signature: str
+    kind: str
+    symptom: str
+    message: str
+    entry: str  # relative to the campaign's folder
+    ops: int
+    first_case: int
+    first_seconds: float  # into the campaign
+    hits: int = 1
+    presumed: int = 0  # of the hits
+    minimized: bool = False
+    patterns: list[list[str]] = field(default_factory=list)  # the ops of each minimal program seen
+
+    def hit(self, index: int, presumed: bool = False) -> None:
+        self.hits += 1
+        self.presumed += presumed
+        self.first_case = min(self.first_case, index)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A failing case that waits to be minimized. If its failure names its cause, it is a finding already."""
+
+    index: int
+    seconds: float
+    entry: str
+    kind: str
+    symptom: str
+    names_cause: bool
+    ops: list[str]
+
+
+@dataclass(kw_only=True)
+class Incident:
+    """What is worth a look but is no finding: a fault of fusefuzz itself, or a failure that did not recur."""
+
+    summary: str
+    first_case: int
+    entry: str | None
+    hits: int = 1
+
+
+@dataclass(kw_only=True)
+class Ledger:
+    settings: Settings
+    tally: Tally = field(default_factory=Tally)
+    next_index: int = 0
+    unfinished: list[int] = field(default_factory=list)  # below `next_index`
+    findings: list[Finding] = field(default_factory=list)
+    backlog: list[Suspect] = field(default_factory=list)
+    faults: list[Incident] = field(default_factory=list)
+    unconfirmed: list[Incident] = field(default_factory=list)
+    features: dict[str, int] = field(default_factory=dict)
+    recent_features: dict[str, dict[str, int]] = field(default_factory=dict)  # those of the last epochs, by epoch
+
+    def indices_to_run(self) -> Iterator[int]:
+        return chain(sorted(self.unfinished), count(self.next_index))
+
+    def finding(self, signature: str | None) -> Finding | None:
+        return next((finding for finding in self.findings if finding.signature == signature), None)
+
+    def add(self, record: Record) -> None:
+        """Counts a case, unless it has been counted: a journal may be read twice."""
+        if record.index >= self.next_index:
+            self.unfinished += range(self.next_index, record.index)
+            self.next_index = record.index + 1
+        elif record.index in self.unfinished:
+            self.unfinished.remove(record.index)
+        else:
+            return
+        self.tally.add(record)
+        if finding := self.finding(record.hit):
+            finding.hit(record.index, record.presumed)
+        for counts in (self.features, self.recent_features.setdefault(str(epoch_of(record.index)), {})):
+            for feature in record.features:
+                counts[feature] = counts.get(feature, 0) + 1
+
+    def features_before(self, epoch: int) -> Counter[str]:
+        """The counts over finished cases of earlier epochs. Later calls must ask for this epoch or a later one."""
+        self.recent_features = {key: counts for key, counts in self.recent_features.items() if int(key) >= epoch}
+        earlier = Counter(self.features)
+        for counts in self.recent_features.values():
+            earlier -= Counter(counts)
+        return earlier

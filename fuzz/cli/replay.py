@@ -1,0 +1,144 @@
+"""`fusefuzz replay`."""
+
+from collections import Counter
+from pathlib import Path
+from textwrap import indent
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from corpus.store import shipped_corpus, write_entry
+from fuzz.cli.options import (
+    DEFAULT_TIMEOUT,
+    Device,
+    DeviceOption,
+    JsonOption,
+    TargetOption,
+    TimeoutOption,
+    WorkersOption,
+)
+from fuzz.cli.output import count, print_error, print_json, print_warning, printable, stderr, stdout
+from fuzz.errors import UsageError
+from fuzz.replay import Replayed, Source, load, replay
+
+_STYLES = {
+    "passed": "green",
+    "failed as known": "yellow",
+    "unexpected": "bold red",
+    "updated": "cyan",
+    "skipped": "dim",
+    "unreadable": "bold red",
+    "fault of fusefuzz": "bold red",
+}
+
+
+def command(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[PATH]...", help="Entries, folders of them, or reports. Default: the shipped corpus."),
+    ] = None,
+    target: TargetOption = None,
+    device: DeviceOption = Device.auto,
+    update: Annotated[bool, typer.Option("--update", help="Record unexpected results in their entries.")] = False,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each entry, for flaky failures.")] = 1,
+    workers: WorkersOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    as_json: JsonOption = False,
+) -> None:
+    """Run entries or reports again, and say which did other than expected."""
+    sources = [source for path in dict.fromkeys(paths or [shipped_corpus()]) for source in load(path)]
+    rows = [{"entry": str(source.path), "outcome": "skipped", "signature": None} for source in sources]
+    labels: Counter[str] = Counter()
+    console = stderr if as_json else stdout
+
+    for source, row in zip(sources, rows, strict=True):
+        if source.error is not None:
+            print_error(source.error)
+            row["error"] = source.error
+            labels["unreadable"] += 1
+    readable = [position for position, source in enumerate(sources) if source.entry is not None]
+    entries = [source.entry for source in sources if source.entry is not None]
+    for place, result in replay(entries, target=target, device=device, workers=workers, timeout=timeout, repeat=repeat):
+        source = sources[readable[place]]
+        label = "updated" if update and result.surprise and _record(source, result) else _label(result)
+        labels[label] += 1
+        rows[readable[place]] |= _row(source, result) | {"updated": label == "updated"}
+        console.print(_lines(source, result, label))
+
+    if as_json:
+        print_json(rows)
+    totals = ", ".join(f"{labels[label]:,} {label}" for label in _STYLES if labels[label])
+    console.print(Text(f"\n{count(len(sources), 'entry', 'entries')}: {totals}", "bold"))
+    if labels["unreadable"]:
+        raise typer.Exit(2)
+    if labels["unexpected"] or labels["fault of fusefuzz"]:
+        raise typer.Exit(1)
+    if labels["skipped"] == len(sources):
+        raise UsageError("no case was run")
+
+
+def _label(result: Replayed) -> str:
+    outcome = result.outcome
+    if result.surprise:
+        return "unexpected"
+    if outcome.failure is not None:
+        return "failed as known"
+    if outcome.passed:
+        return "passed"
+    return "unreadable" if outcome.invalid else "fault of fusefuzz" if outcome.fault else "skipped"
+
+
+def _record(source: Source, result: Replayed) -> bool:
+    if source.script is not None:
+        obstacle = "it is a report; `fusefuzz import` makes an entry of it"
+    elif result.target != result.entry.target:
+        obstacle = f"it records what {result.entry.target} does, not {result.target}"
+    elif result.entry.status == "invalid":
+        obstacle = "an invalid case can only expect a clean error"
+    else:
+        try:
+            write_entry(result.recorded(), source.path)
+            return True
+        except OSError as error:
+            obstacle = str(error.strerror)
+    print_warning(f"not updating {source.name}: {obstacle}")
+    return False
+
+
+def _row(source: Source, result: Replayed) -> dict[str, Any]:
+    outcome = result.outcome
+    row = {
+        "outcome": outcome.failure.kind if outcome.failure else "pass" if outcome.passed else "skipped",
+        "signature": result.signature,
+        "message": outcome.failure.message if outcome.failure else outcome.skipped,
+        "target": result.target,
+        "unexpected": result.surprise is not None,
+        "runs": len(result.outcomes),
+        "failures": sum(each.failure is not None for each in result.outcomes),
+    }
+    if outcome.invalid or outcome.fault:
+        row["error"] = outcome.invalid or outcome.fault
+    if source.script is not None:
+        row["script"] = source.script
+    return row
+
+
+def _lines(source: Source, result: Replayed, label: str) -> Text:
+    outcome, details = result.outcome, []
+    if outcome.failure is not None:
+        failures = sum(each.failure is not None for each in result.outcomes)
+        share = f" (in {failures} of {len(result.outcomes)} runs)" if len(result.outcomes) > 1 else ""
+        details += [f"{result.signature}{share}", outcome.failure.message]
+    if result.surprise:
+        details.append(f"passes, and {result.surprise}" if outcome.passed else result.surprise)
+        if result.entry.title:
+            details.append(f"title: {result.entry.title}")
+    if outcome.unconfirmed is not None:
+        details.append(f"failed once, but not in a fresh worker: {outcome.unconfirmed.symptom}")
+    if outcome.invalid:
+        details.append(f'expected a valid case, since its status is not "invalid": {outcome.invalid}')
+    details += filter(None, [outcome.skipped, outcome.fault])
+    shown = source.path.name if source.path.parent == shipped_corpus() else source.name
+    body = "".join(f"\n{indent(detail.strip(), '    ')}" for detail in details)
+    return Text.assemble((label, _STYLES[label]), printable(f"  {shown}{body}"))

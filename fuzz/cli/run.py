@@ -1,0 +1,167 @@
+"""`fusefuzz run`."""
+
+import difflib
+import secrets
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from corpus.case import Case
+from corpus.store import shipped_corpus
+from fuser.ir import DTYPES, OPS, Family
+from fuzz import replay
+from fuzz.campaign.folder import Folder
+from fuzz.campaign.ledger import Ledger, Settings
+from fuzz.campaign.loop import Budget, Campaign
+from fuzz.cli.options import (
+    DEFAULT_TIMEOUT,
+    Device,
+    DeviceOption,
+    JsonOption,
+    TimeoutOption,
+    WorkersOption,
+    parse_duration,
+)
+from fuzz.cli.output import print_json, print_warning
+from fuzz.cli.run_display import Display
+from fuzz.cli.run_summary import print_summary, summary_json
+from fuzz.errors import UsageError
+from fuzz.interrupts import Interrupts
+from fuzz.pool import Pool
+
+_STOP, _CASES = "When to stop (each counts this invocation; with none, Ctrl-C)", "Which cases"
+
+_OP_WORDS = {family.value: [op.name for op in OPS.values() if op.family is family] for family in Family}
+_OP_WORDS |= {name: [name] for name in OPS}
+_DTYPE_WORDS = {word: [dtype.name] for dtype in DTYPES for word in (dtype.name.lower(), dtype.value)}
+
+
+def _number(text: str, panel: str, least: int = 1) -> Any:
+    return typer.Option(min=least, metavar="N", help=text, rich_help_panel=panel)
+
+
+def _names(text: str) -> Any:
+    return typer.Option(metavar="A,B", help=text, rich_help_panel=_CASES)
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="fuser (the default), nvfuser, or a module that offers FusionDefinition and DataType.",
+        ),
+    ] = None,
+    device: DeviceOption = Device.auto,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The campaign's folder; the same one resumes. Default: new, in campaigns/."),
+    ] = None,
+    duration: Annotated[
+        float | None,
+        typer.Option(
+            "--time", parser=parse_duration, metavar="TIME", help="Such as 90s, 10m or 8h.", rich_help_panel=_STOP
+        ),
+    ] = None,
+    cases: Annotated[int | None, _number("Cases to run.", _STOP)] = None,
+    max_findings: Annotated[int | None, _number("Stop at this many new findings.", _STOP)] = None,
+    seed: Annotated[int | None, _number("Default: drawn, and printed.", _CASES, least=0)] = None,
+    ops: Annotated[list[str] | None, _names("Only these ops or op families, such as pad,cat,reduction.")] = None,
+    dtypes: Annotated[list[str] | None, _names("Only these dtypes, such as Float,bfloat16.")] = None,
+    min_ops: Annotated[int | None, _number("The fewest ops in a program.", _CASES)] = None,
+    max_ops: Annotated[int | None, _number("The most ops in a program.", _CASES)] = None,
+    max_elements: Annotated[int | None, _number("The most elements in a tensor.", _CASES)] = None,
+    corpus: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Entries to mutate. Default: the shipped corpus.", rich_help_panel=_CASES),
+    ] = None,
+    workers: WorkersOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    minimize: Annotated[bool, typer.Option(help="Shrink each new finding.")] = True,
+    minimize_time: Annotated[
+        float, typer.Option(parser=parse_duration, metavar="TIME", help="The budget for shrinking one finding.")
+    ] = 60.0,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a campaign: generate fusions, check the target against torch eager, and save what fails."""
+    given = {
+        "seed": seed,
+        "target": target,
+        "ops": _expand("--ops", ops, _OP_WORDS),
+        "dtypes": _expand("--dtypes", dtypes, _DTYPE_WORDS),
+        "min_ops": min_ops,
+        "max_ops": max_ops,
+        "max_elements": max_elements,
+        "corpus": corpus and [str(path.absolute()) for path in corpus],
+    }
+    budget = Budget(
+        seconds=duration, cases=cases, findings=max_findings, minimize_seconds=minimize_time if minimize else None
+    )
+    path = out or Path("campaigns", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    with Interrupts() as interrupts, Folder(path) as folder:
+        ledger = _open_ledger(folder, {name: value for name, value in given.items() if value is not None})
+        try:
+            limits = ledger.settings.limits()
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        seeds = _seeds(ledger.settings.corpus)
+        with Pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
+            display = Display()
+            campaign = Campaign(ledger, folder, pool, budget, seeds, display.announce)
+            with display.watching(campaign):
+                campaign.run(interrupts, display.tick)
+    if as_json:
+        print_json(summary_json(campaign, interrupts.requested))
+    print_summary(campaign, interrupts.requested, to_stderr=as_json)
+    if ledger.findings or campaign.faults:
+        raise typer.Exit(1)
+    if campaign.tally.cases == sum(campaign.tally.skipped.values()):
+        raise UsageError("no case was run")
+
+
+def _expand(flag: str, given: Iterable[str] | None, words: Mapping[str, list[str]]) -> list[str] | None:
+    """The names that comma-separated `words` stand for."""
+    if given is None:
+        return None
+    names: set[str] = set()
+    for word in " ".join(given).replace(",", " ").split() or [""]:
+        key = word.lower().removeprefix("torch.").removeprefix("datatype.")
+        if key not in words:
+            close = difflib.get_close_matches(key, words)
+            hint = f"did you mean {' or '.join(close)}?" if close else f"expected some of {', '.join(sorted(words))}"
+            raise UsageError(f"{flag}: unknown name {word!r}; {hint}")
+        names.update(words[key])
+    return sorted(names)
+
+
+def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
+    """A resumed campaign keeps its settings, except those given again."""
+    ledger = folder.load()
+    if ledger is None:
+        return Ledger(settings=Settings(**{"seed": secrets.randbits(32)} | given))
+    for name in ("seed", "target"):
+        if given.get(name, kept := getattr(ledger.settings, name)) != kept:
+            raise UsageError(
+                f"{folder.path} holds a campaign with {name} {kept}, not {given[name]}: "
+                f"leave out --{name} to resume it, or give another --out"
+            )
+    ledger.settings = replace(ledger.settings, **given)
+    return ledger
+
+
+def _seeds(paths: list[str] | None) -> list[Case]:
+    seeds = []
+    for path in map(Path, paths) if paths else [shipped_corpus()]:
+        if paths and not path.exists():
+            raise UsageError(f"--corpus: {path}: no such file or folder")
+        for source in replay.load(path):
+            if source.entry is None:
+                if paths:
+                    print_warning(f"not mutating {source.error}")
+            elif source.entry.status != "invalid":
+                seeds.append(source.entry.case)
+    return seeds

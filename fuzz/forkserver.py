@@ -1,0 +1,261 @@
+"""The process that forks workers and cleans up after them.
+
+It imports torch once, so a new worker takes milliseconds, and it never touches CUDA, so forking is safe. It lives
+in a session of its own and holds a socket to the manager for each worker, the *leash*. However the manager lets go
+of a leash, by `kill -9` too, the worker is killed with its children and its temporary folder is removed.
+
+multiprocessing's fork server does none of that cleaning, and runs the user's `__main__` again in each child.
+This module imports no torch itself, so that the server can load it while the manager does.
+"""
+
+import atexit
+import ctypes
+import faulthandler
+import gc
+import os
+import resource
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from typing import IO, NoReturn
+
+import psutil
+
+from fuzz.errors import HarnessError
+
+_LOG_TAIL_BYTES = 32 * 1024
+_EXIT_SECONDS = 20
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# Workers run one to a core. Thread pools would fight them, and do not survive a fork.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def _new_log() -> IO[bytes]:
+    return tempfile.TemporaryFile("a+b", buffering=0)
+
+
+def _tail(log: IO[bytes]) -> str:
+    start = max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES)
+    return os.pread(log.fileno(), _LOG_TAIL_BYTES, start).decode(errors="replace")
+
+
+@dataclass
+class Process:
+    """The manager's handle on a worker. `leash` becomes readable once it and its children are gone."""
+
+    channel: Connection
+    leash: Connection
+    log: IO[bytes]
+
+    def kill(self) -> None:
+        with _as_socket(self.leash) as leash, suppress(OSError):
+            leash.shutdown(socket.SHUT_WR)
+
+    def finish(self) -> tuple[int, str]:
+        """Waits for the end. Returns the exit status, negative for a signal, and the last of the output."""
+        with self.channel, self.leash, self.log:
+            try:
+                return self.leash.recv(), _tail(self.log)
+            except (EOFError, OSError):
+                raise _server_lost() from None
+
+
+class _Server:
+    def __init__(self) -> None:
+        self.log = _new_log()
+        self.control, theirs = Pipe()
+        self.used = False
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                stdin=subprocess.DEVNULL,
+                stdout=self.log,
+                stderr=self.log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        self.control.close()
+        if not self.used:
+            self.process.kill()  # it has nothing to clean up, and may still be importing
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(_EXIT_SECONDS)
+        self.log.close()
+
+
+_server: _Server | None = None
+
+
+def start() -> _Server:
+    """This process's fork server. Calling early lets it load in the background."""
+    global _server
+    if _server is None or _server.process.poll() is not None:
+        _server = _Server()
+    return _server
+
+
+def _server_lost() -> HarnessError:
+    output = _tail(_server.log).strip() if _server else ""
+    return HarnessError("the process that starts workers has ended" + (f":\n{output}" if output else ""))
+
+
+def spawn() -> Process:
+    """A new worker, with this process's folder, environment and import path. Does not wait for it."""
+    server = start()
+    server.used = True
+    (channel, their_channel), (leash, their_leash), log = Pipe(), Pipe(), _new_log()
+    with their_channel, their_leash, _as_socket(server.control) as control:
+        try:
+            socket.send_fds(control, [b"!"], [their_channel.fileno(), their_leash.fileno(), log.fileno()])
+            channel.send((os.getcwd(), os.environ | _ONE_THREAD, sys.path))
+        except OSError:
+            raise _server_lost() from None
+    return Process(channel, leash, log)
+
+
+def _as_socket(connection: Connection) -> socket.socket:
+    return socket.socket(fileno=os.dup(connection.fileno()))
+
+
+# Everything below runs in the server.
+
+
+@dataclass
+class _Child:
+    pid: int
+    leash: Connection
+    scratch: str
+    killed: bool = False
+
+    def kill(self) -> None:
+        self.killed = True
+        descendants = []
+        with suppress(psutil.Error):
+            descendants = psutil.Process(self.pid).children(recursive=True)
+        for kill in (os.killpg, os.kill):  # just after the fork it has no group of its own yet
+            with suppress(OSError):
+                kill(self.pid, signal.SIGKILL)
+        _kill_all(descendants)
+
+    def bury(self, status: int) -> None:
+        with suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        with self.leash, suppress(OSError):
+            self.leash.send(os.waitstatus_to_exitcode(status))
+
+
+def _kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: int, scratch: str) -> NoReturn:
+    status = 1
+    try:
+        os.setpgid(0, 0)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log_fd, stream.fileno())
+        os.close(log_fd)
+        faulthandler.enable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")  # short of memory, lose a worker, not the manager
+        os.set_inheritable(channel_fd, False)
+        channel = Connection(channel_fd)
+        folder, environment, sys.path[:] = channel.recv()
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(environment, TMPDIR=scratch)
+        tempfile.tempdir = None
+        work(channel)
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def _serve(control: socket.socket) -> None:
+    from fuzz.worker import work
+
+    gc.freeze()  # or the first collection in each worker would copy every page that it shares with the server
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a worker's orphans come here, whatever session they moved to
+    signals, signals_in = socket.socketpair()
+    signals_in.setblocking(False)
+    signal.set_wakeup_fd(signals_in.fileno(), warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+
+    children: dict[int, _Child] = {}
+    try:
+        while True:
+            ready = wait([control, signals, *(child.leash for child in children.values() if not child.killed)])
+            if signals in ready and signal.SIGTERM in signals.recv(4096):
+                return
+            for child in children.values():
+                if child.leash in ready:
+                    child.kill()
+            _reap(children)
+            if control in ready:
+                request, descriptors, _, _ = socket.recv_fds(control, 1, 3)
+                if not request:
+                    return
+                channel_fd, leash_fd, log_fd = descriptors
+                leash, scratch = Connection(leash_fd), tempfile.mkdtemp(prefix="fusefuzz-")
+                if (pid := os.fork()) == 0:
+                    for held in (control, signals, signals_in, leash, *(child.leash for child in children.values())):
+                        held.close()
+                    _become_worker(work, channel_fd, log_fd, scratch)
+                os.close(channel_fd)
+                os.close(log_fd)
+                children[pid] = _Child(pid, leash, scratch)
+    finally:
+        for child in children.values():
+            child.kill()
+        for child in children.values():
+            child.bury(os.waitpid(child.pid, 0)[1])
+        _kill_all(psutil.Process().children(recursive=True))
+
+
+def _reap(children: dict[int, _Child]) -> None:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if child := children.pop(ended[0], None):
+                _kill_orphans(child.scratch, children)
+                child.bury(ended[1])
+
+
+def _kill_orphans(scratch: str, children: dict[int, _Child]) -> None:
+    """Kills what a dead worker started outside its process group, known by the TMPDIR that it inherited."""
+    for orphan in psutil.Process().children():
+        with suppress(psutil.Error):
+            if orphan.pid not in children and orphan.environ().get("TMPDIR") == scratch:
+                _kill_all([orphan, *orphan.children(recursive=True)])
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)  # unloading torch takes half a second

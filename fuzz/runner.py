@@ -1,0 +1,160 @@
+"""Runs one case on a target, in this process, and says what came of it and whose fault that is."""
+
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from statistics import fmean
+
+import psutil
+import torch
+
+import oracles
+from corpus.case import Case, TensorRecipe
+from corpus.recipes import RecipeError, check_call, make_inputs, storage_size
+from fuser import FusionError, ToolchainError
+from fuser.ir import verify
+from fuser.ir.arguments import argument_types
+from fuzz.targets.base import Inputs, Prepared, Skip, Target
+from oracles.failures import Failure, classify_exception, wrong_result
+
+OUT_OF_MEMORY = "out of memory"
+_OUT_OF_MEMORY_TEXT = re.compile(
+    r"CUDA(?: error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|std::bad_alloc"
+    r"|can(?:no|')t allocate memory",
+    re.IGNORECASE,
+)
+_PAGE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a case. It passed if the first four are None; at most one of them is set."""
+
+    failure: Failure | None = None  # the target's fault
+    skipped: str | None = None  # why it could not be tried
+    invalid: str | None = None  # why the case is no valid program with valid inputs
+    fault: str | None = None  # the traceback of a bug in fusefuzz itself, the oracle included
+    decided: float | None = None  # the share of output elements that the oracle could pin down
+    unconfirmed: Failure | None = None  # a failure of the first try that did not recur in a fresh worker
+
+    @property
+    def passed(self) -> bool:
+        return (self.failure, self.skipped, self.invalid, self.fault) == (None, None, None, None)
+
+
+class Watcher:
+    """Hears how a case is going, so that it is known what was running should this process die."""
+
+    def target_running(self, running: bool) -> None:
+        pass
+
+    def prepared(self, prepared: Prepared) -> None:
+        pass
+
+
+class _Ended(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def says_out_of_memory(text: str) -> bool:
+    return _OUT_OF_MEMORY_TEXT.search(text) is not None
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or says_out_of_memory(str(error))
+
+
+def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
+    """With `expects_error`, the case passes only if the target refuses it cleanly. Raises only ToolchainError."""
+    watcher = watcher or Watcher()
+
+    @contextmanager
+    def targets_turn() -> Iterator[None]:
+        watcher.target_running(True)
+        try:
+            yield
+            if target.device == "cuda":
+                torch.cuda.synchronize()  # or the oracle would be the one to meet a kernel's fault
+        except (Skip, ToolchainError):
+            raise
+        except (Exception, SystemExit) as error:
+            if _is_out_of_memory(error):
+                raise Skip(OUT_OF_MEMORY) from None
+            refused = expects_error and target.is_clean_refusal(error)
+            raise _Ended(Outcome() if refused else Outcome(failure=classify_exception(error))) from None
+        finally:
+            watcher.target_running(False)
+
+    try:
+        calls = _make_calls(case, target.device)
+        if not expects_error:
+            _check_valid(case, calls)
+        with targets_turn():
+            prepared = target.prepare(case, calls)
+        watcher.prepared(prepared)
+
+        def run(inputs: Inputs) -> Sequence[torch.Tensor]:
+            with targets_turn():
+                return prepared.run(inputs)
+
+        if not expects_error:
+            return _judge_calls(case, calls, run, target.skips_rounding)
+        for inputs in calls:
+            run(inputs)
+        return Outcome(failure=wrong_result("accepted", "expected an error for an invalid case, got none"))
+    except _Ended as ended:
+        return ended.outcome
+    except Skip as skip:
+        return Outcome(skipped=str(skip))
+    except oracles.TooLarge:
+        return Outcome(skipped="too large for the oracle")
+    except (FusionError, RecipeError) as error:
+        return Outcome(invalid=str(error))
+    except ToolchainError:
+        raise
+    except Exception as error:
+        return Outcome(skipped=OUT_OF_MEMORY) if _is_out_of_memory(error) else Outcome(fault=traceback.format_exc())
+
+
+def _make_calls(case: Case, device: str) -> list[Inputs]:
+    for call in case.calls:
+        check_call(call)
+    needed = sum(
+        # The host backs only the pages that a sparse view touches.
+        min(storage_size(recipe) * recipe.dtype.itemsize, prod(recipe.shape) * _PAGE_BYTES)
+        for call in case.calls
+        for recipe in call
+        if isinstance(recipe, TensorRecipe)
+    )
+    if needed > 2**26 and needed > psutil.virtual_memory().available // 2:
+        raise Skip("too large for this machine's memory")
+    return [make_inputs(call, device, case.program) for call in case.calls]
+
+
+def _check_valid(case: Case, calls: Sequence[Inputs]) -> None:
+    verify(case.program)
+    if not calls:
+        raise FusionError("calls: expected at least one, got none")
+    for inputs in calls:
+        verify(case.program, argument_types(case.program, inputs))
+
+
+def _judge_calls(
+    case: Case, calls: Sequence[Inputs], run: Callable[[Inputs], Sequence[torch.Tensor]], skips_rounding: bool
+) -> Outcome:
+    decided = []
+    for number, inputs in enumerate(calls, 1):
+        expectation = oracles.expect(case.program, inputs, skips_rounding=skips_rounding)
+        outputs = run(inputs)
+        if not isinstance(outputs, list | tuple) or not all(map(torch.is_tensor, outputs)):
+            return Outcome(failure=wrong_result("count", f"expected a list of tensors, got {outputs!r:.200}"))
+        verdict = expectation.judge(outputs, inputs)
+        if verdict.symptom is not None:
+            which = f"call {number} of {len(calls)}: " if len(calls) > 1 else ""
+            return Outcome(failure=wrong_result(verdict.symptom, f"{which}{verdict}"))
+        decided.append(verdict.decided)
+    return Outcome(decided=fmean(decided))

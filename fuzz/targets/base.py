@@ -1,0 +1,52 @@
+"""What the fuzzer needs of a compiler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from corpus.case import Case
+from fuser.ir import Number
+from fuzz.grammar import Limits
+from oracles.failures import classify_exception
+
+Inputs = Sequence[torch.Tensor | Number]
+
+
+class Skip(Exception):
+    """A case is beyond what a target or the machine can do. The message is the reason, without sizes or names."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A case, defined on a target."""
+
+    run: Callable[[Inputs], Sequence[torch.Tensor]]
+    features: frozenset[str] = frozenset()  # the compiler's own choices, for steering
+    extra_seconds: float = 0.0  # added to the timeout, where slow is known not to mean stuck
+
+
+class Target(ABC):
+    """A compiler under test. It is made, and used, only inside a worker."""
+
+    skips_rounding = False  # whether it may keep a 16-bit intermediate in a wider type
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    @abstractmethod
+    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+        """Defines `case.program`. `calls` are the inputs that `run` will get, in order. May raise Skip."""
+
+    def narrow(self, limits: Limits) -> Limits:
+        """`limits` without what this target does not support, so that it is never generated."""
+        return limits
+
+    def versions(self) -> dict[str, str]:
+        """For the environment of an entry."""
+        return {}
+
+    def is_clean_refusal(self, error: BaseException) -> bool:
+        """Whether `error` is a proper answer to an invalid program."""
+        return classify_exception(error).kind in ("rejected", "exception")

@@ -1,0 +1,81 @@
+"""Any module that offers nvFuser's FusionDefinition and DataType, driven through that API alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
+
+import torch
+
+from corpus.case import Case
+from fuser.frontend.script import define
+from fuser.ir import DTYPES, OPS, Const, DataType, Program
+from fuzz.errors import MissingTargetError
+from fuzz.grammar import Limits
+from fuzz.targets.base import Inputs, Prepared, Skip, Target
+
+
+def import_target(name: str) -> ModuleType | None:
+    """The module, or None if there is no such module."""
+    if not name or name.startswith("."):
+        return None
+    try:
+        return import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            return None
+        raise MissingTargetError(f"target {name!r} cannot be imported: {type(error).__name__}: {error}") from None
+
+
+class ModuleTarget(Target):
+    def __init__(self, module: ModuleType, device: str) -> None:
+        super().__init__(device)
+        if missing := [name for name in ("FusionDefinition", "DataType") if not hasattr(module, name)]:
+            raise MissingTargetError(
+                f"target {module.__name__!r}: expected a module that offers FusionDefinition and DataType, "
+                f"got one without {' or '.join(missing)}"
+            )
+        self.module = module
+        self.dtypes = {dtype for dtype in DTYPES if hasattr(module.DataType, dtype.name)}
+        # Some definitions have their `ops` only inside the `with` block. Those are taken to offer all.
+        ops = getattr(module.FusionDefinition(), "ops", None)
+        self.ops = {name for name in OPS if hasattr(ops, name)} or set(OPS)
+
+    def narrow(self, limits: Limits) -> Limits:
+        return replace(
+            limits,
+            ops=frozenset(self.ops.intersection(limits.ops)),
+            dtypes=frozenset(self.dtypes.intersection(limits.dtypes)),
+            options=False,
+        )
+
+    def versions(self) -> dict[str, str]:
+        return {self.module.__name__: str(getattr(self.module, "__version__", "unknown"))}
+
+    def spell(self, program: Program) -> Program:
+        """`program` in the module's dialect."""
+        return program
+
+    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+        program = self.spell(case.program)
+        lacking = {node.op for node in program.nodes} - self.ops
+        lacking |= {dtype.name for dtype in _dtypes_in(program) - self.dtypes}
+        if lacking:
+            raise Skip(f"the target has no {min(lacking)}")
+        with self.module.FusionDefinition() as fd:
+            define(program, fd, self.module.DataType)
+
+        def run(inputs: Inputs) -> Sequence[torch.Tensor]:
+            # Without a tensor to follow, a definition picks the GPU. Only then does it need telling.
+            on_cpu = self.device == "cpu" and torch.cuda.is_available()
+            keywords = {"device": "cpu"} if on_cpu and not any(map(torch.is_tensor, inputs)) else {}
+            outputs: Sequence[torch.Tensor] = fd.execute(list(inputs), **keywords)
+            return outputs
+
+        return Prepared(run)
+
+
+def _dtypes_in(program: Program) -> set[DataType]:
+    args = (arg.dtype if isinstance(arg, Const) else arg for node in program.nodes for arg in node.args)
+    named = {arg for arg in args if isinstance(arg, DataType)} | {spec.dtype for spec in program.inputs}
+    return named.intersection(DTYPES)

@@ -1,0 +1,180 @@
+"""A worker process, and the messages between it and the manager's Pool."""
+
+import os
+import platform
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+import psutil
+import torch
+
+import fuser
+from corpus.case import Case
+from fuzz.errors import UnavailableError
+from fuzz.features import features
+from fuzz.grammar import Limits
+from fuzz.runner import OUT_OF_MEMORY, Outcome, Watcher, run_case
+from fuzz.targets import Prepared, Target, load_target
+
+CaseSource = Callable[[int], Case]
+
+# Compilers keep every kernel that they load, so a worker is replaced before it grows large.
+_LIFETIME_CASES = 2000
+_LIFETIME_GROWTH_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: str
+    device: str
+    limits: Limits
+    slot: int  # picks the GPU
+
+
+@dataclass(frozen=True)
+class Request:
+    """A case; or its index in `source`, which is sent only when it changes."""
+
+    case: Case | int
+    source: CaseSource | None
+    expects_error: bool
+
+
+@dataclass(frozen=True)
+class Ready:
+    device: str
+    limits: Limits
+    environment: dict[str, str]
+    free_gpu_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Drawn:
+    case: Case
+    features: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Planned:
+    features: frozenset[str]
+    extra_seconds: float
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The target starts or stops running."""
+
+    running: bool
+    at: float  # the monotonic clock is the same in every process
+
+
+@dataclass(frozen=True)
+class Done:
+    outcome: Outcome
+    poisoned: bool  # the failure may have outlived its case, or come from an earlier one
+    worn_out: bool
+
+
+class _Reporter(Watcher):
+    def __init__(self, channel: Connection) -> None:
+        self.channel = channel
+
+    def target_running(self, running: bool) -> None:
+        self.channel.send(Clock(running, time.monotonic()))
+
+    def prepared(self, prepared: Prepared) -> None:
+        self.channel.send(Planned(prepared.features, prepared.extra_seconds))
+
+
+def work(channel: Connection) -> None:
+    """Serves requests until the manager hangs up. Whatever is missing is sent to it as an UnavailableError."""
+    setup: Setup = channel.recv()
+    sys.path.append(os.getcwd())  # so that the installed command finds a target here, as `python -m fuzz` does
+    torch.set_num_threads(1)
+    try:
+        device = _select_device(setup.device, setup.slot)
+        target = load_target(setup.target, device)
+        free_bytes = torch.cuda.mem_get_info()[0] * torch.cuda.device_count() if device == "cuda" else None
+        channel.send(Ready(device, target.narrow(setup.limits), _environment(target), free_bytes))
+        with suppress(EOFError):
+            _serve(channel, target)
+    except UnavailableError as error:
+        channel.send(error)
+    except fuser.ToolchainError as error:
+        channel.send(UnavailableError(str(error)))
+
+
+def _serve(channel: Connection, target: Target) -> None:
+    process, source, served = psutil.Process(), None, 0
+    memory_limit = process.memory_info().rss + _LIFETIME_GROWTH_BYTES
+    while True:
+        request: Request = channel.recv()
+        os.ftruncate(2, 0)  # the log holds the output of one case
+        source = request.source or source
+        outcome = _run(request, source, target, channel)
+        served += 1
+        poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or _context_lost(target))
+        worn_out = (
+            outcome.fault is not None
+            or outcome.skipped == OUT_OF_MEMORY
+            or served >= _LIFETIME_CASES
+            or process.memory_info().rss > memory_limit
+        )
+        if target.device == "cuda" and not poisoned and torch.cuda.memory_reserved() > _LIFETIME_GROWTH_BYTES:
+            torch.cuda.empty_cache()  # other workers share the GPU
+        channel.send(Done(outcome, poisoned, worn_out))
+
+
+def _run(request: Request, source: CaseSource | None, target: Target, channel: Connection) -> Outcome:
+    case = request.case
+    if isinstance(case, int):
+        assert source is not None
+        try:
+            case = source(case)
+            channel.send(Drawn(case, features(case)))
+        except Exception:
+            return Outcome(fault=traceback.format_exc())
+    return run_case(target, case, expects_error=request.expects_error, watcher=_Reporter(channel))
+
+
+def _context_lost(target: Target) -> bool:
+    try:
+        if target.device == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _select_device(wanted: str, slot: int) -> str:
+    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    if not torch.cuda.is_available():
+        advice = (
+            "check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"
+            if torch.version.cuda
+            else "install a CUDA build of torch (https://pytorch.org/get-started) and fusefuzz[cuda12] or [cuda13]"
+        )
+        raise UnavailableError(f"device cuda is missing: torch {torch.__version__} sees no GPU; {advice}, or use cpu")
+    torch.cuda.set_device(slot % torch.cuda.device_count())
+    torch.zeros(1, device="cuda")  # makes the context now, outside any case's time
+    return "cuda"
+
+
+def _environment(target: Target) -> dict[str, str]:
+    environment = {
+        "fusefuzz": fuser.__version__,
+        **target.versions(),
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "device": target.device,
+    }
+    if target.device == "cuda":
+        environment |= {"gpu": torch.cuda.get_device_name(), "cuda": str(torch.version.cuda)}
+    return environment
