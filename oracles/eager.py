@@ -1,5 +1,7 @@
 """Ops in torch, where its own would trap, refuse a dtype or mean something else."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -36,6 +38,24 @@ def fmod(lhs: Tensor, rhs: Tensor) -> Tensor:
 def remainder(lhs: Tensor, rhs: Tensor) -> Tensor:
     rest = fmod(lhs, rhs)
     return torch.where((rest != 0) & ((rest < 0) != (rhs < 0)), rest + rhs, rest)
+
+
+def _hyperbolic(function: Callable[[Tensor], Tensor], arg: Tensor) -> Tensor:
+    """torch's vectorized CPU kernels overflow where exp does, at half the largest result."""
+    half = (arg.abs() / 2).exp()
+    return torch.where(arg.abs() > 80, half / 2 * half, function(arg))
+
+
+def cosh(arg: Tensor) -> Tensor:
+    return _hyperbolic(torch.cosh, arg)
+
+
+def sinh(arg: Tensor) -> Tensor:
+    return _hyperbolic(torch.sinh, arg).copysign(arg)
+
+
+def log1p(arg: Tensor) -> Tensor:
+    return torch.where(arg > 1e30, arg.log(), arg.log1p())  # torch's vectorized CPU kernel overflows near the top
 
 
 def sign(arg: Tensor) -> Tensor:

@@ -1,35 +1,141 @@
-"""The oracle's pointwise ops, one row each."""
+"""The oracle's pointwise ops, one row each: how the op is typed, computed and bounded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from oracles import eager
+from oracles.bounds import exact, floats
+from oracles.bounds.interval import Bounds, either_zero
 from oracles.promotion import Rule
+
+Function = Callable[..., Tensor]
+Enclosure = Callable[..., Bounds]
 
 
 @dataclass(frozen=True)
 class Row:
     rule: Rule
-    eager: Callable[..., Tensor]
+    eager: Function
+    on_floats: Enclosure | None  # None if the op takes no floats
+    on_integers: Enclosure
 
 
-def _rows(rule: Rule, names: str) -> dict[str, Row]:
-    return {name: Row(rule, getattr(eager, name, None) or getattr(torch, name)) for name in names.split()}
+def _row(
+    rule: Rule,
+    function: Function,
+    on_floats: Enclosure | None = None,
+    *,
+    monotonic: bool = False,
+    unspecified: Function | None = None,
+) -> Row:
+    """The keywords describe the op on integers; see `exact.integers`."""
+    on_integers = partial(exact.integers, function, monotonic=monotonic, unspecified=unspecified)
+    return Row(rule, function, on_floats, on_integers)
 
+
+def _library(function: Function, ulps: int, *turns: float) -> Row:
+    """`ulps` is the largest error among CUDA's, glibc's and torch's CPU functions, in Float or Double.
+
+    `turns` are the points where the function turns, jumps, or enters or leaves its domain.
+    """
+    return _row(Rule.FLOATING, function, partial(floats.library, function, ulps, turns))
+
+
+def _ordering(rule: Rule, function: Function, bounds: Enclosure) -> Row:
+    return Row(rule, function, bounds, bounds)
+
+
+def _rounding(function: Function) -> Row:
+    return _ordering(Rule.KEEP, function, partial(floats.rising, function))
+
+
+def _classifying(rule: Rule, function: Function) -> Row:
+    return _row(rule, function, partial(floats.classify, function), monotonic=True)
+
+
+def _remainder(lhs: Bounds, rhs: Bounds) -> Bounds:
+    return either_zero(floats.modulo(eager.remainder, lhs, rhs))
+
+
+_SIGMOID_ULPS = 4  # exp, an addition and a division
 
 POINTWISE = {
-    **_rows(Rule.FLOATING, "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh erf erfc exp exp2 expm1"),
-    **_rows(Rule.FLOATING, "log log10 log1p log2 rsqrt sqrt reciprocal sigmoid atan2 lerp"),
-    **_rows(Rule.ARITHMETIC, "neg add sub mul div fmod remainder pow maximum minimum addcmul"),
-    **_rows(Rule.KEEP, "abs relu sign ceil floor round trunc frac bitwise_not bitwise_and bitwise_or bitwise_xor"),
-    **_rows(Rule.KEEP, "bitwise_left_shift bitwise_right_shift logical_right_shift gcd"),
-    **_rows(Rule.PREDICATE, "isfinite isinf isnan isneginf isposinf signbit eq ne lt le gt ge"),
-    **_rows(Rule.LOGICAL, "logical_not logical_and logical_or"),
-    **_rows(Rule.FIRST, "clamp threshold"),
-    "silu": Row(Rule.KEEP_FLOATING, torch.nn.functional.silu),
-    "truediv": Row(Rule.FLOATING, torch.div),
-    "mod": Row(Rule.ARITHMETIC, eager.fmod),
+    "acos": _library(torch.acos, 3, -1, 1),
+    "acosh": _library(torch.acosh, 4, 1),
+    "asin": _library(torch.asin, 4, -1, 1),
+    "asinh": _library(torch.asinh, 3),
+    "atan": _library(torch.atan, 2),
+    "atanh": _library(torch.atanh, 3, -1, 1),
+    "cosh": _library(eager.cosh, 2, 0),
+    "sinh": _library(eager.sinh, 3),
+    "tanh": _library(torch.tanh, 2),
+    "erf": _library(torch.erf, 2),
+    "erfc": _library(torch.erfc, 5),
+    "exp": _library(torch.exp, 2),
+    "exp2": _library(torch.exp2, 2),
+    "expm1": _library(torch.expm1, 1),
+    "log": _library(torch.log, 1, *floats.ZEROS),
+    "log10": _library(torch.log10, 2, *floats.ZEROS),
+    "log1p": _library(eager.log1p, 1, -1),
+    "log2": _library(torch.log2, 2, *floats.ZEROS),
+    "rsqrt": _library(torch.rsqrt, 2, *floats.ZEROS),
+    "sigmoid": _library(torch.sigmoid, _SIGMOID_ULPS),
+    "sin": _row(Rule.FLOATING, torch.sin, partial(floats.wave, torch.sin, torch.cos, 4)),
+    "cos": _row(Rule.FLOATING, torch.cos, partial(floats.wave, torch.cos, lambda angle: -angle.sin(), 4)),
+    "tan": _row(Rule.FLOATING, torch.tan, partial(floats.tan, 4)),
+    "atan2": _row(Rule.FLOATING, torch.atan2, partial(floats.atan2, 3)),
+    "pow": _row(Rule.ARITHMETIC, torch.pow, partial(floats.power, 4)),
+    "silu": _row(Rule.KEEP_FLOATING, torch.nn.functional.silu, partial(floats.silu, _SIGMOID_ULPS)),
+    "sqrt": _row(Rule.FLOATING, torch.sqrt, floats.sqrt),
+    "reciprocal": _row(Rule.FLOATING, torch.reciprocal, floats.reciprocal),
+    "truediv": _row(Rule.FLOATING, torch.div, floats.div),
+    "lerp": _row(Rule.FLOATING, torch.lerp, floats.lerp),
+    "neg": _row(Rule.ARITHMETIC, torch.neg, floats.neg, monotonic=True),
+    "add": _row(Rule.ARITHMETIC, torch.add, floats.add, monotonic=True),
+    "sub": _row(Rule.ARITHMETIC, torch.sub, floats.sub, monotonic=True),
+    "mul": _row(Rule.ARITHMETIC, torch.mul, floats.mul, monotonic=True),
+    "addcmul": _row(Rule.ARITHMETIC, eager.addcmul, floats.addcmul),
+    "div": _row(Rule.ARITHMETIC, eager.div, floats.div, unspecified=exact.by_zero),
+    "mod": _row(Rule.ARITHMETIC, eager.fmod, unspecified=exact.by_zero),
+    "fmod": _row(Rule.ARITHMETIC, eager.fmod, partial(floats.modulo, eager.fmod), unspecified=exact.by_zero),
+    "remainder": _row(Rule.ARITHMETIC, eager.remainder, _remainder, unspecified=exact.by_zero),
+    "abs": _row(Rule.KEEP, torch.abs, floats.absolute),
+    "frac": _row(Rule.KEEP, eager.frac, floats.frac),
+    "ceil": _rounding(torch.ceil),
+    "floor": _rounding(torch.floor),
+    "round": _rounding(torch.round),
+    "trunc": _rounding(torch.trunc),
+    "sign": _classifying(Rule.KEEP, eager.sign),
+    "isfinite": _classifying(Rule.PREDICATE, torch.isfinite),
+    "isinf": _classifying(Rule.PREDICATE, torch.isinf),
+    "isnan": _classifying(Rule.PREDICATE, torch.isnan),
+    "isneginf": _classifying(Rule.PREDICATE, torch.isneginf),
+    "isposinf": _classifying(Rule.PREDICATE, torch.isposinf),
+    "signbit": _row(Rule.PREDICATE, torch.signbit, floats.signbit, monotonic=True),
+    "eq": _ordering(Rule.PREDICATE, torch.eq, exact.eq),
+    "ne": _ordering(Rule.PREDICATE, torch.ne, exact.ne),
+    "lt": _ordering(Rule.PREDICATE, torch.lt, exact.lt),
+    "le": _ordering(Rule.PREDICATE, torch.le, exact.le),
+    "gt": _ordering(Rule.PREDICATE, torch.gt, exact.gt),
+    "ge": _ordering(Rule.PREDICATE, torch.ge, exact.ge),
+    "maximum": _ordering(Rule.ARITHMETIC, torch.maximum, exact.maximum),
+    "minimum": _ordering(Rule.ARITHMETIC, torch.minimum, exact.minimum),
+    "relu": _ordering(Rule.KEEP, torch.relu, exact.relu),
+    "clamp": _ordering(Rule.FIRST, eager.clamp, exact.clamp),
+    "threshold": _ordering(Rule.FIRST, eager.threshold, exact.threshold),
+    "bitwise_not": _row(Rule.KEEP, torch.bitwise_not, monotonic=True),
+    "bitwise_and": _row(Rule.KEEP, torch.bitwise_and),
+    "bitwise_or": _row(Rule.KEEP, torch.bitwise_or),
+    "bitwise_xor": _row(Rule.KEEP, torch.bitwise_xor),
+    "bitwise_left_shift": _row(Rule.KEEP, torch.bitwise_left_shift, unspecified=exact.oversized_shift),
+    "bitwise_right_shift": _row(Rule.KEEP, torch.bitwise_right_shift, unspecified=exact.oversized_shift),
+    "logical_right_shift": _row(Rule.KEEP, eager.logical_right_shift, unspecified=exact.oversized_shift),
+    "gcd": _row(Rule.KEEP, eager.gcd),
+    "logical_not": _row(Rule.LOGICAL, torch.logical_not),
+    "logical_and": _row(Rule.LOGICAL, torch.logical_and),
+    "logical_or": _row(Rule.LOGICAL, torch.logical_or),
 }

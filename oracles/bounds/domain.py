@@ -1,0 +1,92 @@
+"""Runs the interpreter on bounds."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+
+import torch
+from torch import Tensor
+
+from oracles.blocks import block_size, blocks, cut
+from oracles.bounds import interval, reductions, rounding
+from oracles.bounds.interval import Bounds, either_zero, hull, rearrange, undecided
+from oracles.interpreter import Domain, check_indices
+from oracles.movement import TooLarge, broadcast_shape, check_size, unexpanded
+from oracles.table import POINTWISE, Row
+
+
+class Intervals(Domain[Bounds]):
+    def __init__(self, skips_rounding: bool) -> None:
+        self._skips_rounding = skips_rounding
+
+    def lift(self, tensor: Tensor) -> Bounds:
+        return Bounds(tensor, tensor).or_nan(interval.nans_in(unexpanded(tensor)))
+
+    def integer(self, scalar: Bounds) -> int:
+        low, high = int(scalar.low), int(scalar.high)
+        if low != high:
+            raise TooLarge(f"a size depends on rounding: it could be anything from {low} to {high}")
+        return low
+
+    def cast(self, arg: Bounds, dtype: torch.dtype) -> Bounds:
+        if arg.dtype is dtype:
+            return arg
+        return _elementwise(partial(rounding.cast, dtype=dtype, skips_rounding=self._skips_rounding), arg)
+
+    def pointwise(self, row: Row, operands: Sequence[Bounds]) -> Bounds:
+        enclosure = row.on_floats if operands[0].dtype.is_floating_point else row.on_integers
+        assert enclosure is not None, "the verifier keeps floats from integer ops"
+        return _elementwise(enclosure, *operands)
+
+    def where(self, condition: Bounds, chosen: Bounds, other: Bounds) -> Bounds:
+        return _elementwise(interval.where, condition, chosen, other)
+
+    def move(self, function: Callable[..., Tensor], *operands: Bounds) -> Bounds:
+        return rearrange(function, *operands)
+
+    def overlay(self, first: Bounds, second: Bounds) -> Bounds:
+        return either_zero(self.pointwise(POINTWISE["add"], [first, second]))
+
+    def gather(self, arg: Bounds, index: Bounds, dim: int) -> Bounds:
+        size, index = arg.shape[dim], index.map_ends(Tensor.long)
+        check_indices(index.low, (index.high < 0) | (index.low >= size), size)
+        picks = [rearrange(partial(torch.gather, dim=dim, index=end.clamp(0, size - 1)), arg) for end in index.ends]
+        if index.is_point:
+            return picks[0]
+        return undecided(hull(*picks), (index.low < 0) | (index.high >= size) | (index.high - index.low > 1))
+
+    def reduce(self, op: str, arg: Bounds, dims: tuple[int, ...]) -> Bounds:
+        return reductions.reduce(op, arg, dims)
+
+    def var_mean(self, arg: Bounds, dims: tuple[int, ...], divisor: int) -> tuple[Bounds, Bounds]:
+        return reductions.var_mean(arg, dims, divisor)
+
+
+def _elementwise(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
+    """Applies `function` to operands that broadcast; if they are large, once to each expanded axis, and in blocks."""
+    shape, device = broadcast_shape(*(operand.shape for operand in operands)), operands[0].low.device
+    if prod(shape) <= block_size(device):
+        return function(*operands)
+    compact = [_unexpanded(operand) for operand in operands]
+    compact_shape = broadcast_shape(*(operand.shape for operand in compact))
+    check_size(compact_shape, device)
+    low = high = nan = None
+    for block in blocks(compact_shape, device):
+        part = function(*(rearrange(partial(cut, block), operand) for operand in compact))
+        if low is None:
+            low = part.low.new_empty(compact_shape)
+        if high is None and not part.is_point:
+            high = low.clone()
+        if nan is None and part.nan is not None:
+            nan = part.nan.new_zeros(compact_shape)
+        for whole, piece in ((low, part.low), (high, part.high), (nan, part.nan)):
+            if whole is not None and piece is not None:
+                whole[block] = piece
+    assert low is not None
+    return rearrange(lambda plane: plane.expand(shape), Bounds(low, low if high is None else high, nan))
+
+
+def _unexpanded(arg: Bounds) -> Bounds:
+    planes = arg.ends if arg.nan is None else [*arg.ends, arg.nan]
+    keep = tuple(slice(None if any(plane.stride(dim) for plane in planes) else 1) for dim in range(len(arg.shape)))
+    return rearrange(lambda plane: plane[keep], arg)

@@ -1,0 +1,95 @@
+"""From float64 results to bounds in a dtype, and from one dtype to another."""
+
+from math import inf
+
+import torch
+from torch import Tensor
+
+from oracles import eager
+from oracles.bounds.interval import Bounds, all_finite, between, bits, undecided
+
+
+def outward(exact: Bounds, dtype: torch.dtype) -> Bounds:
+    """Rounds the ends away from each other, so that the bounds hold the result both rounded and not.
+
+    An end that `dtype` can represent stays where it is. That is all that makes small integers exact.
+    """
+    if exact.dtype is dtype:
+        return exact
+    nearest = exact.map_ends(lambda end: end.to(dtype))
+    back = nearest.map_ends(lambda end: end.to(exact.dtype))
+    if exact.is_point and torch.equal(back.low, exact.low):
+        return nearest
+    low = bits(nearest.low) - _step_up(nearest.low) * (back.low > exact.low)
+    high = bits(nearest.high) + _step_up(nearest.high) * (back.high < exact.high)
+    return Bounds(low.view(dtype), high.view(dtype), exact.nan)
+
+
+def _step_up(tensor: Tensor) -> Tensor:
+    """What to add to a float's bits to get the next float above it."""
+    return (bits(tensor) >> (8 * tensor.dtype.itemsize - 1)) | 1
+
+
+def rounded(exact: Bounds, dtype: torch.dtype, ulps: int = 0, *, fusable: bool = False) -> Bounds:
+    """The result in `dtype` of an op that errs by at most `ulps`, or rounds correctly, given its float64 result.
+
+    A `fusable` result, which is a product, may reach an addition unrounded, and so need not overflow.
+    """
+    info = torch.finfo(dtype)
+    low, high = exact.low, exact.high
+    if ulps:
+        # One more for the rounding that tables of errors leave out; doubled where our own result errs as much.
+        ulps = (ulps + 1) * (2 if dtype is torch.float64 else 1)
+        low, high = low * (1 - low.sign() * (ulps * info.eps)), high * (1 + high.sign() * (ulps * info.eps))
+    result = outward(Bounds(low, high, exact.nan), dtype)
+    if result.is_point or low.numel() == 0:
+        return result
+    if not fusable and dtype is not torch.float64 and not all_finite(result.high - result.low):
+        overflow = info.max * (1 + info.eps)
+        result = Bounds(
+            result.low.masked_fill(low > overflow, inf), result.high.masked_fill(high < -overflow, -inf), exact.nan
+        )
+    if torch.minimum(result.low.abs().amin(), result.high.abs().amin()) >= info.tiny:
+        return result
+    return _underflowed(result, ulps)
+
+
+def _underflowed(result: Bounds, ulps: int) -> Bounds:
+    """An inexact subnormal may be flushed to zero, and its error is whole steps, no longer a share of its value."""
+    info = torch.finfo(result.dtype)
+    low, high, inexact = result.low, result.high, (result.low != result.high) | (ulps > 0)
+    small_low, small_high = (inexact & (end != 0) & (end.abs() < info.tiny) for end in (low, high))
+    slack = ulps * info.tiny * info.eps
+    return Bounds(
+        torch.where(small_low, torch.where(low > 0, 0.0, low - slack), low),
+        torch.where(small_high, torch.where(high < 0, -0.0, high + slack), high),
+        result.nan,
+    )
+
+
+def neighbours(nearest: Tensor, exact: Tensor) -> list[Tensor]:
+    """Float64 values on both sides of the real result that was rounded to `nearest`."""
+    if exact.all():
+        return [nearest]
+    targets = (torch.full_like(nearest, size).copysign(nearest) for size in (0, inf))
+    return [torch.where(exact, nearest, nearest.nextafter(target)) for target in targets]
+
+
+def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
+    if dtype is torch.bool:
+        nonzero, zero = (arg.low != 0) | (arg.high != 0), (arg.low <= 0) & (arg.high >= 0)
+        return between(~zero, nonzero if arg.nan is None else nonzero | arg.nan)
+    if dtype.is_floating_point:
+        if skips_rounding and dtype is not torch.float64:
+            return outward(arg.map_ends(Tensor.double), dtype)
+        return arg.map_ends(lambda end: eager.cast(end, dtype))
+    info = torch.iinfo(dtype)
+    if arg.dtype.is_floating_point:
+        whole = arg.map_ends(lambda end: end.double().trunc())
+        fits = (whole.low >= float(info.min)) & (whole.high < -float(info.min)) & ~arg.nan_mask()
+        low, high = (end.masked_fill(~fits, 0).to(dtype) for end in (whole.low, whole.high))
+        return undecided(between(low, high), ~fits)
+    result = arg.map_ends(lambda end: end.to(dtype))
+    if arg.is_point or arg.dtype.itemsize < dtype.itemsize:
+        return result
+    return undecided(result, (arg.low != arg.high) & ((arg.low < info.min) | (arg.high > info.max)))

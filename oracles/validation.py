@@ -1,0 +1,100 @@
+"""What `fd.validate` does."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import torch
+from torch import Tensor
+
+import fuser
+from fuser.errors import BadIndexError
+from fuser.ir import OPS, Family, Program, TensorType, Value, verify
+from fuser.ir.arguments import argument_types
+from oracles.bounds.interval import Bounds
+from oracles.bounds.rounding import outward
+from oracles.comparison import compare
+from oracles.expectation import expect
+from oracles.promotion import NARROW
+from oracles.verdict import Problem, Verdict
+
+# nvFuser's customary absolute tolerances, by the most terms reduced into one element: (terms, Float, Half).
+_TOLERANCES = (
+    (1, 1.7e-6, 0.0039),
+    (4, 2.2e-6, 0.0078),
+    (64, 8.6e-6, 0.031),
+    (256, 2.2e-5, 0.062),
+    (2**10, 5.8e-5, 0.125),
+    (2**12, 1.2e-4, 0.25),
+    (2**14, 2.5e-4, 0.5),
+    (2**16, 5.0e-4, 0.99),
+    (2**18, 1.6e-3, 2.0),
+    (2**20, 3.4e-3, 4.0),
+    (float("inf"), 6.9e-3, 8.0),
+)
+
+
+def validate(
+    program: Program,
+    inputs: Sequence[object],
+    run: Callable[[], list[Tensor]],
+    reference_outputs: Sequence[Tensor] | None = None,
+) -> list[Tensor]:
+    """Returns `run()`, or raises AssertionError with the verdict. An invalid call raises FusionError."""
+    if reference_outputs is not None:
+        outputs = run()
+        fuser.synchronize()
+        verdict = _against_references(program, inputs, outputs, reference_outputs)
+    else:
+        try:
+            expectation = expect(program, inputs)
+        except BadIndexError:
+            run()  # the fuser's own message comes first, if it reads that index at all
+            fuser.synchronize()
+            raise
+        outputs = run()
+        fuser.synchronize()
+        verdict = expectation.judge(outputs, inputs)
+    if not verdict.ok:
+        raise AssertionError(str(verdict))
+    return outputs
+
+
+def _against_references(
+    program: Program, inputs: Sequence[object], outputs: Sequence[Tensor], references: Sequence[Tensor]
+) -> Verdict:
+    if not isinstance(references, list | tuple) or not all(isinstance(each, Tensor) for each in references):
+        raise fuser.FusionError(f"reference_outputs: expected a list of tensors, got {references!r:.60}")
+    if len(references) != len(outputs):
+        return Verdict((Problem("count", f"expected {len(references)} outputs, as referenced, got {len(outputs)}"),))
+    problems = [
+        compare(f"output {position}", output, _around(reference.detach().to(output.device), output.dtype, terms))
+        for position, (output, reference, terms) in enumerate(
+            zip(outputs, references, _terms_reduced(program, inputs), strict=True)
+        )
+    ]
+    return Verdict(tuple(problem for problem in problems if problem is not None))
+
+
+def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
+    """For each returned output, the largest product of reduced extents on a path to it."""
+    types = verify(program, argument_types(program, inputs))
+    counts = {value: prod(found.shape) for value, found in types.items() if isinstance(found, TensorType)}
+    terms: dict[Value, int] = {}
+    for node in program.nodes:
+        most = max((terms.get(value, 1) for value in node.operands), default=1)
+        if OPS[node.op].family is Family.REDUCTION:
+            most *= max(1, counts[node.operands[0]] // max(1, counts[node.results[0]]))
+        terms.update(dict.fromkeys(node.results, most))
+    return [terms.get(output.value, 1) for output in program.outputs if output.alias is None]
+
+
+def _around(reference: Tensor, dtype: torch.dtype, terms: int) -> Bounds:
+    """The customary tolerance around a reference, which for a float output may be of any precision."""
+    if not (dtype.is_floating_point and reference.is_floating_point()):
+        return Bounds.of(reference)
+    _, wide, narrow = next(row for row in _TOLERANCES if terms <= row[0])
+    absolute = (narrow if dtype in NARROW else wide) * (10 if dtype is torch.bfloat16 and terms > 1 else 1)
+    relative = absolute / 100 if terms > 1 else 0.0078 if dtype in NARROW else 2.2e-6
+    centre = Bounds.of(reference.double())
+    slack = absolute + relative * centre.low.abs().nan_to_num(0, 0)
+    return outward(Bounds(centre.low - slack, centre.low + slack, centre.nan), dtype)
