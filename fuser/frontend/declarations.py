@@ -6,7 +6,6 @@ from fuser.errors import FusionError
 from fuser.frontend.dialects import Args, Keywords, bind, is_list
 from fuser.ir import DataType, TensorInput, Value
 from fuser.ir.layout import compute_tensor_descriptor, innermost_first, row_major
-from fuser.ir.shape_rules import check_stride_order
 from fuser.ir.verify import blame, check_dtype
 
 
@@ -29,8 +28,8 @@ def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
 
     shape = integers("shape", bound.get("shape"))
     order = integers("stride_order", bound.get("stride_order") or ()) or row_major(len(shape))
-    check_stride_order(order, len(shape))
-    in_memory = [shape[dim] for dim in reversed(innermost_first(order))]
+    # A wrong order or count of flags is the verifier's to refuse, so that a Program can hold the mistake.
+    in_memory = [shape[dim] for dim in reversed(innermost_first(order))] if len(order) == len(shape) else list(shape)
     with blame("dtype"):
         dtype = check_dtype(bound.get("dtype", DataType.Float))
     contiguity = _contiguity(bound.get("contiguity", False), in_memory)
@@ -61,5 +60,5 @@ def _contiguity(flags: object, sizes: list[int]) -> tuple[bool | None, ...]:
         rest = iter(flags)
         flags = [None if size == 1 else next(rest) for size in sizes]
     if len(flags) != len(sizes):
-        raise FusionError(f"contiguity: expected {len(sizes)} entries, one for each axis, got {len(flags)}")
+        return tuple(flags)
     return tuple(None if size == 1 else flag for size, flag in zip(sizes, flags, strict=True))

@@ -29,7 +29,8 @@ def sightings(text: str) -> list[Sighting]:
             rival = by_line.get(sighting.line)
             if rival is None or sighting.evidence < rival.evidence:
                 by_line[sighting.line] = sighting
-    return sorted(by_line.values(), key=lambda sighting: (sighting.evidence, sighting.line))
+    ordered = sorted(by_line.values(), key=lambda sighting: (sighting.evidence, sighting.line))
+    return [sighting._replace(line=log.numbers[sighting.line]) for sighting in ordered]
 
 
 def find_failures(text: str) -> list[Failure]:
@@ -43,7 +44,7 @@ def find_failures(text: str) -> list[Failure]:
                 failures[failure.symptom] = failure
     ordered = list(failures.values())
     # An issue's title often quotes the start of the message that its body gives in full.
-    if len(ordered) > 1 and found[0].line == 0 and ordered[1].symptom.startswith(ordered[0].symptom):
+    if len(ordered) > 1 and found[0].line == 1 and ordered[1].symptom.startswith(ordered[0].symptom):
         del ordered[0]
     return ordered
 

@@ -10,8 +10,6 @@ from oracles.failures.failure import Failure
 from oracles.failures.saved_text import clean_lines
 
 _FRAME = re.compile(r'File "([^"]{1,500})", line \d+(?:, in (\S+))?')
-# A message that was printed through repr() or JSON has its line ends escaped.
-_ESCAPED_BREAK = re.compile(r"(?:\\n){1,3}(?=Exception raised from|frame #|Error from segmentation|Expected )")
 _FRAME_REACH = 8
 _EXCERPT_LINES = 40
 _LINE_WIDTH = 8000
@@ -43,7 +41,9 @@ def base_name(path: str) -> str:
 
 class Log:
     def __init__(self, text: str) -> None:
-        self._shown = [line[:_LINE_WIDTH] for line in clean_lines(_ESCAPED_BREAK.sub("\n", text))]
+        numbered = clean_lines(text)
+        self.numbers = [number for number, _ in numbered]  # as an editor counts them
+        self._shown = [line[:_LINE_WIDTH] for _, line in numbered]
         self.lines = [line.strip() for line in self._shown]
         self._frame_lines: list[int] = []
         self._frames: list[Place] = []

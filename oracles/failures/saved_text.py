@@ -27,6 +27,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _LINK = re.compile(r"\[([^\[\]\n]{1,500})\]\((?:https?|file|vscode[\w-]*):[^\s()]{0,1000}\)")
 _ENTITY = re.compile(r"&(?:quot|amp|lt|gt|nbsp|apos|#\d{2,3}|#x[0-9a-fA-F]{2});")
 _PAGE = re.compile(r"\s*(?:<\?xml[^>]{0,200}>\s*)?<(?:!doctype html|html|body|div|pre|!-- saved from)", re.IGNORECASE)
+_ESCAPED_BREAK = re.compile(r"\\n(?:Exception raised from|frame #|Error from segm|Expected | {2,16}\w{1,20} = fd\.)")
 _LEVEL = r"(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
 _TIME = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
 # Each takes one space after it at most, so that a script behind it keeps its indentation.
@@ -39,7 +40,7 @@ _PREFIX = re.compile(
       | [EWIVF]\d{{4}}[ ][\d:.]{{8,18}}[ ]+\d+[ ]\S{{1,200}}:\d+\]  # glog, as torch writes it
       | \[\d+/\d+(?:_\d+)?\]                                        # Dynamo's compile id
       | \[?{_TIME}\]?(?:[ ]-(?=[ ]))?
-      | {_LEVEL}:[\w.]{{1,60}}: | \[{_LEVEL}\]:? | {_LEVEL}(?:[ ]-|:)?(?=[ ]|$)
+      | {_LEVEL}:[\w.]{{1,60}}: | \[{_LEVEL}\]:? | {_LEVEL}(?:[ ]-|:)?(?=[ ](?!=)|$)
       | E(?=[ ]{{3}}|[ ]*$)                                         # pytest
     )[ ]?""",
     re.VERBOSE,
@@ -66,11 +67,22 @@ def decode(data: bytes) -> str:
     return text
 
 
-def clean_lines(text: str) -> list[str]:
-    """The lines of `text` without colours, links, entities, quote marks and log prefixes. Indentation stays."""
+def clean_lines(text: str) -> list[tuple[int, str]]:
+    """(line number, text) without colours, links, entities, quote marks and log prefixes. Indentation stays."""
     text = _COLOUR.sub("", re.sub(r"\r\r?\n", "\n", text)).translate(_PLAIN)
     text = _ENTITY.sub(lambda match: html.unescape(match.group()).translate(_PLAIN), _LINK.sub(r"\1", text))
-    return [_without_prefixes(line).rstrip() for line in text.split("\n")]
+    return [
+        (number, _without_prefixes(part).rstrip())
+        for number, line in enumerate(text.split("\n"), 1)
+        for part in _unescaped(line)
+    ]
+
+
+def _unescaped(line: str) -> list[str]:
+    """A message or a script that went through repr() or JSON stands on one line."""
+    if "\\n" not in line or not _ESCAPED_BREAK.search(line):
+        return [line]
+    return re.split(r"(?:\\r)?\\n", re.sub(r"""\\(["'])""", r"\1", line))
 
 
 def _without_prefixes(line: str) -> str:

@@ -1,0 +1,65 @@
+"""Finds the values that each input may take if the gathers that it feeds are to stay inside their axes."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fuser.ir import OPS, Const, Family, Node, Program, TensorType, Type, Value
+
+# Their results hold only elements of their operands, or bounds that the script chose.
+_PASSES_ON = frozenset(
+    {"where", "clamp", "relu", "abs", "maximum", "minimum", "max", "min", "remainder", "mod", "fmod"}
+)
+_MOVES = frozenset(Family) - {Family.POINTWISE, Family.REDUCTION, Family.SIZE, Family.FACTORY}
+
+
+class Range(NamedTuple):
+    low: int
+    high: int
+    op: str  # the gather that asks for it
+    traced: bool = True  # False past arithmetic that is not followed
+
+    def meet(self, other: "Range") -> "Range":
+        tighter = self if self.high <= other.high else other
+        return tighter._replace(low=max(self.low, other.low), traced=self.traced and other.traced)
+
+
+def index_ranges(program: Program, types: Mapping[Value, Type]) -> dict[Value, Range]:
+    """`types` are those of one call. Walks back from each index, through shape ops, casts and constant offsets."""
+    ranges: dict[Value, Range] = {}
+
+    def require(value: Value, wanted: Range) -> None:
+        ranges[value] = wanted.meet(ranges.get(value, wanted))
+
+    for node in reversed(program.nodes):
+        if OPS[node.op].family is Family.GATHER:
+            (table, index), dim = node.operands, node.args[2]
+            found, picked = types[table], types[index]
+            assert isinstance(found, TensorType) and isinstance(picked, TensorType) and isinstance(dim, int)
+            if found.shape[dim] and 0 not in picked.shape:
+                require(index, Range(0, found.shape[dim] - 1, node.op))
+        if (wanted := ranges.get(node.results[0])) is not None:
+            for value in _sources(node, types):
+                require(value, _before(node, value, wanted))
+    return ranges
+
+
+def _sources(node: Node, types: Mapping[Value, Type]) -> list[Value]:
+    family = OPS[node.op].family
+    if family is Family.SIZE:
+        return []
+    operands: Any = (
+        node.args[1:] if node.op == "where" else node.operands[:1] if family is Family.GATHER else node.operands
+    )
+    return [value for value in operands if isinstance(value, Value) and isinstance(types[value], TensorType)]
+
+
+def _before(node: Node, operand: Value, wanted: Range) -> Range:
+    if OPS[node.op].family in _MOVES or node.op in _PASSES_ON:
+        return wanted
+    constant = next((arg.value for arg in node.args if isinstance(arg, Const) and type(arg.value) is int), None)
+    if isinstance(constant, int) and (node.op == "add" or (node.op == "sub" and node.args[0] == operand)):
+        shift = constant if node.op == "sub" else -constant
+        return wanted._replace(low=wanted.low + shift, high=wanted.high + shift)
+    if isinstance(constant, int) and constant > 0 and node.op == "mul":
+        return wanted._replace(low=-(-wanted.low // constant), high=wanted.high // constant)
+    return wanted._replace(traced=False)

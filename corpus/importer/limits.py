@@ -1,0 +1,36 @@
+"""How much a report may ask for. Each limit is checked before the work that it bounds."""
+
+MAX_REPORT_BYTES = 16 * 2**20
+MAX_SCRIPTS = 1_000
+MAX_OPS = 50_000  # in one fusion; likewise its inputs, and its outputs
+MAX_NESTING = 100  # brackets, blocks and calls inside one another
+MAX_RANK = 64
+MAX_TENSOR_BYTES = 64 * 2**30  # the inputs of one call together; likewise its outputs
+MAX_ITEMS = 100_000  # in a list, or turns of a loop
+MAX_STEPS = 4_000_000  # expressions evaluated and list items touched, in the whole report
+
+
+class ReportError(ValueError):
+    """A file is too large to be read as a report."""
+
+
+class LimitError(Exception):
+    """A script asks for more than a limit allows."""
+
+
+class Progress:
+    """Where the interpreter is, and how much it has done."""
+
+    def __init__(self) -> None:
+        self.line = 0
+        self.steps = 0
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise LimitError(f"reading the report takes more than the limit of {MAX_STEPS:,} steps")
+
+    def allocate(self, items: int) -> None:
+        if items > MAX_ITEMS:
+            raise LimitError(f"{items:,} items are more than the limit of {MAX_ITEMS:,} for a list or a loop")
+        self.spend(max(items, 0))

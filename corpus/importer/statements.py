@@ -1,0 +1,256 @@
+"""Builds a tree of statements from lines that mix code with prose.
+
+Each logical line is parsed alone, and blocks are rebuilt from indentation. So a sentence between two halves of a
+script, or a line that was cut, spoils nothing but itself.
+"""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from corpus.importer.limits import MAX_NESTING
+from corpus.importer.lines import RECORDING, Line
+
+_TOKEN = re.compile(r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+"|#.*|[()\[\]{}]""")
+_KEYWORD = re.compile(r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try)\b|\.\.\.$")
+_CLAUSE = re.compile(r"(elif|else|except|finally)\b")
+_GLUED_START = re.compile(r"(?:def \w+\(|with (?:\w+\.)?FusionDefinition\(|from [\w.]+ import |import torch|inputs = )")
+_GLUED_END = re.compile(r"\.(?:execute|add_output)\(|^inputs = \[")
+_FUSION = re.compile(rf"{RECORDING.pattern}|FusionDefinition|\.execute\(")
+_TRIPLE_QUOTES = ('"""', "'''")
+_MAX_LENGTH = 2**21
+_BLOCKS = (ast.FunctionDef, ast.ClassDef, ast.With, ast.For, ast.While, ast.If, ast.Try)
+
+
+@dataclass
+class Statement:
+    """`node` is None for text that is no Python; `problem` then says why. A block's own statements are in `body`."""
+
+    line: int
+    indent: int
+    text: str
+    node: ast.stmt | None = None
+    problem: str = ""
+    cut: bool = False
+    body: list["Statement"] = field(default_factory=list)
+    orelse: list["Statement"] = field(default_factory=list)
+    about_fusion: bool = False  # whether it, or anything inside it, defines or runs one
+
+    def walk(self) -> Iterator["Statement"]:
+        pending = [self]
+        while pending:
+            yield (statement := pending.pop())
+            pending += statement.body + statement.orelse
+
+
+def parse(lines: Sequence[Line]) -> list[Statement]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # prose is full of invalid escapes and literals
+        return _Tree().build(list(_logical_lines(lines)))
+
+
+def _logical_lines(lines: Sequence[Line]) -> Iterator[Statement]:
+    ends, heights = _bracket_spans(lines)
+    next_quotes = len(lines)
+    quote_ends = [0] * len(lines)
+    for position in reversed(range(len(lines))):
+        quote_ends[position] = next_quotes
+        if any(quotes in lines[position].text for quotes in _TRIPLE_QUOTES):
+            next_quotes = position
+
+    position = 0
+    while position < len(lines):
+        first, end = lines[position], ends[position]
+        statement = Statement(first.number, first.indent, first.text)
+        if any(first.text.count(quotes) % 2 for quotes in _TRIPLE_QUOTES) and quote_ends[position] < len(lines):
+            end = quote_ends[position]
+        while end is not None and end + 1 < len(lines) and end - position < 100 and lines[end].text.endswith("\\"):
+            end = ends[end + 1]
+        if first.text.startswith("#"):
+            position += 1
+            continue
+        if heights[position] > MAX_NESTING:
+            statement.problem = f"its brackets nest deeper than the limit of {MAX_NESTING}"
+        elif end is None:
+            statement.problem, statement.cut = "it is cut off: a bracket never closes", True
+        elif parsed := _parsed(statement, _joined(lines[position : end + 1])):
+            yield from parsed
+            position = end + 1
+            continue
+        yield statement
+        position += 1
+
+
+def _joined(lines: Sequence[Line]) -> str:
+    """With blank lines restored, so that the parser's line numbers count from the first."""
+    gaps = (min(max(line.number - before.number, 1), 100) for before, line in pairwise(lines))
+    return lines[0].text + "".join("\n" * gap + line.text for gap, line in zip(gaps, lines[1:], strict=True))
+
+
+def _bracket_spans(lines: Sequence[Line]) -> tuple[list[int | None], list[int]]:
+    """For each line, where the brackets that it opens have all closed, and how deep they go. One pass."""
+    ends: list[int | None] = list(range(len(lines)))
+    heights = [0] * len(lines)
+    opened: list[list[int]] = []  # [line, height of what it holds]
+    for position, line in enumerate(lines):
+        for token in _TOKEN.findall(line.text):
+            if token in "([{":
+                opened.append([position, 1])
+            elif token in ")]}" and opened:
+                start, height = opened.pop()
+                ends[start], heights[start] = position, max(heights[start], height)
+                if opened:
+                    opened[-1][1] = max(opened[-1][1], height + 1)
+    for start, _ in opened:
+        ends[start] = None
+    for position in reversed(range(len(lines))):  # as in `], [`, the closing line may open more
+        if (end := ends[position]) is not None and end > position:
+            ends[position] = ends[end] if ends[end] is not None else end
+    return ends, heights
+
+
+def _parsed(statement: Statement, text: str) -> list[Statement]:
+    """The statements that `text` spells, without prose glued to either end; none if it is no code."""
+    statement.problem = "it is not valid Python"
+    if clause := _CLAUSE.match(text):
+        if clause[1] != "elif" and not text.partition("#")[0].rstrip().endswith(":"):
+            return []
+        nodes = _parse("if" + text[4:] if clause[1] == "elif" else "if True:", statement)
+        return [_statement(statement, node, text) for node in nodes]
+    if not (_KEYWORD.match(text) or "(" in text or "=" in text or text.startswith(_TRIPLE_QUOTES)):
+        return []
+    for attempt in _without_prose(text):
+        nodes = _parse(attempt, statement)
+        if nodes and all(map(_does_something, nodes)):
+            if not text.startswith(attempt[:8]):
+                statement.indent = 0
+            return [_statement(statement, node, attempt) for node in nodes]
+    return []
+
+
+def _without_prose(text: str) -> Iterator[str]:
+    yield text
+    if (start := _GLUED_START.search(text, 1, 1000)) and not _KEYWORD.match(text):
+        yield (text := text[start.start() :])
+    if _GLUED_END.search(text):
+        depth = 0
+        for token in _TOKEN.finditer(text):
+            depth += (token[0] in "([{") - (token[0] in ")]}")
+            if depth == 0 and token[0] in ")]" and re.match(r"[\s`]*[A-Za-z\[`]|\. |\.$", text[token.end() :]):
+                yield text[: token.end()]
+                break
+
+
+def _parse(text: str, statement: Statement) -> list[ast.stmt]:
+    if len(text) > _MAX_LENGTH:
+        statement.problem = f"it is longer than the limit of {_MAX_LENGTH:,} characters"
+        return []
+    endings = ("", "\n pass", "\n pass\nfinally: pass") if _KEYWORD.match(text) else ("",)
+    for ending in endings:
+        try:
+            nodes = ast.parse(text + ending).body
+        except (SyntaxError, ValueError):
+            continue
+        except (RecursionError, MemoryError):
+            statement.problem = f"it nests deeper than the limit of {MAX_NESTING}"
+            break
+        if ending and isinstance(nodes[-1], _BLOCKS):
+            nodes[-1].body = []
+        return nodes
+    return []
+
+
+def _does_something(node: ast.stmt) -> bool:
+    """A lone word, `[name]` or `Error: text` is valid Python too."""
+    if isinstance(node, ast.Expr):
+        is_constant = isinstance(node.value, ast.Constant)
+        return is_constant or any(isinstance(inner, ast.Call) for inner in ast.walk(node.value))
+    return not isinstance(node, ast.AnnAssign) or node.value is not None
+
+
+def _statement(at: Statement, node: ast.stmt, text: str) -> Statement:
+    statement = Statement(at.line, at.indent, text, node, about_fusion=bool(_FUSION.search(text)))
+    if isinstance(node, _BLOCKS):
+        statement.body = [_statement(at, inner, text) for inner in node.body]
+    return statement
+
+
+class _Tree:
+    def __init__(self) -> None:
+        self._top: list[Statement] = []
+        self._open: list[tuple[Statement, list[Statement]]] = []  # each block's header, and where its lines go
+
+    def build(self, statements: Sequence[Statement]) -> list[Statement]:
+        interrupted: int | None = None  # the least indentation of the prose since the last statement
+        for statement in statements:
+            if statement.node is None and not self._is_damaged_code(statement):
+                interrupted = min(statement.indent, statement.indent if interrupted is None else interrupted)
+                if not self._open or statement.indent <= self._open[0][0].indent:
+                    self._top.append(statement)
+                    continue
+                if not statement.cut:
+                    continue
+            self._restore_indent(statement)
+            indent = statement.indent
+            if interrupted is not None and not self._resumes(statement):
+                indent = min(indent, interrupted)
+            while self._open and self._open[-1][0].indent >= indent:
+                self._open.pop()
+            interrupted = None
+            self._add(statement)
+        return self._top
+
+    def _is_damaged_code(self, statement: Statement) -> bool:
+        """Whether a line that does not parse stands where a statement of the open block would."""
+        if re.match(r"[\w, ]+= *\w+\.(?:[oO]ps\.|define_)|fd\.add_", statement.text):
+            return True
+        body = self._open[-1][1] if self._open else []
+        return bool(body) and body[-1].indent == statement.indent
+
+    def _resumes(self, statement: Statement) -> bool:
+        """Whether `statement` carries on a definition that prose interrupted, as when it is split across posts."""
+        if not self._open or not RECORDING.search(statement.text) or isinstance(statement.node, _BLOCKS):
+            return False
+        body = self._open[-1][1]
+        return not body or ".add_output(" not in body[-1].text or ".add_output(" in statement.text
+
+    def _restore_indent(self, statement: Statement) -> None:
+        """Copying from a web page can lose indentation: a definition's calls then follow its header flush."""
+        if not self._open or isinstance(statement.node, _BLOCKS):
+            return
+        header, body = self._open[-1]
+        if statement.indent > header.indent or not re.search(r"\bfd\b|FusionDefinition", header.text):
+            return
+        records = RECORDING.search(statement.text) and self._resumes(statement)
+        if records or (not body and isinstance(header.node, ast.With)):
+            statement.indent = body[-1].indent if body else header.indent + 1
+
+    def _add(self, statement: Statement) -> None:
+        siblings = self._open[-1][1] if self._open else self._top
+        if len(self._open) >= MAX_NESTING // 2 and isinstance(statement.node, _BLOCKS):
+            statement.node, statement.problem = None, f"its blocks nest deeper than the limit of {MAX_NESTING // 2}"
+        statement.about_fusion = statement.about_fusion or bool(_FUSION.search(statement.text))
+        body = statement.body
+        if statement.node is not None and (clause := _CLAUSE.match(statement.text)):
+            body = self._clause(clause[1], statement, siblings[-1] if siblings else None)
+        else:
+            siblings.append(statement)
+        for header, _ in self._open if statement.about_fusion else ():
+            header.about_fusion = True
+        if isinstance(statement.node, _BLOCKS) and not statement.body:
+            self._open.append((statement, body))
+
+    @staticmethod
+    def _clause(word: str, statement: Statement, owner: Statement | None) -> list[Statement]:
+        """Where the body of an `elif`, `else`, `except` or `finally` goes. Handlers are dropped."""
+        if owner is None or word == "except" or not isinstance(owner.node, ast.If | ast.Try | ast.For | ast.While):
+            return []
+        while owner.orelse and owner.orelse[-1].text.startswith("elif"):
+            owner = owner.orelse[-1]
+        if word == "elif":
+            owner.orelse.append(statement)
+            return statement.body
+        return owner.orelse
