@@ -6,12 +6,24 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
+from math import prod
 
 from fuser.codegen.text import C_TYPES, index_text, literal, predicate_text, vector_type
 from fuser.lower.graph import Buffer
 from fuser.lower.index import Atom, Div, Division, Expr, Symbol, Var
 from fuser.lower.predicate import Predicate
-from fuser.lower.scalars import Argument, Checked, Compute, DataIndex, Literal, Load, Reduced, Scalar
+from fuser.lower.scalars import (
+    Argument,
+    Checked,
+    Compute,
+    DataIndex,
+    Literal,
+    Load,
+    Reduced,
+    Scalar,
+    expressions_in,
+    named_in,
+)
 
 Item = Scalar | Atom
 
@@ -86,8 +98,7 @@ class Body:
 
     def text(self, value: Scalar | Expr | Predicate) -> str:
         """An expression for `value`, after writing whatever statements it needs."""
-        holder = Scalar(next(iter(C_TYPES)), value)
-        for item in post_order(holder.parts, self):
+        for item in post_order(named_in(value), self):
             self._define(item)
         return self._spell(value)
 
@@ -106,8 +117,10 @@ class Body:
     def _spell(self, value: Scalar | Expr | Predicate) -> str:
         if isinstance(value, Scalar):
             return self._name(value)
-        for expr in value.bounds if isinstance(value, Predicate) else (value,):
-            magnitude = sum(abs(factor) * _highest(monomial) for monomial, factor in expr.terms.items())
+        for expr in expressions_in(value):
+            magnitude = sum(
+                abs(factor) * prod(max(atom.high, 1) for atom in atoms) for atoms, factor in expr.terms.items()
+            )
             self.largest_index = max(self.largest_index, magnitude + 1)
         return predicate_text(value, self._name) if isinstance(value, Predicate) else index_text(value, self._name)
 
@@ -147,10 +160,3 @@ class Body:
         scope.names[item] = self.fresh_name(prefix)
         scope.lines.append(f"const {c_type} {scope.names[item]} = {code};")
         self.statements += 1
-
-
-def _highest(monomial: Iterable[Atom]) -> int:
-    result = 1
-    for atom in monomial:
-        result *= max(atom.high, 1)
-    return result

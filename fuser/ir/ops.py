@@ -54,6 +54,7 @@ def _optional(name: str, takes: Takes, default: Arg = None) -> Param:
 
 _ARITHMETIC, _FLOATING, _KEEP, _PREDICATE = Typing.ARITHMETIC, Typing.FLOATING, Typing.KEEP, Typing.PREDICATE
 _UNARY, _BINARY = "arg", "lhs rhs"
+_CLAMP, _THRESHOLD = "minimum(maximum({0}, {1}), {2})", "{0} <= {1} ? {2} : {0}"
 
 # The helpers named here (wrapping_add, maximum, ...) are in codegen/include/scalar.cuh.
 _POINTWISE = (
@@ -116,8 +117,8 @@ _POINTWISE = (
         "{0} + {1} * ({2} * {3})",
         "wrapping_add({0}, wrapping_mul({1}, wrapping_mul({2}, {3})))",
     ),
-    _pointwise("clamp", "arg min! max!", Typing.FIRST, *["minimum(maximum({0}, {1}), {2})"] * 2),
-    _pointwise("threshold", "arg threshold! value!", Typing.FIRST, *["{0} <= {1} ? {2} : {0}"] * 2),
+    _pointwise("clamp", "arg min! max!", Typing.FIRST, _CLAMP, _CLAMP),
+    _pointwise("threshold", "arg threshold! value!", Typing.FIRST, _THRESHOLD, _THRESHOLD),
     Op(
         "where",
         Family.POINTWISE,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
 
 from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, TensorType, Type, Typing, Value
 from fuser.ir.dtypes import widen
@@ -38,13 +37,7 @@ class Decomposer:
         self._node = node
         self._shape = self.shape_of(node.results[0])
         self._dtype = self._types[node.results[0]].dtype
-        op = OPS[node.op]
-        method: Callable[..., Any]
-        if op.pointwise is not None:
-            method = self._pointwise
-        else:
-            method = self._reduction if node.op in _COMBINERS else getattr(self, f"_{node.op}")
-        made = method(*node.args)
+        made = getattr(self, "_pointwise" if OPS[node.op].pointwise else f"_{node.op}")(*node.args)
         for value, prim in zip(node.results, made if isinstance(made, tuple) else (made,), strict=True):
             assert prim.dtype is self._dtype, f"{node.op} was lowered to the wrong dtype"
             assert [each.value for each in prim.shape] == [each.value for each in self._shape], (
@@ -163,6 +156,8 @@ class Decomposer:
         source = build.cast(source, build.element_code(combiner, self._dtype)[1])
         result = self._reducer(source, reduced_dims(dims, len(source.shape)), combiner, identity)
         return build.reshape(build.cast(result, self._dtype), self._shape)
+
+    _sum = _prod = _max = _min = _reduction
 
     def _var_mean(self, arg: Value, dims: Sequence[int] | None, correction: int, _: bool) -> tuple[Prim, ...]:
         """In two passes, the mean first, which stays accurate when the mean dwarfs the deviations."""

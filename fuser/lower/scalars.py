@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from fuser.ir import DataType, Number
@@ -21,12 +21,18 @@ class Scalar:
 
     @property
     def parts(self) -> Iterator[Scalar | Atom]:
-        for use in self.uses:
-            if isinstance(use, Scalar):
-                yield use
-            else:
-                for expr in use.bounds if isinstance(use, Predicate) else (use,):
-                    yield from expr.atoms
+        return (part for use in self.uses for part in named_in(use))
+
+
+def expressions_in(use: Expr | Predicate) -> tuple[Expr, ...]:
+    return use.bounds if isinstance(use, Predicate) else (use,)
+
+
+def named_in(use: Scalar | Expr | Predicate) -> Iterator[Scalar | Atom]:
+    """What must have a name before `use` can be spelled."""
+    if isinstance(use, Scalar):
+        return iter([use])
+    return (atom for expr in expressions_in(use) for atom in expr.atoms)
 
 
 class Literal(Scalar):
@@ -83,7 +89,7 @@ _Made = TypeVar("_Made", bound=Scalar | DataIndex)
 
 class ScalarPool:
     def __init__(self) -> None:
-        self._made: dict[Hashable, Any] = {}
+        self._made: dict[tuple[Any, ...], Any] = {}
 
     def make(self, kind: type[_Made], *args: Any) -> _Made:
         key = (kind, *args)

@@ -33,7 +33,7 @@ class Stage:
 def choose_stages(outputs: Sequence[tuple[Prim, Buffer]]) -> tuple[list[Stage], dict[Prim, Stage]]:
     """All stages, each after those that it reads; and by primitive, the ones that others read."""
     ordered = in_order(prim for prim, _ in outputs)
-    cuts = {prim for prim in ordered if isinstance(prim, Reduce | Barrier)}
+    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Barrier)}
     _cut_large_expressions(ordered, cuts)
     _cut_popular_values(ordered, cuts, [prim for prim, _ in outputs])
 
