@@ -55,7 +55,13 @@ def sinh(arg: Tensor) -> Tensor:
 
 
 def log1p(arg: Tensor) -> Tensor:
-    return torch.where(arg > 1e30, arg.log(), arg.log1p())  # torch's vectorized CPU kernel overflows near the top
+    """torch's vectorized CPU kernel overflows near the largest number, and loses the smallest."""
+    return torch.where(arg > 1e30, arg.log(), torch.where(arg.abs() < 1e-30, arg, arg.log1p()))
+
+
+def sigmoid(arg: Tensor) -> Tensor:
+    """torch's is 0 once exp(-arg) overflows, though there are subnormals still to come."""
+    return torch.where(arg < -80, arg.exp(), arg.sigmoid())
 
 
 def sign(arg: Tensor) -> Tensor:

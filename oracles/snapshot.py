@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oracles.bounds.interval import bits
-from oracles.movement import check_size, unexpanded
+from oracles.movement import broadcast_shape, check_size, unexpanded
 
 # A storage is copied whole if it is this small, or no more than a few times its view.
 _SMALL_STORAGE_BYTES = 2**24
@@ -55,7 +55,7 @@ class Snapshot:
             before, after, place = unexpanded(before), unexpanded(now.detach()).to(before.device), "index"
         if torch.equal(bits(before), bits(after)):
             return None
-        before, after = torch.broadcast_tensors(before, after)
+        before, after = (each.expand(broadcast_shape(before.shape, after.shape)) for each in (before, after))
         changed = (bits(before) != bits(after)).nonzero()
         if len(changed) == 0:
             return None

@@ -83,7 +83,7 @@ POINTWISE = {
     "log1p": _library(eager.log1p, 1, -1),
     "log2": _library(torch.log2, 2, *floats.ZEROS),
     "rsqrt": _library(torch.rsqrt, 2, *floats.ZEROS),
-    "sigmoid": _library(torch.sigmoid, _SIGMOID_ULPS),
+    "sigmoid": _library(eager.sigmoid, _SIGMOID_ULPS),
     "sin": _row(Rule.FLOATING, torch.sin, partial(floats.wave, torch.sin, torch.cos, 4)),
     "cos": _row(Rule.FLOATING, torch.cos, partial(floats.wave, torch.cos, lambda angle: -angle.sin(), 4)),
     "tan": _row(Rule.FLOATING, torch.tan, partial(floats.tan, 4)),

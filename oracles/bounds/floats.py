@@ -11,6 +11,7 @@ from math import inf, nan, pi
 import torch
 from torch import Tensor
 
+from oracles import eager
 from oracles.bounds.interval import Bounds, all_finite, between, either_zero, hull, span, undecided
 from oracles.bounds.rounding import neighbours, rounded
 
@@ -203,7 +204,7 @@ def frac(arg: Bounds) -> Bounds:
 
 
 def silu(sigmoid_ulps: int, arg: Bounds) -> Bounds:
-    return mul(arg, library(torch.sigmoid, sigmoid_ulps, (), arg))
+    return mul(arg, library(eager.sigmoid, sigmoid_ulps, (), arg))
 
 
 def lerp(start: Bounds, end: Bounds, weight: Bounds) -> Bounds:
