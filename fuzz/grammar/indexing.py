@@ -1,0 +1,89 @@
+"""Productions for gathers, whose indices are always in range, and for the ops that make a tensor from nothing."""
+
+from corpus.case import Values
+from fuser.ir import Const, DataType, Kind
+from fuzz.grammar.builder import Builder, Reject, Shape, Size, Term, elements
+from fuzz.grammar.inputs import INTEGERS, NUMBERS, draw_dtype, new_tensor
+from fuzz.grammar.movement import broadcast_to, reshape_to, some_axes, with_size
+from fuzz.grammar.operands import extent, extent_operand, pick, scalar, spell_dim
+from fuzz.grammar.pointwise import cast, join
+from fuzz.grammar.shapes import draw_shape, draw_size
+from fuzz.grammar.style import Trait
+
+
+def index_input(builder: Builder, shape: Shape, bound: Size) -> Term:
+    values = [Values(kind="integers", low=0, high=max(size - 1, 0)) for size in bound]
+    return new_tensor(builder, shape, draw_dtype(builder, INTEGERS), values=values)
+
+
+def bounded(builder: Builder, index: Term, bound: Size) -> Term:
+    """`index`, any integer tensor, forced into the range from 0 to just below `bound`."""
+    way = builder.dice.weighted({"remainder": 6, "clamp": 2, "bitwise_and": 1})
+    if way == "remainder":
+        return builder.emit(way, index, extent_operand(builder, bound))
+    if way == "clamp":
+        return builder.emit(way, index, Const.of(0), extent_operand(builder, tuple(size - 1 for size in bound)))
+    return builder.emit(way, index, Const.of(max(min(bound) - 1, 0)))
+
+
+def computed_index(builder: Builder, shape: Shape, bound: Size) -> Term:
+    dice, dtype = builder.dice, draw_dtype(builder, INTEGERS)
+    # Whole numbers only: an index that hangs on a rounding would leave the oracle undecided.
+    found = [term for term in builder.tensors()[-12:] if term.shape == shape and term.range.whole]
+    if found and dice.chance(0.7):
+        source = dice.choice(found)
+        return bounded(builder, source if source.dtype in INTEGERS else cast(builder, source, dtype), bound)
+    if shape and dice.chance(0.45):
+        dim = dice.randrange(len(shape))
+        start, step = Const.of(dice.randint(0, 5)), Const.of(dice.choice((1, 1, -1, 2, 3, 7)))
+        index = bounded(builder, builder.emit("iota", extent(builder, shape[dim]), start, step, dtype), bound)
+        return index if len(shape) == 1 else broadcast_to(builder, index, shape, [dim])
+    if dice.chance(0.3):
+        return reshape_to(builder, index_input(builder, shape[::-1], bound), shape)
+    return bounded(builder, new_tensor(builder, shape, dtype, (-max(bound), 2 * max(bound))), bound)
+
+
+def gather(builder: Builder, name: str, table: Term | None = None, computed: bool | None = None) -> Term:
+    table, dice = table or pick(builder, name, min_rank=1), builder.dice
+    dim = dice.choice(some_axes(builder, table))
+    bound, one = table.shape[dim], builder.fixed(1)
+    if 0 in bound:
+        raise Reject
+    room = min(builder.max_elements // elements(with_size(table.shape, dim, one)), 2 * max(bound) + 8)
+    picked = dice.weighted({one: 1, bound: 2} | {draw_size(builder, room, main=dice.chance(0.5)): 6})
+    if name == "index_select":
+        shape: Shape = () if dice.chance(0.08) else (picked,)
+    else:
+        shape = with_size(table.shape, dim, picked)
+        for other, (size, axis) in enumerate(zip(table.shape, table.axes, strict=True)):
+            if other == dim or not dice.chance(0.3):
+                continue
+            if name == "gather":
+                shape = with_size(shape, other, tuple(number - number // 3 for number in size))
+            else:
+                shape = with_size(shape, other, builder.fixed(3) if axis.stretches else one)
+    computed = dice.chance(0.35) if computed is None else computed
+    index = computed_index(builder, shape, bound) if computed else index_input(builder, shape, bound)
+    return builder.emit(name, table, index, spell_dim(builder, dim, table.rank))
+
+
+def iota(builder: Builder, length: Size, dtype: DataType) -> Term:
+    dice = builder.dice
+    kind = dtype if dtype.kind is Kind.INT or dice.chance(0.8) else DataType.Int
+    start = scalar(builder, kind, (-8, 8)) if dice.chance(0.6) else None
+    step = scalar(builder, kind, dice.choice(((0.25, 3), (-3, -1)))) if dice.chance(0.6) else None
+    return builder.emit("iota", extent(builder, length), start, step, dtype)
+
+
+def factory(builder: Builder, name: str) -> Term:
+    """A `full` or an `iota`, mostly made to meet an earlier tensor."""
+    dice, found = builder.dice, [term for term in builder.tensors()[-4:] if term.rank]
+    other = dice.choice(found) if found and dice.chance(0.8) else None
+    shape = other.shape if other else draw_shape(builder, min_rank=int(name == "iota"))
+    if name == "iota":
+        made = iota(builder, shape[-1], draw_dtype(builder, NUMBERS))
+    else:
+        dtype = draw_dtype(builder)
+        fill = scalar(builder, dtype if dice.chance(0.8) or builder.has(Trait.SPECIAL) else draw_dtype(builder))
+        made = builder.emit("full", [extent(builder, size) for size in shape], fill, dtype)
+    return (other and builder.attempt(join, other, made)) or made

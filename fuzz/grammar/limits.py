@@ -1,0 +1,94 @@
+"""What a campaign or a target allows a case to hold."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+
+from fuser import FusionError
+from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Op, ScalarType, Takes, TensorType
+
+_DTYPE_NAMES = {name.lower(): dtype for dtype in DTYPES for name in (dtype.name, dtype.value)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds that every generated or mutated case keeps. Raises ValueError for bounds that no case can keep."""
+
+    ops: Collection[str] = frozenset(OPS)
+    # Of every input and every tensor, intermediate ones too. Names such as "Half" or "float16" also serve.
+    dtypes: Collection[DataType] = frozenset(DTYPES)
+    min_ops: int = 1
+    max_ops: int = 100
+    max_elements: int = 2**18  # in any one tensor
+    options: bool = True  # whether a case may force the fuser's Options
+    huge: bool = False  # whether an input's strides or offset may pass 2**31, which takes up to 4 GiB of address space
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ops", frozenset(map(_op_name, _items("ops", self.ops))))
+        object.__setattr__(self, "dtypes", frozenset(map(_dtype, _items("dtypes", self.dtypes))))
+        for name in ("min_ops", "max_ops", "max_elements"):
+            if type(number := getattr(self, name)) is not int or number < 1:
+                raise ValueError(f"{name}: expected a positive integer, got {number!r}")
+        if self.max_ops < self.min_ops:
+            raise ValueError(f"max_ops: expected at least min_ops, {self.min_ops}, got {self.max_ops}")
+        for name in ("options", "huge"):
+            if not isinstance(flag := getattr(self, name), bool):
+                raise ValueError(f"{name}: expected True or False, got {flag!r}")
+        if not self.usable:
+            raise ValueError(
+                f"no program can be built from the ops {', '.join(sorted(self.ops))} when every tensor is of dtype "
+                f"{' or '.join(dtype.name for dtype in DTYPES if dtype in self.dtypes)}. Comparisons and `where` need "
+                "Bool, gathers need Int or Int32, 16-bit arithmetic gives Float, and `size` gives no tensor"
+            )
+
+    @cached_property
+    def usable(self) -> dict[str, tuple[DataType, ...]]:
+        """The ops that can give a tensor within these limits, each with the dtypes that its operand may have."""
+        dtypes = [dtype for dtype in DTYPES if dtype in self.dtypes]
+        found = {
+            name: tuple(dtype for dtype in dtypes if _applies(op, dtype, dtypes))
+            for name, op in OPS.items()
+            if name in self.ops
+        }
+        return {name: operands for name, operands in found.items() if operands}
+
+
+def _items(name: str, items: object) -> list[object]:
+    listed = list(items) if isinstance(items, Iterable) and not isinstance(items, str) else []
+    if not listed:
+        raise ValueError(f"{name}: expected a collection of at least one, got {items!r}")
+    return listed
+
+
+def _op_name(name: object) -> str:
+    if isinstance(name, str) and name in OPS:
+        return name
+    close = get_close_matches(str(name), OPS, n=1)
+    raise ValueError(
+        f"ops: expected the name of an op, got {name!r}{f' (did you mean {close[0]!r}?)' if close else ''}"
+    )
+
+
+def _dtype(name: object) -> DataType:
+    dtype = _DTYPE_NAMES.get(name.lower()) if isinstance(name, str) else name
+    if isinstance(dtype, DataType) and dtype in DTYPES:
+        return dtype
+    raise ValueError(f"dtypes: expected one of {', '.join(each.name for each in DTYPES)}, got {name!r}")
+
+
+def _applies(op: Op, dtype: DataType, allowed: list[DataType]) -> bool:
+    if op.name == "where":
+        return DataType.Bool in allowed
+    if op.family is Family.POINTWISE:
+        tensor = TensorType(dtype, (Axis(2),))
+        try:
+            result = op.infer(*(ScalarType(dtype) if param.takes is Takes.SCALAR else tensor for param in op.params))
+        except FusionError:
+            return False
+        return isinstance(result, TensorType) and result.dtype in allowed
+    if op.family is Family.GATHER:
+        return any(each.kind is Kind.INT for each in allowed)
+    if op.name in ("var", "var_mean"):
+        return dtype.kind is Kind.FLOAT
+    return op.family is not Family.SIZE and (op.name, dtype) != ("iota", DataType.Bool)

@@ -1,0 +1,179 @@
+"""Where a value's elements lie: roughly, to keep operands in their domains, and for certain, to keep indices safe."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+from corpus.case import Values
+from fuser.ir import DataType, Family, Kind, Number, Op, ScalarType, TensorType, Type, Typing
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    whole: bool = False  # holds whole numbers only
+    sure: bool = False  # the bounds are proven, which is tracked for integers and bools only
+
+    @property
+    def magnitude(self) -> float:
+        return max(-self.low, self.high)
+
+    def inside(self, low: float, high: float) -> bool:
+        return low <= self.low and self.high <= high
+
+
+_FAR = 1e30
+_UNKNOWN = Range(-4, 4)
+_EITHER = Range(0, 1, whole=True, sure=True)
+_ZERO = Range(0, 0, whole=True, sure=True)
+
+# Python's versions of the ops that neither the op table nor the math module has one of.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "rsqrt": lambda x: 1 / math.sqrt(x),
+    "sigmoid": lambda x: (1 + math.tanh(x / 2)) / 2,
+    "silu": lambda x: x * (1 + math.tanh(x / 2)) / 2,
+    "sign": lambda x: (x > 0) - (x < 0),
+    "signbit": lambda x: x < 0,
+    "bitwise_not": lambda x: -1 - x,
+    "bitwise_left_shift": lambda x, count: x * 2.0**count,
+    "bitwise_right_shift": lambda x, count: x // 2.0**count,
+    "lerp": lambda start, end, weight: start + weight * (end - start),
+    "addcmul": lambda x, lhs, rhs, scale: x + lhs * rhs * scale,
+    "clamp": lambda x, low, high: min(max(x, low), high),
+    "threshold": lambda x, threshold, value: value if x <= threshold else x,
+}
+# Ops whose extremes lie at their operands' bounds or at zero, so that trying those points is a proof.
+_PROVEN_AT_CORNERS = frozenset({"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "clamp"})
+
+
+def of_number(number: Number) -> Range:
+    if isinstance(number, float):
+        return Range(number, number, number.is_integer()) if abs(number) < _FAR else _UNKNOWN
+    return Range(int(number), int(number), whole=True, sure=True)
+
+
+def of_values(values: Values, dtype: DataType) -> Range:
+    if values.kind == "constant":
+        found = of_number(values.low)
+    elif values.kind == "normal":
+        found = Range(values.low - 3.5 * values.high, values.low + 3.5 * values.high)
+    else:
+        whole = values.kind != "uniform"
+        found = Range(values.low, values.high, whole, sure=whole)
+    return cast(found._replace(sure=found.sure and not values.special), dtype)
+
+
+def hull(ranges: Sequence[Range]) -> Range:
+    lows, highs, wholes, sures = zip(*ranges, strict=True)
+    return Range(min(lows), max(highs), all(wholes), all(sures))
+
+
+def cast(found: Range, dtype: DataType) -> Range:
+    low, high = min(max(found.low, -_FAR), _FAR), max(min(found.high, _FAR), -_FAR)
+    if dtype.kind is Kind.FLOAT:
+        return Range(low, high, found.whole)
+    if dtype.kind is Kind.BOOL:
+        if low > 0 or high < 0 or low == high or (low < 0 and not found.whole):
+            return Range(int(low != 0), int(low != 0), whole=True, sure=found.sure)
+        return _EITHER
+    return Range(int(low), int(high), whole=True, sure=found.sure and dtype.lowest <= low and high <= dtype.highest)
+
+
+def estimate(op: Op, args: Sequence[Any], operand: Type | None, result: Type) -> Range:
+    """The range of `op`'s result. `args` has ranges in place of values; `operand` is the first argument's type."""
+    if isinstance(result, ScalarType) and result.value is not None:
+        return of_number(result.value)
+    if op.family is Family.POINTWISE:
+        found = _pointwise(op, args, result.dtype)
+    elif op.family is Family.REDUCTION:
+        assert isinstance(operand, TensorType) and isinstance(result, TensorType)
+        found = _reduction(op.name, cast(args[0], result.dtype), _count(operand) // max(_count(result), 1))
+    elif op.family is Family.PAD:
+        found = hull([args[0], cast(args[2] or _ZERO, result.dtype)])
+    elif op.family is Family.CAT:
+        found = hull(args[0])
+        found = found._replace(sure=found.sure and not args[2])  # manual padding adds its operands
+    elif op.name == "full":
+        found = args[1]
+    elif op.name == "iota":
+        assert isinstance(result, TensorType)
+        start, step, last = args[1] or _ZERO, args[2] or of_number(1), max(_count(result) - 1, 0)
+        found = hull([start, step])._replace(
+            low=start.low + min(step.low * last, 0), high=start.high + max(step.high * last, 0)
+        )
+    else:
+        found = args[0]
+    return cast(found, result.dtype)
+
+
+def _count(tensor: TensorType) -> int:
+    return math.prod(tensor.shape)
+
+
+def _reduction(name: str, operand: Range, count: int) -> Range:
+    low, high = operand.low, operand.high
+    middle, radius = (low + high) / 2, (high - low) / 2
+    if name in ("max", "min"):
+        # The extreme of many elements lies near the operand's bound.
+        inward = 2 * radius * (1 - min(1, 4 / max(count, 1)))
+        low, high = (low + inward, high) if name == "max" else (low, high - inward)
+        return Range(math.floor(low), math.ceil(high), whole=True) if operand.whole else Range(low, high)
+    if name == "sum":
+        spread = radius * min(count, 2 * math.sqrt(count))
+        return Range(middle * count - spread, middle * count + spread, operand.whole)
+    if name == "prod":
+        typical = max(abs(middle), radius / 2, 1 / _FAR)
+        largest = max(operand.magnitude, 1) * math.exp(min(math.log(typical) * max(count - 1, 0), 60))
+        return Range(0 if low >= 0 else -largest, largest, operand.whole)
+    return Range(0, radius**2)
+
+
+def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
+    name, rule = op.name, op.pointwise
+    if rule is None:
+        return hull(operands[1:])
+    first, last = operands[0], operands[-1]
+    whole = dtype.kind is not Kind.FLOAT or (keeps_whole(op) and all(operand.whole for operand in operands))
+    if dtype.kind is Kind.INT:
+        operands = [cast(operand, dtype) for operand in operands]
+        first, last = operands[0], operands[-1]
+        if name == "remainder" and last.sure and last.low > 0:
+            return Range(0, last.high - 1, whole=True, sure=True)
+        if name == "bitwise_and" and last.sure and last.low >= 0:
+            return Range(0, last.high, whole=True, sure=True)
+        if name == "clamp" and not first.sure:
+            return hull(operands[1:])
+    if name in ("sin", "cos") or (name == "frac" and not whole):
+        return Range(-1, 1)
+    if name in ("mod", "fmod", "remainder"):
+        signs = last if name == "remainder" else first
+        return Range(-last.magnitude * (signs.low < 0), last.magnitude * (signs.high > 0), whole)
+    if name in ("eq", "ne"):
+        may_tie = first.low <= last.high and last.low <= first.high and first.whole and last.whole
+        return _EITHER if may_tie else Range(int(name == "ne"), int(name == "ne"), whole=True)
+    if rule.typing is Typing.LOGICAL:
+        operands = [cast(operand, DataType.Bool) for operand in operands]
+    function = _FUNCTIONS.get(name) or rule.host or getattr(math, name, None)
+    if function is None or (rule.floats is None and len(operands) > 1) or name in ("isnan", "isinf", "isfinite"):
+        return _EITHER if dtype is DataType.Bool else hull([*operands, _ZERO])._replace(whole=whole, sure=False)
+
+    results = []
+    kind = float if dtype.kind is Kind.FLOAT else lambda number: number
+    corners = [(each.low, each.high, 0) if each.low < 0 < each.high else each[:2] for each in operands]
+    for point in product(*corners):
+        with suppress(ArithmeticError, ValueError):
+            results.append(function(*map(kind, point)))
+    if not results:
+        return _UNKNOWN
+    if dtype is DataType.Bool and min(results) != max(results):
+        return _EITHER
+    sure = name in _PROVEN_AT_CORNERS and dtype.kind is Kind.INT and all(operand.sure for operand in operands)
+    return Range(min(results), max(results), whole, sure)
+
+
+def keeps_whole(op: Op) -> bool:
+    """Whether a pointwise op gives whole numbers for whole numbers, held in floats."""
+    rule = op.pointwise
+    return rule is None or ((rule.ints or rule.bools) is not None and op.name not in ("div", "pow"))
