@@ -209,7 +209,7 @@ class Minimizer:
         return min(math.ceil(math.log(_MISS_CHANCE) / math.log(1 - rate)), 3 if self._frugal else _MOST_TRIES)
 
     def _sweep(self, current: Pass) -> Iterator[Attempt | None]:
-        """Tries each edit of a pass once. After a hit, the pass starts over on the best case and skips what it tried."""
+        """Tries each edit of a pass once. After a hit it starts over on the best case, and skips what it tried."""
         self._tried = set()
         allowance = current.frugal_candidates if self._frugal else math.inf
         hits = None
@@ -265,6 +265,8 @@ class Minimizer:
 
 def _subject_of(case: Case) -> Subject:
     verify(case.program)
+    if not case.calls:
+        raise FusionError("calls: expected at least one, got none")
     for call in case.calls:
         check_call(call)
         if len(call) != len(case.program.inputs):
@@ -281,7 +283,7 @@ def _build(base: _Candidate, edit: Edit) -> _Candidate | None:
         subject = with_indices_in_range(Subject.of(draft))
     except (FusionError, RecipeError):
         return None
-    return subject and _Candidate(subject, simplicity(subject), subject.draft.case(), edit)
+    return None if subject is None else _Candidate(subject, simplicity(subject), subject.draft.case(), edit)
 
 
 def minimize(

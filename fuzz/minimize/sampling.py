@@ -37,7 +37,8 @@ class Sample:
             masks = ((math.nan, elements.isnan()), (math.inf, elements.isposinf()), (-math.inf, elements.isneginf()))
             strange = tuple(number for number, mask in masks if mask.any())
         if not finite.numel():
-            return Sample(*[strange[0] if strange else 0] * 2, whole=False, strange=strange)
+            only = strange[0] if strange else 0
+            return Sample(only, only, whole=False, strange=strange)
         low, high = finite.min().item(), finite.max().item()
         return Sample(low, high, max(-low, high) < 2**53 and torch.equal(finite, finite.round()), strange)
 
@@ -85,7 +86,8 @@ def sample_values(
 
 def _affordable(program: Program, draft: Draft, call: int, types: Mapping[Value, Type]) -> Program:
     """The part of `program` that fits the budget, taken from the inputs on."""
-    left, known, used = _BUDGET, set(), used_values(program)
+    left, used = _BUDGET, used_values(program)
+    known: set[Value] = set()
 
     def afford(names: tuple[Value, ...], storage: int = 0) -> bool:
         nonlocal left

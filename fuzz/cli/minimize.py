@@ -1,0 +1,164 @@
+"""`fusefuzz minimize`: shrinks a failing entry or report."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corpus.entry import Entry
+from corpus.store import write_entry
+from fuser.frontend.script import definition_text
+from fuzz.cli.options import (
+    DEFAULT_TIMEOUT,
+    Device,
+    DeviceOption,
+    JsonOption,
+    TargetOption,
+    TimeoutOption,
+    WorkersOption,
+    parse_duration,
+)
+from fuzz.cli.output import command_line, count, print_json, print_progress, print_warning, printable, stdout
+from fuzz.errors import UsageError
+from fuzz.interrupts import Interrupts
+from fuzz.minimize import Attempt, Minimized, Minimizer
+from fuzz.pool import Job, Outcome, Pool
+from fuzz.replay import load, with_failure
+from oracles.failures import Failure
+
+# A case that passes may be flaky, so it is run again: this often at most, and for about this long.
+_FIRST_RUNS, _FIRST_SECONDS = 20, 5.0
+_POLL_SECONDS = 0.2
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="PATH", dir_okay=False, help="An entry, a bug report or a script.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", dir_okay=False, help="Where the minimized entry goes.")],
+    target: TargetOption = None,
+    device: DeviceOption = Device.auto,
+    workers: WorkersOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            "--time", parser=parse_duration, metavar="DURATION", help="Keep the best so far after 90s, 10m..."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Shrink a failing entry or report, keeping its symptom. Ctrl-C keeps the best so far."""
+    entries = _entries(path)
+    if out.exists() and out.samefile(path) and path.suffix.lower() != ".json":
+        raise UsageError(f"--out: expected another file than the report {path}, which it would replace")
+    with Pool(target or entries[0].target, device, workers, timeout) as pool:
+        original, failure = _first_failing(path, entries, pool)
+        _warn_if_different(original, failure)
+        minimizer = Minimizer(original.case, failure)
+
+        def checkpoint(best: Minimized) -> None:
+            if out.is_file() or not out.exists():  # a pipe gets the last one only
+                write_entry(_entry(original, best, pool), out)
+
+        with Interrupts() as interrupts:
+            checkpoint(minimizer.result)
+            deadline = time.monotonic() + (seconds or math.inf)
+            _drive(minimizer, pool, checkpoint, lambda: interrupts.requested or time.monotonic() >= deadline)
+            entry = _entry(original, minimizer.result, pool)
+            write_entry(entry, out)
+    _report(original, entry, minimizer.result, out, as_json)
+
+
+def _entries(path: Path) -> list[Entry]:
+    """What there is to minimize in a file: one entry, or one for each usable script of a report."""
+    sources = load(path)
+    entries = [source.entry for source in sources if source.entry is not None]
+    if valid := [entry for entry in entries if entry.status != "invalid"]:
+        return valid
+    if entries:
+        raise UsageError(f"{path}: expected a valid case, got an invalid one: {entries[0].message}")
+    raise UsageError("\n".join(str(source.error) for source in sources) or f"{path}: expected a fusion, found none")
+
+
+def _first_failing(path: Path, entries: list[Entry], pool: Pool) -> tuple[Entry, Failure]:
+    started, runs = time.monotonic(), 0
+    outcomes: list[Outcome] = []
+    while not runs or (runs < _FIRST_RUNS and time.monotonic() - started < _FIRST_SECONDS):
+        outcomes, runs = pool.run(entry.case for entry in entries), runs + 1
+        for number, (entry, outcome) in enumerate(zip(entries, outcomes, strict=True), 1):
+            if outcome.failure is not None:
+                if len(entries) > 1:
+                    print_progress(f"minimizing script {number} of {len(entries)}, the first that fails")
+                return entry, outcome.failure
+        if not any(outcome.passed for outcome in outcomes):
+            first = outcomes[0]
+            raise UsageError(f"{path} could not be run: {first.skipped or first.invalid or first.fault}")
+    raise UsageError(
+        f"{path} passes on {pool.target} ({pool.device}, {count(runs, 'run')}), so there is nothing to minimize. "
+        "If it fails on another compiler, name that with --target, such as --target nvfuser."
+    )
+
+
+def _warn_if_different(entry: Entry, failure: Failure) -> None:
+    reported = entry.signature or entry.origin.get("signature")
+    # Where a failure names no cause, its signature goes on to list ops, which minimizing is about to change.
+    if reported and reported != failure.symptom and (failure.names_cause or not reported.startswith(failure.symptom)):
+        print_warning(
+            f"this failure differs from the reported one\n  reported: {reported}\n  seen:     {failure.symptom}"
+        )
+
+
+def _drive(minimizer: Minimizer, pool: Pool, on_win: Callable[[Minimized], None], stop: Callable[[], bool]) -> None:
+    """Keeps every worker busy until the minimizer is done or `stop` says so."""
+    running: dict[Job, Attempt] = {}
+    while not minimizer.done and not stop():
+        while len(running) < pool.workers and (attempt := minimizer.ask()):
+            running[pool.submit(Job(attempt.case))] = attempt
+        for job, outcome in pool.poll(_POLL_SECONDS) if running else ():
+            attempt, before = running.pop(job), minimizer.result
+            minimizer.tell(attempt, outcome.failure)
+            if (best := minimizer.result).case is not before.case:
+                on_win(best)
+                print_progress(f"attempt {best.attempts}: {attempt.pass_name}, {count(_ops(best), 'op')}")
+
+
+def _ops(holder: Entry | Minimized) -> int:
+    return len(holder.case.program.nodes)
+
+
+def _entry(original: Entry, best: Minimized, pool: Pool) -> Entry:
+    stopped = "" if best.finished else ", stopped early"
+    notes = [note for note in original.notes if not note.startswith(("flaky:", "minimized from"))]
+    notes.append(f"minimized from {count(_ops(original), 'op')} in {count(best.attempts, 'attempt')}{stopped}")
+    notes += filter(None, [best.label])
+    entry = replace(original, case=best.case, target=pool.target, environment=pool.environment, notes=tuple(notes))
+    return with_failure(entry, best.failure)
+
+
+def _report(original: Entry, entry: Entry, best: Minimized, out: Path, as_json: bool) -> None:
+    if best.label:
+        print_warning(best.label)
+    if not best.finished:
+        resume = command_line("minimize", out, "--out", out)
+        print_warning(f"stopped early, and kept the best so far. To go on: {resume}")
+    if as_json:
+        print_json(
+            {
+                "entry": str(out),
+                "signature": entry.signature,
+                "ops_before": _ops(original),
+                "ops": _ops(entry),
+                "attempts": best.attempts,
+                "finished": best.finished,
+                "rate": best.reproduced / best.reruns if best.reruns else None,
+                "passes": {name: counts._asdict() for name, counts in best.passes.items()},
+            }
+        )
+        return
+    stdout.print(printable(definition_text(entry.case.program)))
+    stdout.print(printable(entry.signature))
+    stdout.print(printable(f"{_ops(original):,} ops to {_ops(entry):,} in {count(best.attempts, 'attempt')}: {out}"))
+    stdout.print(printable(f"For a script that reproduces it: {command_line('show', out, '--as', 'script')}"))
