@@ -1,9 +1,12 @@
-"""What a call's recipes say about types, without building any tensor."""
+"""Layouts without tensors: what a call's recipes say about types, and how outputs ask for their strides."""
+
+from dataclasses import replace
+from itertools import count
 
 import torch
 
 from corpus.case import Call, SameAs, ScalarRecipe
-from fuser.ir import Program, Type, Value, verify
+from fuser.ir import Node, Output, Program, Type, Value, verify
 from fuser.ir.arguments import argument_types
 
 
@@ -18,3 +21,17 @@ def call_types(program: Program, call: Call) -> dict[Value, Type]:
         else:
             arguments.append(torch.empty_strided(recipe.shape, recipe.strides, dtype=recipe.dtype.torch, device="meta"))
     return verify(program, argument_types(program, arguments))
+
+
+def with_layout_ops(program: Program) -> Program:
+    """For nvFuser's direct bindings, which lay an output out by an op and not by an argument of `add_output`."""
+    defined = [spec.value for spec in program.inputs] + [value for node in program.nodes for value in node.results]
+    fresh = map(Value, count(max((value.id for value in defined), default=0) + 1))
+    nodes, outputs = list(program.nodes), []
+    for output in program.outputs:
+        value = output.value
+        if output.stride_order is not None:
+            value = next(fresh)
+            nodes.append(Node("stride_order", (output.value, output.stride_order), (value,)))
+        outputs.append(Output(value, alias=output.alias))
+    return replace(program, nodes=tuple(nodes), outputs=tuple(outputs))

@@ -10,10 +10,6 @@ MAX_ITEMS = 100_000  # in a list, or turns of a loop
 MAX_STEPS = 4_000_000  # expressions evaluated and list items touched, in the whole report
 
 
-class ReportError(ValueError):
-    """A file is too large to be read as a report."""
-
-
 class LimitError(Exception):
     """A script asks for more than a limit allows."""
 

@@ -10,7 +10,7 @@ from corpus.entry import Entry
 from corpus.importer.definitions import Definition, Execution, Problem
 from corpus.importer.inputs import CallMaker, UnsuitableError
 from corpus.importer.interpreter import Interpreter
-from corpus.importer.limits import MAX_REPORT_BYTES, LimitError, ReportError
+from corpus.importer.limits import MAX_REPORT_BYTES, LimitError
 from corpus.importer.lines import RECORDING, Line, code_lines
 from corpus.importer.origins import environments, failures_of
 from corpus.importer.statements import parse
@@ -41,12 +41,9 @@ class Imported:
 
 
 def import_report(data: bytes) -> list[Imported]:
-    """A result for each script in `data`, in order; one of status "no-program" if there is none.
-
-    Raises ReportError for a file past the size limit, and nothing for any other content.
-    """
+    """A result for each script in `data`, in order; one of status "no-program" if there is none. It never raises."""
     if len(data) > MAX_REPORT_BYTES:
-        raise ReportError(f"expected a report of at most {MAX_REPORT_BYTES >> 20} MiB, the limit, got a larger file")
+        return [Imported("unsupported", notes=(f"the file is larger than the limit of {MAX_REPORT_BYTES >> 20} MiB",))]
     text = decode(data)
     lines = code_lines(text)
     interpreter = Interpreter()

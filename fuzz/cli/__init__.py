@@ -17,7 +17,10 @@ from fuzz.errors import HarnessError, UsageError
 COMMANDS: dict[str, str] = {
     "run": "fuzz.cli.run",
     "replay": "fuzz.cli.replay",
+    "import": "fuzz.cli.import_",
     "minimize": "fuzz.cli.minimize",
+    "classify": "fuzz.cli.classify",
+    "show": "fuzz.cli.show",
 }
 _RUN_CASES = ("run", "replay", "minimize")
 

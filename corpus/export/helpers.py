@@ -1,0 +1,42 @@
+"""Functions that printed torch code calls where torch has no op of the same meaning.
+
+Their source is copied into the repros that need them, so they use nothing but torch.
+"""
+
+import math
+
+import torch
+
+
+def safe_divisor(divisor: torch.Tensor) -> torch.Tensor:
+    """On a CPU, integer division traps on 0, and on -1 under the lowest integer."""
+    return torch.where((divisor == 0) | (divisor == -1), 1, divisor)
+
+
+def int_div(dividend: torch.Tensor, divisor: torch.Tensor) -> torch.Tensor:
+    return torch.where(divisor == -1, -dividend, torch.div(dividend, safe_divisor(divisor), rounding_mode="trunc"))
+
+
+def logical_right_shift(x: torch.Tensor, count: torch.Tensor) -> torch.Tensor:
+    return torch.where(count == 0, x, ((x >> 1) & torch.iinfo(x.dtype).max) >> (count - 1))
+
+
+def reshape(x: torch.Tensor, shape: list[int]) -> torch.Tensor:
+    """Unlike torch's, this takes -1 beside a 0."""
+    return x.reshape([max(size, 0) for size in shape] if math.prod(shape) == 0 else shape)
+
+
+def pad(x: torch.Tensor, widths: list[int], value: torch.Tensor) -> torch.Tensor:
+    """Unlike torch's, this may crop past the far end, and keeps all 64 bits of an integer value."""
+    for pair in range(len(widths) // 2):
+        dim, left, right = x.ndim - 1 - pair, widths[2 * pair], widths[2 * pair + 1]
+        before, after = (value.expand(*x.shape[:dim], max(width, 0), *x.shape[dim + 1 :]) for width in (left, right))
+        x = torch.cat([before, x, after], dim).narrow(dim, max(-left, 0), x.shape[dim] + left + right)
+    return x
+
+
+def at_least_one(x: torch.Tensor, dims: list[int], identity: float) -> torch.Tensor:
+    """torch takes no maximum or minimum of nothing, so an empty `x` becomes the identity."""
+    if all(x.shape[dim] for dim in dims):
+        return x
+    return x.new_full([1 if dim in dims else size for dim, size in enumerate(x.shape)], identity)

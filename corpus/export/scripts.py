@@ -1,0 +1,244 @@
+"""Standalone repros: one that drives a FusionDefinition, and one of plain torch."""
+
+import keyword
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from math import prod
+
+from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe
+from corpus.entry import Entry, EntryError
+from corpus.export.embedding import embedded
+from corpus.export.quoting import comment
+from corpus.export.tolerances import demands
+from corpus.export.torch_code import in_float64, torch_function
+from corpus.layouts import call_types, with_layout_ops
+from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
+from fuser import FusionError, Options
+from fuser.frontend.script import definition_text, number_text
+from fuser.ir import OPS, Program, TensorInput, Value, verify
+from oracles.interpreter import requested_orders
+
+INDUCTOR = "inductor"
+BACKENDS = ("eager", "aot_eager", INDUCTOR)
+
+_DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
+_NVFUSER_MODULES = ("nvfuser_direct", "nvfuser")
+
+_EXPECT_REFUSAL = """\
+try:
+{body}
+except (RuntimeError, TypeError, ValueError) as error:
+    if "INTERNAL ASSERT FAILED" in str(error) or "internal error" in str(error):
+        raise
+    print("refused, as it should be:", error)
+else:
+    raise SystemExit("an invalid fusion was accepted")"""
+
+_COMPARE_BACKENDS = """\
+def run(function, make_inputs):
+    torch.manual_seed(0)
+    inputs = make_inputs()
+    return [*function(*inputs), *(each for each in inputs if torch.is_tensor(each))]
+
+
+def in_float64(make_inputs):
+    inputs = make_inputs()
+    wide = {{id(each): each.double() for each in inputs if torch.is_tensor(each) and each.is_floating_point()}}
+    return lambda: [wide.get(id(each), each) for each in inputs]
+
+
+torch._inductor.config.fallback_random = True
+failed = []
+for backend in {backends}:
+    torch._dynamo.reset()
+    compiled = torch.compile(model, backend=backend)
+    result = "passes"
+    for make_inputs in [{calls}]:
+        expected, baseline = run(model, make_inputs), run(model_float64, in_float64(make_inputs))
+        try:
+            actual = run(compiled, make_inputs)
+        except Exception as error:
+            traceback.print_exc()
+            result = f"raises {{type(error).__name__}}"
+            break
+        shapes_agree = [each.shape for each in actual] == [each.shape for each in expected]
+        if not (shapes_agree and same(expected, actual, fp64_ref=baseline, equal_nan=True)):
+            result = "differs"
+    print(f"{{backend}}: {{result}}", flush=True)
+    if result != "passes":
+        failed.append(backend)
+assert not failed, f"Accuracy failed, or an error was raised, under {{failed}}\""""
+
+
+def as_script(entry: Entry) -> str:
+    """A script that runs the case on the entry's target and holds it against torch eager."""
+    case, module = entry.case, _module(entry)
+    program = with_layout_ops(case.program) if module == "nvfuser_direct" else case.program
+    defining = "with FusionDefinition() as fd:\n    nvfuser_fusion(fd)"
+    functions = [definition_text(program), *_input_functions(case)]
+    keywords = ", **forced" if case.options is not None else ""
+    if not any(isinstance(spec, TensorInput) and not spec.is_cpu for spec in program.inputs):
+        keywords = f", device=device{keywords}"
+    if _is_valid(case):
+        functions.insert(1, torch_function(case, "eager"))
+        checks = {name: "\n".join(_checked_call(case, call, keywords)) for name, call in _makers(case).items()}
+        calls = [checks[_maker(case, call)] for call in case.calls]
+        steps = [defining, *_forced(case.options), *calls, 'print("passed")']
+    else:
+        lines = [*defining.split("\n"), *(f"fd.execute({_maker(case, call)}(){keywords})" for call in case.calls)]
+        body = "\n".join(f"    {line}" for line in lines)
+        steps = [*_forced(case.options), _EXPECT_REFUSAL.format(body=body)]
+    return _assembled(entry, f"from {module} import DataType, FusionDefinition", functions, steps)
+
+
+def as_torch(entry: Entry) -> str:
+    """A script of torch alone. Raises FusionError for an invalid case, which has no meaning to spell.
+
+    For Inductor it compares torch.compile's backends with eager; otherwise eager with values from the oracle.
+    """
+    case = entry.case
+    functions = [torch_function(case, "model"), *_input_functions(case)]
+    if entry.target != INDUCTOR:
+        steps = ["\n".join(_sampled_call(case, call)) for call in _makers(case).values()]
+        return _assembled(entry, "", functions, [*steps, 'print("passed")'])
+    functions.insert(1, torch_function(in_float64(case), "model_float64"))
+    calls = ", ".join(_maker(case, call) for call in case.calls)
+    comparison = _COMPARE_BACKENDS.format(backends=str(BACKENDS).replace("'", '"'), calls=calls)
+    imports = "import torch._inductor.config\nfrom torch._dynamo.utils import same"
+    return _assembled(entry, imports, functions, [comparison])
+
+
+def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[str]) -> str:
+    main, tail = "\n\n\n".join(function.strip() for function in functions), "\n\n".join(steps)
+    imports, helpers = embedded(f"torch.\n{main}\n{tail}")
+    # The first two lines are ours: there, Python would take a title that says `coding: ...` for an encoding.
+    about = ["A repro printed by fusefuzz.", "It exits with an error if its check fails.", entry.title]
+    about += [f"Fails with: {entry.signature}"] if entry.signature else []
+    heading = "\n".join([*map(comment, filter(None, about)), imports, own_imports]).rstrip()
+    return "\n\n\n".join(filter(None, [f"{heading}\n\n{_DEVICE}", main, helpers, tail])) + "\n"
+
+
+def _module(entry: Entry) -> str:
+    if entry.target == "nvfuser":
+        return next((name for name in _NVFUSER_MODULES if name in entry.environment), "nvfuser")
+    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry.target.split(".")):
+        raise EntryError(f"target: expected the name of a module, got {entry.target!r:.80}")
+    return "fuser" if entry.target == INDUCTOR else entry.target
+
+
+def _is_valid(case: Case) -> bool:
+    for node in case.program.nodes:
+        if node.op not in OPS or len(node.args) != len(OPS[node.op].params):
+            raise EntryError(f"expected an op with its own number of arguments, got {node.op!r:.80}")
+    try:
+        verify(case.program)
+        for call in case.calls:
+            call_types(case.program, call)
+    except FusionError:
+        return False
+    return True
+
+
+def _forced(options: Options | None) -> list[str]:
+    if options is None:
+        return []
+    chosen = [each.name for each in fields(options) if getattr(options, each.name) != each.default]
+    spelled = ", ".join(f"{name}={getattr(options, name)!r}" for name in chosen).replace("'", '"')
+    return [
+        "forced = {}\n"
+        'if FusionDefinition.__module__.startswith("fuser."):  # only the fuser takes a forced schedule\n'
+        "    import fuser\n\n"
+        f'    forced["options"] = fuser.Options({spelled.replace("DeviceProfile", "fuser.DeviceProfile")})'
+    ]
+
+
+def _maker(case: Case, call: Call) -> str:
+    distinct = list(dict.fromkeys(map(repr, case.calls)))
+    return "make_inputs" if len(distinct) == 1 else f"make_inputs_{distinct.index(repr(call)) + 1}"
+
+
+def _makers(case: Case) -> dict[str, Call]:
+    return {_maker(case, call): call for call in case.calls}
+
+
+def _input_functions(case: Case) -> Iterator[str]:
+    specs = case.program.inputs
+    for name, call in _makers(case).items():
+        check_call(call)
+        shared = {recipe.position for recipe in call if isinstance(recipe, SameAs)}
+        before, items = [], []
+        for position, recipe in enumerate(call):
+            if isinstance(recipe, TensorRecipe):
+                spec = specs[position] if position < len(specs) else None
+                text = _tensor_text(recipe, isinstance(spec, TensorInput) and spec.is_cpu)
+            else:
+                text = number_text(recipe.value) if isinstance(recipe, ScalarRecipe) else f"shared_{recipe.position}"
+            if position in shared:
+                before.append(f"    shared_{position} = {text}\n")
+            items.append(f"        {f'shared_{position}' if position in shared else text},\n")
+        listed = f"[\n{''.join(items)}    ]" if items else "[]"
+        yield f"def {name}():\n{''.join(before)}    return {listed}"
+
+
+def _tensor_text(recipe: TensorRecipe, on_host: bool) -> str:
+    values = recipe.values
+    words = [str(recipe.shape), str(recipe.strides), str(recipe.dtype.torch), f'"{values.kind}"']
+    words += [number_text(values.low), number_text(values.high), f"seed={values.seed}"]
+    used = prod(size for size, stride in zip(recipe.shape, recipe.strides, strict=True) if stride or not size)
+    sparse = storage_size(recipe) > max(_SPARSE_SIZE, _SPARSE_RATIO * used)
+    extras = {"offset": recipe.offset, "special": values.special, "sparse": sparse}
+    words += [f"{name}={value!r}" for name, value in extras.items() if value]
+    words += ['device="cpu"'] * on_host
+    return f"seeded_tensor({', '.join(words)})"
+
+
+def _checked_call(case: Case, call: Call, keywords: str) -> Iterator[str]:
+    program, maker = case.program, _maker(case, call)
+    returned = [output for output in program.outputs if output.alias is None]
+    yield f"inputs, eager_inputs = {maker}(), {maker}()"
+    yield f"outputs, expected = fd.execute(inputs{keywords}), eager(*eager_inputs)"
+    yield f'assert len(outputs) == {len(returned)}, f"wrong-result: count, {{len(outputs)}} outputs"'
+    written: dict[int, Mapping[str, object]] = {}
+    position = 0
+    for output, demand in zip(program.outputs, demands(program, call), strict=True):
+        if output.alias is not None:
+            written[_root(call, _position(program, output.alias))] = demand.keywords
+            continue
+        yield f"check(outputs[{position}], expected[{position}]{_keywords_text(demand.keywords)})"
+        if order := requested_orders(program)[position]:
+            yield f"check_layout(outputs[{position}], {list(order)})"
+        position += 1
+    for position, tolerance in written.items():
+        yield f"check(inputs[{position}], eager_inputs[{position}]{_keywords_text(tolerance)})"
+    kept = [at for at, recipe in enumerate(call) if isinstance(recipe, TensorRecipe) and at not in written]
+    if kept:
+        yield f"for position in {kept}:  # these must not change\n    check(inputs[position], eager_inputs[position])"
+
+
+def _sampled_call(case: Case, call: Call) -> Iterator[str]:
+    yield f"inputs = {_maker(case, call)}()"
+    yield "outputs = model(*inputs)"
+    position = 0
+    for output, demand in zip(case.program.outputs, demands(case.program, call), strict=True):
+        place = f"inputs[{_position(case.program, output.alias)}]" if output.alias else f"outputs[{position}]"
+        position += output.alias is None
+        samples = [
+            f"    {index}: ({number_text(low)}, {number_text(high)}),\n"
+            for index, (low, high) in demand.samples.items()
+        ]
+        listed = f"{{\n{''.join(samples)}}}" if samples else "{}"
+        yield f"check_samples({place}, {demand.type.shape}, {demand.type.dtype.torch}, {listed})"
+
+
+def _keywords_text(keywords: Mapping[str, object]) -> str:
+    return "".join(f", {name}={value!r}" for name, value in keywords.items())
+
+
+def _position(program: Program, value: Value) -> int:
+    return [spec.value for spec in program.inputs].index(value)
+
+
+def _root(call: Call, position: int) -> int:
+    while isinstance(recipe := call[position], SameAs):
+        position = recipe.position
+    return position

@@ -1,0 +1,149 @@
+"""A program as a function of plain torch calls."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from corpus.case import Case
+from corpus.export.expressions import Expression, literal
+from corpus.export.torch_pointwise import on_host, pointwise
+from corpus.export.torch_structure import PRINTERS, Site
+from corpus.layouts import call_types
+from fuser import UnsupportedError
+from fuser.ir import (
+    OPS,
+    Arg,
+    Const,
+    DataType,
+    Family,
+    Kind,
+    Node,
+    Program,
+    ScalarInput,
+    ScalarType,
+    TensorType,
+    Type,
+    Value,
+    verify,
+)
+from fuser.ir.dtypes import convert
+from fuser.ir.verify import const_type, name_of
+
+Types = Mapping[Value, Type]
+
+
+def torch_function(case: Case, name: str) -> str:
+    """The source of `name(*inputs)`, which writes aliased inputs and returns a tuple of the other outputs.
+
+    It reads the global `device`, and calls functions of `helpers`. Raises FusionError if the case is invalid.
+    """
+    program = case.program
+    printer = _Printer(verify(program), [call_types(program, call) for call in case.calls])
+    body = [*printer.prologue(program), *map(printer.statement, program.nodes), *printer.epilogue(program)]
+    parameters = ", ".join(printer.name(spec.value) for spec in program.inputs)
+    return f"def {name}({parameters}):\n" + "".join(f"    {line}\n" for line in body)
+
+
+def in_float64(case: Case) -> Case:
+    """The case with every floating-point tensor and cast made Double."""
+
+    def widened(arg: Any) -> Any:
+        return (
+            DataType.Double
+            if isinstance(arg, DataType) and arg is not DataType.Null and arg.kind is Kind.FLOAT
+            else arg
+        )
+
+    def with_dtype(item: Any) -> Any:
+        return replace(item, dtype=widened(item.dtype)) if hasattr(item, "shape") else item
+
+    program = case.program
+    nodes = tuple(replace(node, args=tuple(map(widened, node.args))) for node in program.nodes)
+    calls = tuple(tuple(map(with_dtype, call)) for call in case.calls)
+    return Case(Program(tuple(map(with_dtype, program.inputs)), nodes, program.outputs), calls)
+
+
+class _Printer:
+    def __init__(self, declared: Types, calls: Sequence[Types]) -> None:
+        self._declared = declared
+        self._calls = calls
+
+    def name(self, value: Value) -> str:
+        return name_of(value, self._declared).lower()
+
+    def prologue(self, program: Program) -> list[str]:
+        lines = []
+        for spec in program.inputs:
+            name = self.name(spec.value)
+            if not isinstance(spec, ScalarInput):
+                lines += [f"{name} = {name}.to(device)"] * spec.is_cpu
+            elif spec.dtype.kind is Kind.FLOAT and spec.dtype is not DataType.Double:
+                given = Expression(name, DataType.Double, is_tensor=False)
+                lines.append(f"{name} = {given.to(spec.dtype).number()}")
+        return lines
+
+    def statement(self, node: Node) -> str:
+        result = self._declared[node.results[0]]
+        expression = self._expression(node, result)
+        expression = expression.number() if isinstance(result, ScalarType) else expression
+        return f"{', '.join(map(self.name, node.results))} = {expression.text}"
+
+    def epilogue(self, program: Program) -> list[str]:
+        returned = [self.name(output.value) for output in program.outputs if output.alias is None]
+        written = [(output.alias, output.value) for output in program.outputs if output.alias is not None]
+        # Every read comes before every write, so whatever may be a view of an input is copied first.
+        views = {spec.value for spec in program.inputs} if written else set()
+        for node in program.nodes:
+            if OPS[node.op].family not in (Family.GATHER, Family.FACTORY) and not views.isdisjoint(node.operands):
+                views.update(node.results)
+        targets = [self.name(alias) for alias, _ in written]
+        lines, copies = [], {}
+        for value in dict.fromkeys(output.value for output in program.outputs if output.value in views):
+            name = self.name(value)
+            copies[name] = f"old_{name}" if name in targets else name
+            lines.append(f"{copies[name]} = {name}.clone()")
+        for alias, value in written:
+            source = replace(self._operand(value), text=copies.get(self.name(value), self.name(value)))
+            lines.append(f"{self.name(alias)}.copy_({source.to(self._declared[alias].dtype).text})")
+        names = [copies.get(name, name) for name in returned]
+        return [
+            *lines,
+            f"return {', '.join(names)}" if len(names) > 1 else f"return ({''.join(names)}{',' * len(names)})",
+        ]
+
+    def _expression(self, node: Node, result: Type) -> Expression:
+        args = [self._operand(arg) for arg in node.args]
+        types = _typed(node.args, self._declared)
+        if OPS[node.op].family is Family.POINTWISE:
+            if isinstance(result, ScalarType) and (plain := on_host(node.op, args, self._magnitude(node))):
+                return plain
+            return pointwise(node.op, args, types, result.dtype)
+        if node.op in ("cast", "set"):
+            converted: Expression = args[0].to(result.dtype)
+            return converted
+        if node.op == "size":
+            return Expression(f"{args[0]}.size({args[1]})", DataType.Int, is_tensor=False)
+        if node.op not in PRINTERS or not isinstance(result, TensorType):
+            raise UnsupportedError(f"{node.op}: expected an op that can be printed as torch code")
+        calls = [_typed(node.args, call) for call in self._calls]
+        return PRINTERS[node.op](Site(node.op, types[0], result, calls), *args)
+
+    def _operand(self, arg: Arg) -> Any:
+        if isinstance(arg, Value):
+            found = self._declared[arg]
+            return Expression(self.name(arg), found.dtype, isinstance(found, TensorType))
+        if isinstance(arg, Const):
+            return literal(convert(arg.value, arg.dtype), arg.dtype)
+        return tuple(map(self._operand, arg)) if isinstance(arg, tuple) else arg
+
+    def _magnitude(self, node: Node) -> float:
+        values = [scalar.value for call in self._calls for scalar in _typed(node.args, call)]
+        return max((float("inf") if value is None else abs(value) for value in values), default=float("inf"))
+
+
+def _typed(arg: Arg, types: Types) -> Any:
+    if isinstance(arg, Value):
+        return types[arg]
+    if isinstance(arg, Const):
+        return const_type(arg)
+    return tuple(_typed(item, types) for item in arg) if isinstance(arg, tuple) else arg

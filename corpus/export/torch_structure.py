@@ -1,0 +1,187 @@
+"""Shape, reduction, index and factory ops as torch source."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from corpus.export.expressions import Expression, call, infix, literal
+from fuser.ir import DataType, Kind, TensorType
+from fuser.ir.dtypes import widen
+from fuser.ir.shape_rules import known, reduced_dims, wrap_dims
+
+Extent = int | Expression
+
+
+@dataclass(frozen=True)
+class Site:
+    """One op in a program. Plain torch calls are printed where they suit every call that the repro makes."""
+
+    op: str
+    operand: Any  # the declared type of the first argument
+    result: TensorType
+    calls: Sequence[tuple[Any, ...]]  # for each call, the arguments with every size and value known
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(item.text if isinstance(item, Expression) else str(item) for item in items)
+
+
+def _arguments(items: Sequence[object]) -> str:
+    return _listed(items) or "()"
+
+
+def _dims(dims: Sequence[int]) -> str:
+    return str(dims[0] if len(dims) == 1 else tuple(dims))
+
+
+def _indexed(x: Expression, subscripts: Sequence[str]) -> Expression:
+    kept = list(subscripts)
+    while kept and kept[-1] == ":":
+        kept.pop()
+    return Expression(f"{x}[{', '.join(kept)}]", x.dtype) if kept else x
+
+
+def _broadcast(_: Site, x: Expression, is_broadcast_dim: Sequence[bool]) -> Expression:
+    return _indexed(x, ["None" if flag else ":" for flag in is_broadcast_dim])
+
+
+def _broadcast_in_dim(site: Site, x: Expression, shape: Sequence[Extent], dims: Sequence[int]) -> Expression:
+    kept = wrap_dims(dims, len(shape))
+    x = _broadcast(site, x, [dim not in kept for dim in range(len(shape))])
+    sizes = iter(site.operand.shape)
+    unchanged = list(shape) == [next(sizes) if dim in kept else 1 for dim in range(len(shape))]
+    return x if unchanged else x.method(f"expand({_arguments(shape)})")
+
+
+def _reshape(site: Site, x: Expression, shape: Sequence[Extent]) -> Expression:
+    if any({0, -1} <= set(map(known, sizes)) for _, sizes in site.calls):
+        return call("reshape", x, f"[{_listed(shape)}]", dtype=x.dtype)
+    return x.method(f"reshape({_arguments(shape)})")
+
+
+def _squeeze(site: Site, x: Expression, dims: Sequence[int], expanded: bool) -> Expression:
+    dropped = wrap_dims(dims, site.operand.rank)
+    if expanded or not dropped:
+        return _indexed(x, ["0" if dim in dropped else ":" for dim in range(site.operand.rank)])
+    return x.method(f"squeeze({_dims(dropped)})")
+
+
+def _slice(
+    site: Site, x: Expression, starts: Sequence[Extent], ends: Sequence[Extent], steps: Sequence[Extent] | None, _: bool
+) -> Expression:
+    subscripts = []
+    for size, start, end, step in zip(site.operand.shape, starts, ends, steps or [1] * len(ends), strict=True):
+        bounds = ["" if start == 0 else start, "" if isinstance(end, int) and 0 <= size <= end else end]
+        subscripts.append(":".join(map(str, bounds if step == 1 else [*bounds, step])))
+    return _indexed(x, subscripts)
+
+
+def _pad(site: Site, x: Expression, widths: Sequence[Extent], value: Expression | None) -> Expression:
+    value = (literal(0, DataType.Int) if value is None else value).to(x.dtype)
+    fits_double = value.value is not None and (x.dtype.kind is Kind.FLOAT or abs(value.value) <= 2**53)
+    if not widths:
+        return x
+    if fits_double and all(_torch_can_pad(operand, [known(w) or 0 for w in each]) for operand, each, _ in site.calls):
+        filler = [] if repr(value.value) in ("0", "0.0", "False") else [f"value={value.text}"]
+        return call("torch.nn.functional.pad", x, f"({_listed(widths)})", *filler, dtype=x.dtype)
+    return call("pad", x, f"[{_listed(widths)}]", value.tensor(), dtype=x.dtype)
+
+
+def _torch_can_pad(operand: TensorType, widths: Sequence[int]) -> bool:
+    axes = zip(reversed(operand.shape), widths[::2], widths[1::2], strict=False)
+    return all(size + min(left, 0) + min(right, 0) >= 0 and size + left + right > 0 for size, left, right in axes)
+
+
+def _cat(site: Site, tensors: Sequence[Expression], dim: int, manual_padding: bool) -> Expression:
+    dtype = site.result.dtype
+    if manual_padding:
+        return Expression(" + ".join(map(str, tensors)), dtype, compound=len(tensors) > 1)
+    return call("torch.cat", f"[{_listed(tensors)}]", f"dim={dim}", dtype=dtype)
+
+
+def _over(dims: Sequence[int], rank: int, keepdim: bool, *more: str) -> str:
+    axes = [] if len(dims) == rank and not (keepdim and rank) else [f"dim={_dims(dims)}"]
+    return ", ".join([*axes, *more, *(["keepdim=True"] if keepdim and rank else [])])
+
+
+def _accumulate(site: Site, x: Expression, dims: Sequence[int] | None, keepdim: bool, _: DataType) -> Expression:
+    dtype, rank = site.result.dtype, site.operand.rank
+    gone = reduced_dims(dims, rank)
+    x, partial = x.to(dtype), widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
+    if site.op == "sum":
+        return x.method(f"sum({_over(gone, rank, keepdim)})", dtype if dtype.is_narrow else partial).to(dtype)
+    x = x.to(widen(dtype))
+    if len(gone) == rank and not (keepdim and rank):
+        return x.method("prod()", partial).to(dtype)
+    steps = [f"prod(dim={dim}{', keepdim=True' * keepdim})" for dim in reversed(gone)]  # torch takes one at a time
+    return reduce(lambda product, step: product.method(step, partial), steps, x).to(dtype)
+
+
+def _extremum(site: Site, x: Expression, dims: Sequence[int] | None, keepdim: bool, _: DataType) -> Expression:
+    dtype, rank = site.result.dtype, site.operand.rank
+    gone, x = reduced_dims(dims, rank), x.to(dtype)
+    if any(operand.shape[dim] == 0 for operand, *_ in site.calls for dim in gone):
+        identity = literal(dtype.lowest if site.op == "max" else dtype.highest, dtype)
+        x = call("at_least_one", x, str(list(gone)), identity, dtype=dtype)
+    return x.method(f"a{site.op}({_over(gone, rank, keepdim)})")
+
+
+def _variance(site: Site, x: Expression, dims: Sequence[int] | None, correction: int, keepdim: bool) -> Expression:
+    dtype, rank = x.dtype, site.operand.rank
+    gone, x = reduced_dims(dims, rank), x.to(widen(dtype))
+    results = [x.method(f"var({_over(gone, rank, keepdim, f'correction={correction}')})").to(dtype)]
+    if site.op == "var_mean":  # torch.var_mean's own mean is NaN wherever there is an infinity
+        results.append(x.method(f"mean({_over(gone, rank, keepdim)})").to(dtype))
+    return Expression(_listed(results), dtype)
+
+
+def _gather(site: Site, x: Expression, index: Expression, dim: int) -> Expression:
+    if site.op == "take_along_axis":
+        return call("torch.take_along_dim", x, index.to(DataType.Int), f"dim={dim % site.operand.rank}", dtype=x.dtype)
+    return call(f"torch.{site.op}", x, str(dim), index.to(DataType.Int), dtype=x.dtype)
+
+
+def _full(_: Site, shape: Sequence[Extent], value: Expression, dtype: DataType) -> Expression:
+    value = value.to(dtype)
+    if value.is_tensor:
+        return value.method(f"expand({_arguments(shape)}).clone()")
+    return call("torch.full", f"[{_listed(shape)}]", value, f"dtype={dtype.torch}", "device=device", dtype=dtype)
+
+
+def _iota(_: Site, length: Extent, start: Expression | None, step: Expression | None, dtype: DataType) -> Expression:
+    wide = widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
+    counted = call("torch.arange", _listed([length]), "device=device", dtype=DataType.Int).to(wide)
+    if step is not None and step.value != 1:
+        counted = infix(counted, "*", step.to(wide), wide)
+    if start is not None and start.value != 0:
+        counted = infix(start.to(wide), "+", counted, wide)
+    return counted.to(dtype)
+
+
+# Each takes a Site and then the op's arguments, with an Expression for each value and constant.
+PRINTERS: dict[str, Callable[..., Expression]] = {
+    "segment_set": lambda _, x: x.method("clone()"),
+    "stride_order": lambda _, x, order: x.method("clone()"),
+    "broadcast": _broadcast,
+    "broadcast_in_dim": _broadcast_in_dim,
+    "expand": lambda _, x, shape: x.method(f"expand({_arguments(shape)})"),
+    "reshape": _reshape,
+    "squeeze": _squeeze,
+    "permute": lambda _, x, dims: x.method(f"permute({_arguments(dims)})"),
+    "slice": _slice,
+    "select": lambda _, x, index, dim: x.method(f"select({_listed([dim, index])})"),
+    "pad": _pad,
+    "cat": _cat,
+    "sum": _accumulate,
+    "prod": _accumulate,
+    "max": _extremum,
+    "min": _extremum,
+    "var": _variance,
+    "var_mean": _variance,
+    "gather": _gather,
+    "take_along_axis": _gather,
+    "index_select": _gather,
+    "full": _full,
+    "iota": _iota,
+}
