@@ -30,7 +30,7 @@ VERSION = 1
 MAX_ITEMS = 200_000  # ops, inputs or outputs, or items of one argument
 MAX_CALLS = 1_000
 MAX_RANK = 64
-MAX_TENSOR_BYTES = 2**37
+MAX_TENSOR_BYTES = 2**36
 _MAX_INT = 2**63 - 1
 _MAX_ELEMENTS = 2**56
 

@@ -113,7 +113,9 @@ class Cursor:
         return self.get(key)
 
     def get(self, key: str, default: object = None) -> "Cursor":
-        return Cursor(self.read(dict).get(key, default), f"{self.path}.{key}" if self.path else key)
+        """A key that is null counts as left out."""
+        found = self.read(dict).get(key)
+        return Cursor(default if found is None else found, f"{self.path}.{key}" if self.path else key)
 
     def allow(self, *keys: str) -> None:
         """Refuses other keys: a misspelt one would otherwise change the case without a word."""

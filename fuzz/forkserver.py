@@ -226,8 +226,10 @@ def _serve(control: socket.socket) -> None:
                 channel_fd, leash_fd, log_fd = descriptors
                 leash, scratch = Connection(leash_fd), tempfile.mkdtemp(prefix="fusefuzz-")
                 if (pid := os.fork()) == 0:
-                    for held in (control, signals, signals_in, leash, *(child.leash for child in children.values())):
+                    for held in (control, signals, signals_in):
                         held.close()
+                    for other in (leash, *(child.leash for child in children.values())):
+                        other.close()
                     _become_worker(work, channel_fd, log_fd, scratch)
                 os.close(channel_fd)
                 os.close(log_fd)

@@ -33,7 +33,7 @@ class Feedback:
                     return None
                 counts = self._ledger.features_before(epoch - 1)
                 counts.update(feature for job in counted for feature in job.features)
-                steering = Steering.from_counts(dict(sorted(counts.items())))
+                steering = Steering.from_counts(counts)
                 self._folder.save_steering(epoch, steering)
             self._sources[epoch] = partial(self._case_at, steering=steering)
         return self._sources[epoch]

@@ -70,7 +70,7 @@ class Folder:
                 )
             ledger: Ledger = _decode(Ledger, document)
             ledger.settings.limits()
-        except (ValueError, KeyError) as error:
+        except ValueError as error:
             raise UsageError(f"{path} is damaged ({error}). The entries are untouched; give another --out") from None
         for line in (self.path / _JOURNAL).read_bytes().splitlines():
             with suppress(EntryError):  # a line that was cut short: that case runs again
@@ -107,7 +107,7 @@ class Folder:
             return Steering.from_json(loads(path.read_bytes()).data)
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError, KeyError) as error:
+        except ValueError as error:
             raise UsageError(f"{path} is damaged ({error}). Delete it to go on") from None
 
     def save_steering(self, epoch: int, steering: Steering) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any
 
-from fuser.ir import DataType
 from fuzz.grammar import Limits
 
 _FIRST_EPOCH_CASES = 64
@@ -35,11 +34,12 @@ class Settings:
 
     def limits(self) -> Limits:
         chosen: dict[str, Any] = {
-            "ops": self.ops and frozenset(self.ops),
-            "dtypes": self.dtypes and frozenset(DataType[name] for name in self.dtypes),
+            "ops": self.ops,
+            "dtypes": self.dtypes,
             "min_ops": self.min_ops,
             "max_ops": self.max_ops,
             "max_elements": self.max_elements,
+            "huge": self.max_elements is None,
         }
         return Limits(**{name: value for name, value in chosen.items() if value is not None})
 

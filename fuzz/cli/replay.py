@@ -48,7 +48,9 @@ def command(
 ) -> None:
     """Run entries or reports again, and say which did other than expected."""
     sources = [source for path in dict.fromkeys(paths or [shipped_corpus()]) for source in load(path)]
-    rows = [{"entry": str(source.path), "outcome": "skipped", "signature": None} for source in sources]
+    rows: list[dict[str, Any]] = [
+        {"entry": str(source.path), "outcome": "skipped", "signature": None} for source in sources
+    ]
     labels: Counter[str] = Counter()
     console = stderr if as_json else stdout
 

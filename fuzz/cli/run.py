@@ -96,7 +96,7 @@ def command(
         "min_ops": min_ops,
         "max_ops": max_ops,
         "max_elements": max_elements,
-        "corpus": corpus and [str(path.absolute()) for path in corpus],
+        "corpus": [str(path.absolute()) for path in corpus] if corpus else None,
     }
     budget = Budget(
         seconds=duration, cases=cases, findings=max_findings, minimize_seconds=minimize_time if minimize else None
@@ -142,7 +142,7 @@ def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
     """A resumed campaign keeps its settings, except those given again."""
     ledger = folder.load()
     if ledger is None:
-        return Ledger(settings=Settings(**{"seed": secrets.randbits(32)} | given))
+        return Ledger(settings=replace(Settings(seed=secrets.randbits(32)), **given))
     for name in ("seed", "target"):
         if given.get(name, kept := getattr(ledger.settings, name)) != kept:
             raise UsageError(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -41,7 +41,7 @@ class Target(ABC):
 
     def narrow(self, limits: Limits) -> Limits:
         """`limits` without what this target does not support, so that it is never generated."""
-        return limits
+        return replace(limits, huge=limits.huge and self.device == "cuda")
 
     def versions(self) -> dict[str, str]:
         """For the environment of an entry."""

@@ -1,11 +1,14 @@
 """The fuser as a target."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 
 import fuser
 from corpus.case import Case
+from fuser.runtime.emulator import Emulator
+from fuser.runtime.nvrtc import import_cupy
 from fuzz.targets.base import Inputs, Prepared, Skip, Target
 
 # In element operations, as `Plan.work` counts them.
@@ -14,6 +17,15 @@ _EMULATOR_WORK_A_SECOND = 2 * 10**6  # far below its real speed, so that a busy 
 
 
 class FuserTarget(Target):
+    def __init__(self, device: str) -> None:
+        """Loads the toolchain now, so that a missing one shows at once and no case's time pays for it."""
+        super().__init__(device)
+        if device == "cuda":
+            import_cupy()
+        else:
+            with suppress(fuser.InternalError):  # then the first case reports it, as the finding that it is
+                Emulator().load([], fuser.Options())
+
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         fd = fuser.FusionDefinition.from_program(case.program)
         plans = [fd.explain(inputs, device=self.device, options=case.options) for inputs in calls]

@@ -10,7 +10,7 @@ import torch
 from corpus.case import Case
 from fuser.frontend.script import define
 from fuser.ir import DTYPES, OPS, Const, DataType, Program
-from fuzz.errors import MissingTargetError
+from fuzz.errors import MissingTargetError, UnavailableError
 from fuzz.grammar import Limits
 from fuzz.targets.base import Inputs, Prepared, Skip, Target
 
@@ -42,12 +42,13 @@ class ModuleTarget(Target):
         self.ops = {name for name in OPS if hasattr(ops, name)} or set(OPS)
 
     def narrow(self, limits: Limits) -> Limits:
-        return replace(
-            limits,
-            ops=frozenset(self.ops.intersection(limits.ops)),
-            dtypes=frozenset(self.dtypes.intersection(limits.dtypes)),
-            options=False,
-        )
+        ops, dtypes = self.ops.intersection(limits.ops), self.dtypes.intersection(limits.dtypes)
+        try:
+            return replace(super().narrow(limits), ops=ops, dtypes=dtypes, options=False)
+        except ValueError as error:
+            raise UnavailableError(
+                f"target {self.module.__name__!r} offers too little of what was asked: {error}"
+            ) from None
 
     def versions(self) -> dict[str, str]:
         return {self.module.__name__: str(getattr(self.module, "__version__", "unknown"))}

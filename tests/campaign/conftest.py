@@ -1,0 +1,45 @@
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+
+from fuzz.cli import main
+
+
+@dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def fusefuzz(capsys):
+    """Runs the command in this process, whose fork server all tests share."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit_:
+            main(list(map(str, arguments)))
+        return Finished(exit_.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Sets the faults of the made-up target, for workers that start from now on."""
+    return lambda faults: monkeypatch.setenv("FAULTS", faults)
+
+
+@pytest.fixture
+def call_log(tmp_path, monkeypatch):
+    """Reads the made-up target's calls so far, as (process id, temporary folder, digest)."""
+    path = tmp_path / "calls.log"
+    path.touch()
+    monkeypatch.setenv("FAULT_LOG", os.fspath(path))
+    return lambda: [line.split() for line in path.read_text().splitlines()]

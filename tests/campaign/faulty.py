@@ -1,0 +1,120 @@
+"""A made-up target: torch eager behind nvFuser's API, which misbehaves on the ops that FAULTS names.
+
+FAULTS is like "neg:wrong,pad+sum:segfault", where "*" is any program. FAULT_LOG names a file that gets a line
+for each call: the worker's process id, its temporary folder and a digest of the program.
+"""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+import fuser
+from oracles.reference import evaluate
+
+DataType = fuser.DataType
+
+_poisoned = False
+
+
+class FusionDefinition(fuser.FusionDefinition):
+    def execute(self, inputs, device=None):
+        print("chatter on stdout")
+        if log := os.environ.get("FAULT_LOG"):
+            with open(log, "a") as file:
+                digest = hashlib.sha256(repr((self.program, inputs)).encode()).hexdigest()
+                print(os.getpid(), tempfile.gettempdir(), digest, file=file)
+        if _poisoned:
+            poison(None)
+        outputs = evaluate(self.program, inputs)
+        present = {node.op for node in self.program.nodes} | {"*"}
+        for planted in filter(None, os.environ.get("FAULTS", "").split(",")):
+            ops, fault = planted.split(":")
+            if present.issuperset(ops.split("+")):
+                outputs = globals()[fault](outputs)
+        return outputs
+
+
+def wrong(outputs):
+    return [output.unsqueeze(0) for output in outputs]
+
+
+def off_by_one(outputs):
+    return [output + 1 for output in outputs]
+
+
+def nothing(outputs):
+    return None
+
+
+def internal(outputs):
+    raise RuntimeError(
+        'INTERNAL ASSERT FAILED at "/src/csrc/planted.cpp":12, please report a bug with repro script to NVFuser at '
+        f"https://example.invalid. Loop [bold]nest[/bold] of {os.getpid()} axes is tangled"
+    )
+
+
+def segfault(outputs):
+    print("last words", file=sys.stderr)
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def segfault_once(outputs):
+    marker = Path(os.environ["FAULT_LOG"] + ".crashed")
+    if marker.exists():
+        return outputs
+    marker.touch()
+    segfault(outputs)
+
+
+def abort(outputs):
+    os.abort()
+
+
+def leave(outputs):
+    os._exit(0)
+
+
+def hang(outputs):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(600)
+
+
+def slow(outputs):
+    time.sleep(0.05)
+    return outputs
+
+
+def helper(outputs):
+    """Starts a process in a session of its own, as a compile server might."""
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    with open(os.environ["FAULT_LOG"], "a") as file:
+        print(child.pid, tempfile.gettempdir(), "helper", file=file)
+    return outputs
+
+
+def poison(outputs):
+    global _poisoned
+    _poisoned = True
+    raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+
+def exhaust(outputs):
+    raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+
+def killed(outputs):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def break_oracle(outputs):
+    import oracles
+
+    oracles.Expectation.judge = lambda *_: 1 / 0
+    return outputs

@@ -1,0 +1,197 @@
+import sys
+import time
+from dataclasses import replace
+from types import ModuleType
+
+import pytest
+import torch
+
+import fuser
+from corpus.case import Case
+from fuser.ir import OPS, Node, Output, Value
+from fuzz.errors import MissingTargetError, UnavailableError
+from fuzz.grammar import Limits
+from fuzz.pool import Job, Pool
+from fuzz.runner import run_case
+from fuzz.targets import load_target
+from oracles.reference import evaluate
+from tests.campaign.helpers import FAULTY, chain, nothing_is_left, wait_until
+
+
+def run_confirmed(pool, case):
+    pool.submit(Job(case, confirm=True))
+    while not (finished := pool.poll()):
+        pass
+    return finished[0][1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "said"),
+    [
+        ("off_by_one", "wrong-result", "output 0"),
+        ("nothing", "wrong-result", "expected a list of tensors"),
+        ("internal", "internal-assert", "is tangled"),
+        ("segfault", "crash", "last words"),
+        ("abort", "crash", "SIGABRT"),
+        ("leave", "crash", "exit status 0"),
+        ("poison", "device-fault", "illegal memory access"),
+    ],
+)
+def test_a_failure_is_pinned_on_its_own_case(plant, fault, kind, said):
+    plant(f"neg:{fault}")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        before, failed, after = pool.run([chain("abs"), chain("neg"), chain("abs")])
+    assert before.passed and after.passed and after.decided == 1
+    assert failed.failure.kind == kind and said in failed.failure.text
+
+
+@pytest.mark.parametrize("fault", ["hang", "segfault"])
+def test_a_worker_goes_with_its_children_and_its_temporary_folder(plant, call_log, fault):
+    plant(f"neg:helper,neg:{fault}")
+    with Pool(FAULTY, "cpu", 1, timeout=2) as pool:
+        [outcome] = pool.run([chain("neg")])
+        assert outcome.failure.kind == {"hang": "hang", "segfault": "crash"}[fault]
+        assert len(call_log()) == 2
+        wait_until(lambda: nothing_is_left(call_log()))
+
+
+@pytest.mark.parametrize("fault", ["exhaust", "killed"])
+def test_running_out_of_memory_is_no_finding(plant, fault):
+    plant(f"neg:{fault}")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        outcome, after = pool.run([chain("neg"), chain("abs")])
+    assert outcome.failure is None and "out of memory" in outcome.skipped
+    assert after.passed
+
+
+def test_a_crash_counts_only_if_it_recurs(plant, call_log):
+    plant("neg:segfault_once,abs:segfault")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        once, always = run_confirmed(pool, chain("neg")), run_confirmed(pool, chain("abs"))
+    assert once.passed and once.unconfirmed.kind == "crash"
+    assert always.failure.kind == "crash" and always.unconfirmed is None
+
+
+def test_a_bug_in_the_oracle_is_ours(plant):
+    plant("neg:break_oracle")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        [outcome] = pool.run([chain("neg")])
+    assert outcome.failure is None and "ZeroDivisionError" in outcome.fault
+
+
+def test_the_timeout_leaves_out_start_up_and_the_oracle(tmp_path, monkeypatch):
+    (tmp_path / "sluggish.py").write_text(
+        f"import time, oracles\nfrom {FAULTY} import DataType, FusionDefinition\n"
+        "time.sleep(1.5)\n"
+        "expect = oracles.expect\n"
+        "oracles.expect = lambda *args, **keywords: time.sleep(1.5) or expect(*args, **keywords)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    with Pool("sluggish", "cpu", 1, timeout=1) as pool:
+        assert pool.run([chain("neg")])[0].passed
+
+
+def test_a_cancelled_job_frees_its_worker(plant, call_log):
+    plant("neg:hang")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        job = pool.submit(Job(chain("neg")))
+        wait_until(lambda: pool.poll(0.01) or call_log())
+        pool.cancel([job])
+        assert pool.run([chain("abs")])[0].passed
+
+
+def test_a_late_manager_sees_no_hang():
+    with Pool(FAULTY, "cpu", 1, timeout=1) as pool:
+        job = pool.submit(Job(chain("neg")))
+        finished = pool.poll(0)
+        time.sleep(1.2)
+        while not finished:
+            finished = pool.poll()
+    assert finished[0][0] is job and finished[0][1].passed
+
+
+@pytest.mark.parametrize(
+    ("target", "said"),
+    [
+        ("no_such_module", "not installed.*PYTHONPATH"),
+        ("inductor", "not offered"),
+        ("json", "without FusionDefinition or DataType"),
+        ("broken", "cannot be imported.*no_such_dependency"),
+        ("fatal", "SIGABRT.*while loading"),
+    ],
+)
+def test_a_target_that_cannot_load_says_why(target, said, tmp_path, monkeypatch):
+    (tmp_path / "broken.py").write_text("import no_such_dependency")
+    (tmp_path / "fatal.py").write_text("import os; os.abort()")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UnavailableError, match=said), Pool(target, "cpu", 1):
+        pass
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_missing_gpu_says_what_to_do():
+    with pytest.raises(UnavailableError, match=r"sees no GPU.*use cpu"), Pool("fuser", "cuda", 1):
+        pass
+
+
+def test_the_fuser_heeds_options_and_reports_its_plan(device):
+    with Pool("fuser", device, 1) as pool:
+        jobs = [pool.submit(Job(replace(chain("neg", size=64), options=fuser.Options(vector=n)))) for n in (1, 4)]
+        outcomes = []
+        while pool.pending:
+            outcomes += [outcome for _, outcome in pool.poll()]
+    assert [outcome.passed for outcome in outcomes] == [True, True]
+    assert jobs[0].features and jobs[0].features != jobs[1].features
+
+
+def test_a_case_too_large_for_the_emulator_is_skipped():
+    with fuser.FusionDefinition() as fd:
+        fd.add_output(fd.ops.sum(fd.ops.exp(fd.ops.iota(2**40, dtype=fuser.DataType.Float))))
+    assert run_case(load_target("fuser", "cpu"), Case(fd.program, ((),))).skipped == "too large for the emulator"
+
+
+def test_an_invalid_case_is_not_the_targets_fault():
+    outcome = run_case(load_target("fuser", "cpu"), replace(chain("neg"), calls=((),)))
+    assert outcome.failure is None and "expected 1" in outcome.invalid
+
+
+@pytest.fixture
+def direct(monkeypatch):
+    """A stand-in for nvfuser_direct, whose add_output takes no stride order."""
+
+    class FusionDefinition(fuser.FusionDefinition):
+        def add_output(self, output, alias_input=None):
+            super().add_output(output, alias_input)
+
+        def execute(self, inputs):
+            assert self.program.nodes[-1] == Node("stride_order", (Value(1), (0,)), (Value(2),))
+            return evaluate(self.program, inputs)
+
+    module = ModuleType("nvfuser_direct")
+    module.FusionDefinition, module.DataType = FusionDefinition, fuser.DataType
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    return module
+
+
+def test_nvfuser_direct_gets_output_layouts_as_an_op(direct):
+    case = chain("neg")
+    case = replace(case, program=replace(case.program, outputs=(Output(Value(1), stride_order=(0,)),)))
+    assert run_case(load_target("nvfuser", "cpu"), case).passed
+
+
+def test_the_real_nvfuser_needs_a_gpu(direct):
+    direct._C_DIRECT = object()
+    with pytest.raises(MissingTargetError, match="only on a CUDA device"):
+        load_target("nvfuser", "cpu")
+
+
+def test_a_module_is_asked_only_for_what_it_offers(direct):
+    class Ops:
+        add = neg = None
+
+    direct.FusionDefinition = type("FusionDefinition", (), {"ops": Ops()})
+    direct.DataType = type("DataType", (), {"Float": 0})
+    target = load_target("nvfuser_direct", "cpu")
+    limits = target.narrow(Limits(ops=frozenset(OPS) - {"add"}))
+    assert (set(limits.ops), set(limits.dtypes), limits.options) == ({"neg"}, {fuser.DataType.Float}, False)
+    assert run_case(target, chain("abs")).skipped == "the target has no abs"
