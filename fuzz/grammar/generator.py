@@ -51,7 +51,11 @@ def case_at(
     seeds: Sequence[Case] = (),
 ) -> Case:
     """Case number `index` of a campaign: a function of the arguments alone. One in ten is a mutant of `seeds`."""
+    from fuzz.mutation import mutate  # which is built on this package
+
     rng = Random(f"{seed}/{index}")  # strings are hashed with SHA-512, whatever PYTHONHASHSEED is
+    if rng.random() < _MUTANT_SHARE and seeds and (mutant := mutate(rng, rng.choice(seeds), limits, steering)):
+        return mutant
     return generate(rng, limits, steering)
 
 

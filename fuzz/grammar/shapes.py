@@ -13,7 +13,8 @@ _SMALL = tuple(range(2, 11))
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 37, 61, 97, 131, 251, 509, 1021, 1031, 2053, 4099, 8209)
 _VECTORS = (4, 8, 12, 16, 24, 32, 40, 48, 64, 72, 96, 128, 136, 256, 264, 512, 768, 1024, 1032, 2048, 4096, 4104, 8200)
 # Each side of the widths of vectors, warps and blocks, and of blocks of vectors.
-_EDGES = tuple(width + step for width in (4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096) for step in (-1, 0, 1))
+_WIDTHS = (4, 8, 16, 32, 32, 64, 128, 256, 256, 512, 1024, 1024, 2048, 4096)
+_EDGES = tuple(sorted(width + step for width in _WIDTHS for step in (-1, 0, 1)))
 
 
 def each(function: Callable[..., int], *sizes: Size) -> Size:

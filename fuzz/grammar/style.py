@@ -48,7 +48,7 @@ class Trait(Enum):
 
 _ODDS = {
     Trait.SYMBOLIC: 0.25, Trait.UNIT: 0.3, Trait.EMPTY: 0.05, Trait.ALIGNED: 0.4, Trait.PERMUTED: 0.3,
-    Trait.GAPPED: 0.3, Trait.EXPANDED: 0.2, Trait.OVERLAPPING: 0.08, Trait.OFFSET: 0.35, Trait.SHARED: 0.15,
+    Trait.GAPPED: 0.3, Trait.EXPANDED: 0.2, Trait.OVERLAPPING: 0.08, Trait.OFFSET: 0.35, Trait.SHARED: 0.25,
     Trait.HOST: 0.12, Trait.SCALARS: 0.3, Trait.EXACT: 0.35, Trait.NEGATIVE: 0.15, Trait.SPECIAL: 0.12,
     Trait.LONG: 0.045, Trait.HUGE: 0.035, Trait.COMPUTED_SIZES: 0.15, Trait.NEGATIVE_DIMS: 0.4,
     Trait.OUTPUT_LAYOUT: 0.2, Trait.LIVE_OUTPUTS: 0.4, Trait.INPLACE: 0.15,
