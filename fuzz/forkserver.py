@@ -33,6 +33,7 @@ import psutil
 from fuzz.errors import HarnessError
 
 _LOG_TAIL_BYTES = 32 * 1024
+_MAX_LOG_BYTES = 16 * 2**20
 _EXIT_SECONDS = 20
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Workers run one to a core. Thread pools would fight them, and do not survive a fork.
@@ -59,6 +60,11 @@ class Process:
     def kill(self) -> None:
         with _as_socket(self.leash) as leash, suppress(OSError):
             leash.shutdown(socket.SHUT_WR)
+
+    def trim_log(self) -> None:
+        """So that a worker that prints without end cannot fill the disk."""
+        if os.fstat(self.log.fileno()).st_size > _MAX_LOG_BYTES:
+            self.log.truncate(0)
 
     def finish(self) -> tuple[int, str]:
         """Waits for the end. Returns the exit status, negative for a signal, and the last of the output."""

@@ -172,6 +172,7 @@ class Pool:
         ready = wait([*channels, *(worker.process.leash for worker in self._workers)], max(0, wake - time.monotonic()))
         now = time.monotonic()
         for worker in list(self._workers):
+            worker.process.trim_log()
             overdue = worker.deadline <= now
             if overdue or worker.process.channel in ready or worker.process.leash in ready:
                 self._receive(worker)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from corpus.encoding import decode_entry
 from corpus.entry import Entry, EntryError
+from corpus.importer import import_report
 from corpus.store import MAX_FILE_BYTES, find_entries, read_entry
 from fuzz.campaign import LEDGER, is_bookkeeping
 from fuzz.errors import MissingTargetError
@@ -69,8 +70,6 @@ def _load_entry(path: Path) -> Source:
 
 
 def _load_report(path: Path, data: bytes) -> Iterator[Source]:
-    from corpus.importer import import_report
-
     for number, imported in enumerate(import_report(data), 1):
         source = Source(path, imported.entry, script=number)
         if imported.entry is None:

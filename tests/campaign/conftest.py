@@ -6,6 +6,8 @@ import pytest
 
 from fuzz.cli import main
 
+collect_ignore = ["samples"]  # the plugin would take them for tests
+
 
 @dataclass
 class Finished:

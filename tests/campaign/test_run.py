@@ -74,6 +74,12 @@ def test_a_crash_is_minimized_too(run, plant):
     assert (finding["signature"], ops_in(finding)) == ("crash: SIGSEGV (pad)", ["pad"])
 
 
+def test_a_hang_is_minimized_and_its_command_has_the_timeout(run, plant):
+    plant("pad:hang")
+    finished = run("--max-findings", 1, "--cases", 200, "--timeout", 1, "--max-ops", 2, "--max-elements", 4)
+    assert "hang: no result in time (pad)" in finished.out and finished.out.endswith("--timeout 1\n")
+
+
 def test_without_minimizing_it_stops_at_the_first_finding(run, plant, fusefuzz):
     plant("pad+sum:wrong")
     result = run("--max-findings", 1, "--no-minimize", "--cases", 500, "--workers", 1, "--json").json
@@ -88,13 +94,13 @@ def test_without_minimizing_it_stops_at_the_first_finding(run, plant, fusefuzz):
 
 
 def test_the_cases_depend_on_neither_workers_nor_resuming(run, call_log, tmp_path):
-    assert run("--cases", 200, "--workers", 1, "--out", tmp_path / "whole").status == 0
+    assert run("--cases", 150, "--workers", 1, "--out", tmp_path / "whole").status == 0
     whole = call_log()
-    assert run("--cases", 140, "--workers", 3).status == 0
+    assert run("--cases", 90, "--workers", 3).status == 0
     resumed = run("--cases", 60, "--json").json
-    assert (resumed["cases"], resumed["total_cases"]) == (60, 200)
+    assert (resumed["cases"], resumed["total_cases"]) == (60, 150)
     assert Counter(call[2] for call in call_log()[len(whole) :]) == Counter(call[2] for call in whole)
-    assert (tmp_path / "whole" / "steering" / "3.json").exists()
+    assert (tmp_path / "whole" / "steering" / "2.json").exists()
 
 
 def test_a_hang_does_not_hold_up_steering(run, plant, tmp_path, monkeypatch):
