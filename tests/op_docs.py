@@ -26,7 +26,7 @@ def page():
     lines = [
         "# Ops",
         "",
-        "Generated from the op table by `python -m tests.op_docs`. [semantics.md](semantics.md) says what they compute.",
+        "Generated from the op table by `python -m tests.op_docs`. [semantics.md](semantics.md) has the rules.",
         "",
         "## Pointwise",
         "",
@@ -40,7 +40,7 @@ def page():
         "|---|---|---|",
         *(f"| `{op.name}` | {op.family.value} | {signature(op)} |" for op in others),
         "",
-        "`shape`, `tensor_sizes` and `at` are shorthand for `size`; `add_alpha` and `sub_alpha` for a `mul` and an `add`",
+        "`shape`, `tensor_sizes` and `at` stand for `size`; `add_alpha` and `sub_alpha` for a `mul` and an `add`",
         "or `sub`.",
         "",
         "## Not supported",

@@ -61,10 +61,7 @@ def scalar_type(dtype: DataType, argument: object) -> ScalarType:
 def _tensor_type(spec: TensorInput, tensor: object) -> TensorType:
     if not isinstance(tensor, torch.Tensor):
         raise FusionError(f"expected a tensor, got {_describe(tensor)}")
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        raise FusionError(f"expected a dense tensor, got a {'nested' if tensor.is_nested else tensor.layout} one")
-    if tensor.is_neg():
-        raise FusionError("expected a tensor whose memory holds its values, got a negated view: call resolve_neg()")
+    _check_memory(tensor)
     if FROM_TORCH.get(tensor.dtype) is not spec.dtype:
         raise FusionError(f"expected dtype {spec.dtype.name} ({spec.dtype.torch}), got {tensor.dtype}")
     shape = list(tensor.shape)
@@ -80,6 +77,24 @@ def _tensor_type(spec: TensorInput, tensor: object) -> TensorType:
     check_strides(spec, shape, tensor.stride())
     axes = (Axis(size, spec.shape[dim] == 1 or spec.axis_contiguity(dim) is None) for dim, size in enumerate(shape))
     return TensorType(spec.dtype, tuple(axes))
+
+
+def _check_memory(tensor: torch.Tensor) -> None:
+    """Kernels see only an address, so the values must really lie there."""
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise FusionError(f"expected a dense tensor, got a {'nested' if tensor.is_nested else tensor.layout} one")
+    if tensor.is_neg():
+        raise FusionError("expected a tensor whose memory holds its values, got a negated view: call resolve_neg()")
+    if tensor.is_meta or not tensor.numel():
+        return
+    try:
+        address = tensor.data_ptr() if tensor.untyped_storage().nbytes() else 0
+    except RuntimeError:
+        address = 0
+    if not address:
+        raise FusionError("expected a tensor with memory of its own, got a wrapper or one whose storage was freed")
+    if address % tensor.itemsize:
+        raise FusionError(f"expected an address that is a multiple of {tensor.itemsize}, got {address:#x}")
 
 
 def _describe(argument: object) -> str:

@@ -9,6 +9,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#if !__has_builtin(__builtin_bit_cast)
+#error "this compiler is too old for the kernels' headers"
+#endif
+
 #if !defined(__x86_64__) || defined(FUSER_PORTABLE_FIBERS)
 #include <ucontext.h>
 #define FUSER_UCONTEXT
@@ -137,7 +141,8 @@ void resume(int number) {
     thread.stack = free_stacks[--free_count];
     // Staggered tops keep the stacks from all landing in the same sets of the cache.
     const size_t size = STACK_BYTES - thread.stack % 64 * 192;
-    prepare_context(&thread.context, stacks + thread.stack * (GUARD_BYTES + STACK_BYTES) + GUARD_BYTES, size, thread_main);
+    char* bottom = stacks + thread.stack * (GUARD_BYTES + STACK_BYTES) + GUARD_BYTES;
+    prepare_context(&thread.context, bottom, size, thread_main);
   }
   fuser_thread.x = number;
   switch_context(&scheduler, &thread.context);

@@ -77,7 +77,8 @@ class Executor:
                 key.append(value if spec.value in self._shaping else None)
             elif isinstance(argument, torch.Tensor):
                 on_device |= not spec.is_cpu
-                layout = (argument.shape, argument.stride(), argument.data_ptr() % VECTOR_BYTES, argument.is_neg())
+                address = argument.data_ptr()
+                layout = (argument.shape, argument.stride(), address % VECTOR_BYTES, not address, argument.is_neg())
                 key.append((layout, argument.dtype, argument.device, argument.requires_grad))
             else:
                 raise TypeError(f"input {position} is no tensor")

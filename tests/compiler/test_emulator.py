@@ -1,5 +1,8 @@
 """The emulator catches what hardware lets pass. Each test runs a kernel with one planted fault."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -62,3 +65,10 @@ def test_a_fault_is_named_and_the_emulator_recovers(message):
     with pytest.raises(InternalError, match=message):
         run(FAULTS[message])
     assert run(SWAP.format("__syncthreads();")) == list(range(63, -1, -1))
+
+
+def test_the_portable_fibers_that_other_processors_use():
+    code = f"from {__name__} import SWAP, run; print(run(SWAP.format('__syncthreads();'))[:3])"
+    environment = {**os.environ, "CXX": f"{os.environ.get('CXX', 'c++')} -DFUSER_PORTABLE_FIBERS"}
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False)
+    assert done.stdout.strip() == "[63.0, 62.0, 61.0]", done.stderr

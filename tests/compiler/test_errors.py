@@ -71,7 +71,12 @@ def scaled_rows():
 
 
 X, Y = torch.zeros(3, 4), torch.zeros(3, 1).expand(3, 4)
+FREED = torch.zeros(3, 4)
+FREED.untyped_storage().resize_(0)
+MISALIGNED = torch.frombuffer(bytearray(64), dtype=torch.float32, count=12, offset=1).view(3, 4)
 BAD_INPUTS = {
+    r"input 0 \(T0\): expected a tensor with memory of its own": [FREED, Y, 1],
+    r"input 0 \(T0\): expected an address that is a multiple of 4": [MISALIGNED, Y, 1],
     r"inputs: expected 3, one for each defined input, got 2": [X, Y],
     r"inputs: expected a list of tensors and scalars, got a torch.float32 tensor": X,
     r"input 0 \(T0\): expected rank 2 \(shape \[-1, 4\]\), got rank 1": [X[0], Y, 1],

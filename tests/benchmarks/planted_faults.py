@@ -1,0 +1,182 @@
+"""One-line faults of the kinds that compilers really have, as edits to a copy of the fuser's source."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    area: str
+    name: str
+    file: str  # under fuser/
+    right: str  # occurs exactly once
+    wrong: str
+
+
+def _faults(area, file, *rows):
+    return [Fault(area, name, file, right, wrong) for name, right, wrong in rows]
+
+
+FAULTS = [
+    *_faults(
+        "lowering",
+        "lower/evaluate.py",
+        ("pad predicate off by one", "requiring(size - position - 1)", "requiring(size - position)"),
+        ("left edge of width 1 untested", "if start.value > 0:", "if start.value > 1:"),
+        ("vector load ignores the storage offset", "buffer.alignment % needed or ", ""),
+        ("vector load ignores a slice's start", " or start.alignment * buffer.dtype.itemsize % needed", ""),
+        ("load drops its predicate", "predicate = predicate.relevant_to([offset])", "predicate = ALWAYS"),
+    ),
+    *_faults(
+        "lowering",
+        "lower/decompose.py",
+        ("max starts from 0", '"maximum": self._dtype.lowest', '"maximum": 0'),
+        ("slice ignores its stride", "at * step + start", "at + start"),
+        ("pad takes its axes first to last", "reversed(widths[::2])", "widths[::2]"),
+        ("variance ignores the correction", "count - correction if", "count if"),
+        (
+            "sum skips the cast to its dtype",
+            "source, combiner = self._prim(arg, self._dtype),",
+            "source, combiner = self._prim(arg),",
+        ),
+    ),
+    *_faults(
+        "lowering",
+        "lower/build.py",
+        (
+            "a narrowing cast is dropped",
+            "if original.dtype.is_narrow and source.dtype is DataType.Float:",
+            "if source.dtype.is_narrow:",
+        ),
+        ("permute is not inverted", "inverse = [dims.index(dim) for dim in range(len(dims))]", "inverse = dims"),
+        (
+            "an empty reduction gives 0",
+            "return fill(identity, source.dtype, shape)",
+            "return fill(0, source.dtype, shape)",
+        ),
+    ),
+    *_faults(
+        "simplification",
+        "lower/index.py",
+        (
+            "remainder's range one short",
+            "super().__init__(0, divisor.value - 1,",
+            "super().__init__(0, divisor.value - 2,",
+        ),
+        (
+            "range test for dropping a division off by one",
+            "rest.high // divisor.value != shift",
+            "(rest.high - 1) // divisor.value > shift",
+        ),
+        ("negative numerator not shifted", "if rest.low < 0:", "if False:"),
+        ("nested remainders merge without dividing evenly", "if left == ZERO:", "if times.value > 0:"),
+        (
+            "nested quotients add their divisors",
+            "(atom.divisor * divisor), _division",
+            "(atom.divisor + divisor), _division",
+        ),
+    ),
+    *_faults(
+        "simplification",
+        "lower/predicate.py",
+        ("a bound with one solution counts as never holding", "if bound.high < 0 or", "if bound.high <= 0 or"),
+        (
+            "the weaker of two bounds is kept",
+            "if any((bound - known).low >= 0 for",
+            "if any((known - bound).low >= 0 for",
+        ),
+    ),
+    *_faults(
+        "schedules",
+        "schedule/segments.py",
+        (
+            "a reduction is fused though another row reads it",
+            " and flatten(index, prim.shape) == flatten(own, prim.shape)",
+            "",
+        ),
+        (
+            "an update in place is not put last",
+            "sorted(stages, key=lambda stage: stage.buffer.position is not None)",
+            "stages",
+        ),
+    ),
+    *_faults(
+        "schedules",
+        "schedule/loops.py",
+        ("rows past the end are not masked", "self._row_valid = ALWAYS.within(self.row.expr, groups)", "pass"),
+        (
+            "a persistent row loses its tail",
+            "steps = ceil_div(chunks, schedule.row_threads).value",
+            "steps = max(1, chunks.value // schedule.row_threads)",
+        ),
+        ("every thread of a row stores its result", "ALWAYS.within(self.part.expr, ONE)", "ALWAYS"),
+    ),
+    *_faults(
+        "schedules",
+        "schedule/split.py",
+        ("a split reduction pads with 0", "build.fill(identity, source.dtype)", "build.fill(0, source.dtype)"),
+    ),
+    *_faults(
+        "schedules",
+        "codegen/kernel.py",
+        (
+            "overshooting threads still accumulate",
+            '_guarded(body.text(columns.valid), f"{total}',
+            '_guarded("true", f"{total}',
+        ),
+        ("shared memory sized for floats", "_WIDEST_ELEMENT = 8", "_WIDEST_ELEMENT = 4"),
+    ),
+    *_faults(
+        "headers",
+        "codegen/include/reduce.cuh",
+        ("no barrier before reading partial results", "    __syncthreads();\n    value =", "    value ="),
+        ("no barrier between two reductions", "__syncthreads();  // the next", "// the next"),
+        ("shuffles cross into the next row", "mask < SPAN && mask < WARP", "mask <= SPAN && mask < WARP"),
+    ),
+    *_faults(
+        "headers",
+        "codegen/include/scalar.cuh",
+        ("maximum loses NaN", "a > b || a != a ? a : b", "a > b ? a : b"),
+        ("bfloat16 truncates", "(bits + 0x7fffu + (bits >> 16 & 1)) >> 16", "bits >> 16"),
+        ("remainder 0 takes the divisor", "remainder != 0 && ", ""),
+    ),
+    *_faults(
+        "headers",
+        "codegen/text.py",
+        ("double constants print 6 digits", "else repr(value)", 'else f"{value:#.6g}"'),
+    ),
+    *_faults(
+        "caches",
+        "runtime/executor.py",
+        ("plan key without strides", "argument.shape, argument.stride(), ", "argument.shape, "),
+        ("plan key without alignment", "address % VECTOR_BYTES, ", ""),
+        ("plan key without the scalars that shape", "value if spec.value in self._shaping else None", "None"),
+    ),
+    *_faults(
+        "caches",
+        "lower/sizes.py",
+        ("a symbolic width loses its sign", " * (1 if value > 0 else -1)", ""),
+    ),
+    *_faults(
+        "launch",
+        "runtime/launcher.py",
+        ("a view forgets its input's offset", "slots[slot].storage_offset() + view.offset", "view.offset"),
+        ("an output that kernels read is freed", " and buffer not in returned", ""),
+    ),
+    *_faults(
+        "launch",
+        "schedule/loops.py",
+        (
+            "the grid rounds down",
+            "self.grid = -(-groups.value // per_block)",
+            "self.grid = max(1, groups.value // per_block)",
+        ),
+    ),
+    *_faults(
+        "launch",
+        "schedule/interface.py",
+        (
+            "a requested stride order is reversed",
+            "innermost_first(_integers(order)),",
+            "innermost_first(_integers(order))[::-1],",
+        ),
+    ),
+]
