@@ -65,7 +65,7 @@ class Caller(Evaluator):
             return member
         unknown = Unknown(self.progress.line, f"the attribute {name} is not one that the importer follows")
         if isinstance(value, Definition) and value in self.open and not value.headless:
-            value.fail(unknown)
+            return Builtin(lambda *_, **__: self._call_unknown(unknown, [value]), lenient=True)
         return unknown
 
     def call(self, callee: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -73,7 +73,7 @@ class Caller(Evaluator):
             self.progress.spend(1 + len(args))
             callee, args, keywords = callee.function, [*callee.args, *args], callee.keywords | keywords
         if isinstance(callee, Builtin):
-            unknown = first_unknown((args, keywords), self.progress)
+            unknown = None if callee.shallow else first_unknown((args, keywords), self.progress)
             return callee.function(*args, **keywords) if callee.lenient or unknown is None else unknown
         if isinstance(callee, Function):
             return self._call_function(callee, args, keywords)

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -44,6 +44,8 @@ class Interpreter(Caller):
             with self._within_limits(statement, scope):
                 self._adopt_bare_calls(statement, scope)
                 self._run(statement, scope)
+            if self.stopped:
+                return
         self._close_bare_definition()
         self._call_uncalled()
 
@@ -56,7 +58,8 @@ class Interpreter(Caller):
             if self.progress.steps > MAX_STEPS or len(self.definitions) > MAX_SCRIPTS:
                 self.stopped = self.stopped or unknown
             else:
-                self._forget(statement, scope, unknown)
+                with suppress(LimitError):  # the next statement meets it again
+                    self._forget(statement, scope, unknown)
             for definition in self.open:
                 definition.fail(unknown)
             self.open = [definition for definition in self.open if definition.headless]

@@ -48,7 +48,6 @@ class Library:
         items, numbers = self.items, self._numbers
         functions: dict[str, Callable[..., Any]] = {
             "range": range,
-            "len": lambda sized: len(sized.meta if isinstance(sized, Sketch) else sized),
             "list": lambda iterable=(): items(iterable),
             "tuple": lambda iterable=(): tuple(items(iterable)),
             "reversed": lambda iterable: items(iterable)[::-1],
@@ -67,6 +66,7 @@ class Library:
             "slice": slice,
         }
         self._builtins = {name: Builtin(function) for name, function in functions.items()}
+        self._builtins["len"] = Builtin(_len, shallow=True)
         self._builtins["dict"] = Builtin(lambda **keywords: keywords, lenient=True)
         self._builtins["print"] = Builtin(lambda *_, **__: None, lenient=True)
 
@@ -198,7 +198,7 @@ class Library:
         try:
             if name not in allowed:
                 raise UnreadableError(f"the method {name} is not one that the importer follows")
-            if name != "append":
+            if name not in ("append", "extend") and args:
                 leaves((container, args), self._progress)  # bounds what copying and comparing cost
             return getattr(container, name)(*([self.items(args[0])] if name == "extend" else args))
         except (UnreadableError, TypeError):
@@ -224,6 +224,15 @@ class Library:
 class _Limits:
     def __init__(self, info: object) -> None:
         self.info = info
+
+
+def _len(sized: Any) -> int:
+    # What a lone Unknown stands for may be any number of items.
+    if unknown := next(
+        (each for each in (sized, *(sized[:1] if isinstance(sized, list) else ())) if isinstance(each, Unknown)), None
+    ):
+        raise UnreadableError(unknown)
+    return len(sized.meta if isinstance(sized, Sketch) else sized)
 
 
 def length(sized: Any) -> int:

@@ -7,7 +7,7 @@ MAX_NESTING = 100  # brackets, blocks and calls inside one another
 MAX_RANK = 64
 MAX_TENSOR_BYTES = 64 * 2**30  # the inputs of one call together; likewise its outputs
 MAX_ITEMS = 100_000  # in a list, or turns of a loop
-MAX_STEPS = 4_000_000  # expressions evaluated and list items touched, in the whole report
+MAX_STEPS = 2_000_000  # expressions evaluated and list items touched, in the whole report
 
 
 class LimitError(Exception):

@@ -41,8 +41,8 @@ def code_lines(text: str) -> list[Line]:
         line = _MARKUP.sub("", _FENCE.sub("", line)).expandtabs().rstrip()
         indent = len(line) - len(line.lstrip())
         quoted_by_traceback = frame_indent is not None and indent > frame_indent
-        frame_indent = indent if _FRAME.match(line) else frame_indent if quoted_by_traceback else None
         if line and not quoted_by_traceback:
+            frame_indent = indent if _FRAME.match(line) else None
             lines.append(Line(number, indent, line.lstrip()))
     return lines
 

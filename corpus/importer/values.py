@@ -42,6 +42,7 @@ class Builtin:
 
     function: Callable[..., Any]
     lenient: bool = False
+    shallow: bool = False  # it does not look inside lists, so their depth and length cost it nothing
 
 
 @dataclass(eq=False)
@@ -95,7 +96,7 @@ def leaves(value: Any, progress: Progress) -> list[Any]:
             visited += len(inner)
             progress.spend(len(inner))
             if visited > MAX_ITEMS or depth > MAX_NESTING:
-                raise LimitError(f"a list holds more than {MAX_ITEMS:,} items, or nests deeper than {MAX_NESTING}")
+                raise LimitError(f"a list is past the limit of {MAX_ITEMS:,} items or {MAX_NESTING} levels")
             pending += [(each, depth + 1) for each in reversed(inner)]
         else:
             if isinstance(item, range):

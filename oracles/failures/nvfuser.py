@@ -76,7 +76,8 @@ def _check_start(log: Log, number: int, claimed: set[int]) -> int | None:
             break
         if _LEAD.search(log[start]):
             return start
-    return next((start for start in (number - 1, number - 2) if log[start] and start not in claimed), number)
+    # With nothing to mark its start, it is a message pasted alone; or else the trailer of an earlier wrapper.
+    return None if claimed else next((start for start in (number - 1, number - 2) if log[start]), number)
 
 
 def _check(log: Log, start: int, end: int) -> Failure:
@@ -126,7 +127,7 @@ def _summary(condition: str, message: str, place: Place) -> str:
     parts = [part for part in (summary, "" if is_generic(condition) else condition) if part.strip("_ ")]
     where = place.file if place.function in (None, "operator()") else place.function
     if len(condition) < _DISTINCT_CONDITION and where:
-        return f"{': '.join(parts)} in {where}".strip()
+        return f"{': '.join(parts) or 'no message'} in {where}"
     return ": ".join(parts) or "no message"
 
 

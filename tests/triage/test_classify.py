@@ -1,0 +1,162 @@
+"""Each golden file has the expected result on top, a blank line, and a log. UPDATE_GOLDEN=1 rewrites the tops."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from fuser import FusionDefinition, FusionError, InternalError
+from oracles.failures import (
+    KINDS,
+    classify_exception,
+    classify_text,
+    crash,
+    find_failures,
+    hang,
+    signature,
+    wrong_result,
+)
+from oracles.failures.masking import stem
+
+GOLDEN = sorted((Path(__file__).parent / "golden").glob("*.txt"))
+
+
+def log_of(name):
+    return (GOLDEN[0].parent / f"{name}.txt").read_text().partition("\n\n")[2]
+
+
+def heading(failure):
+    if failure is None:
+        return "no failure"
+    assert failure.kind in KINDS
+    assert failure.symptom.startswith(f"{failure.kind}: ")
+    return f"{failure.symptom}\nfile={failure.file} function={failure.function} names_cause={failure.names_cause}"
+
+
+@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
+def test_golden(path):
+    expected, _, log = path.read_text().partition("\n\n")
+    if os.environ.get("UPDATE_GOLDEN"):
+        expected = heading(classify_text(log))
+        path.write_text(f"{expected}\n\n{log}")
+    assert heading(classify_text(log)) == expected
+
+
+DISGUISES = {
+    "moved": lambda log: re.sub(r"/(?:src|site|tmp|work)/", "/home/someone/v2.1/", log),
+    "renumbered": lambda log: re.sub(r"(\b(?:T|iS|bS|i|tmp|buf|v|0x|line )|\{|\":)\d+", r"\g<1>5819", log),
+    "quoted": lambda log: "".join(f"> {line}\r\n" for line in log.splitlines()),
+    "in CI": lambda log: "".join(f"2025-03-04T05:06:07.1234567Z [rank0]: {line}\n" for line in log.splitlines()),
+    "coloured": lambda log: "".join(f"\x1b[31m{line}\x1b[0m\n" for line in log.splitlines()),
+    "in a page": lambda log: f"Help needed\n\nError:\n```\n{log}```\nThanks!\n",
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_symptoms_survive(disguise):
+    for path in GOLDEN:
+        before, after = classify_text(log_of(path.stem)), classify_text(DISGUISES[disguise](log_of(path.stem)))
+        assert (after and after.symptom) == (before and before.symptom), path.stem
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("nvfuser-dump-after-colon", "nvfuser-2025-next-line", "nvfuser-link-and-prefix"),
+        ("nvfuser-2023-short-condition", "nvfuser-2025-condition-only"),
+        ("inductor-bare-assert", "inductor-older-wrapper"),
+        ("cuda-runtime", "cuda-cupy"),
+        ("nvfuser-driver", "triton-cuda"),
+    ],
+)
+def test_one_failure_has_one_signature_in_every_format(names):
+    assert len({signature(classify_text(log_of(name))) for name in names}) == 1
+
+
+def test_stems_lose_ranks_and_sizes_but_not_words():
+    assert stem("Sizes [2, 3] and (4,) of T1_g[iS0{2}] clash") == stem("Sizes [7] and (1, 2) of T22_l[ ] clash")
+    assert stem("T1 must be in global memory") != stem("T1 must be in global or shared memory")
+    assert stem("no cast from float16 to int32") != stem("no cast from float32 to int32")
+
+
+def test_every_cause_under_a_wrapper_is_listed():
+    assert [failure.file for failure in find_failures(log_of("nvfuser-parallel"))] == ["tiles.cpp", "lanes.cpp"]
+
+
+def test_a_wrapper_without_its_cause_matches_no_other():
+    log = log_of("nvfuser-parallel-cut-off")
+    assert signature(classify_text(log)) != signature(classify_text(log.replace(":77", ":78")))
+
+
+def test_five_reports(reports):
+    failures = {path.stem: classify_text(path.read_text()) for path in reports.glob("*.txt")}
+    assert len({signature(failure) for failure in failures.values()}) == 5
+    assert {failure.kind for failure in failures.values()} == {"internal-assert"}
+    assert (failures["llama-rope"].file, failures["llama-rope"].function) == ("transform_iter.cpp", "BestEffortReplay")
+
+
+def wrapped_key_error():
+    try:
+        {}["stage"]
+    except KeyError as error:
+        raise InternalError(f"KeyError: {error}", "plan", "import torch") from error
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "names_cause"),
+    [
+        (wrapped_key_error, "internal-assert", True),
+        (InternalError("g++ said:\nk.cpp:3:1: error: expected ';' before 'v3'", "compile"), "compile-error", True),
+        (InternalError("misaligned load at 12", "run"), "device-fault", False),
+        (FusionError("pad(T1): expected pairs, got 3 entries"), "rejected", True),
+        (RuntimeError(log_of("nvfuser-nvrtc").removeprefix("RuntimeError: ")), "compile-error", True),
+        (RuntimeError(log_of("nvfuser-parallel").partition("RuntimeError: ")[2]), "internal-assert", True),
+        (IndexError("map::at"), "exception", False),
+        (AssertionError(), "exception", False),
+        (ValueError("no tile of 12 rows"), "exception", True),
+    ],
+)
+def test_a_live_exception_and_its_log_agree(error, kind, names_cause):
+    with pytest.raises(Exception) as caught:
+        if callable(error):
+            error()
+        raise error
+    failure = classify_exception(caught.value)
+    assert (failure.kind, failure.names_cause) == (kind, names_cause)
+    assert classify_text(failure.text).symptom == failure.symptom
+
+
+def test_crashes_are_named_by_signal_or_by_last_words():
+    assert crash(-signal.SIGSEGV, log_of("nvfuser-check")).symptom == "crash: SIGSEGV"
+    assert crash(3, "").symptom == "crash: exit status 3"
+    assert crash(-signal.SIGABRT, log_of("cuda-runtime") + log_of("nvfuser-terminate")).file == "lanes.cpp"
+    assert hang(1).symptom == hang(60).symptom
+
+
+def program_of(*steps):
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([4, 4])
+        for name, *args in steps:
+            x = getattr(fd.ops, name)(x, *args)
+        fd.add_output(x)
+    return fd.program
+
+
+def test_wrong_results_are_bucketed_by_symptom_and_ops():
+    values = wrong_result("values", "3 elements are wrong")
+    pad_sum = signature(values, program_of(("pad", [1, 1]), ("sum",)))
+    assert pad_sum == "wrong-result: values (pad, reduction)"
+    assert pad_sum == signature(values, program_of(("pad", [0, 2]), ("set",), ("pad", [1, 0]), ("max", [0])))
+    assert pad_sum != signature(wrong_result("nan", ""), program_of(("pad", [1, 1]), ("sum",)))
+    assert signature(values, program_of(("erf",))) != signature(values, program_of(("pow", 3.0)))
+
+
+@pytest.mark.parametrize(
+    "piece", ["(", "[a](", "/a", "a.", "_ ", "1", " ", "> ", "Error: ", 'INTERNAL ASSERT FAILED at "', "Expected x "]
+)
+def test_repetitive_logs_do_not_stall(piece):
+    banner = log_of("nvfuser-2023-with-message")
+    for filler in (piece * 30_000, f"{piece}\n" * 5_000, f"{banner.strip()} {piece * 30_000}"):
+        assert classify_text(f"{banner}\n{filler}").file == "tiles.cpp"
