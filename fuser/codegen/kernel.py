@@ -129,6 +129,9 @@ class _Writer:
         self.body.bind(self._loops.part, "part")
         self.body.largest_index = row.high
 
+    def _turns(self, columns: Columns) -> int:
+        return columns.steps or -(-columns.chunks.value // self._schedule.row_threads)
+
     @contextmanager
     def _over_chunks(self, columns: Columns) -> Iterator[None]:
         body, schedule, chunk = self.body, self._schedule, columns.chunk
@@ -138,7 +141,8 @@ class _Writer:
         body.largest_index = max(body.largest_index, chunk.high + schedule.block)
         if columns.steps is None:
             header = f"for (Index chunk = part; chunk < {body.text(columns.chunks)}; chunk += {schedule.row_threads})"
-            with body.loop(chunk, f"{_UNROLL} 4", header):
+            # Unrolling keeps several loads in flight; in a short loop it only costs compile time.
+            with body.loop(chunk, f"{_UNROLL} {4 if self._turns(columns) >= 4 else 1}", header):
                 yield
             return
         with body.loop(chunk, _UNROLL, f"for (int step = 0; step < {columns.steps}; ++step)"):
@@ -175,9 +179,8 @@ class _Writer:
             self._finish_fold(fold, total)
 
         threads = self._loops.grid * self._schedule.block
-        turns = columns.steps or -(-columns.chunks.value // self._schedule.row_threads)
         lanes = columns.lane.high + 1 if columns.lane else 1
-        self.work += threads * lanes * (turns * (body.statements - before + 1) + 16 * len(current.folds))
+        self.work += threads * lanes * (self._turns(columns) * (body.statements - before + 1) + 16 * len(current.folds))
 
     def _load_ahead(self, current: Pass) -> None:
         """Starts all of a pass's loads before any is used, into registers that later passes use again."""

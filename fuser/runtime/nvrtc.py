@@ -37,8 +37,11 @@ def compile_cubin(source: str, architecture: int) -> bytes:
         )
     headers = [header_text(name).encode() for name in HEADERS]
     program = nvrtc.createProgram(source, "fusion.cu", headers, [name.encode() for name in HEADERS])
+    flags = ["--std=c++17", f"--gpu-architecture=sm_{architecture}", "-w"]
+    if nvrtc.getVersion() >= (12, 4):
+        flags.append("--minimal")  # skips declaring textures and the device runtime
     try:
-        nvrtc.compileProgram(program, ["--std=c++17", f"--gpu-architecture=sm_{architecture}", "-w"])
+        nvrtc.compileProgram(program, flags)
         return bytes(nvrtc.getCUBIN(program))
     except nvrtc.NVRTCError:
         raise InternalError(f"NVRTC refused a kernel: {first_error(nvrtc.getProgramLog(program))}", "compile") from None

@@ -18,7 +18,7 @@ FUSER_INLINE T reduce_row(T value, Combine combine) {
     store_shared(threadIdx.x, value);
     __syncthreads();
     value = load_shared<T>(first);
-#pragma unroll
+#pragma unroll 4
     for (int slot = GAP; slot < SPAN; slot += GAP) value = combine(value, load_shared<T>(first + slot));
     __syncthreads();  // the next reduction writes the same slots
   }
