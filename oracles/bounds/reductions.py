@@ -72,11 +72,11 @@ def _roundings(terms: Tensor, dims: Dims) -> Tensor | float:
     count = _count(terms, dims)
     if count - 1 <= 4 * sqrt(count):
         return count - 1
-    roundings: Tensor | float = 4 * sqrt(count)
+    roundings = terms.new_full((), 4 * sqrt(count))
     for dim in dims:
         later, earlier = (terms.narrow(dim, start, terms.shape[dim] - 1) for start in (1, 0))
-        roundings = _total((later == earlier) & (later != 0), dims).double() + roundings
-    return torch.as_tensor(roundings).clamp(max=count - 1)
+        roundings = roundings + _total((later == earlier) & (later != 0), dims)
+    return roundings.clamp(max=count - 1)
 
 
 def _sum_error(sizes: Tensor, dims: Dims, dtype: torch.dtype) -> Tensor:

@@ -54,6 +54,7 @@ EXAMPLES = {
         reals(*[2.0**-1000] * 16, dtype=torch.float64),
     ),
     "negative powers": (lambda o, x: o.pow(x, -3), [ints(2, 1, -1, 0)], ints(0, 1, -1, 0)),
+    "pow of one half is no sqrt": (lambda o, x: o.eq(o.pow(x, 0.5), inf), [reals(-inf, -1)], bools(1, 0)),
     "gcd is positive": (lambda o, x, y: o.gcd(x, y), [ints(LOWEST, 6), ints(6, LOWEST)], ints(2, 2)),
     "logical shift": (lambda o, x, y: o.logical_right_shift(x, y), [ints(-1, -1), ints(0, 62)], ints(-1, 3)),
     "bools subtract": (lambda o, x, y: o.sub(x, y), [bools(0, 1), bools(1, 1)], bools(1, 0)),

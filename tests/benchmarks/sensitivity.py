@@ -1,0 +1,89 @@
+"""How many planted errors the oracle catches.
+
+python -m tests.benchmarks.sensitivity [--cases 5000] [--workers 1] [--seed 0]
+
+Each error is planted in one float32 output at a time, the others staying right, and counts only if it alters that
+output. No output is left out for being undecided.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+import torch
+import typer
+
+import oracles
+from corpus.recipes import make_inputs
+from fuser import DataType
+from fuser.errors import BadIndexError
+from fuser.ir import verify
+from fuzz.grammar import Limits, case_at
+from oracles.reference import evaluate
+from tests.benchmarks.sweep import Cases, Seed, Workers, sweep
+
+GOAL = 0.95
+DROPPED_CAST = "drop a narrowing cast"
+
+
+def zero_last(output):
+    flat = output.flatten().clone()
+    flat[-1:] = 0
+    return flat.view(output.shape)
+
+
+EDITS = {
+    "scale by 1.005": lambda output: output * 1.005,
+    "round through half": lambda output: output.half().float(),
+    "zero the last element": zero_last,
+    "reverse the elements": lambda output: output.flatten().flip(0).view(output.shape),
+}
+
+
+def without_a_narrowing_cast(program):
+    """Yields the program with each cast from Float or Double to a 16-bit float, in turn, made a cast to Float."""
+    types = verify(program)
+    for position, node in enumerate(program.nodes):
+        narrows = node.op == "cast" and node.operands and node.args[1].is_narrow
+        if narrows and types[node.args[0]].dtype in (DataType.Float, DataType.Double):
+            kept = replace(node, args=(node.args[0], DataType.Float))
+            yield replace(program, nodes=(*program.nodes[:position], kept, *program.nodes[position + 1 :]))
+
+
+def try_case(seed, index):
+    """Counts (error, whether it was caught)."""
+    case = case_at(seed, index, Limits())
+    program = case.program
+    fresh_inputs = partial(make_inputs, case.calls[0], "cpu", program)
+    inputs = fresh_inputs()
+    expectation = oracles.expect(program, inputs)
+    right = evaluate(program, inputs)
+    assert expectation.judge(right).ok, f"case {index} is a false alarm"
+    floats = [position for position, output in enumerate(right) if output.dtype is torch.float32]
+    planted = [(name, position, edit(right[position])) for name, edit in EDITS.items() for position in floats]
+    for faulty in without_a_narrowing_cast(program) if floats else ():
+        try:
+            outputs = evaluate(faulty, fresh_inputs())
+        except BadIndexError:  # the fault led to a bad index, so there is no result to judge
+            continue
+        planted += [(DROPPED_CAST, position, outputs[position]) for position in floats]
+    counts = Counter()
+    for name, position, wrong in planted:
+        wrong = torch.empty_like(right[position]).copy_(wrong)  # with the right strides, so only values can tell
+        if not torch.allclose(wrong, right[position], rtol=0, atol=0, equal_nan=True):
+            counts[name, not expectation.judge([*right[:position], wrong, *right[position + 1 :]]).ok] += 1
+    return counts
+
+
+def main(cases: Cases = 5000, workers: Workers = 1, seed: Seed = 0):
+    counts = sum(sweep(partial(try_case, seed), cases, workers), Counter())
+    shares = []
+    for name in (*EDITS, DROPPED_CAST):
+        caught, planted = counts[name, True], counts[name, True] + counts[name, False]
+        shares.append(caught / max(planted, 1))
+        print(f"{name:<24}{caught:>7,} of {planted:>6,}  {shares[-1]:.1%}")
+    raise typer.Exit(int(min(shares) < GOAL))
+
+
+if __name__ == "__main__":
+    typer.run(main)
