@@ -1,10 +1,9 @@
 """nvFuser: the module `nvfuser_direct`, or the older `nvfuser`."""
 
-from dataclasses import replace
-from itertools import count
 from types import ModuleType
 
-from fuser.ir import Node, Output, Program, Value
+from corpus.layouts import with_layout_ops
+from fuser.ir import Program
 from fuzz.errors import MissingTargetError
 from fuzz.targets.module import ModuleTarget
 
@@ -23,16 +22,4 @@ class NvFuserTarget(ModuleTarget):
         super().__init__(module, device)
 
     def spell(self, program: Program) -> Program:
-        """The direct bindings lay an output out by an op, not by an argument of `add_output`."""
-        if self.module.__name__ != "nvfuser_direct":
-            return program
-        defined = [spec.value for spec in program.inputs] + [value for node in program.nodes for value in node.results]
-        fresh = map(Value, count(max((value.id for value in defined), default=0) + 1))
-        nodes, outputs = list(program.nodes), []
-        for output in program.outputs:
-            value = output.value
-            if output.stride_order is not None:
-                value = next(fresh)
-                nodes.append(Node("stride_order", (output.value, output.stride_order), (value,)))
-            outputs.append(Output(value, alias=output.alias))
-        return replace(program, nodes=tuple(nodes), outputs=tuple(outputs))
+        return with_layout_ops(program) if self.module.__name__ == "nvfuser_direct" else program
