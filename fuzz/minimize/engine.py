@@ -114,6 +114,7 @@ class Minimizer:
         self._attempts: Counter[str] = Counter()
         self._wins: Counter[str] = Counter()
         self._hits = 0  # edits that reproduced, whether or not a simpler one had come in first
+        self._misses = 0  # since the last run that reproduced
         self._runs: Counter[bytes] = Counter()  # by candidate
         self._failed: set[bytes] = set()  # candidates that reproduced
         self._tries = 1  # runs that a candidate gets
@@ -158,6 +159,7 @@ class Minimizer:
             failure = None
         if attempt.pass_name == _RERUN:
             self._reruns.append(failure is not None)
+        self._misses = self._misses + 1 if failure is None else 0
         if failure is None:
             return
         self._failed.add(candidate.digest)
@@ -220,6 +222,9 @@ class Minimizer:
                 if edit.witness is None or (yield from self._witnessed(base, edit.witness, current.name)):
                     while self._is_unspent(candidate) and hits == self._hits:
                         yield self._launch(candidate, current.name)
+                        # A hit wastes the attempts beside it, so more run at once only as misses pile up.
+                        while len(self._in_flight) > 1 + self._misses // 2 and hits == self._hits:
+                            yield None
                 if hits != self._hits or allowance <= 0:
                     break
             else:

@@ -58,10 +58,12 @@ def shrink_extents(subject: Subject) -> Iterator[Edit]:
 
 
 def trim_extents(subject: Subject) -> Iterator[Edit]:
-    """Halves each extent, then searches for its least failing size, one binary digit at a time."""
+    """Tries sizes that leave the same remainder by a vector or block width, then half, then a binary search."""
     for name, size in _groups(subject):
         digits = [digit for digit in reversed(range(size.bit_length())) if size >> digit & 1]
-        yield from _capping(subject, name, [size // 2, *((size >> digit << digit) - 1 for digit in digits)])
+        same_tail = [width + size % width for width in (4, 16, 64, 256, 1024) if 2 * width <= size]
+        below = [(size >> digit << digit) - 1 for digit in digits]
+        yield from _capping(subject, name, [*same_tail, size // 2, *below])
 
 
 def _capping(subject: Subject, name: Name, caps: Sequence[int]) -> Iterator[Edit]:
