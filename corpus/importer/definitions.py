@@ -124,7 +124,9 @@ class Definition(Instance):
         self.recorder = _Recorder(self)
         self._frontend = _Frontend(self.recorder)
         self.first_line = self.last_line = progress.line
-        self.started = self.closed = self.headless = False
+        self.started = self.closed = False
+        self.headless = False  # made of bare lines, with no `def` or `with` above them
+        self.reaches_output = False  # even if it failed before
         self.function_name = ""
         self.problem: Problem | None = None
         self.executions: list[Execution] = []
@@ -184,6 +186,7 @@ class Definition(Instance):
 
     def _recording(self, name: str, method: Callable[..., Any]) -> Builtin:
         def record(*args: Any, **keywords: Any) -> Any:
+            self.reaches_output |= name == "add_output"
             self.touch()
             try:
                 self._check_arguments(name, (args, keywords))

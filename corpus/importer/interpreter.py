@@ -167,6 +167,8 @@ class Interpreter(Caller):
         unknown = Unknown(statement.line, f"cannot read `{statement.text:.60}`: {statement.problem}", missing=cut)
         if assigned := _ASSIGNED.match(statement.text):
             scope.names[assigned[1]] = unknown
+            if assigned[1] == "inputs" and len(self.input_lists) < MAX_SCRIPTS:
+                self.input_lists.append(Execution(statement.line, unknown))
         for definition in self.open:
             if not definition.headless or statement.about_fusion:
                 definition.fail(unknown)

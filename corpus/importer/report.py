@@ -69,7 +69,7 @@ def import_report(data: bytes) -> list[Imported]:
 def _scripts(definitions: Sequence[Definition]) -> list[Definition]:
     """Without those never defined, and without the line or two of a script that a comment quotes."""
     defined = [each for each in definitions if each.started or each.problem or each.function_name]
-    whole = [each for each in defined if not each.headless or each.recorder.outputs or len(each.recorder.inputs) > 1]
+    whole = [each for each in defined if not each.headless or each.reaches_output or len(each.recorder.inputs) > 1]
     # A `with` block in a comment, calling a function that an earlier post or nobody shows, is no script either.
     shown = [each for each in whole if each.started or each.function_name]
     return sorted(shown or whole or defined, key=lambda definition: definition.first_line)
@@ -90,7 +90,7 @@ class _SpareInputs:
             return max(definition.first_line - execution.line, execution.line - definition.last_line)
 
         count = len(definition.recorder.inputs)
-        fitting = [each for each in self._lists if isinstance(each.arguments, list) and len(each.arguments) == count]
+        fitting = [each for each in self._lists if isinstance(each.arguments, Unknown) or len(each.arguments) == count]
         return sorted(fitting, key=distance)[:1]
 
 

@@ -14,7 +14,9 @@ from itertools import pairwise
 from corpus.importer.limits import MAX_NESTING
 from corpus.importer.lines import RECORDING, Line
 
-_TOKEN = re.compile(r"""'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+"|#.*|[()\[\]{}]""")
+# A string that never closes takes the rest of its line, which keeps the scan linear.
+_TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?|#.*|[()\[\]{}]""")
+_PROSE = re.compile(r"[\s`]{0,20}[A-Za-z\[`]|\. |\.$")
 _KEYWORD = re.compile(r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try)\b|\.\.\.$")
 _CLAUSE = re.compile(r"(elif|else|except|finally)\b")
 _GLUED_START = re.compile(r"(?:def \w+\(|with (?:\w+\.)?FusionDefinition\(|from [\w.]+ import |import torch|inputs = )")
@@ -139,7 +141,7 @@ def _without_prose(text: str) -> Iterator[str]:
         depth = 0
         for token in _TOKEN.finditer(text):
             depth += (token[0] in "([{") - (token[0] in ")]}")
-            if depth == 0 and token[0] in ")]" and re.match(r"[\s`]*[A-Za-z\[`]|\. |\.$", text[token.end() :]):
+            if depth == 0 and token[0] in ")]" and _PROSE.match(text, token.end()):
                 yield text[: token.end()]
                 break
 

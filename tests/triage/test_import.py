@@ -288,3 +288,19 @@ def test_damaged_reports_give_only_results():
                 case = decode_entry(encode_entry(result.entry)).case
                 assert result.status == "invalid" or call_types(case.program, case.calls[0])
     assert statuses >= {"imported", "invalid", "unsupported", "truncated"}
+
+
+def test_a_script_without_its_head_is_not_lost_in_a_thread():
+    results = import_report((PRINTED + SCRIPT[SCRIPT.index("    T4 =") : SCRIPT.index("with F")]).encode())
+    assert [result.status for result in results] == ["imported", "truncated"]
+
+
+def test_inputs_that_are_cut_off_are_made_and_noted():
+    result = only(SCRIPT[: SCRIPT.index("torch.randint") + 17])
+    assert result.status == "imported"
+    assert "line 20: cannot read `inputs = [`: it is cut off" in result.notes[0]
+
+
+@pytest.mark.parametrize("piece", ["\\'", "(", "()", "fd.execute() ", "a", "def f(fd", "`", "<p ", "1 "])
+def test_long_lines_do_not_stall(piece):
+    assert import_report(f"{SCRIPT}\n{piece * 30_000}\n".encode())[0].status == "imported"
