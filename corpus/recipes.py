@@ -185,7 +185,7 @@ def _numbers(values: Values, positions: Positions) -> NDArray[Any]:
 def _bit_patterns(numbers: NDArray[Any], dtype: DataType) -> NDArray[Any]:
     """`numbers` cast to `dtype`: reals truncate to integers, and reach 16-bit floats through Float."""
     if dtype is DataType.Bool:
-        return (numbers != 0).astype(np.uint8)
+        return np.array(numbers != 0, np.uint8)
     if dtype.kind is Kind.INT:
         if numbers.dtype == np.float64:
             numbers = np.clip(numbers, dtype.lowest, math.nextafter(dtype.highest + 1, 0))

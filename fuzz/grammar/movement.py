@@ -92,9 +92,12 @@ def squeeze(builder: Builder, tensor: Term | None = None) -> Term:
 
     if not droppable(tensor):
         dim = dice.randint(0, tensor.rank)
-        made = dim < tensor.rank and builder.attempt(slice_axes, tensor, {dim: (builder.fixed(0), builder.fixed(1), 1)})
+        first = {dim: (builder.fixed(0), builder.fixed(1), 1)}
+        made = builder.attempt(slice_axes, tensor, first) if dim < tensor.rank else None
         tensor = made or new_tensor(builder, with_size(tensor.shape, dim, builder.fixed(1)), tensor.dtype)
     found = droppable(tensor)
+    if not found:
+        raise Reject
     dims = [found[at] for at in dice.some(len(found))]
     expanded = any(max(tensor.shape[dim]) > 1 for dim in dims) or dice.chance(0.1)
     return builder.emit("squeeze", tensor, [spell_dim(builder, dim, tensor.rank) for dim in dims], expanded)
@@ -244,7 +247,7 @@ def pad(builder: Builder, tensor: Term | None = None, dims: Sequence[int] = (), 
 
 
 def cat_along(builder: Builder, tensors: Sequence[Term], dim: int) -> Term:
-    padded = builder.dice.chance(0.12) and builder.attempt(_padded_to_result, tensors, dim)
+    padded = builder.attempt(_padded_to_result, tensors, dim) if builder.dice.chance(0.12) else None
     return builder.emit("cat", padded or tensors, spell_dim(builder, dim, tensors[0].rank), bool(padded))
 
 

@@ -46,7 +46,10 @@ def pointwise(builder: Builder, name: str, tensor: Term | None = None) -> Term:
     dtypes = builder.limits.usable.get(name, ())
     if builder.has(Trait.EXACT) and not keeps_whole(op):
         dtypes = tuple(dtype for dtype in dtypes if dtype.kind is Kind.INT and op.pointwise.ints)
-    if op.pointwise.typing is not Typing.LOGICAL and dice.chance(0.8):
+    if op.pointwise.typing is Typing.LOGICAL:
+        if dice.chance(0.75):  # other dtypes are true nearly everywhere
+            tensor, dtypes = condition(builder, tensor or pick(builder, name)), (DataType.Bool,)
+    elif dice.chance(0.8):
         dtypes = tuple(dtype for dtype in dtypes if dtype is not DataType.Bool) or dtypes
     tensor = tensor or _first_operand(builder, name, dtypes)
 
@@ -97,7 +100,7 @@ def condition(builder: Builder, tensor: Term) -> Term:
     found = [term for term in builder.tensors()[-12:] if term.dtype is DataType.Bool and fits(tensor, term)]
     if found and dice.chance(0.7):
         return dice.choice(found)
-    compared = dice.chance(0.65) and builder.attempt(pointwise, dice.choice(("lt", "le", "gt", "ge")), tensor)
+    compared = builder.attempt(pointwise, dice.choice(("lt", "le", "gt", "ge")), tensor) if dice.chance(0.65) else None
     return compared or new_tensor(builder, tensor.shape[dice.choice((0, 0, 1)) :], DataType.Bool)
 
 

@@ -65,7 +65,7 @@ def mutate(rng: Random, case: Case, limits: Limits, steering: Steering | None = 
     nodes = case.program.nodes[start : start + room]
     sites = dice.sample(nodes, min(len(nodes), dice.randint(1, 3)))
     for node in nodes:
-        results = node in sites and builder.attempt(dice.choice(EDITS), replay, node)
+        results = builder.attempt(dice.choice(EDITS), replay, node) if node in sites else None
         replay.bind(node, results or builder.attempt(lambda _, node: replay.rebuild(node), node) or ())
     if not any(term.op != "input" for term in builder.tensors()):
         return None
