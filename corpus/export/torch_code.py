@@ -31,6 +31,9 @@ from fuser.ir.verify import const_type, name_of
 
 Types = Mapping[Value, Type]
 
+# Their results never share memory with an operand.
+_COMPUTED = (Family.POINTWISE, Family.REDUCTION, Family.GATHER, Family.FACTORY)
+
 
 def torch_function(case: Case, name: str) -> str:
     """The source of `name(*inputs)`, which writes aliased inputs and returns a tuple of the other outputs.
@@ -94,7 +97,7 @@ class _Printer:
         # Every read comes before every write, so whatever may be a view of an input is copied first.
         views = {spec.value for spec in program.inputs} if written else set()
         for node in program.nodes:
-            if OPS[node.op].family not in (Family.GATHER, Family.FACTORY) and not views.isdisjoint(node.operands):
+            if OPS[node.op].family not in _COMPUTED and not views.isdisjoint(node.operands):
                 views.update(node.results)
         targets = [self.name(alias) for alias, _ in written]
         lines, copies = [], {}

@@ -1,6 +1,6 @@
 """Export then import, the printed repros' own checks, a fuzz of the importer, and its speed on a long script.
 
-python -m tests.benchmarks.round_trip [--cases 2000] [--run 0] [--mutants 0] [--seed 1]
+python -m tests.benchmarks.round_trip [--cases 2000] [--run 0] [--mutants 0] [--scaling] [--seed 1]
 """
 
 import argparse
