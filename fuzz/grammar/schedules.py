@@ -7,17 +7,17 @@ from fuser.options import BLOCK_SIZES, ROW_THREADS, VECTOR_WIDTHS
 from fuzz.grammar.dice import Dice
 from fuzz.steering import Steering
 
-# Each field's values, with the feature of the fuser's plans that a value leads to, if there is one.
+# Each field's values, with the features of the fuser's plans that a value leads to, if any.
 _CHOICES: dict[str, dict[Any, str | None]] = {
     "vector": {width: "store:vector" if width > 1 else "store:scalar" for width in VECTOR_WIDTHS},
     "block": dict.fromkeys(BLOCK_SIZES),
     "steps": dict.fromkeys((1, 2, 4, 8)),
-    "reduction": {"inner": "schedule:inner", "outer": "schedule:outer"},
+    "reduction": {kind: f"schedule:{kind} schedule:{kind}-persistent" for kind in ("inner", "outer")},
     "row_threads": {
         threads: f"reduce:{'in-thread' if threads == 1 else 'in-warp' if threads <= 32 else 'across-warps'}"
         for threads in ROW_THREADS
     },
-    "persistent": {False: None, True: "schedule:inner-persistent"},
+    "persistent": {False: None, True: "schedule:inner-persistent schedule:outer-persistent"},
     "splits": dict.fromkeys((1, 2, 3, 7)),
     "wide_index": {True: "index:64-bit"},
     "reverse": {True: None},
@@ -28,7 +28,10 @@ def draw_options(dice: Dice, steering: Steering) -> Options:
     forced: dict[str, Any] = {}
     while not forced:
         for name, choices in _CHOICES.items():
-            weights = {choice: steering.boost(path or f"option:{name}={choice}") for choice, path in choices.items()}
+            weights = {
+                choice: max(map(steering.boost, (paths or f"option:{name}={choice}").split()))
+                for choice, paths in choices.items()
+            }
             if dice.chance(0.4 if name == "reverse" else 0.22 * min(max(1, *weights.values()), 2)):
                 forced[name] = dice.weighted(weights)
         if dice.chance(0.35):

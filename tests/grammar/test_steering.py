@@ -40,5 +40,5 @@ def test_a_rare_schedule_of_the_fuser_is_forced_more_often():
     def wanted(case):
         return case.options is not None and case.options.reduction == "outer"
 
-    steering = Steering.from_counts({"schedule:pointwise": 900, "schedule:inner": 500, "schedule:outer": 2})
+    steering = Steering.from_counts({"schedule:inner": 500, "schedule:inner-persistent": 500, "schedule:outer": 2})
     assert count(wanted, steering) >= 2 * count(wanted, None) > 0
