@@ -76,8 +76,10 @@ def choose_schedule(
     if kind == "inner":
         vector = _vector(along_columns, columns, options)
         chunks, groups = columns.value // vector, segment.rows.value
-        # Four vectors a thread hide the latency of memory; eight threads read a whole cache line of a row.
-        threads, most, neighbours = max(power_of_two_above(-(-chunks // 4)), 8), profile.max_block, 1
+        # Four full vectors a thread, or many narrow ones, hide the latency of memory and spread the cost of
+        # combining threads. Eight threads read a whole cache line of a row.
+        share = 4 if vector >= 4 else 32 // vector
+        threads, most, neighbours = max(power_of_two_above(-(-chunks // share)), 8), profile.max_block, 1
     else:
         vector = _vector(along_rows, segment.rows, options)
         chunks, groups = columns.value, segment.rows.value // vector
@@ -102,9 +104,10 @@ def choose_schedule(
 def _pointwise(columns: Expr, vector: int, profile: DeviceProfile, options: Options) -> Schedule:
     chunks = columns.value // vector
     block = min(options.block or max(WARP, min(256, power_of_two_above(chunks))), profile.max_block)
-    # Narrow vectors need several loads in flight for each thread, if there are threads to spare.
+    # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
     plenty = chunks >= 8 * profile.multiprocessors * _BUSY_THREADS
-    return Schedule("pointwise", vector, block, steps=options.steps or (max(1, 4 // vector) if plenty else 1))
+    steps = options.steps or (max(2, 4 // vector) if plenty else 1)
+    return Schedule("pointwise", vector, block, steps=min(steps, power_of_two_above(-(-chunks // block))))
 
 
 def _vector(itemsizes: list[int], extent: Expr, options: Options) -> int:
