@@ -20,6 +20,9 @@ DECIDED_ULPS = 4
 def compare(name: str, actual: object, bounds: Bounds, stride_order: Sequence[int] | None = None) -> Problem | None:
     if not isinstance(actual, Tensor):
         return Problem("dtype", f"{name}: expected a {bounds.dtype} tensor, got {type(actual).__name__}")
+    if actual.is_meta or actual.is_nested or actual.layout is not torch.strided:
+        kind = "meta" if actual.is_meta else "nested" if actual.is_nested else actual.layout
+        return Problem("dtype", f"{name}: expected a dense tensor with values, got a {kind} one")
     if actual.shape != bounds.shape:
         return Problem("shape", f"{name}: expected shape {list(bounds.shape)}, got {list(actual.shape)}")
     if actual.dtype != bounds.dtype:

@@ -1,11 +1,14 @@
 """Ops in torch, where its own would trap, refuse a dtype or mean something else."""
 
 from collections.abc import Callable
+from math import inf
 
 import torch
 from torch import Tensor
 
 from oracles.promotion import NARROW
+
+Function = Callable[..., Tensor]
 
 
 def cast(arg: Tensor, dtype: torch.dtype) -> Tensor:
@@ -40,7 +43,7 @@ def remainder(lhs: Tensor, rhs: Tensor) -> Tensor:
     return torch.where((rest != 0) & ((rest < 0) != (rhs < 0)), rest + rhs, rest)
 
 
-def _hyperbolic(function: Callable[[Tensor], Tensor], arg: Tensor) -> Tensor:
+def _hyperbolic(function: Function, arg: Tensor) -> Tensor:
     """torch's vectorized CPU kernels overflow where exp does, at half the largest result."""
     half = (arg.abs() / 2).exp()
     return torch.where(arg.abs() > 80, half / 2 * half, function(arg))
@@ -91,6 +94,19 @@ def clamp(arg: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 def threshold(arg: Tensor, limit: Tensor, value: Tensor) -> Tensor:
     return torch.where(arg <= limit, value, arg)
+
+
+def limits(dtype: torch.dtype) -> tuple[float, float]:
+    """The lowest value and the highest."""
+    if dtype is torch.bool:
+        return False, True
+    return (-inf, inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+
+
+def identity(op: str, dtype: torch.dtype) -> float:
+    """What `reduce` gives over no elements."""
+    lowest, highest = limits(dtype)
+    return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[op]
 
 
 def reduce(op: str, arg: Tensor, dims: tuple[int, ...]) -> Tensor:

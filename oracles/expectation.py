@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fuser import FusionDefinition
+from fuser import FusionDefinition, FusionError
 from fuser.ir import Program, verify
 from fuser.ir.arguments import argument_types, flatten
 from oracles.bounds.domain import Intervals
@@ -82,13 +82,16 @@ def expect(
     `skips_rounding` is for a target that may keep intermediate values in more precision than their dtype has.
     Raises FusionError if the call is invalid, and TooLarge.
     """
-    program = program if isinstance(program, Program) else program.program
+    if isinstance(program, FusionDefinition):
+        program = program.program
+    elif not isinstance(program, Program):
+        raise FusionError(f"program: expected a FusionDefinition or a Program, got {type(program).__name__}")
     inputs = flatten(inputs)
     verify(program, argument_types(program, inputs))  # only to refuse: the types that it finds go unused
     device = device_of(inputs)
+    if all(unexpanded(given).numel() <= _SMALL_INPUT for given in inputs if isinstance(given, Tensor)):
+        device = torch.device("cpu")
     try:
-        if all(unexpanded(given).numel() <= _SMALL_INPUT for given in inputs if isinstance(given, Tensor)):
-            device = torch.device("cpu")
         return Expectation(program, inputs, device, skips_rounding)
     except torch.OutOfMemoryError as error:
         raise TooLarge(f"the oracle ran out of memory on {device}") from error

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from math import inf, nan, prod
+from math import nan, prod
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
@@ -262,7 +262,7 @@ class Interpreter(Generic[T]):
             dtype = torch.int64 if counts else arg.elements.dtype
         terms, gone, shape = self._terms(arg.elements, dims, keepdim)
         if 0 in terms.shape:
-            result = self._filled(self._number(_identity(op, dtype), dtype), shape)
+            result = self._filled(self._number(eager.identity(op, dtype), dtype), shape)
         else:
             result = self._finished(self._domain.reduce(op, self._working(terms, dtype), gone), dtype, shape)
         return _Operand(result, Tier.AXES if arg.elements.shape else Tier.ZERO_DIM)
@@ -305,12 +305,3 @@ class Interpreter(Generic[T]):
 
     def _finished(self, reduced: T, dtype: torch.dtype, shape: Sequence[int]) -> T:
         return self._domain.move(lambda plane: plane.reshape(shape), self._domain.cast(reduced, dtype))
-
-
-def _identity(op: str, dtype: torch.dtype) -> float:
-    if op in ("sum", "prod"):
-        return int(op == "prod")
-    if dtype is torch.bool:
-        return int(op == "min")
-    lowest, highest = (-inf, inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    return lowest if op == "max" else highest

@@ -8,13 +8,18 @@ from torch import Tensor
 from oracles.bounds.interval import bits
 from oracles.movement import broadcast_shape, check_size, unexpanded
 
-# A storage is copied whole if it is this small, or no more than a few times its view.
+# A storage is copied whole if it is this small, or at most four times its view.
 _SMALL_STORAGE_BYTES = 2**24
 
 
 def _storage(tensor: Tensor) -> Tensor:
     """All the memory behind `tensor`, as elements of its dtype."""
     return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
+def _copy(tensor: Tensor, device: torch.device) -> Tensor:
+    """Bit for bit. A plain copy of bools would turn the stray bytes in a storage's gaps into ones."""
+    return bits(tensor).to(device, copy=True).view(tensor.dtype)
 
 
 def _geometry(tensor: Tensor) -> tuple[object, ...]:
@@ -29,11 +34,11 @@ class Snapshot:
         self._geometry = _geometry(tensor)
         self._storage: Tensor | None = None
         if tensor.numel() and tensor.untyped_storage().nbytes() <= max(_SMALL_STORAGE_BYTES, 4 * compact.nbytes):
-            self._storage = _storage(tensor).to(device, copy=True)
+            self._storage = _copy(_storage(tensor), device)
             self.value = self._storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         else:
             check_size(compact.shape, device)
-            self.value = compact.to(device, copy=True).expand(tensor.shape)
+            self.value = _copy(compact, device).expand(tensor.shape)
 
     def change(self, now: Tensor, written: Sequence[Tensor]) -> str | None:
         """Says how `now` differs, bit for bit, leaving aside the memory of the `written` tensors."""
@@ -43,16 +48,18 @@ class Snapshot:
         address = now.untyped_storage().data_ptr()
         written = [each for each in written if each.untyped_storage().data_ptr() == address and each.numel()]
         if self._storage is not None and _geometry(now) == self._geometry:
-            before, after, place = self._storage, _storage(now).to(before.device), "storage offset"
+            before, after, place = self._storage, _storage(now), "storage offset"
             if written:
-                before = before.clone()
+                before = _copy(before, before.device)
                 for each in written:
                     usable = before.view(torch.uint8)[: before.nbytes // each.element_size() * each.element_size()]
                     usable.view(each.dtype).as_strided(each.shape, each.stride(), each.storage_offset()).copy_(each)
         elif written:
             return None
         else:
-            before, after, place = unexpanded(before), unexpanded(now.detach()).to(before.device), "index"
+            before, after, place = unexpanded(before), unexpanded(now.detach()), "index"
+        if after.device != before.device:
+            after = _copy(after, before.device)
         if torch.equal(bits(before), bits(after)):
             return None
         before, after = (each.expand(broadcast_shape(before.shape, after.shape)) for each in (before, after))
@@ -61,6 +68,5 @@ class Snapshot:
             return None
         first = tuple(changed[0].tolist())
         where = f"{place} {list(first) if place == 'index' else first[0]}"
-        return (
-            f"{len(changed):,} elements changed; first at {where}: was {before[first].item()}, is {after[first].item()}"
-        )
+        count = "1 element" if len(changed) == 1 else f"{len(changed):,} elements"
+        return f"{count} changed; first at {where}: was {before[first].item()}, is {after[first].item()}"

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from oracles import eager
 from oracles.bounds import exact, floats
 from oracles.bounds.interval import Bounds, either_zero
+from oracles.eager import Function
 from oracles.promotion import Rule
 
-Function = Callable[..., Tensor]
 Enclosure = Callable[..., Bounds]
 
 
@@ -38,7 +37,7 @@ def _row(
 
 
 def _library(function: Function, ulps: int, *turns: float) -> Row:
-    """`ulps` is the largest error among CUDA's, glibc's and torch's CPU functions, in Float or Double.
+    """`ulps` is the larger of the CUDA C++ Programming Guide's maximum errors for Float and for Double.
 
     `turns` are the points where the function turns, jumps, or enters or leaves its domain.
     """
@@ -50,7 +49,7 @@ def _ordering(rule: Rule, function: Function, bounds: Enclosure) -> Row:
 
 
 def _rounding(function: Function) -> Row:
-    return _ordering(Rule.KEEP, function, partial(floats.rising, function))
+    return _ordering(Rule.KEEP, function, lambda arg: arg.map_ends(function))
 
 
 def _classifying(rule: Rule, function: Function) -> Row:
@@ -62,11 +61,12 @@ def _remainder(lhs: Bounds, rhs: Bounds) -> Bounds:
 
 
 _SIGMOID_ULPS = 4  # exp, an addition and a division
+_WAVE_ULPS = 4  # CUDA's sin and cos err by 2, but torch's CPU kernels may be SLEEF's 3.5-ULP ones
 
 POINTWISE = {
-    "acos": _library(torch.acos, 3, -1, 1),
+    "acos": _library(torch.acos, 2, -1, 1),
     "acosh": _library(torch.acosh, 4, 1),
-    "asin": _library(torch.asin, 4, -1, 1),
+    "asin": _library(torch.asin, 2, -1, 1),
     "asinh": _library(torch.asinh, 3),
     "atan": _library(torch.atan, 2),
     "atanh": _library(torch.atanh, 3, -1, 1),
@@ -81,11 +81,11 @@ POINTWISE = {
     "log": _library(torch.log, 1, *floats.ZEROS),
     "log10": _library(torch.log10, 2, *floats.ZEROS),
     "log1p": _library(eager.log1p, 1, -1),
-    "log2": _library(torch.log2, 2, *floats.ZEROS),
+    "log2": _library(torch.log2, 1, *floats.ZEROS),
     "rsqrt": _library(torch.rsqrt, 2, *floats.ZEROS),
     "sigmoid": _library(eager.sigmoid, _SIGMOID_ULPS),
-    "sin": _row(Rule.FLOATING, torch.sin, partial(floats.wave, torch.sin, torch.cos, 4)),
-    "cos": _row(Rule.FLOATING, torch.cos, partial(floats.wave, torch.cos, lambda angle: -angle.sin(), 4)),
+    "sin": _row(Rule.FLOATING, torch.sin, partial(floats.wave, torch.sin, torch.cos, _WAVE_ULPS)),
+    "cos": _row(Rule.FLOATING, torch.cos, partial(floats.wave, torch.cos, lambda angle: -angle.sin(), _WAVE_ULPS)),
     "tan": _row(Rule.FLOATING, torch.tan, partial(floats.tan, 4)),
     "atan2": _row(Rule.FLOATING, torch.atan2, partial(floats.atan2, 3)),
     "pow": _row(Rule.ARITHMETIC, torch.pow, partial(floats.power, 4)),

@@ -1,6 +1,5 @@
 """Bounds on the pointwise ops that never round: all those on integers, and those that only compare."""
 
-from collections.abc import Callable
 from functools import reduce
 from itertools import product
 
@@ -8,8 +7,7 @@ import torch
 from torch import Tensor
 
 from oracles.bounds.interval import Bounds, between, either_zero, span, undecided, where
-
-Function = Callable[..., Tensor]
+from oracles.eager import Function
 
 
 def integers(

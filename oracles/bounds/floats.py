@@ -4,7 +4,7 @@ Most rules evaluate the op in float64 at a few samples of each operand: its ends
 op turns, jumps or leaves its domain. The op is monotonic between samples, so their results span all others.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import product
 from math import inf, nan, pi
 
@@ -14,8 +14,8 @@ from torch import Tensor
 from oracles import eager
 from oracles.bounds.interval import Bounds, all_finite, between, either_zero, hull, span, undecided
 from oracles.bounds.rounding import neighbours, rounded
+from oracles.eager import Function
 
-Function = Callable[..., Tensor]
 ZEROS = (-0.0, 0.0)
 
 
@@ -82,11 +82,6 @@ def neg(arg: Bounds) -> Bounds:
 
 def absolute(arg: Bounds) -> Bounds:
     return span([sample.abs() for sample in arg.samples(0.0)]).or_nan(arg.nan)
-
-
-def rising(function: Function, arg: Bounds) -> Bounds:
-    """An exact function that never decreases."""
-    return arg.map_ends(function)
 
 
 def classify(function: Function, arg: Bounds) -> Bounds:

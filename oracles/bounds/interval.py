@@ -8,6 +8,8 @@ from math import copysign, inf, nan
 import torch
 from torch import Tensor
 
+from oracles.eager import limits
+
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -128,12 +130,6 @@ def either_zero(arg: Bounds) -> Bounds:
     if not arg.dtype.is_floating_point or all(end.count_nonzero() == end.numel() for end in arg.ends):
         return arg
     return Bounds(-(0.0 - arg.low), arg.high + 0.0, arg.nan)
-
-
-def limits(dtype: torch.dtype) -> tuple[float, float]:
-    if dtype is torch.bool:
-        return False, True
-    return (-inf, inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
 
 
 def undecided(arg: Bounds, mask: Tensor) -> Bounds:

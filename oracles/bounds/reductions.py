@@ -63,38 +63,40 @@ def _integers(op: str, arg: Bounds, dims: Dims) -> Bounds:
     return undecided(result, unordered & _some(arg.low != arg.high, dims))
 
 
-def _roundings(terms: Tensor, dims: Dims) -> Tensor | float:
-    """How many times a sum may be off by a rounding of its terms' total magnitude.
+def _residues(terms: Tensor, reach: Tensor, dtype: torch.dtype) -> Tensor:
+    """What rounding takes from each term when it joins a partial sum of size `reach`."""
+    info = torch.finfo(dtype)
+    reach = reach.clamp(min=info.tiny)
+    ulp = reach * (info.eps / 2) / reach.frexp().mantissa
+    return terms - (terms / ulp).round_().mul_(ulp)
 
-    The worst case, n - 1, accepts anything for a long sum. Independent errors add up to less than 4 sqrt(n). A term
-    that repeats its neighbour is not independent, as it rounds the same way, so each of those counts in full.
-    """
-    count = _count(terms, dims)
-    if count - 1 <= 4 * sqrt(count):
-        return count - 1
-    roundings = terms.new_full((), 4 * sqrt(count))
-    for dim in dims:
-        later, earlier = (terms.narrow(dim, start, terms.shape[dim] - 1) for start in (1, 0))
-        roundings = roundings + _total((later == earlier) & (later != 0), dims)
-    return roundings.clamp(max=count - 1)
+
+def _equal_pairs(sizes: Tensor, dims: Dims) -> Tensor:
+    """How many ordered pairs of terms are equal and not zero."""
+    rows = sizes.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims)).contiguous().sort().values
+    earlier_copies = torch.arange(rows.shape[-1], device=rows.device) - torch.searchsorted(rows, rows)
+    pairs = 2 * earlier_copies.masked_fill_(rows == 0, 0).sum(-1)
+    return pairs.reshape([1 if dim in dims else size for dim, size in enumerate(sizes.shape)]).double()
 
 
 def _sum_error(sizes: Tensor, dims: Dims, dtype: torch.dtype) -> Tensor:
-    """The most that rounding may move a sum of terms with these magnitudes."""
-    rounding = _total(sizes, dims) * (torch.finfo(dtype).eps / 2)
-    roundings = _roundings(sizes, dims)
-    error = rounding * roundings
-    if isinstance(roundings, Tensor):  # terms too small to move the sum are all lost in the same direction
-        error += _total(sizes * (sizes < rounding), dims)
+    """How far rounding may move a sum of terms with these magnitudes.
+
+    The worst case, n - 1 roundings of their total, accepts anything for a long sum. Independent errors stay below
+    4 sqrt(n) roundings, so we allow that, and more for each way in which errors lean to one side.
+    """
+    count, total = _count(sizes, dims), _total(sizes, dims)
+    rounding = total * (torch.finfo(dtype).eps / 2)
+    error = rounding * (count - 1)
+    if count - 1 > 4 * sqrt(count):
+        likely = rounding * (4 * sqrt(count))
+        residues = _residues(sizes, total, dtype)
+        if residues.any():
+            likely += rounding * _equal_pairs(sizes * (residues != 0), dims).sqrt()  # equal terms round alike
+            likely += _total(residues, dims).abs()  # and so do terms within an ULP of each other
+            likely += _total(sizes * (sizes < rounding), dims)  # terms too small to move the sum are all lost
+        error = torch.fmin(error, likely)
     return error * (2.001 if dtype is torch.float64 else 1.001)  # our own float64 sum errs too
-
-
-def _adds_exactly(terms: Tensor, reach: Tensor, dims: Dims, dtype: torch.dtype) -> Tensor:
-    """Where every partial sum, being at most `reach`, is representable: the terms are whole multiples of its ULP."""
-    info = torch.finfo(dtype)
-    reach = reach.clamp(min=info.tiny)
-    ulp = reach / reach.frexp().mantissa * (info.eps / 2)
-    return ~_some((terms / ulp).round_().mul_(ulp) != terms, dims)
 
 
 def _sum(arg: Bounds, dims: Dims) -> Bounds:
@@ -104,7 +106,9 @@ def _sum(arg: Bounds, dims: Dims) -> Bounds:
     gains, losses = _total(ends.high.clamp(min=0), dims), -_total(ends.low.clamp(max=0), dims)
     known = torch.ones_like(error, dtype=torch.bool) if arg.is_point else ~_some(arg.low != arg.high, dims)
     if known.any():
-        error = error.masked_fill(known & _adds_exactly(ends.low, torch.maximum(gains, losses), dims, arg.dtype), 0)
+        # Every partial sum is representable if the terms are whole multiples of the largest one's ULP.
+        rounds = _some(_residues(ends.low, torch.maximum(gains, losses), arg.dtype) != 0, dims)
+        error = error.masked_fill(known & ~rounds, 0)
     low, high = _total(ends.low, dims) - error, _total(ends.high, dims) + error
 
     largest = torch.finfo(arg.dtype).max
@@ -181,11 +185,15 @@ def var_mean(arg: Bounds, dims: Dims, divisor: int) -> tuple[Bounds, Bounds]:
 
     variance = rounded(spread, arg.dtype, ulps=1)
     mean = rounded(Bounds(means.low - drift, means.high + drift), arg.dtype)
-    may_overflow = (2 * count * largest > sqrt(info.max)) | _some(arg.low.isinf() | arg.high.isinf(), dims)
-    variance, mean = (undecided(moment, may_overflow) for moment in (variance, mean))
-    if (infinite := _some((arg.low == inf) | (arg.high == -inf), dims)).any():
+    may_be_infinite, reach = _some(arg.low.isinf() | arg.high.isinf(), dims), 2 * count * largest
+    variance = undecided(variance, may_be_infinite | (reach > sqrt(info.max)))
+    mean = undecided(mean, may_be_infinite | (reach > info.max))
+    rises, falls = _some(arg.low == inf, dims), _some(arg.high == -inf, dims)
+    if (rises | falls).any():
         # An infinite term leaves no finite result, though the algorithms differ on whether it is NaN.
-        variance = Bounds(variance.low.masked_fill(infinite, inf), variance.high, variance.nan)
+        variance = Bounds(variance.low.masked_fill(rises | falls, inf), variance.high, variance.nan)
+        mean = Bounds(mean.low.masked_fill(rises, inf), mean.high.masked_fill(falls, -inf), mean.nan)
+        mean = _only_nan(mean, rises & falls)
     if arg.nan is not None:
         is_nan, may_be_nan = _some(arg.low.isnan(), dims), _some(arg.nan, dims)
         variance, mean = (_only_nan(moment.or_nan(may_be_nan), is_nan) for moment in (variance, mean))

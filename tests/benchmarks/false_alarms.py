@@ -14,7 +14,7 @@ import oracles
 from corpus.recipes import make_inputs
 from fuzz.grammar import Limits, case_at
 from oracles.reference import evaluate
-from tests.benchmarks.sweep import Cases, Seed, Workers, sweep
+from tests.benchmarks.case_workers import Cases, Seed, Workers, map_cases
 
 DECIDED_GOAL = 0.85
 
@@ -47,7 +47,7 @@ def try_case(seed, device, index):
 
 def main(cases: Cases = 20_000, workers: Workers = 1, seed: Seed = 0, device: str = "cpu"):
     trials = []
-    for trial in sweep(partial(try_case, seed, device), cases, workers):
+    for trial in map_cases(partial(try_case, seed, device), cases, workers):
         trials.append(trial)
         for alarm in trial.alarms:
             print(alarm, flush=True)

@@ -20,10 +20,15 @@ from fuser.errors import BadIndexError
 from fuser.ir import verify
 from fuzz.grammar import Limits, case_at
 from oracles.reference import evaluate
-from tests.benchmarks.sweep import Cases, Seed, Workers, sweep
+from tests.benchmarks.case_workers import Cases, Seed, Workers, map_cases
 
 GOAL = 0.95
-DROPPED_CAST = "drop a narrowing cast"
+# From which dtypes, to which, and what a compiler that drops the cast holds instead.
+NARROWING_CASTS = {
+    "to a 16-bit float": ((DataType.Float, DataType.Double), (DataType.Half, DataType.BFloat16), DataType.Float),
+    "Double to Float": ((DataType.Double,), (DataType.Float,), DataType.Double),
+    "Int to Int32": ((DataType.Int,), (DataType.Int32,), DataType.Int),
+}
 
 
 def zero_last(output):
@@ -41,13 +46,15 @@ EDITS = {
 
 
 def without_a_narrowing_cast(program):
-    """Yields the program with each cast from Float or Double to a 16-bit float, in turn, made a cast to Float."""
+    """Yields (kind, the program with that cast keeping the precision) for each narrowing cast in turn."""
     types = verify(program)
     for position, node in enumerate(program.nodes):
-        narrows = node.op == "cast" and node.operands and node.args[1].is_narrow
-        if narrows and types[node.args[0]].dtype in (DataType.Float, DataType.Double):
-            kept = replace(node, args=(node.args[0], DataType.Float))
-            yield replace(program, nodes=(*program.nodes[:position], kept, *program.nodes[position + 1 :]))
+        if node.op != "cast" or not node.operands:
+            continue
+        for kind, (sources, targets, wide) in NARROWING_CASTS.items():
+            if types[node.args[0]].dtype in sources and node.args[1] in targets:
+                kept = replace(node, args=(node.args[0], wide))
+                yield kind, replace(program, nodes=(*program.nodes[:position], kept, *program.nodes[position + 1 :]))
 
 
 def try_case(seed, index):
@@ -61,12 +68,12 @@ def try_case(seed, index):
     assert expectation.judge(right).ok, f"case {index} is a false alarm"
     floats = [position for position, output in enumerate(right) if output.dtype is torch.float32]
     planted = [(name, position, edit(right[position])) for name, edit in EDITS.items() for position in floats]
-    for faulty in without_a_narrowing_cast(program) if floats else ():
+    for kind, faulty in without_a_narrowing_cast(program) if floats else ():
         try:
             outputs = evaluate(faulty, fresh_inputs())
         except BadIndexError:  # the fault led to a bad index, so there is no result to judge
             continue
-        planted += [(DROPPED_CAST, position, outputs[position]) for position in floats]
+        planted += [(kind, position, outputs[position]) for position in floats]
     counts = Counter()
     for name, position, wrong in planted:
         wrong = torch.empty_like(right[position]).copy_(wrong)  # with the right strides, so only values can tell
@@ -76,12 +83,17 @@ def try_case(seed, index):
 
 
 def main(cases: Cases = 5000, workers: Workers = 1, seed: Seed = 0):
-    counts = sum(sweep(partial(try_case, seed), cases, workers), Counter())
-    shares = []
-    for name in (*EDITS, DROPPED_CAST):
-        caught, planted = counts[name, True], counts[name, True] + counts[name, False]
-        shares.append(caught / max(planted, 1))
-        print(f"{name:<24}{caught:>7,} of {planted:>6,}  {shares[-1]:.1%}")
+    counts = sum(map_cases(partial(try_case, seed), cases, workers), Counter())
+
+    def report(label, *errors):
+        caught, missed = (sum(counts[error, outcome] for error in errors) for outcome in (True, False))
+        share = caught / max(caught + missed, 1)
+        print(f"{label:<24}{caught:>7,} of {caught + missed:>6,}  {share:.1%}")
+        return share
+
+    shares = [report(name, name) for name in EDITS] + [report("drop a narrowing cast", *NARROWING_CASTS)]
+    for kind in NARROWING_CASTS:
+        report(f"  {kind}", kind)
     raise typer.Exit(int(min(shares) < GOAL))
 
 

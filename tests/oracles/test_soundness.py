@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import oracles
-from fuser import DataType, FusionError
+from fuser import DataType, FusionError, Options
 from fuser.ir import DTYPES as DATA_TYPES
 from fuser.ir import OPS, Takes
 from oracles import eager, movement, reference
 from oracles.bounds import reductions, rounding
-from oracles.bounds.interval import Bounds
+from oracles.bounds.interval import Bounds, bits
 from oracles.interpreter import Interpreter
 from oracles.promotion import Rule
 from oracles.table import POINTWISE
@@ -109,6 +109,33 @@ def test_the_true_value_is_inside(op, dtype, generator):
     assert_inside(values.to(dtype), POINTWISE[op].on_floats(operand), operand)
 
 
+# The CUDA C++ Programming Guide's maximum errors, in ULPs from the correctly rounded result: (Float, Double).
+CUDA_ULPS = {
+    **dict.fromkeys(["expm1", "log", "log1p", "log2"], (1, 1)),
+    **dict.fromkeys(["cosh", "exp", "exp2", "log10", "rsqrt", "tanh"], (2, 1)),
+    **dict.fromkeys(["acos", "asin", "atan", "cos", "erf", "sin"], (2, 2)),
+    **dict.fromkeys(["atan2", "atanh", "sinh"], (3, 2)),
+    **dict.fromkeys(["pow", "tan"], (4, 2)),
+    "acosh": (4, 3),
+    "asinh": (3, 3),
+    "erfc": (4, 5),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("op", CUDA_ULPS)
+def test_cudas_documented_error_is_inside_and_a_far_larger_one_is_not(op, dtype, generator):
+    members = [torch.rand(200, dtype=dtype, generator=generator) + (op == "acosh") for _ in OPS[op].params]
+    function = {**TRUE_FUNCTIONS, "atan2": mpmath.atan2, "pow": mpmath.power}[op]
+    with mpmath.workprec(120):
+        truths = [float(function(*row)) for row in torch.stack(members, 1).tolist()]
+    correct = bits(torch.tensor(truths, dtype=torch.float64).to(dtype))
+    bounds = POINTWISE[op].on_floats(*map(Bounds.of, members))
+    for side in (-1, 1):
+        assert_inside((correct + side * CUDA_ULPS[op][dtype is torch.float64]).view(dtype), bounds)
+        assert outside((correct + side * 32).view(dtype), bounds).all()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_a_fused_multiply_add_is_inside(dtype, generator):
     first, second = (mixed(dtype, 1500, generator) for _ in range(2))
@@ -145,12 +172,14 @@ def two_passes(terms):
 
 
 def rows_of(length, dtype, generator):
-    """Rows that are awkward, random, far from zero, constant, few-valued, and one giant among dwarfs."""
+    """Rows that are awkward, random, far from zero, few-valued, periodic, nearly equal, and a giant among dwarfs."""
     count = 20_000 // length if length < 100 else 12
     noise = torch.randn(count, length, dtype=torch.float64, generator=generator)
     dwarfs = noise.abs() * torch.finfo(dtype).eps / 8
     dwarfs[:, 0] = 1
-    plain = (noise, noise + 1000, noise[:, :1].expand(-1, length), noise.round().abs() * 0.1, noise.round(), dwarfs)
+    periodic = [noise[:, torch.arange(length) % period].abs() for period in (1, 2, 5)]
+    nearly_equal = periodic[0] * (1 + noise * torch.finfo(dtype).eps * length / 20)
+    plain = (noise, noise + 1000, noise.round().abs() * 0.1, noise.round(), *periodic, nearly_equal, dwarfs)
     return torch.cat([mixed(dtype, count * length, generator).view(count, length), *(each.to(dtype) for each in plain)])
 
 
@@ -173,6 +202,15 @@ def test_reductions_are_inside_in_any_order(length, dtype, generator):
             for spread, middle in (native, *by_hand):
                 assert_inside(spread, variance)
                 assert_inside(middle, mean)
+
+
+def test_one_thread_may_sum_a_repeated_pattern(device, generator):
+    pattern = torch.rand(16, 3, generator=generator).to(device)
+
+    def build(ops, x):
+        return ops.sum(ops.reshape(ops.broadcast_in_dim(x, [16, 1500, 3], [0, 2]), [16, -1]), [1])
+
+    define(build, pattern).validate([pattern], options=Options(row_threads=1))
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])

@@ -34,6 +34,8 @@ def with_element(tensor, value):
         (lambda right: [right, right], "count"),
         (lambda right: right, "count"),
         (lambda right: [None], "dtype"),
+        (lambda right: [right.to("meta")], "dtype"),
+        (lambda right: [right.to_sparse()], "dtype"),
         (lambda right: [right.T], "shape"),
         (lambda right: [right.double()], "dtype"),
         (lambda right: [right * 1.0001], "values"),
@@ -79,6 +81,29 @@ def test_one_term_dropped_from_a_sum_of_a_million_small_integers_is_caught(dtype
     assert expectation.judge([right]).ok
     assert not expectation.judge([right - 1]).ok
     assert not expectation.judge([right.nextafter(right * 2)]).ok
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dims", [[0, 2], [1, 2]])
+def test_a_long_sum_of_random_reals_is_held_to_a_hundredth_of_a_percent(dtype, dims):
+    given = noise(8, 8, 1000).abs().to(dtype).float()
+    expectation = oracles.expect(define(lambda ops, x: ops.sum(x, dims), given), [given])
+    assert [expectation.judge([given.sum(dims) * scale]).ok for scale in (1, 1.0001)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("terms", "right", "wrong"),
+    [
+        ([1e30, 3e30], [2e30], [2.001e30, inf, nan]),
+        ([1, inf], [inf, nan], [1.0, -inf]),
+        ([1, -inf], [-inf, nan], [1.0, inf]),
+        ([inf, -inf], [nan], [0.0, inf, -inf]),
+    ],
+)
+def test_the_mean_is_checked_where_the_variance_overflows(terms, right, wrong):
+    given = torch.tensor(terms)
+    expectation = oracles.expect(define(lambda ops, x: ops.var_mean(x, [0])[1], given), [given])
+    assert [mean for mean in right + wrong if expectation.judge([torch.tensor(mean)]).ok] == right
 
 
 def test_integers_are_exact_beyond_float64():
@@ -148,13 +173,22 @@ def test_a_write_to_an_inputs_storage_is_caught(offset, where, device):
     assert f"{where}: was 0.0, is -0.0" in str(verdict)
 
 
+def test_stray_bytes_between_bools_are_no_change(device):
+    storage = torch.tensor([1, 77, 0, 200], dtype=torch.uint8, device=device)
+    given = storage.view(torch.bool)[::2]
+    expectation = oracles.expect(define(lambda ops, x: ops.logical_not(x), given), [given])
+    assert expectation.judge([~given], [given]).ok
+    storage[1] = 0
+    assert expectation.judge([~given], [given]).symptom == "input-changed"
+
+
 def test_of_a_vast_storage_only_the_view_is_copied(monkeypatch):
     monkeypatch.setattr(snapshot, "_SMALL_STORAGE_BYTES", 0)
     given = torch.zeros(1000)[::500].expand(3, 2)
     assert snapshot.Snapshot(given, given.device).value.untyped_storage().nbytes() == 8
     expectation = oracles.expect(define(lambda ops, x: ops.abs(x), given), [given])
     given[0, 1] = 1
-    assert "input 0: 1 elements changed; first at index [0, 1]" in str(expectation.judge([torch.zeros(3, 2)], [given]))
+    assert "input 0: 1 element changed; first at index [0, 1]" in str(expectation.judge([torch.zeros(3, 2)], [given]))
 
 
 def test_aliased_writes(device):
@@ -199,3 +233,5 @@ def test_too_large_a_value_is_refused_but_an_expanded_one_costs_nothing():
 def test_an_invalid_call_is_the_callers_error():
     with pytest.raises(FusionError, match=r"input 0 .*expected dtype Float"):
         oracles.expect(define(softmax, noise(2, 3)), [noise(2, 3, dtype=torch.float64)])
+    with pytest.raises(FusionError, match="expected a FusionDefinition or a Program, got function"):
+        oracles.expect(softmax, [noise(2, 3)])

@@ -1,4 +1,4 @@
-"""Applies a function to a campaign's first cases, in one process or several."""
+"""Shares a benchmark's cases among worker processes, and declares the options for that."""
 
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -12,7 +12,7 @@ Workers = Annotated[int, typer.Option(min=1, help="How many processes.")]
 Seed = Annotated[int, typer.Option(help="The campaign's seed.")]
 
 
-def sweep(function, cases, workers):
+def map_cases(function, cases, workers):
     """Yields `function(index)` for each index, in order."""
     if workers == 1:
         torch.set_num_threads(1)
