@@ -7,7 +7,7 @@ from fuser.ir import OPS, Family, Program
 
 KINDS = ("internal-assert", "wrong-result", "compile-error", "device-fault", "crash", "hang", "rejected", "exception")
 
-CAUSE_CUT_OFF = "parallel compile failed, cause not shown"
+CAUSE_CUT_OFF = "cause not shown"
 
 # These move no data of their own, so they say nothing beside other ops.
 _INCIDENTAL = frozenset({Family.IDENTITY, Family.SIZE})

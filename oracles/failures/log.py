@@ -70,6 +70,11 @@ class Log:
         near = position >= 0 and number - self._frame_lines[position] <= _FRAME_REACH
         return self._frames[position] if near else Place()
 
+    def raised_under(self, number: int, folder: str) -> bool:
+        """Whether the frame before line `number` has `folder` in its path."""
+        position = bisect_right(self._frame_lines, number) - 1
+        return self.frame_before(number).file is not None and folder in self.lines[self._frame_lines[position]]
+
     def excerpt(self, first: int, last: int) -> str:
         """Lines `first` to `last` as they were shown, without the middle if they are many."""
         if last - first < _EXCERPT_LINES:

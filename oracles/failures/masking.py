@@ -17,9 +17,12 @@ _NAMED = re.compile(
 )
 _PARALLEL_AXIS = re.compile(r"(?:Idx|Dim)\.[xyz]")
 _TENSOR_SUFFIX = re.compile(r"\b(?:ca_pos|produce_pos|maybe_max_produce_pos)\b")
-_TYPED_SHAPE = re.compile(r"\b(?:Bool|Int32|Int|Half|BFloat16|Float|Double|torch\.Size)(?=[\[(])")
+# What stands before a shape, or makes up a symbolic size.
+_SHAPE_WORD = re.compile(
+    r"\b(?:Bool|Int32|Int|Half|BFloat16|Float|Double|torch\.Size|Max|Min|Mod|FloorDiv|CeilDiv|ModularIndexing)(?=[\[(])"
+)
 _RUN_OF_BLANKS = re.compile(r"(?<!\w)_(?:[\s,;:*/%+x=-]*_)+(?!\w)")
-_DUMP = re.compile(r"""\s*[:=]\s*["'‘]?_(?!\w)""")  # noqa: RUF001
+_DUMP = re.compile(r"""\s*[:=]\s*["'‘]?_(?!\w)(?!(?: [a-z]+\b){3})""")  # noqa: RUF001
 _HAS_BLANK = re.compile(r"(?<!\w)_(?!\w)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -37,13 +40,13 @@ _GENERIC = re.compile(
 def mask(text: str) -> str:
     """`text` with a blank for each path, number, address, shape, and name of a tensor, axis or temporary."""
     text = _FILE.sub(BLANK, _URL_OR_PATH.sub(BLANK, text[:_READ]))
-    text = _TYPED_SHAPE.sub(BLANK, _TENSOR_SUFFIX.sub(BLANK, text))
+    text = _SHAPE_WORD.sub(BLANK, _TENSOR_SUFFIX.sub(BLANK, text))
     text = _without_groups(_WORD.sub(_mask_word, text))
     return " ".join(_RUN_OF_BLANKS.sub(BLANK, text).split())
 
 
 def stem(message: str) -> str:
-    """The masked first line of `message`, up to where it starts to print values after a colon."""
+    """The masked first line of `message`, up to a colon that values follow, and no sentence."""
     text = mask(message.strip().partition("\n")[0])
     for dump in _DUMP.finditer(text):
         if len(re.findall(r"[A-Za-z]{2,}", text[: dump.start()])) >= 3:
@@ -52,6 +55,13 @@ def stem(message: str) -> str:
     if len(text) > _KEPT:
         text = text[:_KEPT].rpartition(" ")[0] or text[:_KEPT]
     return text.rstrip(" .,:;!")
+
+
+def mask_condition(condition: str) -> str:
+    """A condition is source text: `rank == 1` is another assert than `rank == 2`, and clang-format may wrap either."""
+    pieces = re.split(r"(?<=[=<>] )(\d{1,2})(?![\w.])", condition[:_READ])
+    text = " ".join(piece if position % 2 else mask(piece) for position, piece in enumerate(pieces))
+    return re.sub(r" (?=[.)])|(?<=\() ", "", text).strip()[:160]
 
 
 def is_generic(text: str) -> bool:

@@ -42,7 +42,7 @@ _SIGNAL_WORDS = "|".join(_SIGNALS)
 # As a shell, Python's fault handler, gdb or a launcher prints it.
 _SIGNAL_LINE = re.compile(
     rf"(?:^|Fatal Python error: |\b\d+ +)({_SIGNAL_WORDS})(?:$|: \d+$| +\(core dumped\)| {{2}})"
-    r"|\b(SIG(?:SEGV|FPE|BUS|ILL|ABRT|KILL))\b|\b(?:by|with|Caught|received) signal (\d{1,2})\b",
+    r"|(?<![\w.])(SIG(?:SEGV|FPE|BUS|ILL|ABRT|KILL))\b|\b(?:by|with|Caught|received) signal (\d{1,2})\b",
     re.IGNORECASE,
 )
 _SIGNAL_TALK = re.compile(r"segmentation fault|segfault|floating[ -]point exception", re.IGNORECASE)

@@ -6,13 +6,17 @@ from dataclasses import replace
 
 from oracles.failures.failure import CAUSE_CUT_OFF, Failure
 from oracles.failures.log import Evidence, Log, Place, Sighting, base_name
-from oracles.failures.masking import is_generic, mask, stem
+from oracles.failures.masking import is_generic, mask_condition, stem
 from oracles.failures.native import compile_error, cuda_error, mismatch
 
 BANNER = "INTERNAL ASSERT FAILED"
 TRAILER = "Exception raised from "
 _WRAPPER = "Detected exception while compiling fusion segments in parallel"
 _NVRTC = "CUDA NVRTC compile error"
+_PLEAS = (
+    "please report a bug to PyTorch",
+    "please report a bug with repro script to NVFuser at https://github.com/NVIDIA/Fuser/issues",
+)
 
 _BANNER = re.compile(
     rf'{BANNER} at ?\\?"?(?P<path>[^"]{{1,500}}?)(?:\\?"?:\d+\\?"?|"(?=,|$))'
@@ -30,7 +34,7 @@ _DISTINCT_CONDITION = 40  # characters; shorter ones, such as `it != map.end()`,
 
 def read(log: Log) -> Iterator[Sighting]:
     sightings: list[Sighting] = []
-    wrappers: list[Sighting] = []
+    cut_off: list[Sighting] = []
     claimed: set[int] = set()
     for number in log.holding(f"{BANNER} at"):
         if found := _BANNER.search(log[number]):
@@ -39,14 +43,14 @@ def read(log: Log) -> Iterator[Sighting]:
             failure = _assert(log, number, found, end)
             whole = found["plea"] is not None or found.end() < len(log[number]) or _EXPECTED.match(log[number + 1])
             sighting = Sighting(Evidence.FIRM if whole else Evidence.LIKELY, number, failure)
-            (wrappers if failure.symptom.endswith(CAUSE_CUT_OFF) else sightings).append(sighting)
+            (cut_off if failure.symptom.endswith(CAUSE_CUT_OFF) else sightings).append(sighting)
     for number in log.holding(TRAILER, "to be true, but got false", "Error from segmentation group"):
         if (start := _check_start(log, number, claimed)) is not None:
             end = start if TRAILER in log[start] else _block_end(log, start)
             claimed.update((start, end))
             sightings.append(Sighting(Evidence.FIRM, start, _check(log, start, end)))
     yield from _in_group_order(log, sorted(sightings, key=lambda sighting: sighting.line))
-    yield from (wrapper._replace(evidence=Evidence.LIKELY) for wrapper in wrappers if not sightings)
+    yield from (each._replace(evidence=Evidence.LIKELY) for each in cut_off if not sightings)
 
 
 def _block_end(log: Log, start: int) -> int:
@@ -62,6 +66,11 @@ def _assert(log: Log, start: int, banner: re.Match[str], end: int) -> Failure:
     line = log[start]
     condition = _LEAD.split(line[: banner.start()])[-1].strip(" `")
     place = _place(log[end])._replace(file=base_name(banner["path"]))
+    rest = line[banner.start("plea") if banner["plea"] else banner.end() :].strip(",.\u2026` ")
+    if rest and any(plea.startswith(rest) and plea != rest for plea in _PLEAS):
+        # Titles and pytest's summaries cut the line short.
+        symptom = f"internal-assert: in {place.file}, {CAUSE_CUT_OFF}"
+        return Failure("internal-assert", symptom, condition or line, line, *place, names_cause=False)
     return _failure("internal-assert", log, start, end, condition, line[banner.end() :].lstrip(",. "), place)
 
 
@@ -114,7 +123,9 @@ def _failure(kind: str, log: Log, start: int, end: int, condition: str, message:
     if wrapped is not None:
         return replace(wrapped, file=place.file, function=place.function)
     if message.startswith(_WRAPPER):
-        return Failure(kind, f"{kind}: {CAUSE_CUT_OFF}", message, text, *place, names_cause=False)
+        return Failure(
+            kind, f"{kind}: parallel compile failed, {CAUSE_CUT_OFF}", message, text, *place, names_cause=False
+        )
     return Failure(kind, f"{kind}: {_summary(condition, message, place)}", message or condition, text, *place)
 
 
@@ -123,7 +134,7 @@ def _summary(condition: str, message: str, place: Place) -> str:
     summary = stem(message)
     if not is_generic(summary):
         return summary
-    condition = re.sub(r" (?=[.)])|(?<=\() ", "", mask(condition))[:160]  # as clang-format may have wrapped it
+    condition = mask_condition(condition)
     parts = [part for part in (summary, "" if is_generic(condition) else condition) if part.strip("_ ")]
     where = place.file if place.function in (None, "operator()") else place.function
     if len(condition) < _DISTINCT_CONDITION and where:

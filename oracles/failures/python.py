@@ -13,6 +13,8 @@ from oracles.failures.nvfuser import BANNER
 _NAME = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)|CantSplit|StopIteration|BackendCompilerFailed|Unsupported"
 _EXCEPTION = re.compile(rf"`{{0,3}}((?:\w{{1,60}}\.){{0,8}})({_NAME})(?:: ?(.*?))?`{{0,3}}")
 _ANY_EXCEPTION = re.compile(r"((?:\w{1,60}\.){0,8})([A-Z]\w{0,60})(?:: ?(.*))?")
+# In pytest's summary, or for Inductor's own classes in a sentence.
+_QUOTED = re.compile(r"^(?:FAILED|ERROR) \S.{0,500}? - |(?<![\w.])(?=torch\._(?:inductor|dynamo)\.exc\.\w+: )")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 
 _FUSER_BUG = re.compile(r"fuser internal error \((\w+)\): ?(.*)")
@@ -24,6 +26,7 @@ _INDUCTOR_OWN = frozenset({"CantSplit", "ValueRangeError", "CppCompileError", "C
 _TRITON_PLACE = re.compile(r"at \d+:\d+:")
 _TRITON_CAUSE = re.compile(r"(?:\w{0,60}(?:Error|Exception)\w{0,60})\(['\"](.*)['\"]\)")
 _PASSES_FAILED = "PassManager::run failed"
+_LONG_MESSAGE = 40  # lines
 _REACH = 400  # lines; Triton prints the kernel between its headline and its cause
 
 
@@ -37,6 +40,7 @@ def exception(name: str, message: str, text: str, place: Place, kind: str = "exc
     generic = is_generic(summary)
     if generic and "::" in summary and kind == "exception":
         # Thrown by the C++ library: the Python frame and the type that it was translated to say nothing.
+        summary = summary.replace("_Map_base::", "unordered_map::")  # as older releases of libstdc++ call it
         return causeless(kind, summary, message, text)
     symptom = ": ".join(part for part in (kind, name, summary) if part.strip("_ '\""))
     located = generic and place.function is not None and kind != "exception"
@@ -80,8 +84,12 @@ def read(log: Log) -> Iterator[Sighting]:
     for number in log.holding(_PASSES_FAILED):
         yield Sighting(Evidence.FIRM, number, _failed_passes(log, number))
     for number in _exception_lines(log):
-        if sighting := _read_exception(log, number):
+        if sighting := _read_exception(log, number, log[number]):
             yield sighting
+        elif (lead := _QUOTED.search(log[number])) and (
+            sighting := _read_exception(log, number, log[number][lead.end() :])
+        ):
+            yield sighting._replace(evidence=Evidence.HEARSAY)  # the line may well be cut short
 
 
 def _exception_lines(log: Log) -> list[int]:
@@ -93,8 +101,8 @@ def _exception_lines(log: Log) -> list[int]:
     return sorted(lines)
 
 
-def _read_exception(log: Log, number: int) -> Sighting | None:
-    place, line = log.frame_before(number), log[number]
+def _read_exception(log: Log, number: int, line: str) -> Sighting | None:
+    place = log.frame_before(number)
     found = _EXCEPTION.fullmatch(line) or (_ANY_EXCEPTION.fullmatch(line) if place.file else None)
     if found is None or BANNER + " at" in line or "fuser internal error" in line:
         return None
@@ -106,6 +114,9 @@ def _read_exception(log: Log, number: int) -> Sighting | None:
     chained = any(later.startswith(_CHAINED) for later in log.after(number, 3))
     if name in _INDUCTOR_WRAPPERS | _INDUCTOR_OWN:
         return Sighting(Evidence.FIRM, number, _inductor(log, number, name, message))
+    wrapped = any(later.startswith(_CHAINED) for later in log.after(number, _LONG_MESSAGE))
+    if name == "AssertionError" and not wrapped and log.raised_under(number, "torch/_inductor/"):
+        return Sighting(Evidence.FIRM, number, exception(name, message, line, place, "internal-assert"))
     return Sighting(Evidence.HEARSAY if chained else Evidence.LIKELY, number, exception(name, message, line, place))
 
 

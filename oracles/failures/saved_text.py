@@ -34,12 +34,12 @@ _TIME = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:?\
 _PREFIX = re.compile(
     rf"""(?:
         [ ]{{0,8}}>(?!>>)                                           # quoted in a reply
-      | \[(?:rank|default)\d+\]:                                    # torchrun
+      | [ ]{{0,8}}\[(?:rank|default)\d+\]:                          # torchrun
       | \d{{1,4}}:(?=[ ]|$)                                         # srun, ctest
       | \(\w+[ ]pid=\d+[^()\n]{{0,40}}\)                            # Ray, vLLM
-      | [EWIVF]\d{{4}}[ ][\d:.]{{8,18}}[ ]+\d+[ ]\S{{1,200}}:\d+\]  # glog, as torch writes it
+      | [ ]{{0,8}}[EWIVF]\d{{4}}[ ][\d:.]{{8,18}}[ ]+\d+[ ]\S{{1,200}}:\d+\]  # glog, as torch writes it
       | \[\d+/\d+(?:_\d+)?\]                                        # Dynamo's compile id
-      | \[?{_TIME}\]?(?:[ ]-(?=[ ]))?
+      | [ ]{{0,8}}\[?{_TIME}\]?(?:[ ]-(?=[ ]))?
       | {_LEVEL}:[\w.]{{1,60}}: | \[{_LEVEL}\]:? | {_LEVEL}(?:[ ]-|:)?(?=[ ](?!=)|$)
       | E(?=[ ]{{3}}|[ ]*$)                                         # pytest
     )[ ]?""",

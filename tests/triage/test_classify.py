@@ -81,6 +81,50 @@ def test_stems_lose_ranks_and_sizes_but_not_words():
     assert stem("no cast from float16 to int32") != stem("no cast from float32 to int32")
 
 
+def test_a_sentence_after_a_colon_is_no_dump():
+    assert stem("Could not lower this: 3 is past the end") != stem("Could not lower this: 3 lanes are idle")
+    assert stem("Could not lower this: T3_l[iS0{2}]") == stem("Could not lower this: iS4{8} by factor 2")
+    assert stem("4*s0 is no multiple of Max(1, u0)") == stem("12 is no multiple of 7")
+
+
+def test_a_condition_keeps_the_number_that_it_compares_with():
+    log = 'RuntimeError: rank(tv) == {} INTERNAL ASSERT FAILED at "a.cpp":3, please report a bug to PyTorch.'
+    assert signature(classify_text(log.format(1))) == "internal-assert: rank(tv) == 1 in a.cpp"
+    assert signature(classify_text(log.format(2))) == "internal-assert: rank(tv) == 2 in a.cpp"
+
+
+@pytest.mark.parametrize(
+    "rest", ["please rep...", "please report a bug", "please report a bug with repro script to NVFuser at https://git"]
+)
+def test_a_banner_cut_before_its_message_names_no_cause(rest):
+    cut = f'FAILED t.py::test_a - RuntimeError:  INTERNAL ASSERT FAILED at "/src/a.cpp":3, {rest}\n'
+    assert signature(classify_text(cut)).startswith("internal-assert: in a.cpp, cause not shown (log ")
+    whole = log_of("nvfuser-2023-with-message")
+    assert [failure.symptom for failure in find_failures(cut + whole)] == [classify_text(whole).symptom]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "   W0102 03:04:05.678000 91 torch/a.py:17] [0/0] torch._inductor.exc.InductorError: {}",
+        "FAILED t.py::test_a[two words] - torch._inductor.exc.InductorError: {}",
+        "On my machine it ends in torch._inductor.exc.InductorError: {}",
+        '  File "/site/torch/_inductor/ir.py", line 3, in view\n    assert is_view(x)\n{}',
+    ],
+)
+def test_an_assert_of_inductor_in_other_surroundings(log):
+    failure = classify_text(log.format("AssertionError: buf3 is no view"))
+    assert signature(failure) == "internal-assert: AssertionError: _ is no view"
+
+
+def test_a_signal_named_in_code_is_no_crash():
+    assert classify_text("signal.signal(signal.SIGSEGV, handler)") is None
+
+
+def test_a_missing_key_has_one_name_in_every_libstdcxx():
+    assert classify_text("IndexError: _Map_base::at").symptom == classify_text("IndexError: unordered_map::at").symptom
+
+
 def test_every_cause_under_a_wrapper_is_listed():
     assert [failure.file for failure in find_failures(log_of("nvfuser-parallel"))] == ["tiles.cpp", "lanes.cpp"]
 
