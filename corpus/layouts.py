@@ -1,13 +1,15 @@
 """Layouts without tensors: what a call's recipes say about types, and how outputs ask for their strides."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import count
 
 import torch
 
-from corpus.case import Call, SameAs, ScalarRecipe
+from corpus.case import Call, SameAs, ScalarRecipe, TensorRecipe
 from fuser.ir import Node, Output, Program, Type, Value, verify
 from fuser.ir.arguments import argument_types
+from fuser.ir.layout import innermost_first
 
 
 def call_types(program: Program, call: Call) -> dict[Value, Type]:
@@ -21,6 +23,27 @@ def call_types(program: Program, call: Call) -> dict[Value, Type]:
         else:
             arguments.append(torch.empty_strided(recipe.shape, recipe.strides, dtype=recipe.dtype.torch, device="meta"))
     return verify(program, argument_types(program, arguments))
+
+
+def overlaps(recipe: TensorRecipe) -> bool:
+    """Whether two elements might share an address."""
+    if 0 in recipe.shape:
+        return False
+    reach = 0
+    for stride, size in sorted(zip(recipe.strides, recipe.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int], expanded: Collection[int] = ()) -> tuple[int, ...]:
+    strides, step = [0] * len(shape), 1
+    for dim in innermost_first(order):
+        if dim not in expanded or shape[dim] == 1:
+            strides[dim] = step
+            step *= max(shape[dim], 1)
+    return tuple(strides)
 
 
 def with_layout_ops(program: Program) -> Program:

@@ -9,8 +9,10 @@ from typing import Any
 
 from corpus.importer.definitions import Definition, OpsOf
 from corpus.importer.evaluator import MISTAKES, Evaluator
+from corpus.importer.library import spoil
 from corpus.importer.limits import MAX_SCRIPTS, LimitError
 from corpus.importer.statements import Statement
+from corpus.importer.tensors import Sketch, overwritten
 from corpus.importer.values import (
     Bound,
     Builtin,
@@ -162,6 +164,11 @@ class Caller(Evaluator):
         for argument in arguments:
             if isinstance(argument, Definition) and argument in self.open:
                 argument.fail(unknown)
+        # By torch's convention, and by random's, these change their first argument.
+        if arguments and isinstance(arguments[0], Sketch) and name.endswith("_"):
+            overwritten(arguments[0], self.progress.line)
+        elif arguments and isinstance(arguments[0], list) and name.endswith(".shuffle"):
+            spoil(arguments[0], unknown)
         # A test helper, given a definition or the function that makes one, and inputs to run it on.
         if len(arguments) >= 2 and isinstance(arguments[1], list | tuple):
             line, subject = self.progress.line, arguments[0]

@@ -46,7 +46,9 @@ def execution(inputs: Any, progress: Progress) -> Execution:
         unknown = inputs if isinstance(inputs, Unknown) else Unknown(progress.line, "the inputs are not a list")
         return Execution(progress.line, unknown)
     arguments = leaves(inputs, progress)
-    storages = {item.storage: replace(item.storage) for item in arguments if isinstance(item, Sketch)}
+    copies = {item: replace(item) for item in arguments if isinstance(item, Sketch)}
+    arguments = [copies[item] if isinstance(item, Sketch) else item for item in arguments]
+    storages = {item.storage: replace(item.storage) for item in copies}
     return Execution(progress.line, arguments, storages)
 
 

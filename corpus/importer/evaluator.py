@@ -1,6 +1,7 @@
 """Evaluates expressions. What it cannot work out becomes an Unknown, which says where and why."""
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from corpus.importer.values import Function, Instance, Scope, Unknown, Unreadabl
 
 # What Python itself, torch's meta tensors or the fuser's frontend raise for a wrong argument.
 MISTAKES = (UnreadableError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_OWN_FUNCTION = re.compile(r"^(?:\S*<lambda>|_\w+)\(\)")  # as a TypeError names it
 
 
 class Evaluator(ABC):
@@ -59,16 +61,21 @@ class Evaluator(ABC):
     def unknown(self, error: Exception) -> Unknown:
         if isinstance(error, UnreadableError):
             return error.cause if isinstance(error.cause, Unknown) else Unknown(self.progress.line, error.cause)
-        return Unknown(self.progress.line, f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.200}")
+        message = _OWN_FUNCTION.sub("as the importer follows it, this function", str(error).partition("\n")[0][:200])
+        return Unknown(self.progress.line, f"{type(error).__name__}: {message}")
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         if isinstance(target, ast.Name):
-            scope.names[target.id] = value
+            scope.bind(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
             for inner, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
                 self.assign(inner.value if isinstance(inner, ast.Starred) else inner, item, scope)
-        elif isinstance(target, ast.Attribute) and isinstance(owner := self.evaluate(target.value, scope), Instance):
-            owner.attributes[target.attr] = value
+        elif isinstance(target, ast.Attribute):
+            owner = self.evaluate(target.value, scope)
+            if isinstance(owner, Instance):
+                owner.attributes[target.attr] = value
+            elif isinstance(owner, tensors.Sketch) and target.attr == "data":
+                tensors.become(owner, value)
         elif isinstance(target, ast.Subscript):
             self._store(self.evaluate(target.value, scope), self.evaluate(target.slice, scope), value)
 

@@ -12,12 +12,11 @@ from corpus.importer.limits import MAX_RANK, MAX_TENSOR_BYTES, LimitError
 from corpus.importer.sizes import Size, open_sizes
 from corpus.importer.tensors import NORMAL, Sketch, Storage
 from corpus.importer.values import Unknown
-from corpus.layouts import call_types
+from corpus.layouts import call_types, dense_strides
 from corpus.recipes import check_call, storage_size
 from fuser import FusionError, UnsupportedError
 from fuser.ir import Input, Kind, Program, ScalarInput, TensorType, Type, Value
 from fuser.ir.dtypes import FROM_TORCH
-from fuser.ir.layout import innermost_first
 
 _MADE_VALUES = {
     Kind.BOOL: Values(kind="integers", low=0, high=1),
@@ -117,18 +116,18 @@ class CallMaker:
         if isinstance(spec, ScalarInput):
             return ScalarRecipe({Kind.BOOL: True, Kind.INT: sizes.get(spec.value, 2), Kind.FLOAT: 1.5}[kind])
         shape = tuple(sizes[spec.value, dim] if size == -1 else size for dim, size in enumerate(spec.shape))
-        strides, dense = [0] * len(shape), 1
-        for dim in innermost_first(spec.stride_order):
-            if spec.axis_contiguity(dim) is not None or shape[dim] == 1:
-                strides[dim], dense = dense, dense * max(shape[dim], 1)
+        expanded = [dim for dim in range(len(shape)) if spec.axis_contiguity(dim) is None]
+        strides = dense_strides(shape, spec.stride_order, expanded)
         values = self._seeded(_MADE_VALUES[kind], spec.value)
-        return TensorRecipe(dtype=spec.dtype, shape=shape, strides=tuple(strides), values=values)
+        return TensorRecipe(dtype=spec.dtype, shape=shape, strides=strides, values=values)
 
     def _note_missing(self, missing: Sequence[int], arguments: Sequence[Any], execution: Execution) -> None:
         causes: dict[str, list[str]] = {}
         for position in missing:
             unknown = execution.arguments if isinstance(execution.arguments, Unknown) else arguments[position]
-            cause = str(unknown) if isinstance(unknown, Unknown) else "the report gives none"
+            if unknown is not None and not isinstance(unknown, Unknown):
+                unknown = Unknown(execution.line, "expected a tensor or a real number")
+            cause = str(unknown or "the report gives none")
             causes.setdefault(cause, []).append(str(position))
         for cause, positions in causes.items():
             listed = f"input{'s' * (len(positions) > 1)} {', '.join(positions)}"

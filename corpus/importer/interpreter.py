@@ -155,11 +155,13 @@ class Interpreter(Caller):
                 return Jump(ast.Return, Unknown(statement.line, "the function raises an exception"))
             case ast.Break() | ast.Continue():
                 return Jump(type(node))
-            case ast.Pass() | ast.Assert() | ast.Delete():
+            case ast.Global() | ast.Nonlocal():
+                for name in node.names:
+                    scope.share(name, isinstance(node, ast.Global))
+            case ast.Pass() | ast.Assert():
                 pass
             case _:
-                for definition in self.open:
-                    definition.fail(Unknown(statement.line, f"{type(node).__name__} statements are not followed"))
+                raise UnreadableError(f"{type(node).__name__} statements are not followed")
         return None
 
     def _unreadable(self, statement: Statement, scope: Scope) -> None:
@@ -186,8 +188,14 @@ class Interpreter(Caller):
         before, operand = self.evaluate(node.target, scope), self.evaluate(node.value, scope)
         if isinstance(before, list) and isinstance(node.op, ast.Add):
             before += self.library.items(operand)
+            return
+        after = self.library.operate(node.op, before, operand)
+        if isinstance(before, list):
+            before[:] = after
+        elif isinstance(before, tensors.Sketch):
+            tensors.refill(before, after.storage.values, self.progress.line, after.storage.caveat)
         else:
-            self.assign(node.target, self.library.operate(node.op, before, operand), scope)
+            self.assign(node.target, after, scope)
 
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         for alias in node.names:
@@ -262,6 +270,8 @@ class Interpreter(Caller):
         for inner in statement.walk():
             if inner.node is not None:
                 self.skipped(inner.node, scope, unknown)
+            if ".execute(" in inner.text and len(self.input_lists) < MAX_SCRIPTS:
+                self.input_lists.append(Execution(inner.line, unknown))
             for definition in self.open if inner.about_fusion or isinstance(inner.node, _JUMPS) else ():
                 definition.fail(unknown)
 
@@ -269,11 +279,11 @@ class Interpreter(Caller):
         for inner in ast.walk(node):
             self.progress.spend()
             if isinstance(inner, ast.Name) and isinstance(inner.ctx, ast.Store):
-                scope.names[inner.id] = unknown
+                scope.bind(inner.id, unknown)
             elif isinstance(inner, ast.Name) and (value := self.lookup(inner.id, scope)) is not None:
                 if isinstance(value, Instance) and value in self.open:
                     self.open[self.open.index(value)].fail(unknown)
             elif isinstance(inner, ast.Attribute | ast.Subscript) and isinstance(inner.value, ast.Name):
-                changes = isinstance(inner, ast.Attribute) or isinstance(inner.ctx, ast.Store)
+                changes = isinstance(inner, ast.Attribute) or not isinstance(inner.ctx, ast.Load)
                 if changes and isinstance(container := self.lookup(inner.value.id, scope), list | dict):
                     spoil(container, unknown)

@@ -4,6 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -45,6 +46,7 @@ _ASSUMED = {
 class Library:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
+        self._defaults = tensors.Defaults()
         items, numbers = self.items, self._numbers
         functions: dict[str, Callable[..., Any]] = {
             "range": range,
@@ -94,7 +96,9 @@ class Library:
         if module == "torch" and name in tensors.DTYPES | tensors.MEMORY_FORMATS:
             return (tensors.DTYPES | tensors.MEMORY_FORMATS)[name]
         if name in tensors.FACTORIES and (module == "torch" or name in ("make_tensor", "rand_strided")):
-            return Builtin(tensors.FACTORIES[name], lenient=True)
+            return Builtin(partial(self._defaults.make, tensors.FACTORIES[name]), lenient=True)
+        if module == "torch" and name in tensors.DERIVED:
+            return Builtin(tensors.DERIVED[name], lenient=True)
         if root == "fuser" and name in ("Options", "DeviceProfile"):
             return Builtin(Options if name == "Options" else DeviceProfile)
         function = self._function(module, name)
@@ -109,6 +113,8 @@ class Library:
             "torch.device": lambda kind, index=None: kind,
             "torch.finfo": lambda dtype: _Limits(torch.finfo(dtype)),
             "torch.iinfo": lambda dtype: _Limits(torch.iinfo(dtype)),
+            "torch.set_default_dtype": self._defaults.set_dtype,
+            "torch.set_default_device": self._defaults.set_device,
             "torch.cuda.is_available": lambda: True,
             "functools.partial": lambda function, *args, **keywords: Bound(function, args, keywords),
         }

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from math import isqrt, prod
 from typing import Any
 
+from corpus.groups import Groups
 from fuser.ir import OPS, Family, Kind, Node, Program, ScalarInput, TensorType, Type, Value
 from fuser.ir.shape_rules import reduced_dims
 
@@ -37,7 +38,7 @@ def open_sizes(program: Program, types: Mapping[Value, Type], known_shapes: Mapp
 class _Solver:
     def __init__(self, types: Mapping[Value, Type]) -> None:
         self._types = types
-        self._parents: dict[Size, Size] = {}
+        self._equal = Groups()
         self._least: list[tuple[Size, int]] = []
         self._products: list[tuple[list[Size], list[Size]]] = []
         self._defaults: dict[Size, int] = {}
@@ -48,16 +49,18 @@ class _Solver:
         return [(value, dim) if size == -1 else size for dim, size in enumerate(shape)]
 
     def value(self, size: Size) -> int:
-        root = self._root(size)
+        root = self._equal.find(size)
         return root if isinstance(root, int) else self._defaults.get(root, _DEFAULT)
 
     def match(self, these: Sequence[Size], those: Sequence[Size], stretching: bool = False) -> None:
         """Merges axes pairwise from the right. With `stretching`, a literal 1 on the left side fits anything."""
         for this, that in zip(reversed(these), reversed(those), strict=False):
             if that is not None and that != -1 and not (stretching and this == 1):
-                first, second = sorted((self._root(this), self._root(that)), key=lambda size: isinstance(size, int))
-                if first != second and not isinstance(first, int):
-                    self._parents[first] = second
+                first, second = sorted(
+                    (self._equal.find(this), self._equal.find(that)), key=lambda size: isinstance(size, int)
+                )
+                if not isinstance(first, int):  # a literal stands for its group, and two never merge
+                    self._equal.join(second, first)
 
     def constrain(self, node: Node) -> None:
         args: Any = node.args
@@ -97,10 +100,10 @@ class _Solver:
         """A reshape keeps the count of elements: where one side is known, the other's open axes share the rest."""
         for sides in self._products * 2:
             for known, other in (sides, sides[::-1]):
-                roots = [self._root(size) for size in other]
+                roots = [self._equal.find(size) for size in other]
                 free = [root for root in roots if not isinstance(root, int)]
                 fixed = prod(root for root in roots if isinstance(root, int))
-                if free and fixed and all(isinstance(self._root(size), int) for size in known):
+                if free and fixed and all(isinstance(self._equal.find(size), int) for size in known):
                     rest = prod(map(self.value, known)) // fixed
                     for count, root in zip(range(len(free), 0, -1), free, strict=True):
                         factors = range(min(isqrt(rest), 64), 0, -1)
@@ -108,7 +111,7 @@ class _Solver:
                         self.match([root], [share])
                         rest //= max(share, 1)
         for size, least in self._least:
-            self._defaults[self._root(size)] = max(self.value(size), min(least, 2**16))
+            self._defaults[self._equal.find(size)] = max(self.value(size), min(least, 2**16))
 
     def _drop(self, node: Node, operand: list[Size], result: list[Size]) -> None:
         dims: Any = node.args[1]
@@ -133,11 +136,3 @@ class _Solver:
                 for dim, size in enumerate(result)
             ]
             self.match(axes, others, stretching=node.op != "cat")
-
-    def _root(self, size: Size) -> Size:
-        path = []
-        while size in self._parents:
-            path.append(size)
-            size = self._parents[size]
-        self._parents.update(dict.fromkeys(path, size))
-        return size

@@ -18,13 +18,19 @@ from corpus.importer.lines import RECORDING, Line
 _TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?|#.*|[()\[\]{}]""")
 _PROSE = re.compile(r"[\s`]{0,20}[A-Za-z\[`]|\. |\.$")
 _KEYWORD = re.compile(r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try)\b|\.\.\.$")
+# Statements that need no bracket or `=`. At the margin they are more likely prose, such as "global memory".
+_INNER_KEYWORD = re.compile(r"(?:global|nonlocal|assert|del) ")
+_MATCH = re.compile(r"match .*:$")
 _CLAUSE = re.compile(r"(elif|else|except|finally)\b")
 _GLUED_START = re.compile(r"(?:def \w+\(|with (?:\w+\.)?FusionDefinition\(|from [\w.]+ import |import torch|inputs = )")
 _GLUED_END = re.compile(r"\.(?:execute|add_output)\(|^inputs = \[")
 _FUSION = re.compile(rf"{RECORDING.pattern}|FusionDefinition|\.execute\(")
+# Behind a diff's sign, a bullet or an arrow.
+_MARKED_CALL = re.compile(r"[^\w\s`]{1,4}+\s*+(?:[\w, ]+= *)?\w+\.(?:[oO]ps\.|define_|add_output)")
 _TRIPLE_QUOTES = ('"""', "'''")
 _MAX_LENGTH = 2**21
-_BLOCKS = (ast.FunctionDef, ast.ClassDef, ast.With, ast.For, ast.While, ast.If, ast.Try)
+_SUITES = (ast.FunctionDef, ast.ClassDef, ast.With, ast.For, ast.While, ast.If, ast.Try)  # with a `body`
+_BLOCKS = (*_SUITES, ast.Match)
 
 
 @dataclass
@@ -118,11 +124,17 @@ def _parsed(statement: Statement, text: str) -> list[Statement]:
     """The statements that `text` spells, without prose glued to either end; none if it is no code."""
     statement.problem = "it is not valid Python"
     if clause := _CLAUSE.match(text):
-        if clause[1] != "elif" and not text.partition("#")[0].rstrip().endswith(":"):
+        rest = text[clause.end() :]
+        if clause[1] == "except":
+            rest = ":" if text.partition("#")[0].rstrip().endswith(":") else ""
+        elif clause[1] != "elif" and not rest.lstrip().startswith(":"):
             return []
-        nodes = _parse("if" + text[4:] if clause[1] == "elif" else "if True:", statement)
+        nodes = _parse(f"if{rest}" if clause[1] == "elif" else f"if True{rest}", statement)
         return [_statement(statement, node, text) for node in nodes]
-    if not (_KEYWORD.match(text) or "(" in text or "=" in text or text.startswith(_TRIPLE_QUOTES)):
+    if _MATCH.match(text):
+        return [_statement(statement, node, text) for node in _parse(f"{text}\n case _: pass", statement)]
+    has_keyword = _KEYWORD.match(text) or (_INNER_KEYWORD.match(text) and (statement.indent or "[" in text))
+    if not (has_keyword or "(" in text or "=" in text or text.startswith(_TRIPLE_QUOTES)):
         return []
     for attempt in _without_prose(text):
         nodes = _parse(attempt, statement)
@@ -159,23 +171,27 @@ def _parse(text: str, statement: Statement) -> list[ast.stmt]:
         except (RecursionError, MemoryError):
             statement.problem = f"it nests deeper than the limit of {MAX_NESTING}"
             break
-        if ending and isinstance(nodes[-1], _BLOCKS):
+        if ending and isinstance(nodes[-1], _SUITES):
             nodes[-1].body = []
         return nodes
     return []
 
 
 def _does_something(node: ast.stmt) -> bool:
-    """A lone word, `[name]` or `Error: text` is valid Python too."""
+    """A lone word, `[name]`, `Error: text`, a diff's `- call()` or a bullet's `* x = y` is valid Python too."""
     if isinstance(node, ast.Expr):
+        if isinstance(node.value, ast.UnaryOp):
+            return False
         is_constant = isinstance(node.value, ast.Constant)
         return is_constant or any(isinstance(inner, ast.Call) for inner in ast.walk(node.value))
+    if isinstance(node, ast.Assign):
+        return not isinstance(node.targets[0], ast.Starred)
     return not isinstance(node, ast.AnnAssign) or node.value is not None
 
 
 def _statement(at: Statement, node: ast.stmt, text: str) -> Statement:
     statement = Statement(at.line, at.indent, text, node, about_fusion=bool(_FUSION.search(text)))
-    if isinstance(node, _BLOCKS):
+    if isinstance(node, _SUITES):
         statement.body = [_statement(at, inner, text) for inner in node.body]
     return statement
 
@@ -208,6 +224,8 @@ class _Tree:
     def _is_damaged_code(self, statement: Statement) -> bool:
         """Whether a line that does not parse stands where a statement of the open block would."""
         if re.match(r"[\w, ]+= *\w+\.(?:[oO]ps\.|define_)|fd\.add_", statement.text):
+            return True
+        if _MARKED_CALL.match(statement.text) and self._resumes(statement):
             return True
         body = self._open[-1][1] if self._open else []
         return bool(body) and body[-1].indent == statement.indent
@@ -255,4 +273,5 @@ class _Tree:
         if word == "elif":
             owner.orelse.append(statement)
             return statement.body
+        owner.orelse += statement.body  # of a clause on one line
         return owner.orelse

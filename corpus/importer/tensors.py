@@ -43,6 +43,29 @@ class Sketch:
     meta: torch.Tensor
     storage: Storage
     on_host: bool
+    in_part: bool = False  # whether it is a view that leaves out elements of another
+
+
+class Defaults:
+    """What a script has set with `torch.set_default_dtype` and `torch.set_default_device`."""
+
+    def __init__(self) -> None:
+        self._dtype = torch.float32
+        self._device: Any = None
+
+    def set_dtype(self, dtype: Any) -> None:
+        self._dtype = _dtype(dtype, torch.float32)
+
+    def set_device(self, device: Any) -> None:
+        self._device = device
+
+    def make(self, factory: Callable[..., Sketch], /, *args: Any, **options: Any) -> Sketch:
+        options = {"device": self._device} | options
+        sketch = factory(*args, **options)
+        typed = options.get("dtype") is not None or any(isinstance(arg, torch.dtype) for arg in args)
+        if typed or sketch.meta.dtype is not torch.float32 or self._dtype is torch.float32:
+            return sketch
+        return factory(*args, **options | {"dtype": self._dtype})
 
 
 def _plain(arguments: Any) -> Any:
@@ -94,10 +117,14 @@ def _filled(values: Values) -> Callable[..., Sketch]:
 
 def _like(values: Values) -> Callable[..., Sketch]:
     def make(like: Any, fill_value: Any = None, **options: Any) -> Sketch:
-        copy = _to(_sketch(like), dtype=options.get("dtype"), copy=True)
+        copy = _to(_sketch(like), **options | {"copy": True})
         return replace(copy, storage=Storage(values if fill_value is None else _constant(fill_value)))
 
     return make
+
+
+def _randint_like(like: Any, low: Any = 0, high: Any = None, **options: Any) -> Sketch:
+    return _like(_integers(0, low) if high is None else _integers(low, high))(like, **options)
 
 
 def _sketch(value: Any) -> Sketch:
@@ -213,6 +240,8 @@ def _view(name: str, sketch: Any, /, *args: Any, **keywords: Any) -> Sketch:
         meta = _strided(
             bound["size"], bound["stride"], before.storage_offset() if offset is None else offset, before.dtype
         )
+        if meta.numel() and meta.untyped_storage().size() > before.untyped_storage().size():
+            sketch.storage.caveat = "its storage was too short for its strides, and is lengthened"
     else:
         meta = getattr(before, name)(*args, **keywords)
     if meta.dim() > MAX_RANK:
@@ -220,7 +249,9 @@ def _view(name: str, sketch: Any, /, *args: Any, **keywords: Any) -> Sketch:
     if meta is before:
         return _sketch(sketch)
     is_copy = name in ("clone", "contiguous") or (name in ("reshape", "flatten") and meta._base is None)
-    return Sketch(meta, _copied(sketch) if is_copy else sketch.storage, sketch.on_host)
+    if is_copy:
+        return Sketch(meta, _copied(sketch), sketch.on_host)
+    return Sketch(meta, sketch.storage, sketch.on_host, sketch.in_part or meta.numel() < before.numel())
 
 
 def _copied(sketch: Sketch) -> Storage:
@@ -239,11 +270,35 @@ def _to(sketch: Sketch, /, *args: Any, **options: Any) -> Sketch:
     layout = _plain(options.get("memory_format", torch.preserve_format))
     # Moving to another device copies, as far as the layout goes.
     meta = sketch.meta.to(dtype, memory_format=layout, copy=on_host != sketch.on_host or options.get("copy") is True)
-    return sketch if meta is sketch.meta else Sketch(meta, _copied(sketch), on_host)
+    if meta is sketch.meta:
+        return sketch
+    return Sketch(meta, _copied(sketch) if dtype is sketch.meta.dtype else _as_held(sketch), on_host)
 
 
-def _refill(sketch: Sketch, values: Values) -> Sketch:
-    sketch.storage.values, sketch.storage.caveat = values, ""
+def _as_held(sketch: Sketch) -> Storage:
+    """A recipe's numbers are rounded to its tensor's dtype, so a later cast must start from the rounded ones."""
+    storage = _copied(sketch)
+    values, low, high = storage.values, storage.values.low, storage.values.high
+    whole = values.kind in ("integers", "arange")
+    if sketch.meta.is_floating_point() or (whole and (sketch.meta.dtype is not torch.bool or 0 <= low <= high <= 1)):
+        return storage
+    if sketch.meta.dtype is torch.bool:
+        return _like_these([int(bool(low))] if values.kind == "constant" else [0, 1])
+    low, high = (low - 3 * high, low + 3 * high) if values.kind == "normal" else (low, high)
+    return _like_these([int(low), int(high)])
+
+
+def refill(sketch: Sketch, values: Values, line: int, caveat: str = "") -> Sketch:
+    if sketch.in_part:  # the rest of the storage keeps its values
+        overwritten(sketch, line).storage = Storage(values, caveat)
+    else:
+        sketch.storage.values, sketch.storage.caveat = values, caveat
+    return sketch
+
+
+def become(sketch: Sketch, other: Any) -> Sketch:
+    """For what changes a tensor's layout in place."""
+    vars(sketch).update(vars(_sketch(other)))
     return sketch
 
 
@@ -254,13 +309,15 @@ def overwritten(sketch: Sketch, line: int) -> Sketch:
 
 def attribute(sketch: Sketch, name: str, line: int) -> Any:
     meta = sketch.meta
-    properties = {"shape": tuple(meta.shape), "ndim": meta.ndim, "dtype": meta.dtype}
-    if name in properties or name == "device":
-        return properties.get(name, "cpu" if sketch.on_host else "cuda")
+    device = "cpu" if sketch.on_host else "cuda"
+    properties = {"shape": tuple(meta.shape), "ndim": meta.ndim, "dtype": meta.dtype, "device": device, "data": sketch}
+    if name in properties:
+        return properties[name]
     if name in ("T", "mT"):
         return _view("permute", sketch, range(meta.ndim)[::-1]) if name == "T" else _view("transpose", sketch, -1, -2)
     if name in _QUERIES:
         return Builtin(lambda *args: _as_plain(getattr(meta, name)(*_plain(args))))
+    fill = partial(refill, sketch, line=line)
     methods: dict[str, Callable[..., Sketch]] = {
         "to": partial(_to, sketch),
         "type": partial(_to, sketch),
@@ -268,17 +325,20 @@ def attribute(sketch: Sketch, name: str, line: int) -> Any:
         "cpu": lambda: _to(sketch, device="cpu"),
         "expand_as": lambda other: _view("expand", sketch, _sketch(other).meta.shape),
         "requires_grad_": lambda *_: sketch,
-        "zero_": lambda: _refill(sketch, _constant(0)),
-        "fill_": lambda value: _refill(sketch, _constant(value)),
-        "random_": lambda low, high=None: _refill(sketch, _integers(*((0, low) if high is None else (low, high)))),
-        "uniform_": lambda low=0.0, high=1.0: _refill(sketch, replace(_UNIT, low=_number(low), high=_number(high))),
-        "normal_": lambda mean=0.0, std=1.0: _refill(sketch, replace(NORMAL, low=_number(mean), high=_number(std))),
+        "resize_": lambda *sizes: become(sketch, _new(sizes, NORMAL, meta.dtype, device=device)),
+        "zero_": lambda: fill(_constant(0)),
+        "fill_": lambda value: fill(_constant(value)),
+        "random_": lambda low, high=None: fill(_integers(*((0, low) if high is None else (low, high)))),
+        "uniform_": lambda low=0.0, high=1.0: fill(replace(_UNIT, low=_number(low), high=_number(high))),
+        "normal_": lambda mean=0.0, std=1.0: fill(replace(NORMAL, low=_number(mean), high=_number(std))),
     }
     if name in methods:
         return Builtin(methods[name], lenient=True)
     if name in _VIEWS or name in _CASTS:
         return Builtin(partial(_view, name, sketch) if name in _VIEWS else partial(_to, sketch, _CASTS[name]))
-    if name.endswith("_") and not name.startswith("_") and name.removesuffix("_") not in _VIEWS:
+    if name.removesuffix("_") in _VIEWS:
+        return Builtin(lambda *args, **keywords: become(sketch, _view(name[:-1], sketch, *args, **keywords)))
+    if name.endswith("_") and not name.startswith("_"):
         return Builtin(lambda *_, **__: overwritten(sketch, line), lenient=True)
     raise UnreadableError(f"the tensor method {name} is not one that the importer follows")
 
@@ -321,10 +381,13 @@ def arithmetic(operator: ast.AST, lhs: Any, rhs: Any) -> Sketch:
 
 
 _FILLS = {"randn": NORMAL, "rand": _UNIT, "empty": NORMAL, "ones": _constant(1), "zeros": _constant(0)}
-FACTORIES: dict[str, Callable[..., Sketch]] = {
-    **{name: _filled(values) for name, values in _FILLS.items()},
+DERIVED: dict[str, Callable[..., Sketch]] = {
     **{f"{name}_like": _like(values) for name, values in (_FILLS | {"full": NORMAL}).items()},
     **{name: partial(_view, name) for name in _VIEWS},
+    "randint_like": _randint_like,
+}
+FACTORIES: dict[str, Callable[..., Sketch]] = {
+    **{name: _filled(values) for name, values in _FILLS.items()},
     "randint": _randint,
     "full": _full,
     "arange": _arange,

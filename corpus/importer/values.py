@@ -49,6 +49,16 @@ class Builtin:
 class Scope:
     names: dict[str, Any] = field(default_factory=dict)
     parent: "Scope | None" = None
+    outer: dict[str, "Scope"] = field(default_factory=dict)  # where the names declared global or nonlocal live
+
+    def bind(self, name: str, value: Any) -> None:
+        self.outer.get(name, self).names[name] = value
+
+    def share(self, name: str, is_global: bool) -> None:
+        home = self.parent
+        while home is not None and home.parent is not None and (is_global or name not in home.names):
+            home = home.parent
+        self.outer[name] = home or self
 
 
 @dataclass(eq=False)

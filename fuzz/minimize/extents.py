@@ -8,9 +8,10 @@ the op's arguments from them. An op with no rule keeps its shapes.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from corpus.groups import Groups
 from fuser.ir import OPS, Arg, Family, Node, ScalarType, TensorType, Value
 from fuser.ir.shape_rules import reduced_dims
-from fuzz.minimize.solver import Groups, Name, System, Tie
+from fuzz.minimize.solver import Name, System, Tie
 from fuzz.minimize.subject import Subject, shape_of
 
 

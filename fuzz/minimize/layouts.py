@@ -1,39 +1,11 @@
 """Strides of recipes, and the declarations that go with them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-
-import torch
 
 from corpus.case import TensorRecipe
 from fuser.ir import TensorInput
 from fuser.ir.layout import innermost_first
-
-
-def placeholder(recipe: TensorRecipe) -> torch.Tensor:
-    """A tensor with the recipe's dtype and layout, and no memory."""
-    return torch.empty_strided(recipe.shape, recipe.strides, dtype=recipe.dtype.torch, device="meta")
-
-
-def overlaps(recipe: TensorRecipe) -> bool:
-    """Whether two elements might share an address."""
-    if 0 in recipe.shape:
-        return False
-    reach = 0
-    for stride, size in sorted(zip(recipe.strides, recipe.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += (size - 1) * stride
-    return False
-
-
-def dense_strides(shape: Sequence[int], order: Sequence[int], expanded: Collection[int] = ()) -> tuple[int, ...]:
-    strides, step = [0] * len(shape), 1
-    for dim in innermost_first(order):
-        if dim not in expanded or shape[dim] == 1:
-            strides[dim] = step
-            step *= max(shape[dim], 1)
-    return tuple(strides)
 
 
 def with_flags(spec: TensorInput, flags: Sequence[bool | None], order: Sequence[int]) -> TensorInput:

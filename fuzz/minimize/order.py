@@ -6,10 +6,10 @@ from dataclasses import fields
 from typing import NamedTuple
 
 from corpus.case import SameAs, ScalarRecipe, TensorRecipe, Values
+from corpus.layouts import dense_strides
 from fuser import Options
 from fuser.ir import OPS, Arg, Const, DataType, Family, Number, TensorInput, TensorType, Value
 from fuser.ir.layout import row_major
-from fuzz.minimize.layouts import dense_strides
 from fuzz.minimize.subject import Subject
 
 _DTYPES = (

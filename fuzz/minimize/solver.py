@@ -6,30 +6,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from corpus.groups import Groups
+
 Name = Hashable
 
 # Each step shrinks something, so settling always ends; past this many steps a tie, it is given up as not worth it.
 _STEPS_PER_TIE = 64
-
-
-class Groups:
-    """Disjoint sets of names."""
-
-    def __init__(self) -> None:
-        self._parents: dict[Name, Name] = {}
-
-    def find(self, name: Name) -> Name:
-        path = []
-        while name in self._parents:
-            path.append(name)
-            name = self._parents[name]
-        self._parents.update(dict.fromkeys(path, name))
-        return name
-
-    def join(self, first: Name, second: Name) -> None:
-        first, second = self.find(first), self.find(second)
-        if first != second:
-            self._parents[second] = first
 
 
 @dataclass(frozen=True)

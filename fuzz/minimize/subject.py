@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from corpus.case import SameAs, ScalarRecipe, TensorRecipe
+from corpus.case import SameAs, TensorRecipe
+from corpus.layouts import call_types, overlaps
 from corpus.recipes import check_call
 from fuser import FusionError
 from fuser.ir import Input, Node, ScalarInput, TensorInput, TensorType, Type, Value, verify
-from fuser.ir.arguments import argument_types, input_name
+from fuser.ir.arguments import input_name
 from fuser.ir.verify import blame
 from fuzz.minimize.draft import Draft
-from fuzz.minimize.layouts import overlaps, placeholder
 from fuzz.minimize.sampling import Sample, sample_values
 
 Types = dict[Value, Type]
@@ -63,8 +63,7 @@ def _check_call(draft: Draft, number: int) -> Types:
     program, arguments, call = draft.program, draft.calls[number], draft.call(number)
     check_call(call)
     recipes = [arguments[spec.value] for spec in program.inputs]
-    stand_ins = [recipe.value if isinstance(recipe, ScalarRecipe) else placeholder(recipe) for recipe in recipes]
-    types = verify(program, argument_types(program, stand_ins))
+    types = call_types(program, call)
     targets, written = {output.alias for output in program.outputs}, set()
     for position, (spec, recipe, given) in enumerate(zip(program.inputs, recipes, call, strict=True)):
         if spec.value in targets and not isinstance(spec, ScalarInput) and isinstance(recipe, TensorRecipe):

@@ -1,12 +1,12 @@
 """Made-up faults, judged in this process, and a driver that holds the minimizer to its promises on every attempt."""
 
 from corpus.case import Case, ScalarRecipe, TensorRecipe, Values
+from corpus.layouts import dense_strides
 from corpus.recipes import make_inputs
 from fuser import DataType, FusionDefinition
 from fuser.ir import OPS, Family, Node, Output, Program, ScalarInput, TensorType, Value, verify
 from fuser.ir.arguments import argument_types
 from fuzz.minimize import minimize
-from fuzz.minimize.layouts import dense_strides
 from oracles.failures import Failure
 from oracles.reference import evaluate
 

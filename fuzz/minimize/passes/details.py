@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from corpus.case import ScalarRecipe, TensorRecipe, Values
+from corpus.layouts import dense_strides
 from fuser import Options
 from fuser.ir import OPS, Arg, Const, DataType, Input, Kind, Node, Number, TensorInput, Value
 from fuser.ir.dtypes import convert
 from fuser.ir.layout import row_major
 from fuzz.minimize.draft import Draft, Edit
-from fuzz.minimize.layouts import axis_flags, dense_strides, restrided, with_flags
+from fuzz.minimize.layouts import axis_flags, restrided, with_flags
 from fuzz.minimize.order import forced_options
 from fuzz.minimize.passes.blocks import Block, blocks
 from fuzz.minimize.sampling import constant

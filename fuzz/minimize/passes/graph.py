@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from corpus.case import ScalarRecipe, TensorRecipe, Values
+from corpus.layouts import dense_strides
 from fuser.ir import Input, Node, Output, Program, ScalarInput, ScalarType, TensorInput, TensorType, Value
 from fuser.ir.dtypes import convert
 from fuser.ir.layout import row_major
 from fuzz.minimize.draft import Draft, Edit, used_values
-from fuzz.minimize.layouts import dense_strides
 from fuzz.minimize.passes.blocks import Block, blocks
 from fuzz.minimize.sampling import constant, guessed
 from fuzz.minimize.subject import Subject
