@@ -3,10 +3,11 @@
 import ctypes
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from math import prod
 from threading import Lock
+from typing import Any
 
 import numpy as np
 
@@ -14,15 +15,15 @@ from fuser.codegen.kernel import Kernel, module_source
 from fuser.errors import InternalError
 from fuser.lower.graph import Buffer
 from fuser.options import DeviceProfile, Options
-from fuser.runtime.cache import RecentCache
+from fuser.runtime.cache import KernelCache
 from fuser.runtime.faults import Fault
 from fuser.runtime.host_compiler import build_library
+from fuser.runtime.launcher import Launch
 
 # Optimizing doubles the compile time, and pays back only from about this many element operations.
 _WORK_WORTH_OPTIMIZING = 10_000_000
 _KERNEL_FLAGS = ("-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fwrapv")
 
-_MODULES = RecentCache[ctypes.CDLL](512)
 _RUNNING = Lock()  # emulator.cpp holds one launch at a time
 
 
@@ -38,6 +39,12 @@ class _Buffer(ctypes.Structure):
         ("written", ctypes.c_void_p),
         ("writes", ctypes.c_longlong),
     )
+
+
+def check_toolchain() -> None:
+    """Builds the emulator now rather than at the first call. Raises ToolchainError if it cannot."""
+    with _RUNNING:
+        _runtime()
 
 
 @cache
@@ -59,6 +66,13 @@ def _entry_point(kernel: Kernel) -> str:
     return f'namespace fuser {{ extern "C" void enter_{kernel.name}(void** words) {{ {call}; }} }}\n'
 
 
+def _compile(kernels: list[Kernel], optimize: bool) -> list[Any]:
+    check_toolchain()
+    source = module_source(kernels) + "".join(map(_entry_point, kernels))
+    library = build_library(source, ("-O1" if optimize else "-O0", *_KERNEL_FLAGS), generated=True)
+    return [library[f"enter_{kernel.name}"] for kernel in kernels]  # each keeps the library loaded
+
+
 class Emulator:
     """The backend for CPU tensors. It checks each launch, so a bad index raises in the call that made it."""
 
@@ -67,22 +81,13 @@ class Emulator:
     def __init__(self) -> None:
         self._fault = Fault()
         self.fault_address = ctypes.addressof(self._fault)
+        self._entries = {optimize: KernelCache(partial(_compile, optimize=optimize)) for optimize in (False, True)}
 
-    def load(self, kernels: Sequence[Kernel], options: Options) -> "EmulatedModule":
-        source = module_source(kernels) + "".join(map(_entry_point, kernels))
-        level = "-O1" if sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING else "-O0"
-        with _RUNNING:
-            _runtime()
-        library = _MODULES.get((source, level), lambda: build_library(source, (level, *_KERNEL_FLAGS), generated=True))
-        return EmulatedModule(library, kernels, self._fault, options.reverse)
+    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Launch]:
+        entries = self._entries[sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING].get_all(kernels)
+        return [partial(self._launch, *each, options.reverse) for each in zip(kernels, entries, strict=True)]
 
-
-class EmulatedModule:
-    def __init__(self, library: ctypes.CDLL, kernels: Sequence[Kernel], fault: Fault, reverse: bool) -> None:
-        self._library, self._kernels, self._fault, self._reverse = library, kernels, fault, reverse
-
-    def launch(self, number: int, arguments: Sequence[int | float]) -> None:
-        kernel = self._kernels[number]
+    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, arguments: Sequence[int | float]) -> None:
         records: list[_Buffer] = []
         flags = []
         words = bytearray()
@@ -97,10 +102,9 @@ class EmulatedModule:
                 argument = ctypes.addressof(records[-1])
             words += struct.pack("d" if isinstance(argument, float) else "q", argument)
 
-        entry = getattr(self._library, f"enter_{kernel.name}")
         with _RUNNING:
             problem = _runtime().fuser_launch(
-                entry, bytes(words), kernel.grid, kernel.schedule.block, kernel.shared_bytes, self._reverse
+                entry, bytes(words), kernel.grid, kernel.schedule.block, kernel.shared_bytes, reverse
             )
             bad_index = self._fault.take() if self._fault.complete else None
         if problem:

@@ -1,12 +1,14 @@
 """Runs one program, remembering the plan for each kind of call that it has seen."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
+from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
 from fuser.frontend.script import repro_script
 from fuser.ir import OPS, Program, ScalarInput, Takes, Value
@@ -40,6 +42,15 @@ class Executor:
 
     def plan(self, arguments: list[object], device: Device, options: Options | None) -> Plan:
         return self._prepare(arguments, device, options).plan
+
+    def precompile(self, calls: list[list[object]], device: Device, options: Options | None) -> None:
+        kernels: defaultdict[torch.device, list[Kernel]] = defaultdict(list)
+        for arguments in calls:
+            prepared = self._prepare(arguments, device, options)
+            kernels[prepared.device] += prepared.plan.kernels
+        for where, together in kernels.items():
+            with self._own_faults(calls[-1], options, "compile", (AssertionError,)):
+                backend_for(where).load(together, options or Options())
 
     def run(self, arguments: list[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         for gpu in GPUS:
@@ -109,7 +120,9 @@ class Executor:
             error.repro = repro_script(self.program, arguments, options)
             raise
         except kinds as error:
-            reason = str(error) if isinstance(error, AssertionError) and str(error) else f"{type(error).__name__}: {error}"
+            reason = (
+                str(error) if isinstance(error, AssertionError) and str(error) else f"{type(error).__name__}: {error}"
+            )
             raise InternalError(reason, stage, repro_script(self.program, arguments, options)) from error
 
     def _warn_of_gradients(self, arguments: list[object]) -> None:

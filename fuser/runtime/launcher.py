@@ -1,6 +1,6 @@
 """Carries out a plan: allocates its buffers, launches its kernels and builds its results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -12,16 +12,14 @@ from fuser.lower.scalars import Argument
 from fuser.options import DeviceProfile, Options
 from fuser.schedule.plan import Plan
 
-
-class Module(Protocol):
-    def launch(self, number: int, arguments: Sequence[int | float]) -> None: ...
+Launch = Callable[[Sequence[int | float]], None]  # takes a value for each of the kernel's parameters
 
 
 class Backend(Protocol):
     profile: DeviceProfile
     fault_address: int
 
-    def load(self, kernels: Sequence[Kernel], options: Options) -> Module: ...
+    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Launch]: ...
 
 
 class _Allocation(NamedTuple):
@@ -34,6 +32,7 @@ class _Allocation(NamedTuple):
 class _Step(NamedTuple):
     """One launch, with all that can be worked out ahead of the call."""
 
+    launch: Launch
     allocations: list[_Allocation]
     words: list[int | float]  # its arguments, with holes for the next two
     pointers: list[tuple[int, int]]  # (word, slot)
@@ -46,10 +45,12 @@ class Launcher:
 
     def __init__(self, plan: Plan, inputs: int, device: torch.device, backend: Backend, options: Options) -> None:
         self._device = device
-        self._module = backend.load(plan.kernels, options) if plan.kernels else None
         self._inputs = inputs
         self._slots: dict[Buffer, int] = {}
-        self._steps = [self._step(kernel, backend) for kernel in plan.kernels]
+        self._steps = [
+            self._step(kernel, launch, backend.fault_address)
+            for kernel, launch in zip(plan.kernels, backend.load(plan.kernels, options), strict=True)
+        ]
         self._empties = self._allocations([result.buffer for result in plan.results])
 
         returned = {result.buffer for result in plan.results}
@@ -65,7 +66,7 @@ class Launcher:
 
     def __call__(self, arguments: list[Any]) -> list[torch.Tensor]:
         slots = arguments + [None] * len(self._slots)
-        for number, (allocations, words, pointers, scalars, released) in enumerate(self._steps):
+        for launch, allocations, words, pointers, scalars, released in self._steps:
             for slot, sizes, strides, dtype in allocations:
                 slots[slot] = torch.empty_strided(sizes, strides, dtype=dtype, device=self._device)
             words = words.copy()
@@ -73,8 +74,7 @@ class Launcher:
                 words[word] = slots[slot].data_ptr()
             for word, slot, kind in scalars:
                 words[word] = kind(slots[slot])
-            assert self._module is not None
-            self._module.launch(number, words)
+            launch(words)
             for slot in released:
                 slots[slot] = None
         for slot, sizes, strides, dtype in self._empties:
@@ -99,13 +99,11 @@ class Launcher:
                 allocations.append(_Allocation(self._slots[buffer], buffer.sizes, strides, buffer.dtype.torch))
         return allocations
 
-    def _step(self, kernel: Kernel, backend: Backend) -> _Step:
-        step = _Step(self._allocations(kernel.writes), [], [], [], [])
+    def _step(self, kernel: Kernel, launch: Launch, fault_address: int) -> _Step:
+        step = _Step(launch, self._allocations(kernel.writes), [], [], [], [])
         for word, parameter in enumerate(kernel.parameters):
             carried = parameter.carries
-            step.words.append(
-                backend.fault_address if carried is Shared.FAULT else carried if type(carried) is int else 0
-            )
+            step.words.append(fault_address if carried is Shared.FAULT else carried if type(carried) is int else 0)
             if isinstance(carried, Buffer):
                 step.pointers.append((word, self._slot(carried)))
             elif isinstance(carried, Argument):

@@ -1,13 +1,12 @@
 """The fuser as a target."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import torch
 
 import fuser
 from corpus.case import Case
-from fuser.runtime.emulator import Emulator
+from fuser.runtime.emulator import check_toolchain
 from fuser.runtime.nvrtc import import_cupy
 from fuzz.targets.base import Inputs, Prepared, Skip, Target
 
@@ -23,8 +22,7 @@ class FuserTarget(Target):
         if device == "cuda":
             import_cupy()
         else:
-            with suppress(fuser.InternalError):  # then the first case reports it, as the finding that it is
-                Emulator().load([], fuser.Options())
+            check_toolchain()
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         fd = fuser.FusionDefinition.from_program(case.program)
@@ -32,6 +30,7 @@ class FuserTarget(Target):
         emulated_work = sum(plan.work for plan in plans) if self.device == "cpu" else 0
         if emulated_work > _EMULATOR_MAX_WORK:
             raise Skip("too large for the emulator")
+        fd.precompile(*calls, device=self.device, options=case.options)
 
         def run(inputs: Inputs) -> list[torch.Tensor]:
             outputs = fd.execute(inputs, device=self.device, options=case.options)

@@ -25,7 +25,7 @@ def run(statements, **options):
     (kernel,) = define(lambda ops, x: ops.neg(x), x).explain([x], options=Options(vector=1, block=64)).kernels
     head = kernel.definition[: kernel.definition.index("using Index")]
     kernel = replace(kernel, definition=f"{head}{statements}}}", shared_bytes=256)
-    emulator.Emulator().load([kernel], Options(**options)).launch(0, [x.data_ptr(), y.data_ptr()])
+    emulator.Emulator().load([kernel], Options(**options))[0]([x.data_ptr(), y.data_ptr()])
     return y.tolist()
 
 

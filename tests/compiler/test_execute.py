@@ -185,3 +185,11 @@ def test_more_elements_than_32_bits_count():
     x[-3] = True
     flipped, count = define(lambda ops, x: (ops.logical_not(x), ops.sum(x)), x).execute([x])
     assert count.item() == 1 and flipped[-4:].tolist() == [True, False, True, True]
+
+
+def test_precompiled_calls_need_no_compiler(monkeypatch):
+    calls = [[whole_numbers(rows, 1239)] for rows in (2, 3, 5)]  # a width that no other test has compiled
+    fd = define(lambda ops, x: ops.sum(x, [1]), *calls[0], static=False)
+    fd.precompile(*calls)
+    monkeypatch.setenv("CXX", "false")
+    assert all(torch.equal(fd.execute([x])[0], x.sum(1)) for (x,) in calls)
