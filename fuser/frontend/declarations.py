@@ -3,7 +3,7 @@
 from numbers import Integral
 
 from fuser.errors import FusionError
-from fuser.frontend.dialects import Args, Keywords, bind, is_list
+from fuser.frontend.dialects import Args, Keywords, bind
 from fuser.ir import DataType, TensorInput, Value
 from fuser.ir.layout import compute_tensor_descriptor, innermost_first, row_major
 from fuser.ir.verify import blame, check_dtype
@@ -27,7 +27,8 @@ def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
         bound = bind(("shape", "contiguity", "dtype", "is_cpu", "stride_order"), args, keywords)
 
     shape = integers("shape", bound.get("shape"))
-    order = integers("stride_order", bound.get("stride_order") or ()) or row_major(len(shape))
+    order = bound.get("stride_order")
+    order = integers("stride_order", () if order is None else order) or row_major(len(shape))
     # A wrong order or count of flags is the verifier's to refuse, so that a Program can hold the mistake.
     in_memory = [shape[dim] for dim in reversed(innermost_first(order))] if len(order) == len(shape) else list(shape)
     with blame("dtype"):
@@ -47,7 +48,7 @@ def _is_integer(item: object) -> bool:
 
 
 def _are_strides(arg: object) -> bool:
-    return is_list(arg) and isinstance(arg, list | tuple) and any(map(_is_integer, arg))
+    return isinstance(arg, list | tuple) and any(map(_is_integer, arg))
 
 
 def _contiguity(flags: object, sizes: list[int]) -> tuple[bool | None, ...]:

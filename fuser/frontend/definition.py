@@ -13,10 +13,10 @@ from fuser.frontend.declarations import declare_tensor, integers
 from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.frontend.operators import Operators
-from fuser.frontend.recorder import Recorder, as_number, make_const
+from fuser.frontend.recorder import Recorder, as_number, make_const, show
 from fuser.frontend.script import definition_text, repro_script
 from fuser.ir import DataType, Kind, Output, Program, ScalarInput, verify
-from fuser.ir.arguments import flatten
+from fuser.ir.arguments import check_dense, flatten
 from fuser.ir.dtypes import FROM_TORCH
 from fuser.ir.verify import blame
 from fuser.options import Options
@@ -35,24 +35,25 @@ class FusionDefinition:
 
     def __init__(self, id: object = None, max_length: int | None = None) -> None:
         """`id` is the 2022 dialect's Fusion object, if any. `max_length` is accepted and unused: there is no limit."""
-        self._recorder = Recorder()
         self._executor: Executor | None = None
         self._last_repro: str | None = None
-        self.ops = self.Ops = Operators(self._recorder)
+        self._start()
         if isinstance(id, Fusion):
             id.definition = self
 
     @classmethod
     def from_program(cls, program: Program) -> Self:
         """A finished definition of `program`. Raises FusionError if it is invalid."""
+        if not isinstance(program, Program):
+            raise FusionError(f"from_program: expected a fuser.ir.Program, got {show(program)}")
         verify(program)
         fd = cls()
         fd._finish(program)
         return fd
 
     def __enter__(self) -> Self:
-        if self._executor is not None:
-            raise FusionError("expected a new FusionDefinition, got one that is already defined")
+        if self._executor is not None or self._recorder.types:
+            raise FusionError("expected a new FusionDefinition, got one that has been used")
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -62,13 +63,25 @@ class FusionDefinition:
     def __repr__(self) -> str:
         return definition_text(self.program)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle keeps the program, and leaves plans and compiled kernels behind."""
+        finished = None if self._executor is None else self._executor.program
+        return {**vars(self), "_executor": finished}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if state["_executor"] is not None:
+            self._finish(state["_executor"])
+
     def definition(self) -> None:
         """A subclass may define the fusion here instead of in a `with` block."""
         raise FusionError("expected a finished definition, got one whose `with` block has not ended, or failed")
 
     @property
     def program(self) -> Program:
-        """What has been recorded so far."""
+        """What has been recorded so far, or what a subclass's `definition` records."""
+        if self._has_definition() and not self._attempted and not self._recorder.types:
+            self._defined()
         return self._recorder.program() if self._executor is None else self._executor.program
 
     def define_tensor(self, *args: Any, **keywords: Any) -> Tensor:
@@ -82,6 +95,8 @@ class FusionDefinition:
         """Declares an input with `tensor`'s dtype and layout."""
         if not isinstance(tensor, torch.Tensor):
             raise FusionError(f"from_pytorch: expected a torch tensor, got {type(tensor).__name__}")
+        with blame("from_pytorch"):
+            check_dense(tensor)
         if tensor.dtype not in FROM_TORCH:
             raise UnsupportedError(f"from_pytorch: expected one of {list(FROM_TORCH)}, got {tensor.dtype}")
         return self.define_tensor(
@@ -103,18 +118,26 @@ class FusionDefinition:
                 return scalar
             number = as_number(value)
             if number is None:
-                raise FusionError(f"value: expected a number or None, got {type(value).__name__} {value!r:.60}")
+                raise FusionError(f"value: expected a number or None, got {show(value)}")
             return self._recorder.constant(make_const(number, dtype))
 
     define_constant = define_scalar
 
-    def define_vector(self, values: int | Sequence[object], dtype: DataType = DataType.Int) -> Vector:
-        """A shape: of the given integers and scalars, or of that many new scalar inputs."""
+    def define_vector(
+        self, values: int | Sequence[object] | None = None, dtype: DataType = DataType.Int, *, size: int | None = None
+    ) -> Vector:
+        """A shape: of the given integers and scalars, or of that many (`size`) new scalar inputs."""
         with blame("define_vector"):
+            if (values is None) == (size is None):
+                raise FusionError(f"expected either values or size, got {values!r} and {size!r}")
+            values = size if values is None else values
             if type(values) is int and 0 <= values <= 64:
                 values = [None] * values
-            if isinstance(values, int) or not is_list(values):
+            if values is None or isinstance(values, int) or not is_list(values):
                 raise FusionError(f"expected a length of 0 to 64, or a list of integers and scalars, got {values!r}")
+            for given in values:
+                if not isinstance(given, Scalar | None) and type(as_number(given)) is not int:
+                    raise FusionError(f"expected integers, got {show(given)}")
             items = [item if isinstance(item, Scalar) else self.define_scalar(item, dtype) for item in values]
             for item in items:
                 if item.dtype().kind is not Kind.INT:
@@ -134,7 +157,7 @@ class FusionDefinition:
         if isinstance(alias_input, list | tuple) and stride_order is None:
             alias_input, stride_order = None, alias_input
         with blame("add_output"):
-            self._recorder.next_value()
+            self._recorder.check_open()
             value = self._recorder.tensor_value(output)
             alias = None if alias_input is None else self._recorder.tensor_value(alias_input)
             order = None if stride_order is None else integers("stride_order", stride_order) or None
@@ -167,6 +190,10 @@ class FusionDefinition:
         """The plan that `execute` follows for these inputs. Nothing is compiled or run."""
         return self._defined().plan(flatten(inputs), device, options)
 
+    def precompile(self, *calls: Sequence[object], device: Device = None, options: Options | None = None) -> None:
+        """Compiles what `execute` will need for each of these lists of inputs, in one run of the compiler."""
+        self._defined().precompile([flatten(inputs) for inputs in calls], device, options)
+
     def validate(
         self,
         inputs: Sequence[object],
@@ -188,6 +215,14 @@ class FusionDefinition:
             raise FusionError("last_repro_script: expected an earlier execute(save_repro_inputs=True), got none")
         return self._last_repro
 
+    def _start(self) -> None:
+        self._recorder = Recorder()
+        self._attempted = False  # whether `definition` has been called
+        self.ops = self.Ops = Operators(self._recorder)
+
+    def _has_definition(self) -> bool:
+        return type(self).definition is not FusionDefinition.definition
+
     def _finish(self, program: Program) -> Executor:
         self._recorder.sealed = True
         self._executor = Executor(program)
@@ -196,6 +231,9 @@ class FusionDefinition:
     def _defined(self) -> Executor:
         if self._executor is not None:
             return self._executor
+        if self._has_definition() and self._attempted:
+            self._start()  # an earlier attempt failed partway
+        self._attempted = True
         self.definition()
         return self._finish(self._recorder.program())
 

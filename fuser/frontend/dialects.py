@@ -60,7 +60,10 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
     """The arguments of a call to `op` in any dialect, by today's parameter names."""
     if op.name in ("reshape", "squeeze"):
         args, keywords = _without_original_shape(op, args, keywords)
-    bound = bind([param.name for param in op.params], args, keywords)
+    names = [param.name for param in op.params]
+    bound = bind(names, args, keywords)
+    if isinstance(bound.get("dims"), DataType) and "dtype" in names and "dtype" not in bound:
+        bound["dtype"] = bound.pop("dims")  # sum(x, dtype), which reduces every axis
     for param in op.params:
         arg = bound.get(param.name)
         if param.name == "dims" and isinstance(arg, Integral) and not isinstance(arg, bool):

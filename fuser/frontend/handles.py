@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Integral, Number
 from typing import TYPE_CHECKING, Any, overload
 
-from fuser.ir import Const, DataType, TensorType, Type, Value
+from fuser.errors import FusionError
+from fuser.ir import OPS, Const, DataType, TensorType, Type, Value
 
 if TYPE_CHECKING:
     from fuser.frontend.recorder import Recorder
+
+
+def _method(handle: Handle, op: str, /, *args: object, **keywords: object) -> Any:
+    return handle.recorder.call(op, (handle, *args), keywords)
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
@@ -18,8 +25,23 @@ def _operator(op: str, reflected: bool = False) -> Callable[..., Any]:
     return apply
 
 
+def _comparison(op: str) -> Callable[..., Any]:
+    def compare(self: Handle, other: object) -> Any:
+        if op in ("eq", "ne"):
+            both_tensors = isinstance(self, Tensor) and isinstance(other, Tensor)
+            if both_tensors or not isinstance(other, Handle | Number):
+                return NotImplemented  # Python then compares identities
+        result = self.recorder.call(op, (self, other), {})
+        result.is_comparison = True
+        return result
+
+    return compare
+
+
 class Handle:
-    """A value of one definition. `==` compares handles, as in nvFuser; `fd.ops.eq` compares elements."""
+    """A value of one definition. As in nvFuser, `==` between two tensors compares the handles, not the elements."""
+
+    is_comparison = False
 
     def __init__(self, recorder: Recorder, ref: Value | Const, type: Type) -> None:
         self.recorder = recorder
@@ -29,6 +51,20 @@ class Handle:
     def dtype(self) -> DataType:
         return self.type.dtype
 
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Until 2023, each op was also a method of its first operand."""
+        if name not in OPS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return partial(_method, self, name)
+
+    def __bool__(self) -> bool:
+        if self.is_comparison:
+            raise FusionError(
+                f"expected a Python bool to branch on, got {self!r}, which has no value until the fusion runs: "
+                "use fd.ops.where, or `is` to compare handles"
+            )
+        return True
+
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
@@ -37,7 +73,9 @@ class Handle:
     __pow__, __rpow__ = _operator("pow"), _operator("pow", reflected=True)
     __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
     __lshift__, __rshift__ = _operator("bitwise_left_shift"), _operator("bitwise_right_shift")
-    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __lt__, __le__, __gt__, __ge__ = _comparison("lt"), _comparison("le"), _comparison("gt"), _comparison("ge")
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")
+    __hash__ = object.__hash__
     __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs"), _operator("bitwise_not")
 
 
@@ -65,6 +103,10 @@ class Tensor(Handle):
         return f"Tensor(T{self.ref.id}: {self.type})"
 
 
+class NoSuchEntryError(FusionError, IndexError):
+    """A position outside a Vector. Also an IndexError, which is what ends a loop over a sequence."""
+
+
 class Vector(Sequence[Scalar]):
     """A list of scalars. Each is recorded when first used, so an unused shape adds no op to the program."""
 
@@ -83,7 +125,9 @@ class Vector(Sequence[Scalar]):
     def __getitem__(self, index: int | slice) -> Scalar | list[Scalar]:
         if isinstance(index, slice):
             return [self[position] for position in range(self.size)[index]]
-        position = range(self.size)[index]
+        if not isinstance(index, Integral) or not -self.size <= index < self.size:
+            raise NoSuchEntryError(f"expected a position in a vector of {self.size} scalars, got {index!r}")
+        position = index % self.size
         if position not in self._made:
             self._made[position] = self._make(position)
         return self._made[position]

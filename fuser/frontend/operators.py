@@ -7,9 +7,8 @@ from typing import Any
 from fuser.errors import FusionError
 from fuser.frontend.dialects import RENAMED_OPS
 from fuser.frontend.handles import Scalar, Tensor, Vector
-from fuser.frontend.recorder import Recorder
+from fuser.frontend.recorder import Recorder, show
 from fuser.ir import OPS, UNSUPPORTED_OPS
-from fuser.ir.shape_rules import wrap_dim
 from fuser.ir.verify import blame
 
 
@@ -42,9 +41,9 @@ class Operators:
 
     def at(self, arg: Vector, index: int) -> Scalar:
         with blame("at"):
-            if not isinstance(arg, Vector | list | tuple) or not isinstance(index, int):
-                raise FusionError(f"expected a vector and an integer, got {arg!r} and {index!r}")
-            return arg[wrap_dim(index, len(arg), "index")]
+            if not isinstance(arg, Vector | list | tuple):
+                raise FusionError(f"expected a vector, got {show(arg)}")
+            return Vector(len(arg), arg.__getitem__)[index]
 
     def add_alpha(self, lhs: object, rhs: object, alpha: object) -> Any:
         return self.add(lhs, self.mul(rhs, alpha))

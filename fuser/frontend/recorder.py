@@ -4,17 +4,20 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, cast
 
+import numpy as np
+import torch
+
 from fuser.errors import FusionError, UnsupportedError
 from fuser.frontend.dialects import Args, Keywords, bind_op, is_list
-from fuser.frontend.handles import Handle, Scalar, Tensor
+from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.ir import Arg, Const, DataType, Input, Kind, Node, Number, Output, Program, Takes, TensorType, Type, Value
 from fuser.ir.verify import blame, check_dtype, check_output, const_type, find_op, infer, input_type
 
 
 def as_number(arg: object) -> Number | None:
     """`arg` as a plain Python number, NumPy's included; None if it is no number."""
-    if isinstance(arg, bool):
-        return arg
+    if isinstance(arg, bool | np.bool_):
+        return bool(arg)
     if isinstance(arg, Integral):
         return int(arg)
     if isinstance(arg, Real):
@@ -22,6 +25,13 @@ def as_number(arg: object) -> Number | None:
     if isinstance(arg, complex):
         raise UnsupportedError(f"expected a real number, as the fuser has no complex types, got {arg}")
     return None
+
+
+def show(arg: object) -> str:
+    """A refused argument, as a message names it."""
+    if isinstance(arg, torch.Tensor):
+        return "a torch tensor (declare an input with define_tensor or from_pytorch, and pass this one to execute)"
+    return repr(arg) if isinstance(arg, Handle | Vector) else f"{type(arg).__name__} {arg!r:.60}"
 
 
 def make_const(number: Number, dtype: DataType | None) -> Const:
@@ -46,9 +56,12 @@ class Recorder:
     def program(self) -> Program:
         return Program(tuple(self.inputs), tuple(self.nodes), tuple(self.outputs))
 
-    def next_value(self, ahead: int = 0) -> Value:
+    def check_open(self) -> None:
         if self.sealed:
             raise FusionError("expected a call inside `with FusionDefinition() as fd:`, got one after the block ended")
+
+    def next_value(self, ahead: int = 0) -> Value:
+        self.check_open()
         return Value(len(self.types) + ahead)
 
     def add_input(self, spec: Input) -> Any:
@@ -63,7 +76,7 @@ class Recorder:
         """Records `fd.ops.<name>(*args, **keywords)` and returns its handle, or a tuple of them."""
         op = find_op(name)
         with blame(name):
-            results = tuple(self.next_value(ahead) for ahead in range(op.results))
+            self.check_open()
             bound = bind_op(op, args, keywords)
             converted: list[Arg] = []
             for param in op.params:
@@ -74,6 +87,8 @@ class Recorder:
                         raise FusionError(f"expected {param.takes.value}, got no such argument")
                     else:
                         converted.append(param.default)
+        # Only now, since converting a tensor's shape() records its sizes.
+        results = tuple(self.next_value(ahead) for ahead in range(op.results))
         node = Node(name, tuple(converted), results)
         handles = tuple(map(self._define, results, infer(node, self.types)))
         self.nodes.append(node)
@@ -85,7 +100,7 @@ class Recorder:
 
     def tensor_value(self, arg: object) -> Value:
         if not isinstance(arg, Tensor):
-            raise FusionError(f"expected a tensor, got {arg!r}")
+            raise FusionError(f"expected a tensor, got {show(arg)}")
         self._check_owner(arg)
         return arg.ref
 
@@ -112,4 +127,4 @@ class Recorder:
             return Const.of(number)
         if isinstance(number, int):
             return number
-        raise FusionError(f"expected {takes.value}, got {type(arg).__name__} {arg!r:.60}")
+        raise FusionError(f"expected {takes.value}, got {show(arg)}")

@@ -8,6 +8,7 @@ import torch
 
 from fuser.errors import FusionError
 from fuser.ir import OPS, Arg, Const, DataType, Input, Node, Program, ScalarInput, Takes, Type, Value, infer, input_type
+from fuser.ir.arguments import check_dense, span
 from fuser.ir.verify import name_of
 
 Call = tuple[list[Arg], dict[str, Arg]]
@@ -110,12 +111,12 @@ def _types_while_valid(program: Program) -> dict[Value, Type]:
 def _argument_text(argument: object) -> str:
     if not isinstance(argument, torch.Tensor):
         return number_text(argument)
+    check_dense(argument)
     sizes, strides, offset = tuple(argument.shape), argument.stride(), argument.storage_offset()
-    span = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True)) + 1 if argument.numel() else 0
     where = f"dtype={argument.dtype}, device={str(argument.device)!r}"
     # Zeros, since integers may be indices, and reading the real ones back would wait for the device.
     make = "randn" if argument.is_floating_point() else "zeros"
-    return f"torch.{make}({offset + span}, {where}).as_strided({sizes}, {strides}, {offset})"
+    return f"torch.{make}({offset + span(argument)}, {where}).as_strided({sizes}, {strides}, {offset})"
 
 
 def repro_script(program: Program, arguments: Sequence[object] | None, options: object = None) -> str:

@@ -79,10 +79,20 @@ def _tensor_type(spec: TensorInput, tensor: object) -> TensorType:
     return TensorType(spec.dtype, tuple(axes))
 
 
-def _check_memory(tensor: torch.Tensor) -> None:
-    """Kernels see only an address, so the values must really lie there."""
+def span(tensor: torch.Tensor) -> int:
+    """Elements of storage from a tensor's first to its last."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+
+
+def check_dense(tensor: torch.Tensor) -> None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise FusionError(f"expected a dense tensor, got a {'nested' if tensor.is_nested else tensor.layout} one")
+
+
+def _check_memory(tensor: torch.Tensor) -> None:
+    """Kernels see only an address, so the values must really lie there."""
+    check_dense(tensor)
     if tensor.is_neg():
         raise FusionError("expected a tensor whose memory holds its values, got a negated view: call resolve_neg()")
     if tensor.is_meta or not tensor.numel():
@@ -93,6 +103,9 @@ def _check_memory(tensor: torch.Tensor) -> None:
         address = 0
     if not address:
         raise FusionError("expected a tensor with memory of its own, got a wrapper or one whose storage was freed")
+    needed, held = (int(tensor.storage_offset()) + span(tensor)) * tensor.itemsize, tensor.untyped_storage().nbytes()
+    if held < needed:
+        raise FusionError(f"expected a storage of at least {needed} bytes, got one of {held}")
     if address % tensor.itemsize:
         raise FusionError(f"expected an address that is a multiple of {tensor.itemsize}, got {address:#x}")
 

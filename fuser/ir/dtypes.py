@@ -1,5 +1,6 @@
 """Element types and how they promote."""
 
+from ctypes import c_float
 from enum import Enum, IntEnum
 
 import torch
@@ -53,11 +54,11 @@ class DataType(Enum):
 
     @property
     def lowest(self) -> bool | int | float:
-        return {Kind.BOOL: False, Kind.INT: -(1 << 8 * self.itemsize - 1), Kind.FLOAT: -float("inf")}[self.kind]
+        return _LIMITS[self][0]
 
     @property
     def highest(self) -> bool | int | float:
-        return {Kind.BOOL: True, Kind.INT: (1 << 8 * self.itemsize - 1) - 1, Kind.FLOAT: float("inf")}[self.kind]
+        return _LIMITS[self][1]
 
     @property
     def torch(self) -> torch.dtype:
@@ -79,6 +80,13 @@ FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
 
 Number = bool | int | float
 
+_LIMITS: dict[DataType, tuple[Number, Number]] = {
+    **dict.fromkeys(DTYPES, (-float("inf"), float("inf"))),
+    DataType.Bool: (False, True),
+    DataType.Int32: (-(2**31), 2**31 - 1),
+    DataType.Int: (-(2**63), 2**63 - 1),
+}
+
 
 def promote(first: DataType, second: DataType) -> DataType:
     """The type that holds both, as torch picks it for two tensors."""
@@ -98,6 +106,8 @@ def convert(value: Number, dtype: DataType) -> Number:
         return bool(value)
     if dtype is DataType.Double:
         return float(value)
+    if dtype is DataType.Float and isinstance(value, float):
+        return c_float(value).value  # each call converts its scalars, and a tensor takes microseconds to make
     if dtype.kind is Kind.FLOAT:
         source = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64, device="cpu")
         return source.float().to(dtype.torch).item()

@@ -48,25 +48,54 @@ def _truncated_remainder(dividend: Number, divisor: Number) -> Number:
     return abs(dividend) % abs(divisor) * (-1 if dividend < 0 else 1)
 
 
+def _power(base: Number, exponent: Number) -> Number:
+    rough = math.pow(base, exponent)  # raises where the exact integer would be enormous
+    if isinstance(base, float) or isinstance(exponent, float):
+        return rough
+    return int(base ** abs(exponent)) if exponent >= 0 or abs(base) == 1 else 0
+
+
+def _invert(number: int) -> int:
+    return not number if isinstance(number, bool) else ~number
+
+
+def _shift_left(number: int, count: int) -> int:
+    return number << min(count, 64)
+
+
+def _clamp(number: Number, low: Number, high: Number) -> Number:
+    return _minimum(_maximum(number, low), high)
+
+
+def _maximum(first: Number, second: Number) -> Number:
+    return second if math.isnan(second) else max(first, second)
+
+
+def _minimum(first: Number, second: Number) -> Number:
+    return second if math.isnan(second) else min(first, second)
+
+
 def _optional(name: str, takes: Takes, default: Arg = None) -> Param:
     return Param(name, takes, required=False, default=default)
 
 
 _ARITHMETIC, _FLOATING, _KEEP, _PREDICATE = Typing.ARITHMETIC, Typing.FLOATING, Typing.KEEP, Typing.PREDICATE
 _UNARY, _BINARY = "arg", "lhs rhs"
+_SIGN = "({0} > 0) - ({0} < 0)"
 _CLAMP, _THRESHOLD = "minimum(maximum({0}, {1}), {2})", "{0} <= {1} ? {2} : {0}"
 
 # The helpers named here (wrapping_add, maximum, ...) are in codegen/include/scalar.cuh.
 _POINTWISE = (
     *map(_math, ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh")),
-    *map(_math, ("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "rsqrt", "sqrt")),
+    *map(_math, ("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "rsqrt")),
+    _pointwise("sqrt", _UNARY, _FLOATING, "sqrt{f}({0})", host=math.sqrt),
     _pointwise("reciprocal", _UNARY, _FLOATING, "1 / {0}", host=lambda x: 1 / x),
     _pointwise("sigmoid", _UNARY, _FLOATING, "1 / (1 + exp{f}(-{0}))"),
     _pointwise("silu", _UNARY, Typing.KEEP_FLOATING, "{0} / (1 + exp{f}(-{0}))"),
     _pointwise("neg", _UNARY, _ARITHMETIC, "-{0}", "wrapping_neg({0})", host=operator.neg),
     _pointwise("abs", _UNARY, _KEEP, "fabs{f}({0})", "{0} < 0 ? wrapping_neg({0}) : {0}", host=abs),
     _pointwise("relu", _UNARY, _KEEP, "{0} < 0 ? 0 : {0}", "{0} < 0 ? 0 : {0}", host=lambda x: max(x, 0)),
-    _pointwise("sign", _UNARY, _KEEP, "({0} > 0) - ({0} < 0)", "({0} > 0) - ({0} < 0)"),
+    _pointwise("sign", _UNARY, _KEEP, _SIGN, _SIGN, host=lambda x: (x > 0) - (x < 0)),
     _pointwise("ceil", _UNARY, _KEEP, "ceil{f}({0})", "{0}", host=math.ceil),
     _pointwise("floor", _UNARY, _KEEP, "floor{f}({0})", "{0}", host=math.floor),
     _pointwise("round", _UNARY, _KEEP, "rint{f}({0})", "{0}", host=round),
@@ -78,7 +107,7 @@ _POINTWISE = (
     _pointwise("isneginf", _UNARY, _PREDICATE, "{0} == -infinity()", "false"),
     _pointwise("isposinf", _UNARY, _PREDICATE, "{0} == infinity()", "false"),
     _pointwise("signbit", _UNARY, _PREDICATE, "sign_bit({0})", "{0} < 0"),
-    _pointwise("bitwise_not", _UNARY, _KEEP, ints="~{0}", bools="!{0}"),
+    _pointwise("bitwise_not", _UNARY, _KEEP, ints="~{0}", bools="!{0}", host=_invert),
     _pointwise("logical_not", _UNARY, Typing.LOGICAL, bools="!{0}", host=operator.not_),
     _pointwise("add", _BINARY, _ARITHMETIC, "{0} + {1}", "wrapping_add({0}, {1})", host=operator.add),
     _pointwise("sub", _BINARY, _ARITHMETIC, "{0} - {1}", "wrapping_sub({0}, {1})", host=operator.sub),
@@ -95,16 +124,16 @@ _POINTWISE = (
         "with_sign_of_divisor(int_mod({0}, {1}), {1})",
         host=operator.mod,
     ),
-    _pointwise("pow", _BINARY, _ARITHMETIC, "pow{f}({0}, {1})", "int_pow({0}, {1})"),
+    _pointwise("pow", _BINARY, _ARITHMETIC, "pow{f}({0}, {1})", "int_pow({0}, {1})", host=_power),
     _pointwise("atan2", _BINARY, _FLOATING, "atan2{f}({0}, {1})"),
-    _pointwise("maximum", _BINARY, _ARITHMETIC, "maximum({0}, {1})", "maximum({0}, {1})", host=max),
-    _pointwise("minimum", _BINARY, _ARITHMETIC, "minimum({0}, {1})", "minimum({0}, {1})", host=min),
+    _pointwise("maximum", _BINARY, _ARITHMETIC, "maximum({0}, {1})", "maximum({0}, {1})", host=_maximum),
+    _pointwise("minimum", _BINARY, _ARITHMETIC, "minimum({0}, {1})", "minimum({0}, {1})", host=_minimum),
     *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
     _pointwise("bitwise_and", _BINARY, _KEEP, ints="{0} & {1}", host=operator.and_),
     _pointwise("bitwise_or", _BINARY, _KEEP, ints="{0} | {1}", host=operator.or_),
     _pointwise("bitwise_xor", _BINARY, _KEEP, ints="{0} ^ {1}", host=operator.xor),
-    _pointwise("bitwise_left_shift", _BINARY, _KEEP, ints="shift_left({0}, {1})"),
-    _pointwise("bitwise_right_shift", _BINARY, _KEEP, ints="shift_right({0}, {1})"),
+    _pointwise("bitwise_left_shift", _BINARY, _KEEP, ints="shift_left({0}, {1})", host=_shift_left),
+    _pointwise("bitwise_right_shift", _BINARY, _KEEP, ints="shift_right({0}, {1})", host=operator.rshift),
     _pointwise("logical_right_shift", _BINARY, _KEEP, ints="shift_right_logical({0}, {1})"),
     _pointwise("gcd", _BINARY, _KEEP, ints="int_gcd({0}, {1})", host=math.gcd),
     _pointwise("logical_and", _BINARY, Typing.LOGICAL, bools="{0} && {1}", host=operator.and_),
@@ -117,7 +146,7 @@ _POINTWISE = (
         "{0} + {1} * ({2} * {3})",
         "wrapping_add({0}, wrapping_mul({1}, wrapping_mul({2}, {3})))",
     ),
-    _pointwise("clamp", "arg min! max!", Typing.FIRST, _CLAMP, _CLAMP),
+    _pointwise("clamp", "arg min! max!", Typing.FIRST, _CLAMP, _CLAMP, host=_clamp),
     _pointwise("threshold", "arg threshold! value!", Typing.FIRST, _THRESHOLD, _THRESHOLD),
     Op(
         "where",

@@ -84,6 +84,10 @@ def input_type(spec: Input) -> Type:
     return TensorType(spec.dtype, tuple(axes))
 
 
+def _described(found: Type) -> str:
+    return f"a scalar of dtype {found.dtype.name}" if isinstance(found, ScalarType) else f"a tensor {found}"
+
+
 def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
     """`arg` with its values replaced by their types, if it is what the parameter takes."""
     if takes.item is not None and isinstance(arg, tuple):
@@ -113,7 +117,7 @@ def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
                 "uses an op that only kernels evaluate"
             )
         return found
-    raise FusionError(f"expected {takes.value}, got {'a ' if isinstance(found, ScalarType) else 'a tensor '}{found}")
+    raise FusionError(f"expected {takes.value}, got {_described(found)}")
 
 
 def _typed_argument(param: Param, arg: Arg, types: Types, at_call: bool) -> object:
@@ -146,15 +150,20 @@ def check_output(output: Output, inputs: Sequence[Input], earlier: Sequence[Outp
     with blame(f"add_output({name_of(output.value, types)})"):
         found = types.get(output.value)
         if not isinstance(found, TensorType):
-            raise FusionError(f"expected a tensor, got {f'a {found}' if found else 'an undefined value'}")
+            raise FusionError(f"expected a tensor, got {_described(found) if found else 'an undefined value'}")
         if output.stride_order is not None:
             check_stride_order(output.stride_order, found.rank)
         if output.alias is None:
             return
         name, target = name_of(output.alias, types), types.get(output.alias)
         spec = next((spec for spec in inputs if spec.value == output.alias), None)
-        if spec is None or isinstance(spec, ScalarInput) or spec.is_cpu or not isinstance(target, TensorType):
-            raise FusionError(f"alias_input: expected a tensor input on the device, got {name}")
+        if spec is None or isinstance(spec, ScalarInput) or not isinstance(target, TensorType):
+            raise FusionError(f"alias_input: expected a tensor input, got {name}")
+        if spec.is_cpu:
+            raise FusionError(
+                f"alias_input: expected a tensor input on the device, got {name}, which is declared is_cpu "
+                "(as from_pytorch declares any 0-d CPU tensor)"
+            )
         if any(other.alias == output.alias for other in earlier):
             raise FusionError(f"alias_input: expected an input that no other output writes, got {name}")
         if target.rank != found.rank or any(

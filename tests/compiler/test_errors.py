@@ -52,6 +52,10 @@ BAD_CALLS = {
     r"add: rhs: expected a tensor or a scalar, got no such argument": lambda ops, x, y, i: ops.add(x),
     r"sum: expected arguments among arg, dims, keepdim, dtype, got over=": lambda ops, x, y, i: ops.sum(x, over=[0]),
     r"fd.ops.summ: .*did you mean sum": lambda ops, x, y, i: ops.summ(x),
+    r"add: rhs: .*got a torch tensor \(declare an input": lambda ops, x, y, i: ops.add(x, torch.ones(6)),
+    r"sum\(T0, S3\): dims: .*got a scalar of dtype Int": lambda ops, x, y, i: ops.sum(x, [y.size(0)]),
+    r"expected a position in a vector of 2 scalars, got 2": lambda ops, x, y, i: x.shape()[2],
+    r"at: expected a position in a vector of 2 scalars, got -3": lambda ops, x, y, i: ops.at(x.shape(), -3),
     r"add_output: expected a tensor, got Scalar": lambda ops, x, y, i: ops.size(x, 0),
 }
 
@@ -60,6 +64,22 @@ BAD_CALLS = {
 def test_an_invalid_argument(message):
     with pytest.raises(FusionError, match=message):
         define(BAD_CALLS[message], torch.zeros(4, 6), torch.zeros(5), torch.zeros(3, dtype=torch.int64))
+
+
+BAD_DECLARATIONS = {
+    r"define_vector: expected integers, got float 2.5": lambda fd: fd.define_vector([1, 2.5]),
+    r"define_vector: expected either values or size": lambda fd: fd.define_vector([1], size=1),
+    r"define_tensor: stride_order: expected a list": lambda fd: fd.define_tensor([2, 3], stride_order=torch.arange(2)),
+    r"from_pytorch: expected a dense tensor": lambda fd: fd.from_pytorch(torch.ones(2).to_sparse()),
+    r"from_program: expected a fuser.ir.Program, got int 3": lambda fd: fd.from_program(3),
+    r"alias_input: .*declared is_cpu": lambda fd: fd.add_output(-(x := fd.from_pytorch(torch.tensor(1.0))), x),
+}
+
+
+@pytest.mark.parametrize("message", BAD_DECLARATIONS)
+def test_an_invalid_declaration(message):
+    with pytest.raises(FusionError, match=message), FusionDefinition() as fd:
+        BAD_DECLARATIONS[message](fd)
 
 
 def scaled_rows():
@@ -102,6 +122,13 @@ def test_a_bad_input_even_after_a_good_call(message):
     fd.execute([X, Y, 1])
     with pytest.raises(FusionError, match=message):
         fd.execute(BAD_INPUTS[message])
+
+
+def test_a_storage_too_small_for_its_tensor():
+    shrunk = torch.zeros(4, 4)[1:]
+    shrunk.untyped_storage().resize_(60)
+    with pytest.raises(FusionError, match=r"input 0 \(T0\): expected a storage of at least 64 bytes, got one of 60"):
+        scaled_rows().execute([shrunk, Y, 1])
 
 
 def test_a_device_that_contradicts_the_tensors():

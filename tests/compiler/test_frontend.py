@@ -1,9 +1,15 @@
 """nvFuser's dialects and typing rules, and programs as text."""
 
+import copy
+import itertools
+import pickle
+
 import pytest
 import torch
 
 from fuser import DataType, Fusion, FusionDefinition, FusionError, compute_tensor_descriptor
+from fuser.ir import OPS, Kind, verify
+from fuser.ir.arguments import argument_types
 from tests.compiler.helpers import define
 
 SAME_CALLS = [
@@ -12,6 +18,9 @@ SAME_CALLS = [
     (lambda ops, x: ops.reshape(x, [6]), lambda ops, x: ops.reshape(x, [2, 1, 3], [6])),
     (lambda ops, x: ops.reshape(x, [6]), lambda ops, x: ops.view(x, original_shape=[2, 1, 3], new_shape=[6])),
     (lambda ops, x: ops.squeeze(x, [1]), lambda ops, x: ops.squeeze(x, [2, 1, 3], 1)),
+    (lambda ops, x: ops.sum(x, dtype=DataType.Double), lambda ops, x: ops.sum(x, DataType.Double)),
+    (lambda ops, x: ops.sum(ops.permute(x, [2, 1, 0]), [0]), lambda ops, x: x.permute([2, 1, 0]).sum(axes=[0])),
+    (lambda ops, x: ops.where(ops.eq(x, 0), ops.ne(x, 1.5), True), lambda ops, x: ops.where(x == 0, x != 1.5, True)),
     (lambda ops, x: ops.cat([x, x], dim=0), lambda ops, x: ops.cat([x, x], manual_padding=0)),
     (lambda ops, x: ops.div(ops.neg(x), ops.sub(2, x)), lambda ops, x: -x / (2 - x)),
     (
@@ -95,3 +104,93 @@ def test_values_belong_to_one_open_definition():
         first.ops.neg(x)
     with pytest.raises(FusionError, match="from another"), FusionDefinition() as second:
         second.ops.neg(x)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda ops, x: ops.reshape(ops.reshape(x, [-1]), x.shape()),
+        lambda ops, x: ops.broadcast_in_dim(ops.sum(x, [1]), ops.shape(x), [0]),
+        lambda ops, x: ops.expand(ops.sum(x, [1], True), x.shape()),
+        lambda ops, x: ops.slice(ops.pad(x, [0, 1]), [0, 0], x.shape()),
+        lambda ops, x: ops.full(x.shape(), 1, DataType.Float),
+    ],
+)
+def test_a_tensors_shape_serves_as_an_argument(body):
+    fd = define(body, torch.empty(2, 3), static=False)
+    assert fd.explain([torch.empty(4, 5)]).results[0].sizes == (4, 5)
+
+
+def test_comparisons_are_ops_except_between_two_tensors():
+    with FusionDefinition() as fd:
+        x, y, count = fd.define_tensor([2]), fd.define_tensor([2]), fd.define_scalar(DataType.Int)
+        assert x != y and y in [x, y] and x not in [None] and {x: 1, count: 2}[count] == 2
+        assert not fd.program.nodes
+        compared = [count == 3, count != x.size(0), x == count]
+        assert [node.op for node in fd.program.nodes] == ["eq", "size", "ne", "eq"]
+        for each in (*compared, x > 0):
+            with pytest.raises(FusionError, match="no value until the fusion runs"):
+                bool(each)
+
+
+@pytest.mark.parametrize("dtype", [DataType.Bool, DataType.Int32, DataType.Float])
+def test_the_host_computes_scalars_as_kernels_do(dtype):
+    numbers = {Kind.BOOL: [False, True], Kind.INT: [-3, -1, 0, 2, 21], Kind.FLOAT: [-1.0, 0.0, 4.0, float("nan")]}
+    with FusionDefinition() as fd:
+        pair = [fd.define_scalar(dtype), fd.define_scalar(dtype)]
+        scalars = [
+            getattr(fd.ops, op.name)(*(pair * 2)[: len(op.params)])
+            for op in OPS.values()
+            if op.pointwise and op.pointwise.host and (op.pointwise.floats or dtype.kind is not Kind.FLOAT)
+        ]
+        fd.add_output(fd.ops.cat([fd.ops.full([1], scalar, DataType.Double) for scalar in scalars]))
+    worked_out = set()
+    for inputs in itertools.product(numbers[dtype.kind], repeat=2):
+        types = verify(fd.program, argument_types(fd.program, inputs))
+        (computed,) = fd.execute(inputs, device="cpu")
+        for node, scalar, expected in zip(fd.program.nodes, scalars, computed.tolist(), strict=False):
+            if (value := types[scalar.ref].value) is not None:
+                assert float(value) == pytest.approx(expected, nan_ok=True), (node.op, inputs)
+                worked_out.add(node.op)
+    assert {"pow", "sqrt", "sign", "clamp"} <= worked_out
+
+
+class Doubler(FusionDefinition):
+    axis = 0
+
+    def definition(self):
+        x = self.define_tensor([-1])
+        self.add_output(self.ops.sum(x, [self.axis], True) * 2.0)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fd: pickle.loads(pickle.dumps(fd))])
+def test_a_definition_can_be_copied_before_and_after_it_has_run(duplicate):
+    x = torch.ones(3)
+    for fd in (Doubler(), define(lambda ops, x: ops.sum(x, [0], True) * 2.0, x)):
+        for _ in range(2):
+            assert duplicate(fd).execute([x])[0].tolist() == fd.execute([x])[0].tolist() == [6]
+
+
+def test_a_subclass_prints_before_it_has_run():
+    assert "fd.ops.sum(T0" in repr(Doubler())
+    assert "fd.ops.sum(T0" in Doubler().repro_script_for()
+
+
+def test_a_failed_definition_leaves_nothing_behind():
+    fd = Doubler()
+    fd.axis = 5
+    with pytest.raises(FusionError, match="got 5"):
+        fd.execute([torch.ones(3)])
+    fd.axis = 0
+    assert fd.execute([torch.ones(3)])[0].tolist() == [6]
+
+    with pytest.raises(FusionError, match="got 5"), FusionDefinition() as fd:
+        fd.ops.sum(fd.define_tensor([2]), [5])
+    with pytest.raises(FusionError, match="has been used"), fd:
+        pass
+
+
+def test_vectors_take_their_entries_from_nested_inputs():
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.full([*fd.define_vector(size=2), *fd.define_vector([4])], 0, DataType.Int))
+    assert fd.explain([[2, 3]]).results[0].sizes == (2, 3, 4)
