@@ -1,10 +1,14 @@
 """A case: a program, and recipes for the inputs of each call made to it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from fuser import Options
 from fuser.ir import DataType, Number, Program
+
+ValueKind = Literal["integers", "uniform", "normal", "constant", "arange"]
+VALUE_KINDS: tuple[ValueKind, ...] = get_args(ValueKind)
+MAX_TENSOR_BYTES = 2**36  # of one storage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +21,7 @@ class Values:
     replaced by the dtype's awkward values: NaN, infinities, signed zeros, subnormals and extremes.
     """
 
-    kind: Literal["integers", "uniform", "normal", "constant", "arange"]
+    kind: ValueKind
     low: Number = 0
     high: Number = 1
     seed: int = 0

@@ -3,11 +3,12 @@
 import re
 from dataclasses import asdict, fields
 from math import prod
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_args
 
-from corpus.case import Call, Case, Recipe, SameAs, ScalarRecipe, TensorRecipe, Values
+from corpus.case import MAX_TENSOR_BYTES, VALUE_KINDS, Call, Case, Recipe, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry, Status
 from corpus.jsontext import Cursor, Line, dumps, encode_number, loads
+from corpus.recipes import storage_size
 from fuser import DeviceProfile, FusionError, Options, __version__
 from fuser.ir import (
     DTYPES,
@@ -30,12 +31,10 @@ VERSION = 1
 MAX_ITEMS = 200_000  # ops, inputs or outputs, or items of one argument
 MAX_CALLS = 1_000
 MAX_RANK = 64
-MAX_TENSOR_BYTES = 2**36
 _MAX_INT = 2**63 - 1
 _MAX_ELEMENTS = 2**56
 
 _VALUE_NAME = re.compile(r"v(\d{1,18})", re.ASCII)
-_VALUE_KINDS = get_args(get_type_hints(Values)["kind"])
 _FLOAT_DTYPES = tuple(dtype for dtype in DTYPES if dtype.kind is Kind.FLOAT)
 
 
@@ -257,13 +256,14 @@ def _decode_tensor(recipe: Cursor) -> TensorRecipe:
         recipe["strides"].expected(f"{len(shape)} strides, one for each axis")
     if prod(max(size, 1) for size in shape) > _MAX_ELEMENTS:
         recipe["shape"].expected("at most 2**56 elements")
-    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    storage_bytes = (offset + (last + 1 if all(shape) else 0)) * (dtype.itemsize if dtype in DTYPES else 1)
+    fill = _decode_fill(recipe["values"])
+    tensor = TensorRecipe(dtype=dtype, shape=shape, strides=strides, offset=offset, values=fill)
+    storage_bytes = storage_size(tensor) * (dtype.itemsize if dtype in DTYPES else 1)
     if storage_bytes > MAX_TENSOR_BYTES:
         recipe.fail(
             f"expected a tensor of at most {MAX_TENSOR_BYTES >> 30} GiB, got one of {storage_bytes >> 30:,} GiB"
         )
-    return TensorRecipe(dtype=dtype, shape=shape, strides=strides, offset=offset, values=_decode_fill(recipe["values"]))
+    return tensor
 
 
 def _decode_fill(values: Cursor) -> Values:
@@ -272,7 +272,7 @@ def _decode_fill(values: Cursor) -> Values:
     if not 0 <= special.number() <= 1:
         special.expected("a share from 0 to 1")
     return Values(
-        kind=values["kind"].choice(_VALUE_KINDS),
+        kind=values["kind"].choice(VALUE_KINDS),
         low=values.get("low", 0).number(),
         high=values.get("high", 1).number(),
         seed=values.get("seed", 0).integer(-(2**63), 2**64 - 1),

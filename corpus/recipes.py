@@ -6,21 +6,19 @@ numbers, no transcendental functions.
 """
 
 import math
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from corpus.case import Call, SameAs, ScalarRecipe, TensorRecipe, Values
+from corpus.case import MAX_TENSOR_BYTES, VALUE_KINDS, Call, SameAs, ScalarRecipe, TensorRecipe, Values
 from fuser.ir import DTYPES, DataType, Kind, Number, Program, TensorInput
 
 __all__ = ["RecipeError", "check_call", "make_inputs", "make_tensor", "storage_size"]
 
 Positions = NDArray[np.uint64]
 
-_VALUE_KINDS = get_args(get_type_hints(Values)["kind"])
-_MAX_BYTES = 2**36
 _CHUNK = 2**16  # elements filled at once, so that the temporaries stay in cache
 # A storage longer than this, of which the view uses under one element in _SPARSE_RATIO, has zeros in its gaps.
 _SPARSE_SIZE, _SPARSE_RATIO = 2**24, 64
@@ -118,14 +116,14 @@ def _check_tensor(recipe: TensorRecipe) -> None:
         raise RecipeError(f"strides: expected {len(recipe.shape)} entries, one for each axis, got {recipe.strides}")
     if math.prod(max(size, 1) for size in recipe.shape) >= 2**63:
         raise RecipeError(f"shape: expected fewer than 2**63 elements, got {recipe.shape}")
-    if (size := storage_size(recipe) * recipe.dtype.itemsize) > _MAX_BYTES:
-        raise RecipeError(f"expected a storage of at most {_MAX_BYTES >> 30} GiB, got one of {size >> 30} GiB")
+    if (size := storage_size(recipe) * recipe.dtype.itemsize) > MAX_TENSOR_BYTES:
+        raise RecipeError(f"expected a storage of at most {MAX_TENSOR_BYTES >> 30} GiB, got one of {size >> 30} GiB")
     _check_values(recipe.values, recipe.dtype)
 
 
 def _check_values(values: Values, dtype: DataType) -> None:
-    if values.kind not in _VALUE_KINDS:
-        raise RecipeError(f"kind: expected one of {', '.join(_VALUE_KINDS)}, got {values.kind!r}")
+    if values.kind not in VALUE_KINDS:
+        raise RecipeError(f"kind: expected one of {', '.join(VALUE_KINDS)}, got {values.kind!r}")
     if type(values.seed) is not int:
         raise RecipeError(f"seed: expected an integer, got {values.seed!r}")
     for name in ("low", "high", "special"):

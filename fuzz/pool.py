@@ -35,7 +35,8 @@ _WORKER_GPU_BYTES = 2 * 2**30
 class Job:
     """A case to run: `case` itself, or `source(index)`, which a worker draws and sends back before it runs it.
 
-    With `confirm`, a failure that ends its worker counts only if it recurs in a fresh one.
+    With `confirm`, a failure that ends its worker counts only if it recurs in a fresh one. With `fresh`, the case is
+    the first that its worker runs.
     """
 
     case: Case | None = None
@@ -43,6 +44,7 @@ class Job:
     index: int = 0
     expects_error: bool = False
     confirm: bool = False
+    fresh: bool = False
     # The pool fills these in. `features` are final once `planned` is set, which is before the case runs.
     features: frozenset[str] = frozenset()
     planned: bool = False
@@ -63,6 +65,7 @@ class _Worker:
     slot: int
     born: float = field(default_factory=time.monotonic)
     ready: bool = False
+    used: bool = False
     listening: bool = True
     killed: bool = False
     timed_out: bool = False
@@ -194,14 +197,16 @@ class Pool:
 
     def _dispatch(self) -> None:
         while self._queue:
-            idle = (worker for worker in self._workers if worker.current is None and not worker.killed)
-            worker = next(idle, None) if self._queue[0].first is None else None
+            fresh = self._queue[0].job.fresh or self._queue[0].first is not None
+            idle = [worker for worker in self._workers if worker.current is None and not worker.killed]
+            worker = next((worker for worker in idle if not (fresh and worker.used)), None)
             if worker is None:
-                # A second try follows the end of a worker, so there is soon room for the fresh one that it needs.
                 if len(self._workers) >= self.workers:
+                    if idle and not any(worker.killed for worker in self._workers):
+                        idle[0].kill()  # to make room
                     return
                 worker = self._spawn()
-            worker.current = self._queue.popleft()
+            worker.current, worker.used = self._queue.popleft(), True
             if worker.ready:
                 self._start(worker, worker.current)
 

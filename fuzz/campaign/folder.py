@@ -13,7 +13,7 @@ from corpus.entry import Entry, EntryError
 from corpus.jsontext import Cursor, loads
 from corpus.store import read_entry, save_entry, write_atomically
 from fuser import __version__
-from fuzz.campaign import ENTRIES, LEDGER
+from fuzz.campaign import ENTRIES, LEDGER, STEERING
 from fuzz.campaign.ledger import Ledger, Record
 from fuzz.errors import UsageError
 from fuzz.steering import Steering
@@ -21,6 +21,7 @@ from fuzz.steering import Steering
 VERSION = 1
 _JOURNAL = "journal.jsonl"
 _LOCK = ".lock"
+_DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"  # what `write_atomically` leaves if it is killed
 
 
 class Folder:
@@ -76,7 +77,8 @@ class Folder:
             with suppress(EntryError):  # a line that was cut short: that case runs again
                 ledger.add(_decode(Record, loads(line)))
         ledger.findings = [finding for finding in ledger.findings if (self.path / finding.entry).exists()]
-        for draft in self.path.glob("**/." + "[0-9a-f]" * 16 + ".tmp"):
+        ledger.backlog = [each for each in ledger.backlog if not each.counted_as or ledger.finding(each.counted_as)]
+        for draft in [*self.path.glob(_DRAFTS), *self.path.glob(f"*/{_DRAFTS}")]:
             draft.unlink()
         return ledger
 
@@ -114,7 +116,7 @@ class Folder:
         write_atomically(self._steering_path(epoch), json.dumps(steering.to_json()).encode() + b"\n")
 
     def _steering_path(self, epoch: int) -> Path:
-        return self.path / "steering" / f"{epoch}.json"
+        return self.path / STEERING / f"{epoch}.json"
 
 
 def _decode(kind: Any, cursor: Cursor) -> Any:

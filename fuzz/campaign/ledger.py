@@ -91,6 +91,7 @@ class Finding:
     presumed: int = 0  # of the hits
     minimized: bool = False
     patterns: list[list[str]] = field(default_factory=list)  # the ops of each minimal program seen
+    notes: list[str] = field(default_factory=list)  # its entry's
 
     def hit(self, index: int, presumed: bool = False) -> None:
         self.hits += 1
@@ -109,6 +110,7 @@ class Suspect:
     symptom: str
     names_cause: bool
     ops: list[str]
+    counted_as: str | None = None  # the signature that it was given for the time being, when a campaign stopped
 
 
 @dataclass(kw_only=True)

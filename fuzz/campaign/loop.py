@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from corpus.case import Case
 from corpus.entry import Entry
+from fuzz.campaign import FAULTS, UNCONFIRMED
 from fuzz.campaign.feedback import Feedback
 from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
@@ -56,6 +57,11 @@ class Campaign:
         self._next_index = next(self._indices)
         self._in_flight: set[Job] = set()
 
+    @property
+    def unfinished(self) -> int:
+        """How many cases are in flight; after `run`, how many it cut off."""
+        return len(self._in_flight)
+
     def run(self, interrupts: Interrupts, on_tick: Callable[[], None] = lambda: None) -> None:
         """Until the budget is spent or an interrupt comes. Cases still in flight then run when it resumes."""
         limit = self.budget.seconds or math.inf
@@ -94,11 +100,11 @@ class Campaign:
 
     def _submit(self) -> None:
         workers = self.pool.workers
-        generating = (
-            self._wants_cases()
-            and len(self.findings.new) + self.findings.unmatched < (self.budget.findings or math.inf)
-            and len(self.ledger.backlog) < _MAX_BACKLOG
-        ) or (self._wants_cases() and not self.findings.busy)
+        enough_in_hand = (
+            len(self.findings.new) + self.findings.unmatched >= (self.budget.findings or math.inf)
+            or len(self.ledger.backlog) >= _MAX_BACKLOG
+        )
+        generating = self._wants_cases() and not (self.findings.busy and enough_in_hand)
         self.findings.submit(math.ceil(workers / 2) if generating else workers)
         while generating and self._wants_cases() and self.pool.pending < workers:
             source = self._feedback.source(self._next_index, self._in_flight)
@@ -122,13 +128,13 @@ class Campaign:
                 news = True
         if entry and outcome.unconfirmed:
             failed = with_failure(entry, outcome.unconfirmed, outcome.unconfirmed.symptom)
-            self._note(self.ledger.unconfirmed, "unconfirmed", outcome.unconfirmed.symptom, job.index, failed)
+            self._note(self.ledger.unconfirmed, UNCONFIRMED, outcome.unconfirmed.symptom, job.index, failed)
             news = True
         if fault := outcome.fault or (outcome.invalid and f"the grammar made an invalid case: {outcome.invalid}"):
             self.faults += 1
             summary = re.sub(r"\d+", "N", fault.strip().splitlines()[-1])[:200]
             kept = entry and replace(entry, message=fault)
-            if incident := self._note(self.ledger.faults, "faults", summary, job.index, kept):
+            if incident := self._note(self.ledger.faults, FAULTS, summary, job.index, kept):
                 self._announce(replace(incident, summary=fault))
             news = True
         self.tally.add(record)

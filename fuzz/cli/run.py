@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated, Any
 
 import typer
@@ -26,10 +27,11 @@ from fuzz.cli.options import (
     WorkersOption,
     parse_duration,
 )
-from fuzz.cli.output import print_json, print_warning
+from fuzz.cli.output import count, print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
 from fuzz.errors import UsageError
+from fuzz.grammar import Limits
 from fuzz.interrupts import Interrupts
 from fuzz.pool import Pool
 
@@ -40,8 +42,14 @@ _OP_WORDS |= {name: [name] for name in OPS}
 _DTYPE_WORDS = {word: [dtype.name] for dtype in DTYPES for word in (dtype.name.lower(), dtype.value)}
 
 
+def _fits_64_bits(number: int | None) -> int | None:
+    if number is not None and number >= 2**64:
+        raise typer.BadParameter("expected a number below 2**64")
+    return number
+
+
 def _number(text: str, panel: str, least: int = 1) -> Any:
-    return typer.Option(min=least, metavar="N", help=text, rich_help_panel=panel)
+    return typer.Option(min=least, callback=_fits_64_bits, metavar="N", help=text, rich_help_panel=panel)
 
 
 def _names(text: str) -> Any:
@@ -110,6 +118,7 @@ def command(
             raise UsageError(str(error)) from None
         seeds = _seeds(ledger.settings.corpus)
         with Pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
+            _warn_of_lost_ops(limits, pool.limits)
             display = Display()
             campaign = Campaign(ledger, folder, pool, budget, seeds, display.announce)
             with display.watching(campaign):
@@ -136,6 +145,18 @@ def _expand(flag: str, given: Iterable[str] | None, words: Mapping[str, list[str
             raise UsageError(f"{flag}: unknown name {word!r}; {hint}")
         names.update(words[key])
     return sorted(names)
+
+
+def _warn_of_lost_ops(asked: Limits, narrowed: Limits) -> None:
+    """Or `--dtypes bfloat16` would seem to cover arithmetic, whose results are Float."""
+    lacking = set(asked.ops) - set(narrowed.ops)
+    unusable = {name for name in narrowed.ops if name not in narrowed.usable and OPS[name].family is not Family.SIZE}
+    for lost, reason in (
+        (lacking, "that the target lacks"),
+        (unusable, "for want of a dtype (16-bit arithmetic needs Float, comparisons Bool, gathers Int)"),
+    ):
+        if lost:
+            print_warning(f"leaving out {count(len(lost), 'op')} {reason}: {shorten(', '.join(sorted(lost)), 100)}")
 
 
 def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:

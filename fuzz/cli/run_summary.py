@@ -38,8 +38,10 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
             "ops": finding.ops,
             "entry": str(folder / finding.entry),
             "first_case": finding.first_case,
+            "first_seconds": round(finding.first_seconds, 3),
             "presumed_hits": finding.presumed,
             "minimized": finding.minimized,
+            "notes": finding.notes,
             "new": finding in campaign.findings.new,
         }
         for finding in _by_severity(ledger.findings)
@@ -49,6 +51,7 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
         "seconds": round(tally.seconds, 3),
         "findings": findings,
         "skipped": tally.skipped,
+        "unfinished": campaign.unfinished,
         "decided": tally.decided,
         "minimize_attempts": campaign.findings.attempts,
         "unconfirmed": incidents(ledger.unconfirmed),
@@ -79,6 +82,12 @@ def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> Non
         say(f"{number:,} skipped: {reason}")
     if interrupted:
         say(f"Interrupted. To resume: {command_line('run', '--out', folder)}")
+    elif campaign.unfinished:
+        say(
+            f"{count(campaign.unfinished, 'case')} still ran when time was up; a hang shows only after "
+            f"--timeout, {campaign.pool.timeout:g}s. To go on: {command_line('run', '--out', folder)}",
+            "yellow",
+        )
     for heading, style, incidents in (
         ("Not counted, since they did not recur in a fresh worker:", "yellow", ledger.unconfirmed),
         ("Bugs in fusefuzz itself, not in the target. Please report them:", "bold red", ledger.faults),
@@ -100,6 +109,8 @@ def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> Non
         say()
         say(finding.signature, "bold")
         say(f"  {shorten(finding.message, 300)}")
+        for note in finding.notes:
+            say(f"  {note}", "yellow")
         say(f"  {size}; {count(finding.hits, 'hit')}, first at case {finding.first_case}", "dim")
         say(f"  {_replay_command(campaign, folder / finding.entry, finding.kind)}", "cyan")
 

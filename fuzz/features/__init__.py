@@ -13,7 +13,7 @@ from fuser import FusionError, Options
 from fuser.ir import verify
 from fuzz.features.forms import form_features, op_features
 from fuzz.features.graphs import FAMILIES, family_features
-from fuzz.features.inputs import TRIGGERS, call_types, input_features
+from fuzz.features.inputs import TRIGGERS, input_features, recipe_types
 
 __all__ = ["FAMILIES", "TRIGGERS", "features"]
 
@@ -30,7 +30,7 @@ def features(case: Case) -> frozenset[str]:
         found.update(op_features(program, declared), form_features(program, declared))
         for call in case.calls:
             check_call(call)
-        calls = [verify(program, call_types(program, call)) for call in case.calls]
+        calls = [verify(program, recipe_types(program, call)) for call in case.calls]
         found.update(input_features(case, calls))
         for types in calls:
             found.update(family_features(program, types))

@@ -49,7 +49,7 @@ def recipe_type(spec: Input, recipe: TensorRecipe | ScalarRecipe) -> Type:
     return TensorType(spec.dtype, tuple(map(Axis, recipe.shape, flags)))
 
 
-def call_types(program: Program, call: Call) -> list[Type]:
+def recipe_types(program: Program, call: Call) -> list[Type]:
     if len(call) != len(program.inputs):
         raise FusionError(f"inputs: expected {len(program.inputs)} recipes, got {len(call)}")
     return list(map(recipe_type, program.inputs, resolved(call)))

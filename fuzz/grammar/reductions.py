@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from fuser.ir import OPS, DataType, Family, Kind
+from fuser.ir import DataType, Kind
 from fuzz.grammar.builder import Builder, Reject, Term
 from fuzz.grammar.inputs import NUMBERS, draw_dtype
 from fuzz.grammar.movement import broadcast, broadcast_to, product, some_axes, with_size
 from fuzz.grammar.operands import fit, pick, spell_dim
 from fuzz.grammar.style import Trait
-
-REDUCTIONS = tuple(name for name, op in OPS.items() if op.family is Family.REDUCTION)
 
 
 def reduced_axes(builder: Builder, tensor: Term) -> list[int]:

@@ -7,7 +7,7 @@ from corpus.case import Case
 from corpus.recipes import RecipeError, check_call
 from fuser import FusionError
 from fuser.ir import DTYPES, DataType, Output, Program, TensorType, verify
-from fuzz.features.inputs import call_types, resolved
+from fuzz.features.inputs import recipe_types, resolved
 from fuzz.grammar.builder import Builder, elements, shape_of
 from fuzz.grammar.inputs import draw_dtype
 from fuzz.grammar.limits import Limits
@@ -36,7 +36,7 @@ def mutate(rng: Random, case: Case, limits: Limits, steering: Steering | None = 
         verify(case.program)
         for call in case.calls:
             check_call(call)
-        calls = [verify(case.program, call_types(case.program, call)) for call in case.calls]
+        calls = [verify(case.program, recipe_types(case.program, call)) for call in case.calls]
     except (FusionError, RecipeError):
         return None
     if not calls:

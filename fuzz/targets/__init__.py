@@ -1,5 +1,7 @@
 """The compilers that cases run on. To add one, subclass Target and give it a name in `load_target`."""
 
+from pathlib import Path
+
 from fuzz.errors import MissingTargetError
 from fuzz.targets import nvfuser
 from fuzz.targets.base import Prepared, Skip, Target
@@ -25,6 +27,11 @@ def load_target(name: str, device: str) -> Target:
         raise MissingTargetError(f"target {name!r} is not installed: {nvfuser.HOW_TO_INSTALL}")
     if module := import_target(name):
         return ModuleTarget(module, device)
+    if name.endswith(".py") or "/" in name:
+        raise MissingTargetError(
+            f"target {name!r}: expected a module's name, got a path; give {Path(name).stem!r}, with its folder as "
+            "the current one or on PYTHONPATH"
+        )
     raise MissingTargetError(
         f"target {name!r} is not installed: expected fuser, nvfuser, or the name of a module that offers "
         "FusionDefinition and DataType (install it, or put it in the current folder or on PYTHONPATH)"

@@ -21,7 +21,7 @@ def import_target(name: str) -> ModuleType | None:
         return None
     try:
         return import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             return None
         raise MissingTargetError(f"target {name!r} cannot be imported: {type(error).__name__}: {error}") from None

@@ -21,10 +21,13 @@ from oracles.reference import evaluate
 DataType = fuser.DataType
 
 _poisoned = False
+_calls = 0
 
 
 class FusionDefinition(fuser.FusionDefinition):
     def execute(self, inputs, device=None):
+        global _calls
+        _calls += 1
         print("chatter on stdout")
         if log := os.environ.get("FAULT_LOG"):
             with open(log, "a") as file:
@@ -43,6 +46,16 @@ class FusionDefinition(fuser.FusionDefinition):
 
 def wrong(outputs):
     return [output.unsqueeze(0) for output in outputs]
+
+
+def stale(outputs):
+    """As a cache with too weak a key would be: right only in a process's first call."""
+    return wrong(outputs) if _calls > 1 else outputs
+
+
+def worn(outputs):
+    """Wrong only after more calls than one case makes."""
+    return wrong(outputs) if _calls > 3 else outputs
 
 
 def off_by_one(outputs):

@@ -72,6 +72,16 @@ def test_a_crash_counts_only_if_it_recurs(plant, call_log):
     assert always.failure.kind == "crash" and always.unconfirmed is None
 
 
+def test_a_fresh_job_gets_a_worker_of_its_own(call_log):
+    with Pool(FAULTY, "cpu", 1) as pool:
+        for fresh in (False, False, True, True):
+            pool.submit(Job(chain("neg"), fresh=fresh))
+        while pool.pending:
+            pool.poll()
+    first, second, *others = (pid for pid, _, _ in call_log())
+    assert first == second and len({first, *others}) == 3
+
+
 def test_a_bug_in_the_oracle_is_ours(plant):
     plant("neg:break_oracle")
     with Pool(FAULTY, "cpu", 1) as pool:

@@ -12,6 +12,8 @@ import typer
 
 from corpus.entry import Entry
 from corpus.store import find_entries, read_entry, save_entry
+from fuzz.campaign import loop
+from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Record, Settings
 from fuzz.cli.options import parse_duration
@@ -93,6 +95,54 @@ def test_without_minimizing_it_stops_at_the_first_finding(run, plant, fusefuzz):
     assert fusefuzz("replay", finding["entry"], "--device", "cpu").status == 0
 
 
+def test_a_bug_in_a_cache_keeps_the_calls_that_it_needs(run, plant, fusefuzz):
+    plant("pad:stale")
+    findings = run("--cases", 25, "--workers", 1, "--json").json["findings"]
+    [finding] = [each for each in findings if each["minimized"]]
+    assert (ops_in(finding), len(read_entry(finding["entry"]).case.calls)) == (["pad"], 2)
+    assert fusefuzz("replay", finding["entry"], "--device", "cpu").status == 0
+
+
+def test_a_failure_that_needs_earlier_cases_says_so(run, plant):
+    plant("*:worn")
+    finished = run("--max-findings", 1, "--cases", 20, "--workers", 1, "--json")
+    [finding] = finished.json["findings"]
+    assert (finished.status, finding["signature"], finding["minimized"]) == (1, "wrong-result: shape", False)
+    [note] = finding["notes"]
+    assert "only after other cases" in note and note in finished.err
+
+
+def test_resuming_minimizes_what_was_filed_in_haste(run, plant, fusefuzz, out, monkeypatch):
+    plant("pad:wrong")
+    with monkeypatch.context() as patch:
+        patch.setattr(Findings, "submit", lambda *_: None)
+        patch.setattr(Findings, "busy", False)
+        [hasty] = run("--cases", 20, "--json").json["findings"]
+    assert (hasty["signature"], hasty["minimized"]) == ("wrong-result: shape", False) and hasty["hits"] > 1
+    [finding] = fusefuzz("run", "--out", out, "--cases", 1, "--ops", "neg", "--json").json["findings"]
+    assert (finding["signature"], finding["hits"]) == ("wrong-result: shape (pad)", hasty["hits"])
+    assert find_entries(out / "entries") == [Path(finding["entry"])] and not find_entries(out / "unminimized")
+
+
+def test_a_case_that_outlasts_the_campaign_is_not_passed_over_in_silence(run, plant, monkeypatch):
+    plant("*:hang")
+    monkeypatch.setattr(loop, "_GRACE_SECONDS", 0)
+    finished = run("--time", "0.5s", "--json")
+    assert finished.json["unfinished"] == 2 and "2 cases still ran when time was up" in finished.err
+
+
+def test_ops_that_the_dtypes_rule_out_are_named(run):
+    finished = run("--cases", 1, "--dtypes", "bfloat16")
+    assert finished.status == 0 and "2 ops for want of a dtype" in finished.err and ": add, neg" in finished.err
+    assert "leaving out" not in run("--cases", 1, "--dtypes", "bfloat16,float").err
+
+
+def test_entries_kept_in_a_campaigns_folder_are_replayed(run, fusefuzz, out):
+    run("--cases", 1)
+    mine = save_entry(Entry(chain("neg"), FAULTY), out / "reports")
+    assert [row["entry"] for row in fusefuzz("replay", out, "--device", "cpu", "--json").json] == [str(mine)]
+
+
 def test_the_cases_depend_on_neither_workers_nor_resuming(run, call_log, tmp_path):
     assert run("--cases", 150, "--workers", 1, "--out", tmp_path / "whole").status == 0
     whole = call_log()
@@ -159,6 +209,8 @@ def test_entries_given_as_corpus_are_mutated(fusefuzz, plant, tmp_path):
         (["--min-ops", 9], "min_ops"),
         (["--corpus", "absent"], "no such file"),
         (["--target", "inductor"], "not offered"),
+        (["--target", "mine.py"], "give 'mine'"),
+        (["--seed", 2**64], "2**64"),
         (["--time", "soon"], "duration"),
     ],
 )

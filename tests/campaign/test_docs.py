@@ -1,0 +1,37 @@
+import re
+
+from corpus.encoding import decode_entry
+from corpus.store import find_entries
+from fuzz.runner import run_case
+from fuzz.targets import load_target
+from tests.campaign.helpers import ROOT
+
+
+def example(page, language="python"):
+    [text] = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    return text
+
+
+def test_the_example_target_has_its_bug_found(fusefuzz, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(example("campaigns.md"))
+    narrowed = ["--seed", 1, "--ops", "pad,sum,neg", "--min-ops", 5, "--max-ops", 5, "--max-elements", 64]
+    finished = fusefuzz("run", "--target", "mine", "--max-findings", 1, "--cases", 50, *narrowed, "--json")
+    [finding] = finished.json["findings"]
+    assert "padded axis" in finding["message"] and finding["ops"] == 2
+
+
+def test_the_example_entry_passes():
+    assert run_case(load_target("fuser", "cpu"), decode_entry(example("corpus.md", "json").encode()).case).passed
+
+
+def test_the_example_property_holds():
+    names = {}
+    exec(example("grammar.md").replace("max_examples=20", "max_examples=5, derandomize=True"), names)
+    names["test_my_property"]()
+
+
+def test_the_corpus_example_saves_an_entry(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(example("corpus.md"), {})
+    assert len(find_entries(tmp_path / "my-corpus")) == 1
