@@ -56,10 +56,6 @@ class Param:
     required: bool = True
     default: Arg = None  # a parameter that defaults to None also accepts it
 
-    @property
-    def nullable(self) -> bool:
-        return not self.required and self.default is None
-
 
 class Typing(Enum):
     """How a pointwise op gets its result's dtype from its operands' promoted one."""
