@@ -13,7 +13,7 @@ from torch import Tensor
 
 from oracles import eager
 from oracles.bounds.interval import Bounds, all_finite, between, either_zero, hull, span, undecided
-from oracles.bounds.rounding import neighbours, rounded
+from oracles.bounds.rounding import nearest, neighbours, rounded
 from oracles.eager import Function
 
 ZEROS = (-0.0, 0.0)
@@ -72,7 +72,7 @@ def sqrt(arg: Bounds) -> Bounds:
 
 
 def reciprocal(arg: Bounds) -> Bounds:
-    return _result(map(torch.reciprocal, _samples(arg, *ZEROS)), arg)
+    return div(constant(1, arg), arg)
 
 
 def neg(arg: Bounds) -> Bounds:
@@ -98,12 +98,12 @@ def signbit(arg: Bounds) -> Bounds:
 
 
 def add(lhs: Bounds, rhs: Bounds) -> Bounds:
-    first, second = _samples(lhs), _samples(rhs)
-    low = first[0] + second[0]
-    high = low if lhs.is_point and rhs.is_point else first[-1] + second[-1]
+    """IEEE addition never decreases, so the ends are added in their own dtype."""
+    low = lhs.low + rhs.low
+    high = low if lhs.is_point and rhs.is_point else lhs.high + rhs.high
     if all_finite(low) and (high is low or all_finite(high)):
         return rounded(Bounds(low, high).or_nan(lhs.nan, rhs.nan), lhs.dtype)
-    return _result((one + other for one, other in product(first, second)), lhs, rhs)
+    return _result((one + other for one, other in product(lhs.ends, rhs.ends)), lhs, rhs)
 
 
 def sub(lhs: Bounds, rhs: Bounds) -> Bounds:
@@ -126,12 +126,12 @@ def mul(lhs: Bounds, rhs: Bounds) -> Bounds:
 
 
 def _double_product(lhs: Tensor, rhs: Tensor) -> list[Tensor]:
-    nearest = lhs * rhs
+    result = lhs * rhs
     exact = _is_short(lhs) & _is_short(rhs)
     if not exact.all():
-        exact |= (lhs.frac() == 0) & (rhs.frac() == 0) & (nearest.abs() < 2**53)
+        exact |= (lhs.frac() == 0) & (rhs.frac() == 0) & (result.abs() < 2**53)
         exact |= (lhs == 0) | (rhs == 0) | lhs.isinf() | rhs.isinf()
-    return neighbours(nearest, exact)
+    return neighbours(result, exact)
 
 
 def div(lhs: Bounds, rhs: Bounds) -> Bounds:
@@ -139,7 +139,7 @@ def div(lhs: Bounds, rhs: Bounds) -> Bounds:
     candidates = [one / other for one, other in product(_samples(lhs), divisors)]
     if not all(map(all_finite, candidates)):
         candidates = [one / other for one, other in product(_samples(lhs, *ZEROS), divisors)]
-    return _result(candidates, lhs, rhs)
+    return _result((nearest(quotient, lhs.dtype) for quotient in candidates), lhs, rhs)
 
 
 def _single(arg: Bounds) -> Tensor:

@@ -16,12 +16,12 @@ def outward(exact: Bounds, dtype: torch.dtype) -> Bounds:
     """
     if exact.dtype is dtype:
         return exact
-    nearest = exact.map_ends(lambda end: end.to(dtype))
-    back = nearest.map_ends(lambda end: end.to(exact.dtype))
+    closest = exact.map_ends(lambda end: end.to(dtype))
+    back = closest.map_ends(lambda end: end.to(exact.dtype))
     if exact.is_point and torch.equal(back.low, exact.low):
-        return nearest
-    low = bits(nearest.low) - _step_up(nearest.low) * (back.low > exact.low)
-    high = bits(nearest.high) + _step_up(nearest.high) * (back.high < exact.high)
+        return closest
+    low = bits(closest.low) - _step_up(closest.low) * (back.low > exact.low)
+    high = bits(closest.high) + _step_up(closest.high) * (back.high < exact.high)
     return Bounds(low.view(dtype), high.view(dtype), exact.nan)
 
 
@@ -30,8 +30,15 @@ def _step_up(tensor: Tensor) -> Tensor:
     return (bits(tensor) >> (8 * tensor.dtype.itemsize - 1)) | 1
 
 
+def nearest(exact: Tensor, dtype: torch.dtype) -> Tensor:
+    """Float64 results as IEEE rounds them to `dtype`. Subnormals are left for `rounded`, which lets them flush."""
+    if dtype is torch.float64:
+        return exact
+    return torch.where(exact.abs() < torch.finfo(dtype).tiny, exact, exact.to(dtype))
+
+
 def rounded(exact: Bounds, dtype: torch.dtype, ulps: int = 0, *, fusable: bool = False) -> Bounds:
-    """The result in `dtype` of an op that errs by at most `ulps`, or rounds correctly, given its float64 result.
+    """The result in `dtype` of an op that errs by at most `ulps`, or gives either neighbour, from its exact result.
 
     A `fusable` result, which is a product, may reach an addition unrounded, and so need not overflow.
     """
@@ -67,12 +74,12 @@ def _underflowed(result: Bounds, ulps: int) -> Bounds:
     )
 
 
-def neighbours(nearest: Tensor, exact: Tensor) -> list[Tensor]:
-    """Float64 values on both sides of the real result that was rounded to `nearest`."""
+def neighbours(closest: Tensor, exact: Tensor) -> list[Tensor]:
+    """Float64 values on both sides of the real result that was rounded to `closest`."""
     if exact.all():
-        return [nearest]
-    targets = (torch.full_like(nearest, size).copysign(nearest) for size in (0, inf))
-    return [torch.where(exact, nearest, nearest.nextafter(target)) for target in targets]
+        return [closest]
+    targets = (torch.full_like(closest, size).copysign(closest) for size in (0, inf))
+    return [torch.where(exact, closest, closest.nextafter(target)) for target in targets]
 
 
 def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:

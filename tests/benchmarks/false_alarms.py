@@ -56,6 +56,7 @@ def main(cases: Cases = 20_000, workers: Workers = 1, seed: Seed = 0, device: st
     decided = fmean(shares or [0])
     print(f"false alarms: {alarms} in {cases:,} cases")
     print(f"decided: {decided:.1%} of elements, averaged over {len(shares):,} outputs")
+    print(f"outputs with under half decided: {sum(share < 0.5 for share in shares):,}")
     if times := [1000 * each for trial in trials if 8 <= trial.ops <= 12 for each in trial.seconds]:
         print(f"oracle's CPU time for a call of 8 to 12 ops: median {median(times):.1f} ms, mean {fmean(times):.1f} ms")
     raise typer.Exit(int(alarms > 0 or decided < DECIDED_GOAL))

@@ -106,6 +106,23 @@ def test_the_mean_is_checked_where_the_variance_overflows(terms, right, wrong):
     assert [mean for mean in right + wrong if expectation.judge([torch.tensor(mean)]).ok] == right
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("op", ["add", "sub", "div", "reciprocal"])
+def test_ieee_arithmetic_is_held_to_the_last_bit(op, dtype):
+    inputs = list(noise(1 if op == "reciprocal" else 2, 100, dtype=dtype))
+    expectation = oracles.expect(define(lambda ops, *args: getattr(ops, op)(*args), *inputs), inputs)
+    right = getattr(torch, op)(*inputs)
+    assert expectation.judge([right]).ok
+    for scale in (0, 2):
+        assert "100 of 100 elements are wrong" in str(expectation.judge([right.nextafter(right * scale)]))
+
+
+def test_an_inexact_quotient_may_underflow_to_zero():
+    given = torch.tensor([torch.finfo(torch.float32).tiny])
+    expectation = oracles.expect(define(lambda ops, x: ops.div(x, 3), given), [given])
+    assert [expectation.judge([result]).ok for result in (given / 3, given * 0, given / 2)] == [True, True, False]
+
+
 def test_integers_are_exact_beyond_float64():
     given = torch.tensor([2**62 + 1])
     fd = define(lambda ops, x: ops.add(x, 2), given)
