@@ -242,6 +242,9 @@ def pad(builder: Builder, tensor: Term | None = None, dims: Sequence[int] = (), 
         left, right = map(builder.fixed, pair)
         if not is_fixed(size := tensor.shape[dim]) and dice.chance(0.2):
             right = tuple(max(size) - number + pair[1] for number in size)  # to the same length in every call
+        elif builder.calls > 1 and dice.chance(0.15):
+            shifts = [dice.choice((-5, -3, -2, 0, 1, 4)) for _ in range(builder.calls)]  # a window that slides
+            left, right = tuple(pair[0] + shift for shift in shifts), tuple(pair[1] - shift for shift in shifts)
         widths[dim] = (left, right)
     return pad_axes(builder, tensor, widths, pad_value(builder, tensor))
 
