@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from math import prod
 
-from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe
+from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
 from corpus.export.embedding import embedded
 from corpus.export.quoting import comment
 from corpus.export.tolerances import demands
 from corpus.export.torch_code import in_float64, torch_function
-from corpus.layouts import call_types, with_layout_ops
+from corpus.layouts import call_types, dense_strides, with_layout_ops
 from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
 from fuser import FusionError, Options
 from fuser.frontend.script import definition_text, number_text
-from fuser.ir import OPS, Program, TensorInput, Value, verify
+from fuser.ir import OPS, Family, Program, TensorInput, Value, verify
+from fuser.ir.layout import row_major
 from oracles.interpreter import requested_orders
 
 INDUCTOR = "inductor"
@@ -163,6 +164,8 @@ def _makers(case: Case) -> dict[str, Call]:
 
 def _input_functions(case: Case) -> Iterator[str]:
     specs = case.program.inputs
+    # On import, indices are repaired unless they come from `seeded_tensor`.
+    gathers = any(node.op in OPS and OPS[node.op].family is Family.GATHER for node in case.program.nodes)
     for name, call in _makers(case).items():
         check_call(call)
         shared = {recipe.position for recipe in call if isinstance(recipe, SameAs)}
@@ -170,7 +173,8 @@ def _input_functions(case: Case) -> Iterator[str]:
         for position, recipe in enumerate(call):
             if isinstance(recipe, TensorRecipe):
                 spec = specs[position] if position < len(specs) else None
-                text = _tensor_text(recipe, isinstance(spec, TensorInput) and spec.is_cpu)
+                spell = _full_text if _is_plain(recipe) and not gathers else _seeded_text
+                text = spell(recipe, isinstance(spec, TensorInput) and spec.is_cpu)
             else:
                 text = number_text(recipe.value) if isinstance(recipe, ScalarRecipe) else f"shared_{recipe.position}"
             if position in shared:
@@ -180,7 +184,22 @@ def _input_functions(case: Case) -> Iterator[str]:
         yield f"def {name}():\n{''.join(before)}    return {listed}"
 
 
-def _tensor_text(recipe: TensorRecipe, on_host: bool) -> str:
+def _is_plain(recipe: TensorRecipe) -> bool:
+    """Whether `torch.full` gives the very same tensor, as it does for most minimized inputs."""
+    number = recipe.values.low
+    return (
+        number in (0, 1)
+        and repr(recipe.values) == repr(Values(kind="constant", low=number, high=number))
+        and (recipe.offset, recipe.strides) == (0, dense_strides(recipe.shape, row_major(len(recipe.shape))))
+    )
+
+
+def _full_text(recipe: TensorRecipe, on_host: bool) -> str:
+    device = '"cpu"' if on_host else "device"
+    return f"torch.full({recipe.shape}, {number_text(recipe.values.low)}, dtype={recipe.dtype.torch}, device={device})"
+
+
+def _seeded_text(recipe: TensorRecipe, on_host: bool) -> str:
     values = recipe.values
     words = [str(recipe.shape), str(recipe.strides), str(recipe.dtype.torch), f'"{values.kind}"']
     words += [number_text(values.low), number_text(values.high), f"seed={values.seed}"]

@@ -71,11 +71,11 @@ class Evaluator(ABC):
             for inner, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
                 self.assign(inner.value if isinstance(inner, ast.Starred) else inner, item, scope)
         elif isinstance(target, ast.Attribute):
-            owner = self.evaluate(target.value, scope)
+            owner, line = self.evaluate(target.value, scope), self.progress.line
             if isinstance(owner, Instance):
                 owner.attributes[target.attr] = value
             elif isinstance(owner, tensors.Sketch) and target.attr == "data":
-                tensors.become(owner, value)
+                tensors.become(owner, value if isinstance(value, tensors.Sketch) else tensors.overwritten(owner, line))
         elif isinstance(target, ast.Subscript):
             self._store(self.evaluate(target.value, scope), self.evaluate(target.slice, scope), value)
 

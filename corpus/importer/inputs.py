@@ -100,6 +100,8 @@ class CallMaker:
 
     def _seeded(self, values: Values, source: object) -> Values:
         """Seeds count from 0 in each fusion, so that its entry does not depend on the text around it."""
+        if values.kind == "constant":
+            return values
         return replace(values, seed=self._seeds.setdefault(source, len(self._seeds)))
 
     def _open_sizes(self, recipes: Sequence[Recipe | None]) -> dict[Size, int]:

@@ -26,7 +26,7 @@ from fuzz.cli.output import command_line, count, print_json, print_progress, pri
 from fuzz.errors import UsageError
 from fuzz.interrupts import Interrupts
 from fuzz.minimize import Attempt, Minimized, Minimizer
-from fuzz.pool import Job, Outcome, Pool
+from fuzz.pool import Job, Pool
 from fuzz.replay import load, with_failure
 from oracles.failures import Failure
 
@@ -54,9 +54,13 @@ def command(
     entries = _entries(path)
     if out.exists() and out.samefile(path) and path.suffix.lower() != ".json":
         raise UsageError(f"--out: expected another file than the report {path}, which it would replace")
-    with Pool(target or entries[0].target, device, workers, timeout) as pool:
+    with Pool(target or next(iter(entries.values())).target, device, workers, timeout) as pool:
         original, failure = _first_failing(path, entries, pool)
-        _warn_if_different(original, failure)
+        if reported := _other_reported(original, failure):
+            print_warning(
+                f"this failure differs from the reported one\n  reported: {reported}\n  seen:     {failure.symptom}"
+            )
+            original = replace(original, title="")  # it was about the other failure
         minimizer = Minimizer(original.case, failure)
 
         def checkpoint(best: Minimized) -> None:
@@ -72,26 +76,25 @@ def command(
     _report(original, entry, minimizer.result, out, as_json)
 
 
-def _entries(path: Path) -> list[Entry]:
-    """What there is to minimize in a file: one entry, or one for each usable script of a report."""
+def _entries(path: Path) -> dict[int | None, Entry]:
+    """What there is to minimize in a file: one entry, or a report's usable scripts by their numbers."""
     sources = load(path)
-    entries = [source.entry for source in sources if source.entry is not None]
-    if valid := [entry for entry in entries if entry.status != "invalid"]:
+    entries = {source.script: source.entry for source in sources if source.entry is not None}
+    if valid := {script: entry for script, entry in entries.items() if entry.status != "invalid"}:
         return valid
     if entries:
-        raise UsageError(f"{path}: expected a valid case, got an invalid one: {entries[0].message}")
+        raise UsageError(f"{path}: expected a valid case, got an invalid one: {next(iter(entries.values())).message}")
     raise UsageError("\n".join(str(source.error) for source in sources) or f"{path}: expected a fusion, found none")
 
 
-def _first_failing(path: Path, entries: list[Entry], pool: Pool) -> tuple[Entry, Failure]:
+def _first_failing(path: Path, entries: dict[int | None, Entry], pool: Pool) -> tuple[Entry, Failure]:
     started, runs = time.monotonic(), 0
-    outcomes: list[Outcome] = []
     while not runs or (runs < _FIRST_RUNS and time.monotonic() - started < _FIRST_SECONDS):
-        outcomes, runs = pool.run(entry.case for entry in entries), runs + 1
-        for number, (entry, outcome) in enumerate(zip(entries, outcomes, strict=True), 1):
+        outcomes, runs = pool.run(entry.case for entry in entries.values()), runs + 1
+        for (script, entry), outcome in zip(entries.items(), outcomes, strict=True):
             if outcome.failure is not None:
                 if len(entries) > 1:
-                    print_progress(f"minimizing script {number} of {len(entries)}, the first that fails")
+                    print_progress(f"minimizing script {script}, the first that fails")
                 return entry, outcome.failure
         if not any(outcome.passed for outcome in outcomes):
             first = outcomes[0]
@@ -102,13 +105,12 @@ def _first_failing(path: Path, entries: list[Entry], pool: Pool) -> tuple[Entry,
     )
 
 
-def _warn_if_different(entry: Entry, failure: Failure) -> None:
-    reported = entry.signature or entry.origin.get("signature")
+def _other_reported(entry: Entry, failure: Failure) -> str | None:
+    """The signature that the entry or its report gives, if `failure` is another."""
+    reported = str(entry.signature or entry.origin.get("signature") or "")
     # Where a failure names no cause, its signature goes on to list ops, which minimizing is about to change.
-    if reported and reported != failure.symptom and (failure.names_cause or not reported.startswith(failure.symptom)):
-        print_warning(
-            f"this failure differs from the reported one\n  reported: {reported}\n  seen:     {failure.symptom}"
-        )
+    same = reported == failure.symptom or (not failure.names_cause and reported.startswith(failure.symptom))
+    return None if same else reported or None
 
 
 def _drive(minimizer: Minimizer, pool: Pool, on_win: Callable[[Minimized], None], stop: Callable[[], bool]) -> None:

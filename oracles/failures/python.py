@@ -14,7 +14,7 @@ _NAME = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)|CantSplit|StopIteration|BackendC
 _EXCEPTION = re.compile(rf"`{{0,3}}((?:\w{{1,60}}\.){{0,8}})({_NAME})(?:: ?(.*?))?`{{0,3}}")
 _ANY_EXCEPTION = re.compile(r"((?:\w{1,60}\.){0,8})([A-Z]\w{0,60})(?:: ?(.*))?")
 # In pytest's summary, or for Inductor's own classes in a sentence.
-_QUOTED = re.compile(r"^(?:FAILED|ERROR) \S.{0,500}? - |(?<![\w.])(?=torch\._(?:inductor|dynamo)\.exc\.\w+: )")
+_QUOTED = re.compile(r"^FAILED \S.{0,500}? - |(?<![\w.])(?=torch\._(?:inductor|dynamo)\.exc\.\w+: )")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 
 _FUSER_BUG = re.compile(r"fuser internal error \((\w+)\): ?(.*)")

@@ -43,9 +43,10 @@ def start(path, out, fault, *extra):
 
 def test_an_entry_is_minimized_on_its_own_target(tmp_path, capsys):
     out = tmp_path / "new" / "out.json"
-    status, stdout, stderr = minimize(capsys, saved(tmp_path, status="failing", signature="an older failure"), out)
+    path = saved(tmp_path, status="failing", signature="an older failure", title="About the older failure")
+    status, stdout, stderr = minimize(capsys, path, out)
     result, entry = json.loads(stdout), read_entry(out)
-    assert status == 0 and "differs from the reported one" in stderr
+    assert status == 0 and "differs from the reported one" in stderr and not entry.title
     assert (result["entry"], result["ops_before"], result["ops"], result["rate"]) == (str(out), len(ops(ROTARY)), 2, 1)
     assert "A negated slice" in result["signature"] and result["attempts"] <= 60
     assert (entry.status, entry.target, entry.signature) == ("failing", TARGET, result["signature"])
@@ -62,6 +63,14 @@ def test_a_report_is_minimized_and_never_overwritten(tmp_path, capsys):
     assert (status, json.loads(stdout)["ops"]) == (0, 2)
     status, _, stderr = minimize(capsys, report, report, "--target", TARGET)
     assert status == 2 and "--out" in stderr and report.read_text() == text
+
+
+def test_scripts_are_numbered_as_show_numbers_them(tmp_path, capsys):
+    script = repro_script(ROTARY.program, None)
+    report = tmp_path / "thread.md"
+    report.write_text("\n".join([script.replace("ops.neg", "ops.nonesuch"), script, script]))
+    status, _, stderr = minimize(capsys, report, tmp_path / "out.json", "--target", TARGET, "--time", "0.01")
+    assert status == 0 and "minimizing script 2," in stderr
 
 
 def test_a_passing_case_writes_nothing(tmp_path, capsys):

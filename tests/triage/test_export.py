@@ -11,7 +11,7 @@ import fuser
 from corpus.case import Case, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
 from corpus.export import as_cuda, as_issue, as_plan, as_script, as_torch, issue, runtime
-from corpus.export.scripts import _tensor_text
+from corpus.export.scripts import _seeded_text
 from corpus.importer import import_report
 from corpus.recipes import make_inputs, make_tensor
 from fuser import DataType, DeviceProfile, Options
@@ -62,9 +62,21 @@ def test_repros_rebuild_the_same_bytes(dtype):
     recipes = [TensorRecipe(dtype=dtype, shape=(9, 7, 2), strides=(1, 11, 0), offset=3, values=fill) for fill in fills]
     recipes.append(replace(recipes[0], strides=(1, 2**22, 0)))
     for recipe in recipes:
-        rebuilt, original = eval(_tensor_text(recipe, False), vars(runtime)), make_tensor(recipe)
+        rebuilt, original = eval(_seeded_text(recipe, False), vars(runtime)), make_tensor(recipe)
         assert (rebuilt.stride(), rebuilt.storage_offset()) == (recipe.strides, recipe.offset)
         assert torch.equal(*(each.contiguous().view(torch.uint8) for each in (rebuilt, original))), recipe
+
+
+def test_a_minimized_repro_needs_no_generator_of_inputs():
+    case = case_of(
+        "with FusionDefinition() as fd:\n"
+        "    fd.add_output(fd.ops.mul(fd.define_tensor([2, 3]), fd.define_tensor([3], dtype=DataType.Int)))\n"
+        "fd.execute([torch.ones(2, 3), torch.zeros(3, dtype=torch.int64)])\n"
+    )
+    script = as_script(Entry(case))
+    assert imported_modules(script) == {"torch", "fuser"} and "seeded_tensor" not in script
+    assert round_trip_difference(case, script) is None
+    assert [each.tolist() for each in run_script(script)["inputs"]] == [[[1.0] * 3] * 2, [0] * 3]
 
 
 def imported_modules(script):
