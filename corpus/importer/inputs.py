@@ -46,6 +46,9 @@ class CallMaker:
         """Raises UnsuitableError, UnsupportedError, RecipeError or LimitError."""
         specs = self._program.inputs
         given = list(execution.arguments) if isinstance(execution.arguments, list) else []
+        for argument in (execution.arguments, *given):
+            if isinstance(argument, Unknown) and argument.past_limit:
+                raise LimitError(argument.cause)
         arguments = given + [None] * (len(specs) - len(given))
         recipes = self._recipes(arguments, execution)
         missing = [position for position, recipe in enumerate(recipes[: len(specs)]) if recipe is None]

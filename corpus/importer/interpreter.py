@@ -54,7 +54,7 @@ class Interpreter(Caller):
         try:
             yield
         except LimitError as error:
-            unknown = Unknown(self.progress.line, str(error))
+            unknown = Unknown(self.progress.line, str(error), past_limit=True)
             if self.progress.steps > MAX_STEPS or len(self.definitions) > MAX_SCRIPTS:
                 self.stopped = self.stopped or unknown
             else:

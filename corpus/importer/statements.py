@@ -20,7 +20,6 @@ _PROSE = re.compile(r"[\s`]{0,20}[A-Za-z\[`]|\. |\.$")
 _KEYWORD = re.compile(r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try)\b|\.\.\.$")
 # Statements that need no bracket or `=`. At the margin they are more likely prose, such as "global memory".
 _INNER_KEYWORD = re.compile(r"(?:global|nonlocal|assert|del) ")
-_MATCH = re.compile(r"match .*:$")
 _CLAUSE = re.compile(r"(elif|else|except|finally)\b")
 _GLUED_START = re.compile(r"(?:def \w+\(|with (?:\w+\.)?FusionDefinition\(|from [\w.]+ import |import torch|inputs = )")
 _GLUED_END = re.compile(r"\.(?:execute|add_output)\(|^inputs = \[")
@@ -84,6 +83,8 @@ def _logical_lines(lines: Sequence[Line]) -> Iterator[Statement]:
             statement.problem = f"its brackets nest deeper than the limit of {MAX_NESTING}"
         elif end is None:
             statement.problem, statement.cut = "it is cut off: a bracket never closes", True
+        elif first.text.startswith("match ") and end + 1 < len(lines) and lines[end + 1].text.startswith("case "):
+            statement.node = next(iter(_parse(f"{first.text}\n case _: pass", statement)), None)
         elif parsed := _parsed(statement, _joined(lines[position : end + 1])):
             yield from parsed
             position = end + 1
@@ -131,8 +132,6 @@ def _parsed(statement: Statement, text: str) -> list[Statement]:
             return []
         nodes = _parse(f"if{rest}" if clause[1] == "elif" else f"if True{rest}", statement)
         return [_statement(statement, node, text) for node in nodes]
-    if _MATCH.match(text):
-        return [_statement(statement, node, text) for node in _parse(f"{text}\n case _: pass", statement)]
     has_keyword = _KEYWORD.match(text) or (_INNER_KEYWORD.match(text) and (statement.indent or "[" in text))
     if not (has_keyword or "(" in text or "=" in text or text.startswith(_TRIPLE_QUOTES)):
         return []

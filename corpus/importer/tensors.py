@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from corpus.case import Values
-from corpus.importer.limits import MAX_RANK
+from corpus.importer.limits import MAX_RANK, MAX_TENSOR_BYTES, LimitError
 from corpus.importer.values import Builtin, Unknown, UnreadableError
 from fuser.ir import Number
 
@@ -24,6 +24,7 @@ _VIEWS = frozenset(
 _QUERIES = frozenset({"size", "stride", "dim", "numel", "storage_offset", "is_contiguous", "element_size"})
 _CASTS = {name: DTYPES[name] for name in ("bool", "int", "long", "half", "bfloat16", "float", "double")}
 _PLAIN_ARGUMENTS = (int, slice, type(None), type(...), torch.memory_format)
+_COUNTABLE = 2**59  # elements; torch cannot count the bytes of more. Smaller ones are held to the limit in their calls.
 
 NORMAL = Values(kind="normal", low=0.0, high=1.0)
 _UNIT = Values(kind="uniform", low=0.0, high=1.0)
@@ -106,6 +107,8 @@ def _natural_dtype(numbers: Sequence[Number]) -> torch.dtype:
 def _new(sizes: Any, values: Values, default: torch.dtype = torch.float32, /, **options: Any) -> Sketch:
     sizes = options.get("size", sizes)
     shape = _plain(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], list | tuple) else sizes)
+    if math.prod(shape) >= _COUNTABLE:
+        raise LimitError(f"a tensor takes more than the limit of {MAX_TENSOR_BYTES >> 30} GiB")
     layout = _plain(options.get("memory_format"))
     meta = torch.empty(shape, dtype=_dtype(options.get("dtype"), default), device="meta", memory_format=layout)
     return Sketch(meta, Storage(values), options.get("device") in (None, "cpu"))

@@ -16,6 +16,7 @@ class Unknown:
     line: int
     cause: str
     missing: bool = False  # the text that would give it is absent, as opposed to beyond the importer
+    past_limit: bool = False
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.cause}"

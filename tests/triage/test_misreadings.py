@@ -23,6 +23,7 @@ OVERWRITTEN = "input 0: what line 6 writes into it is left out"
         "dims = other = [0]\nother *= 0\nother += [1]",
         "def check(found):\n    assert found\n    return [1]\ndims = check(dims)",
         "dims = [1]\nglobal memory",
+        "match this:\n    dims = [1]",
     ],
 )
 def test_what_changes_a_value_is_followed(prelude):
@@ -84,6 +85,13 @@ def test_what_changes_an_input_is_followed_or_noted(first, then, expected, note)
 def test_a_call_keeps_the_layout_that_it_got():
     case = case_of(f"dims = [0]\n{DEFINITION}t = torch.ones(2, 3)\nfd.execute([t])\nt.t_()\nfd.execute([t])")
     assert [call[0].shape for call in case.calls] == [(2, 3), (3, 2)]
+
+
+@pytest.mark.parametrize("calls", ["fd.execute([{}])", "inputs = [{}]\nfd.execute(inputs)"])
+@pytest.mark.parametrize("tensor", ["torch.ones(10**10, 10**10)", "torch.tensor([[0] * 10**6])"])
+def test_an_input_past_a_limit_is_not_swapped_for_a_small_one(calls, tensor):
+    result = only(f"dims = [0]\n{DEFINITION}{calls.format(tensor)}")
+    assert result.status == "unsupported" and "than the limit of" in result.notes[0]
 
 
 def test_torch_defaults():
