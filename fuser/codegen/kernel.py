@@ -155,7 +155,7 @@ class _Writer:
 
     @contextmanager
     def _over_lanes(self, lane: Var | None) -> Iterator[None]:
-        header = f"for (int lane = 0; lane < {lane.high + 1}; ++lane)" if lane else ""
+        header = f"for (Index lane = 0; lane < {lane.high + 1}; ++lane)" if lane else ""
         with self.body.loop(lane, _UNROLL, header) if lane else nullcontext():
             yield
 

@@ -119,14 +119,19 @@ def _argument_text(argument: object) -> str:
     return f"torch.{make}({offset + span(argument)}, {where}).as_strided({sizes}, {strides}, {offset})"
 
 
-def repro_script(program: Program, arguments: Sequence[object] | None, options: object = None) -> str:
-    """A script that defines `program` and, given `arguments`, runs it on others of the same layout."""
-    names = "DataType, FusionDefinition" if options is None else "DataType, DeviceProfile, FusionDefinition, Options"
-    script = (
-        f"import torch\nfrom fuser import {names}\n\n\n{definition_text(program)}\n\n"
-        "with FusionDefinition() as fd:\n    nvfuser_fusion(fd)\n"
+def call_text(arguments: Sequence[object], options: object = None) -> str:
+    """Source that runs `fd` on inputs laid out like `arguments`."""
+    listed = "".join(f"    {_argument_text(argument)},\n" for argument in arguments)
+    return f"\ninputs = [\n{listed}]\nfd.execute(inputs{'' if options is None else f', options={options!r}'})\n"
+
+
+def repro_script(program: Program, arguments: Sequence[object] | None, options: object = None, before: str = "") -> str:
+    """A script that defines `program`, makes the calls in `before`, and then one like `arguments`, if given."""
+    calls = before + ("" if arguments is None else call_text(arguments, options))
+    names = (
+        "DataType, DeviceProfile, FusionDefinition, Options" if "options=" in calls else "DataType, FusionDefinition"
     )
-    if arguments is not None:
-        listed = "".join(f"    {_argument_text(argument)},\n" for argument in arguments)
-        script += f"\ninputs = [\n{listed}]\nfd.execute(inputs{'' if options is None else f', options={options!r}'})\n"
-    return script
+    return (
+        f"import torch\nfrom fuser import {names}\n\n\n{definition_text(program)}\n\n"
+        f"with FusionDefinition() as fd:\n    nvfuser_fusion(fd)\n{calls}"
+    )

@@ -109,7 +109,7 @@ class Evaluator:
             if prim.filled:
                 choices.append((ALWAYS, self.element(prim.operands[-1], (), ALWAYS)))
         # With no choice left, the predicate itself never holds.
-        value = choices.pop()[1] if choices else self._pool.literal(convert(0, prim.dtype), prim.dtype)
+        value = choices.pop()[1] if choices else self._pool.unwanted(prim.dtype, predicate)
         for condition, chosen in reversed(choices):
             value = self._pool.make(Compute, prim.dtype, SELECT, condition, chosen, value)
         return value

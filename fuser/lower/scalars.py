@@ -101,6 +101,10 @@ class ScalarPool:
     def literal(self, value: Number, dtype: DataType) -> Literal:
         return self.make(Literal, dtype, repr(value), value)
 
+    def unwanted(self, dtype: DataType, predicate: Predicate) -> Scalar:
+        """A placeholder under a predicate that is known never to hold. The emulator checks that."""
+        return self.make(Compute, dtype, "unwanted<{type}>({0})", predicate)
+
     @property
     def loads(self) -> list[Load]:
         return [made for made in self._made.values() if isinstance(made, Load)]

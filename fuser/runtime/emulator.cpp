@@ -257,7 +257,7 @@ void fuser_shuffle_xor(void* value, int size, int mask) {
 
 void fuser_barrier() { wait(State::AT_BARRIER); }
 
-void fuser_negative_index(long long value) { fail("division of a negative index: %lld", value); }
+void fuser_fail(const char* what) { fail("%s", what); }
 
 // Returns null, or what went wrong.
 const char* fuser_launch(void (*entry)(void**), void** arguments, long long grid, int block, int shared_size,

@@ -5,14 +5,15 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
-from fuser.frontend.script import repro_script
+from fuser.frontend.script import call_text, repro_script
 from fuser.ir import OPS, Program, ScalarInput, Takes, Value
-from fuser.ir.arguments import argument_types, scalar_type
+from fuser.ir.arguments import argument_types, scalar_type, span
 from fuser.ir.program import values_in
 from fuser.lower.evaluate import VECTOR_BYTES
 from fuser.lower.sizes import History
@@ -29,6 +30,7 @@ _PLANS_KEPT = 256
 class _Prepared:
     plan: Plan
     device: torch.device
+    spans: list[tuple[int, int]]  # (input, elements of storage that it needs)
     launcher: Launcher | None = None
 
 
@@ -38,6 +40,7 @@ class Executor:
         self._plans = RecentCache[_Prepared](_PLANS_KEPT)
         self._history: History = {}
         self._shaping = _scalars_that_shape(program)
+        self._first_call = ""
         self._warned = False
 
     def plan(self, arguments: list[object], device: Device, options: Options | None) -> Plan:
@@ -66,7 +69,7 @@ class Executor:
         try:
             return prepared.launcher(arguments)
         except InternalError as error:
-            error.repro = repro_script(self.program, arguments, options)
+            error.repro = self._repro(arguments, options)
             raise
 
     def _prepare(self, arguments: list[object], device: Device, options: Options | None) -> _Prepared:
@@ -76,20 +79,25 @@ class Executor:
         except (RuntimeError, TypeError, ValueError):
             self._make(arguments, device, options)  # its checks name what is wrong
             raise
-        return self._plans.get(key, lambda: self._make(arguments, device, options))
+        prepared = self._plans.get(key, lambda: self._make(arguments, device, options))
+        # A storage can shrink under a tensor that still looks the same, as sharded parameters do.
+        for position, elements in prepared.spans:
+            tensor: Any = arguments[position]
+            if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + elements) * tensor.itemsize:
+                argument_types(self.program, arguments)
+        return prepared
 
     def _key(self, arguments: list[object]) -> Hashable:
-        """All that the checks and the plan depend on."""
+        """All that the checks and the plan depend on. Rounds the scalars in `arguments` to their dtypes on the way."""
         key: list[Hashable] = []
         on_device = False
         for position, (spec, argument) in enumerate(zip(self.program.inputs, arguments, strict=True)):
             if isinstance(spec, ScalarInput):
-                value = scalar_type(spec.dtype, argument).value
+                value = arguments[position] = scalar_type(spec.dtype, argument).value
                 key.append(value if spec.value in self._shaping else None)
             elif isinstance(argument, torch.Tensor):
                 on_device |= not spec.is_cpu
-                address = argument.data_ptr()
-                layout = (argument.shape, argument.stride(), address % VECTOR_BYTES, not address, argument.is_neg())
+                layout = (argument.shape, argument.stride(), argument.data_ptr() % VECTOR_BYTES, argument.is_neg())
                 key.append((layout, argument.dtype, argument.device, argument.requires_grad))
             else:
                 raise TypeError(f"input {position} is no tensor")
@@ -104,8 +112,16 @@ class Executor:
         device = choose_device(self.program, arguments, requested)
         chosen = options or Options()
         profile = chosen.profile or backend_for(device).profile
+        self._first_call = self._first_call or call_text(arguments, options)
         with self._own_faults(arguments, options, "plan", (Exception,)):
-            return _Prepared(make_plan(self.program, arguments, types, self._history, profile, chosen), device)
+            plan = make_plan(self.program, arguments, types, self._history, profile, chosen)
+        tensors = [(position, each) for position, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
+        return _Prepared(plan, device, [(position, span(each)) for position, each in tensors if each.numel()])
+
+    def _repro(self, arguments: list[object], options: Options | None) -> str:
+        """Sizes that differ from the first call's are kernel arguments, so that call is part of the story."""
+        before = "" if self._first_call == call_text(arguments, options) else self._first_call
+        return repro_script(self.program, arguments, options, before)
 
     @contextmanager
     def _own_faults(
@@ -114,16 +130,16 @@ class Executor:
         """The inputs are checked by now, so a failure in here is the fuser's own, and gets a repro script."""
         try:
             yield
-        except (FusionError, ToolchainError, MemoryError):
+        except (FusionError, ToolchainError, MemoryError, RecursionError):
             raise
         except InternalError as error:
-            error.repro = repro_script(self.program, arguments, options)
+            error.repro = self._repro(arguments, options)
             raise
         except kinds as error:
             reason = (
                 str(error) if isinstance(error, AssertionError) and str(error) else f"{type(error).__name__}: {error}"
             )
-            raise InternalError(reason, stage, repro_script(self.program, arguments, options)) from error
+            raise InternalError(reason, stage, self._repro(arguments, options)) from error
 
     def _warn_of_gradients(self, arguments: list[object]) -> None:
         if not self._warned and any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
+from torch.autograd.graph import increment_version
 
 from fuser.codegen.kernel import Kernel, Shared
 from fuser.ir import DataType
@@ -52,6 +53,9 @@ class Launcher:
             for kernel, launch in zip(plan.kernels, backend.load(plan.kernels, options), strict=True)
         ]
         self._empties = self._allocations([result.buffer for result in plan.results])
+        self._updated = [
+            each.position for kernel in plan.kernels for each in kernel.writes if each.position is not None
+        ]
 
         returned = {result.buffer for result in plan.results}
         last_use = {buffer: number for number, kernel in enumerate(plan.kernels) for buffer in kernel.reads}
@@ -77,6 +81,8 @@ class Launcher:
             launch(words)
             for slot in released:
                 slots[slot] = None
+        for slot in self._updated:
+            increment_version(slots[slot])  # so that autograd refuses a tensor that it saved before the update
         for slot, sizes, strides, dtype in self._empties:
             slots[slot] = torch.empty_strided(sizes, strides, dtype=dtype, device=self._device)
         return [

@@ -9,11 +9,15 @@ from fuser.errors import InternalError, ToolchainError
 from fuser.runtime.host_compiler import first_error
 
 
+def _cuda_major() -> str:
+    return (torch.version.cuda or "13").split(".")[0]
+
+
 def import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        major = (torch.version.cuda or "13").split(".")[0]
+        major = _cuda_major()
         raise ToolchainError(
             f"CUDA tensors need CuPy, which failed to import ({error}). Install it with `pip install "
             f"cupy-cuda{major}x`, or install fusefuzz with its extra `cuda{major}`."
@@ -27,9 +31,8 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     try:
         supported = nvrtc.getSupportedArchs()
     except (OSError, RuntimeError) as error:
-        raise ToolchainError(
-            f"CuPy cannot load NVRTC ({error}). Install it: `pip install nvidia-cuda-nvrtc`."
-        ) from None
+        package = "nvidia-cuda-nvrtc" + "-cu12" * (_cuda_major() == "12")
+        raise ToolchainError(f"CuPy cannot load NVRTC ({error}). Install it: `pip install {package}`.") from None
     if architecture not in supported:
         raise ToolchainError(
             f"This NVRTC compiles for sm_{min(supported)} to sm_{max(supported)}, and the GPU is sm_{architecture}. "

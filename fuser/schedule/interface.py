@@ -43,6 +43,7 @@ def plan_outputs(
 ) -> tuple[list[tuple[Prim, Buffer]], list[Result]]:
     """What kernels must write where, and what the call then returns."""
     laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
+    copied = {node.results[0] for node in program.nodes if node.op == "set"}
     mutates = any(output.alias is not None for output in program.outputs)
     writes: list[tuple[Prim, Buffer]] = []
     results: dict[Output, Result] = {}
@@ -58,7 +59,7 @@ def plan_outputs(
             continue
         order = output.stride_order or laid_out.get(output.value)
         # A view of an input would change with it, if any input is updated in place.
-        if order is None and not mutates and (shared := _view_of_input(prim)):
+        if order is None and not mutates and output.value not in copied and (shared := _view_of_input(prim)):
             results[output] = shared
             continue
         expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]

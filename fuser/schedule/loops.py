@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from fuser.ir.dtypes import convert
 from fuser.lower.evaluate import Evaluator, load
 from fuser.lower.graph import Buffer, Prim, Reduce
 from fuser.lower.index import ONE, ZERO, Expr, Index, Var, ceil_div, dot
@@ -138,7 +137,7 @@ class Loops:
             if source not in self._segment.members:
                 return load(self._pool, source.buffer, index, predicate, columns.lane)
             # Segmentation saw every read that can happen; any other is under a predicate that never holds.
-            return self._values[source] if source in at_hand else self._pool.literal(convert(0, prim.dtype), prim.dtype)
+            return self._values[source] if source in at_hand else self._pool.unwanted(prim.dtype, predicate)
 
         # Every thread of a row computes the row's own values, though only the first stores them.
         predicate = self._predicate(columns) if columns.chunk or self.row is None else self._row_valid

@@ -147,7 +147,7 @@ FAULTS = [
         "caches",
         "runtime/executor.py",
         ("plan key without strides", "argument.shape, argument.stride(), ", "argument.shape, "),
-        ("plan key without alignment", "address % VECTOR_BYTES, ", ""),
+        ("plan key without alignment", "argument.data_ptr() % VECTOR_BYTES, ", ""),
         ("plan key without the scalars that shape", "value if spec.value in self._shaping else None", "None"),
     ),
     *_faults(

@@ -56,6 +56,7 @@ FAULTS = {
     "race on shared memory": SWAP.format("__syncthreads();") + "store_shared(threadIdx.x, 0.0f);",
     "out-of-bounds access to shared memory": "store_shared(threadIdx.x, 0.0);",
     "division of a negative index": "index_div<int>(int(threadIdx.x) - 1, 2);",
+    "a value that the compiler proved unused": "unwanted<float>(threadIdx.x == 9);",
     "the host compiler refused a kernel: .*nonsense": "nonsense;",
 }
 

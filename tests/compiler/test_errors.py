@@ -9,6 +9,7 @@ import torch
 
 import fuser
 from fuser import DataType, FusionDefinition, FusionError, Options
+from fuser.lower import sizes
 from fuser.runtime import nvrtc
 from fuser.schedule import plan
 from tests.compiler.helpers import define
@@ -224,3 +225,23 @@ def test_without_cupy(monkeypatch):
     monkeypatch.setattr(builtins, "__import__", refuse)
     with pytest.raises(fuser.ToolchainError, match=r"pip install cupy-cuda1[23]x"):
         nvrtc.compile_cubin("", 90)
+
+
+def test_a_storage_that_shrank_after_a_good_call():
+    whole = torch.ones(8, 6)
+    tail = whole[4:]
+    fd = define(lambda ops, x: ops.neg(x), tail)
+    fd.execute([tail])
+    whole.untyped_storage().resize_(112)
+    with pytest.raises(FusionError, match=r"input 0 \(T0\): expected a storage of at least 192 bytes, got one of 112"):
+        fd.execute([tail])
+
+
+def test_a_repro_makes_the_call_that_turned_sizes_into_arguments(monkeypatch):
+    fd = scaled_rows()
+    fd.execute([X, Y, 1])
+    monkeypatch.setattr(sizes, "Symbol", None)
+    with pytest.raises(fuser.InternalError, match="TypeError") as caught:
+        fd.execute([X[:2], Y[:2], 1])
+    with pytest.raises(fuser.InternalError, match="TypeError"):
+        exec(caught.value.repro, {})

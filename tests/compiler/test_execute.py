@@ -193,3 +193,20 @@ def test_precompiled_calls_need_no_compiler(monkeypatch):
     fd.precompile(*calls)
     monkeypatch.setenv("CXX", "false")
     assert all(torch.equal(fd.execute([x])[0], x.sum(1)) for (x,) in calls)
+
+
+def test_set_makes_a_copy():
+    x = torch.ones(4)
+    (copy,) = define(lambda ops, x: ops.set(x), x).execute([x])
+    assert torch.equal(copy, x) and copy.data_ptr() != x.data_ptr()
+
+
+def test_autograd_notices_an_update_in_place():
+    weight, saved = torch.ones(4, requires_grad=True), torch.ones(4)
+    loss = (weight * saved).sum()
+    with FusionDefinition() as fd:
+        x = fd.from_pytorch(saved)
+        fd.add_output(-x, alias_input=x)
+    fd.execute([saved])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

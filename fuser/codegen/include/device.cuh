@@ -83,6 +83,7 @@ FUSER_INLINE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(0xfffffff
 // True for the first caller only.
 FUSER_INLINE bool claim(int* flag) { return atomicCAS(flag, 0, 1) == 0; }
 
-FUSER_INLINE void assume_not_negative(int64) {}
+// For what the compiler has proved; only the emulator checks it.
+FUSER_INLINE void assume(bool holds, const char* otherwise) {}
 
 }  // namespace fuser

@@ -13,7 +13,7 @@ void* fuser_access(const void* buffer, long long offset, int count, int alignmen
 void* fuser_shared(int offset, int size, bool write);
 void fuser_shuffle_xor(void* value, int size, int mask);
 void fuser_barrier();
-void fuser_negative_index(long long value);
+void fuser_fail(const char* what);
 
 #define FUSER_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
 #define FUSER_BINARY(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
@@ -88,8 +88,8 @@ FUSER_INLINE T shuffle_xor(T value, int mask) {
 
 FUSER_INLINE bool claim(int* flag) { return *flag ? false : (*flag = 1); }
 
-FUSER_INLINE void assume_not_negative(int64 value) {
-  if (value < 0) fuser_negative_index(value);
+FUSER_INLINE void assume(bool holds, const char* otherwise) {
+  if (!holds) fuser_fail(otherwise);
 }
 
 }  // namespace fuser

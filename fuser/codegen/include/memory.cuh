@@ -5,13 +5,19 @@ namespace fuser {
 
 // The index algebra never divides a negative number, so the cheaper unsigned instructions do.
 template <class Index> FUSER_INLINE Index index_div(Index numerator, Index divisor) {
-  assume_not_negative(numerator);
+  assume(numerator >= 0, "division of a negative index");
   return Unsigned<Index>(numerator) / Unsigned<Index>(divisor);
 }
 
 template <class Index> FUSER_INLINE Index index_mod(Index numerator, Index divisor) {
-  assume_not_negative(numerator);
+  assume(numerator >= 0, "division of a negative index");
   return Unsigned<Index>(numerator) % Unsigned<Index>(divisor);
+}
+
+// Stands for a value whose predicate never holds.
+template <class T> FUSER_INLINE T unwanted(bool wanted) {
+  assume(!wanted, "use of a value that the compiler proved unused");
+  return T{};
 }
 
 // The first bad index that any kernel met. It lies in host memory; runtime/faults.py has its twin.
