@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, get_args
 
 from corpus.case import MAX_TENSOR_BYTES, VALUE_KINDS, Call, Case, Recipe, SameAs, ScalarRecipe, TensorRecipe, Values
-from corpus.entry import Entry, Status
+from corpus.entry import Entry, EntryError, Status
 from corpus.jsontext import Cursor, Line, dumps, encode_number, loads
 from corpus.recipes import storage_size
 from fuser import DeviceProfile, FusionError, Options, __version__
@@ -28,6 +28,7 @@ from fuser.ir import (
 
 VERSION = 1
 
+MAX_FILE_BYTES = 64 * 2**20
 MAX_ITEMS = 200_000  # ops, inputs or outputs, or items of one argument
 MAX_CALLS = 1_000
 MAX_RANK = 64
@@ -59,6 +60,8 @@ def encode_entry(entry: Entry) -> bytes:
 
 def decode_entry(raw: bytes) -> Entry:
     """Raises EntryError. The program is read, not verified: an entry may hold an invalid one."""
+    if len(raw) > MAX_FILE_BYTES:
+        raise EntryError(f"expected an entry of at most {MAX_FILE_BYTES >> 20} MiB, got a larger file")
     document = loads(raw)
     version = document["version"].integer(1, _MAX_INT)
     if version > VERSION:

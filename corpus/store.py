@@ -7,10 +7,8 @@ import secrets
 from importlib.resources import files
 from pathlib import Path
 
-from corpus.encoding import decode_entry, encode_case, encode_entry
+from corpus.encoding import MAX_FILE_BYTES, decode_entry, encode_case, encode_entry
 from corpus.entry import Entry, EntryError
-
-MAX_FILE_BYTES = 64 * 2**20
 
 
 def shipped_corpus() -> Path:
@@ -31,10 +29,7 @@ def read_entry(path: Path | str) -> Entry:
     """Raises EntryError, which names the file and the cause."""
     try:
         with open(path, "rb") as file:
-            raw = file.read(MAX_FILE_BYTES + 1)
-        if len(raw) > MAX_FILE_BYTES:
-            raise EntryError(f"expected an entry of at most {MAX_FILE_BYTES >> 20} MiB, got a larger file")
-        return decode_entry(raw)
+            return decode_entry(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         raise EntryError(f"{path}: {error.strerror}") from None
     except EntryError as error:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from corpus.encoding import decode_entry
+from corpus.encoding import MAX_FILE_BYTES, decode_entry
 from corpus.entry import Entry, EntryError
 from corpus.importer import import_report
-from corpus.store import MAX_FILE_BYTES, find_entries, read_entry
+from corpus.store import find_entries, read_entry
 from fuzz.campaign import LEDGER, is_bookkeeping
 from fuzz.errors import MissingTargetError
 from fuzz.pool import Job, Outcome, Pool
@@ -41,14 +41,12 @@ def load(path: Path) -> list[Source]:
             if not is_bookkeeping(each) or (each.parent == path and each.name != LEDGER)
         ]
         return list(map(_load_entry, found)) or [Source(path, error=f"{path}: no entries (.json files) in this folder")]
-    if path.suffix.lower() == ".json":
-        return [_load_entry(path)]
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         return [Source(path, error=f"{path}: {error.strerror}")]
-    if _is_entry(data):
+    if _is_entry(path, data):
         try:
             return [Source(path, decode_entry(data))]
         except EntryError as error:
@@ -56,10 +54,11 @@ def load(path: Path) -> list[Source]:
     return list(_load_report(path, data))
 
 
-def _is_entry(data: bytes) -> bool:
+def _is_entry(path: Path, data: bytes) -> bool:
+    """An issue saved as JSON is a report; a `.json` file that does not parse is a damaged entry."""
     with suppress(ValueError, RecursionError):
-        return isinstance(document := json.loads(data), dict) and "version" in document
-    return False
+        return isinstance(document := json.loads(data), dict) and not {"version", "program"}.isdisjoint(document)
+    return path.suffix.lower() == ".json"
 
 
 def _load_entry(path: Path) -> Source:

@@ -131,7 +131,7 @@ class Findings:
         """Files everything as it stands. Findings that are not yet minimal go on when the campaign resumes."""
         for shrinking in list(self._shrinking):
             self._pool.cancel(shrinking.jobs)
-            self._conclude(shrinking, interrupted=not shrinking.minimizer.done)
+            self._conclude(shrinking, interrupted=True)
         for suspect in self._by_size():
             if not (suspect.names_cause or suspect.counted_as) and (entry := self._read(suspect)):
                 self._file(suspect, entry, minimized=False, again=True)

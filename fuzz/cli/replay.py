@@ -47,7 +47,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Run entries or reports again, and say which did other than expected."""
-    sources = [source for path in dict.fromkeys(paths or [shipped_corpus()]) for source in load(path)]
+    loaded = (source for path in paths or [shipped_corpus()] for source in load(path))
+    sources = list({(source.path.absolute(), source.script): source for source in loaded}.values())
     rows: list[dict[str, Any]] = [
         {"entry": str(source.path), "outcome": "skipped", "signature": None} for source in sources
     ]

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -68,6 +69,11 @@ def test_repeat_runs_an_entry_again(put, call_log, replay):
     assert replay(put("a", chain("neg")), "--repeat", 3).json[0]["runs"] == len(call_log()) == 3
 
 
+def test_an_entry_named_twice_runs_once(put, replay):
+    path = put("a", chain("neg"))
+    assert outcomes(replay(path, path.parent)) == (0, [("pass", None)])
+
+
 def test_a_damaged_entry_is_named_and_the_rest_go_on(put, replay):
     folder = put("b", chain("abs")).parent
     (folder / "a.json").write_text('{"version": 99}')
@@ -104,6 +110,12 @@ def test_a_report_replays_on_the_fuser_and_is_never_executed(tmp_path, replay):
     finished = replay(report)
     assert outcomes(finished) == (0, [("pass", None)]) and finished.json[0]["target"] == "fuser"
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_issue_saved_as_json_is_a_report(tmp_path, replay):
+    script = repro_script(chain("neg").program, None)
+    (tmp_path / "issue.json").write_text(json.dumps({"title": "It fails", "body": f"```python\n{script}```"}))
+    assert outcomes(replay(tmp_path / "issue.json")) == (0, [("pass", None)])
 
 
 def test_nothing_to_replay_is_an_error(tmp_path, replay):
