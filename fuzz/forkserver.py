@@ -38,6 +38,13 @@ _EXIT_SECONDS = 20
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Workers run one to a core. Thread pools would fight them, and do not survive a fork.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+_WORKER_ENVIRONMENT = _ONE_THREAD | {
+    # Hardly any kernel comes twice, so the driver's disk cache would only churn.
+    "CUDA_CACHE_DISABLE": "1",
+    # Else glibc hands back, and faults in again, the megabytes that each run of NVRTC takes.
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 
 
 def _new_log() -> IO[bytes]:
@@ -83,7 +90,7 @@ class _Server:
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=os.environ | _WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
@@ -125,7 +132,7 @@ def spawn() -> Process:
     with their_channel, their_leash, _as_socket(server.control) as control:
         try:
             socket.send_fds(control, [b"!"], [their_channel.fileno(), their_leash.fileno(), log.fileno()])
-            channel.send((os.getcwd(), os.environ | _ONE_THREAD, sys.path))
+            channel.send((os.getcwd(), os.environ | _WORKER_ENVIRONMENT, sys.path))
         except OSError:
             raise _server_lost() from None
     return Process(channel, leash, log)
