@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from corpus.case import Case
 from corpus.entry import Entry
 from corpus.store import write_entry
 from fuser.frontend.script import definition_text
@@ -33,6 +34,9 @@ from oracles.failures import Failure
 # A case that passes may be flaky, so it is run again: this often at most, and for about this long.
 _FIRST_RUNS, _FIRST_SECONDS = 20, 5.0
 _POLL_SECONDS = 0.2
+
+OnWin = Callable[[Minimized], None]
+Stop = Callable[[], bool]
 
 
 def command(
@@ -61,19 +65,19 @@ def command(
                 f"this failure differs from the reported one\n  reported: {reported}\n  seen:     {failure.symptom}"
             )
             original = replace(original, title="")  # it was about the other failure
-        minimizer = Minimizer(original.case, failure)
 
         def checkpoint(best: Minimized) -> None:
             if out.is_file() or not out.exists():  # a pipe gets the last one only
                 write_entry(_entry(original, best, pool), out)
 
         with Interrupts() as interrupts:
-            checkpoint(minimizer.result)
             deadline = time.monotonic() + (seconds or math.inf)
-            _drive(minimizer, pool, checkpoint, lambda: interrupts.requested or time.monotonic() >= deadline)
-            entry = _entry(original, minimizer.result, pool)
+            best = _shrink(
+                original.case, failure, pool, checkpoint, lambda: interrupts.requested or time.monotonic() >= deadline
+            )
+            entry = _entry(original, best, pool)
             write_entry(entry, out)
-    _report(original, entry, minimizer.result, out, as_json)
+    _report(original, entry, best, out, as_json)
 
 
 def _entries(path: Path) -> dict[int | None, Entry]:
@@ -113,18 +117,35 @@ def _other_reported(entry: Entry, failure: Failure) -> str | None:
     return None if same else reported or None
 
 
-def _drive(minimizer: Minimizer, pool: Pool, on_win: Callable[[Minimized], None], stop: Callable[[], bool]) -> None:
+def _shrink(case: Case, failure: Failure, pool: Pool, on_win: OnWin, stop: Stop) -> Minimized:
+    """A worker's caches outlive a case, so a call that the failure needs can be dropped unnoticed."""
+    best = _drive(Minimizer(case, failure), pool, on_win, stop, fresh=False)
+    if not best.finished or best.flaky:
+        return best
+    pool.submit(Job(best.case, fresh=True))
+    while not stop():
+        for _, outcome in pool.poll(_POLL_SECONDS):
+            if outcome.failure is None or outcome.failure.symptom != failure.symptom:
+                print_progress("the result fails only after other cases; starting over, with a fresh worker each time")
+                return _drive(Minimizer(case, failure), pool, on_win, stop, fresh=True)
+            return best
+    return best
+
+
+def _drive(minimizer: Minimizer, pool: Pool, on_win: OnWin, stop: Stop, fresh: bool) -> Minimized:
     """Keeps every worker busy until the minimizer is done or `stop` says so."""
+    on_win(minimizer.result)
     running: dict[Job, Attempt] = {}
     while not minimizer.done and not stop():
         while len(running) < pool.workers and (attempt := minimizer.ask()):
-            running[pool.submit(Job(attempt.case))] = attempt
+            running[pool.submit(Job(attempt.case, fresh=fresh))] = attempt
         for job, outcome in pool.poll(_POLL_SECONDS) if running else ():
             attempt, before = running.pop(job), minimizer.result
             minimizer.tell(attempt, outcome.failure)
             if (best := minimizer.result).case is not before.case:
                 on_win(best)
                 print_progress(f"attempt {best.attempts}: {attempt.pass_name}, {count(_ops(best), 'op')}")
+    return minimizer.result
 
 
 def _ops(holder: Entry | Minimized) -> int:

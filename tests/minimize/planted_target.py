@@ -3,6 +3,7 @@
 PLANTED_FAULT says what happens then. Without that pattern, any `neg` fails another way, to tempt the minimizer.
 """
 
+import itertools
 import os
 import signal
 import time
@@ -12,6 +13,8 @@ from fuser import DataType
 from oracles.reference import evaluate
 
 __all__ = ["DataType", "FusionDefinition"]
+
+_CALLS = itertools.count()
 
 
 def _assert(message):
@@ -31,6 +34,8 @@ class FusionDefinition(fuser.FusionDefinition):
             os.kill(os.getpid(), signal.SIGSEGV)
         if fault == "hang":
             time.sleep(600)
+        if fault == "stale" and not next(_CALLS):  # right only in a process's first call
+            return outputs
         if fault == "slow":
             time.sleep(1)
         return [output + 1 for output in outputs] if fault == "values" else _assert("A negated slice")

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,14 @@ def test_scripts_are_numbered_as_show_numbers_them(tmp_path, capsys):
     report.write_text("\n".join([script.replace("ops.neg", "ops.nonesuch"), script, script]))
     status, _, stderr = minimize(capsys, report, tmp_path / "out.json", "--target", TARGET, "--time", "0.01")
     assert status == 0 and "minimizing script 2," in stderr
+
+
+def test_a_call_that_only_a_fresh_worker_needs_is_kept(tmp_path):
+    case = build(lambda ops, x: ops.abs(ops.neg(ops.slice(x, [0], [2]))), recipe([4]))
+    process = start(saved(tmp_path, replace(case, calls=case.calls * 2)), tmp_path / "out.json", "stale")
+    _, stderr = process.communicate(timeout=300)
+    result = read_entry(tmp_path / "out.json").case
+    assert (process.returncode, ops(result), len(result.calls)) == (0, ["slice", "neg"], 2), stderr
 
 
 def test_a_passing_case_writes_nothing(tmp_path, capsys):
