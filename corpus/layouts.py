@@ -9,7 +9,7 @@ import torch
 from corpus.case import Call, SameAs, ScalarRecipe, TensorRecipe
 from fuser.ir import Node, Output, Program, Type, Value, verify
 from fuser.ir.arguments import argument_types
-from fuser.ir.layout import innermost_first
+from fuser.ir.layout import innermost_first, may_overlap
 
 
 def call_types(program: Program, call: Call) -> dict[Value, Type]:
@@ -26,15 +26,7 @@ def call_types(program: Program, call: Call) -> dict[Value, Type]:
 
 
 def overlaps(recipe: TensorRecipe) -> bool:
-    """Whether two elements might share an address."""
-    if 0 in recipe.shape:
-        return False
-    reach = 0
-    for stride, size in sorted(zip(recipe.strides, recipe.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
-        reach += (size - 1) * stride
-    return False
+    return may_overlap(recipe.shape, recipe.strides)
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int], expanded: Collection[int] = ()) -> tuple[int, ...]:

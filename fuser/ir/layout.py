@@ -15,6 +15,16 @@ def innermost_first(stride_order: Sequence[int]) -> list[int]:
     return sorted(range(len(stride_order)), key=stride_order.__getitem__)
 
 
+def may_overlap(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    """False if each axis steps past all that the smaller ones reach, so that no two elements share an address."""
+    reach = 0
+    for stride, size in sorted(zip(strides, sizes, strict=True)):
+        if size > 1 and stride <= reach:
+            return 0 not in sizes
+        reach += (size - 1) * stride
+    return False
+
+
 def compute_tensor_descriptor(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[bool | None], list[int]]:
     """The tightest (contiguity, stride_order) that a tensor with these sizes and strides satisfies."""
     rank = len(sizes)

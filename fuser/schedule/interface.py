@@ -8,7 +8,7 @@ import torch
 from fuser.errors import FusionError
 from fuser.ir import Output, Program, TensorInput, TensorType, Type, Value
 from fuser.ir.arguments import input_name
-from fuser.ir.layout import innermost_first
+from fuser.ir.layout import innermost_first, may_overlap
 from fuser.lower import build
 from fuser.lower.evaluate import VECTOR_BYTES
 from fuser.lower.graph import Barrier, Buffer, Prim, Source, View
@@ -100,12 +100,9 @@ def _view_of_input(prim: Prim) -> Result | None:
 
 def _check_writable(program: Program, buffer: Buffer) -> None:
     assert buffer.position is not None
-    reach = 1
-    for stride, size in sorted(zip((stride.value for stride in buffer.strides), buffer.sizes, strict=True)):
-        if size > 1 and stride < reach and 0 not in buffer.sizes:
-            raise FusionError(
-                f"{input_name(buffer.position, program.inputs[buffer.position])}: expected elements that do not "
-                f"overlap, as alias_input writes them, got shape {list(buffer.sizes)} with strides "
-                f"{[stride.value for stride in buffer.strides]}"
-            )
-        reach += stride * (size - 1)
+    strides = [stride.value for stride in buffer.strides]
+    if may_overlap(buffer.sizes, strides):
+        raise FusionError(
+            f"{input_name(buffer.position, program.inputs[buffer.position])}: expected elements that do not "
+            f"overlap, as alias_input writes them, got shape {list(buffer.sizes)} with strides {strides}"
+        )

@@ -5,6 +5,7 @@ from itertools import pairwise
 from math import isfinite, isqrt, prod
 
 from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe
+from corpus.layouts import overlaps
 from corpus.recipes import storage_size
 from fuser import FusionError
 from fuser.ir import OPS, Axis, Family, Input, Kind, Program, ScalarInput, TensorInput, TensorType, Type
@@ -53,17 +54,6 @@ def recipe_types(program: Program, call: Call) -> list[Type]:
     if len(call) != len(program.inputs):
         raise FusionError(f"inputs: expected {len(program.inputs)} recipes, got {len(call)}")
     return list(map(recipe_type, program.inputs, resolved(call)))
-
-
-def overlaps(recipe: TensorRecipe) -> bool:
-    """Whether two elements may share memory."""
-    span = 1
-    for stride, size in sorted(zip(recipe.strides, recipe.shape, strict=True)):
-        if size > 1:
-            if stride < span:
-                return True
-            span += stride * (size - 1)
-    return False
 
 
 def input_features(case: Case, calls: Sequence[Types]) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """Which values a program returns or writes back, and in what layout."""
 
 from corpus.case import SameAs, TensorRecipe
+from corpus.layouts import overlaps
 from fuser.ir import Output, TensorInput
-from fuzz.features.inputs import overlaps
 from fuzz.grammar.builder import Builder, Term
 from fuzz.grammar.layouts import is_huge
 from fuzz.grammar.style import Trait
