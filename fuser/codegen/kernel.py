@@ -17,10 +17,11 @@ from fuser.lower.scalars import Argument, Load
 from fuser.schedule.heuristics import WARP, Schedule
 from fuser.schedule.loops import Columns, Fold, Loops, Pass, Store
 
-HEADERS = ("fuser.cuh", "device.cuh", "scalar.cuh", "memory.cuh", "reduce.cuh")
+_INCLUDE = files("fuser.codegen") / "include"
+HEADERS = tuple(sorted(each.name for each in _INCLUDE.iterdir() if each.name.endswith(".cuh")))
 _UNROLL = "#pragma unroll"
 _MAX_NARROW_INDEX = 2**31 - 1
-_WIDEST_ELEMENT = 8
+_WIDEST_ELEMENT = 16
 
 
 class Shared(Enum):
@@ -66,7 +67,7 @@ def module_source(kernels: Sequence[Kernel]) -> str:
 
 @cache
 def header_text(name: str) -> str:
-    return (files("fuser.codegen") / "include" / name).read_text(encoding="utf-8")
+    return (_INCLUDE / name).read_text(encoding="utf-8")
 
 
 def write_kernel(number: int, loops: Loops, wide_index: bool) -> Kernel:

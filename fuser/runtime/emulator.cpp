@@ -89,7 +89,7 @@ struct Thread {
   State state;
   int stack;
   int mask;
-  uint64_t offered, received;
+  unsigned __int128 offered, received;
 };
 
 // Who touched a word of shared memory since the last barrier.

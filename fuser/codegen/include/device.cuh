@@ -78,7 +78,14 @@ template <class T>
 FUSER_INLINE void store_shared(int slot, T value) { reinterpret_cast<T*>(shared_memory)[slot] = value; }
 
 template <class T>
-FUSER_INLINE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(0xffffffffu, value, mask); }
+FUSER_INLINE T shuffle_xor(T value, int mask) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (unsigned& word : words) word = __shfl_xor_sync(0xffffffffu, word, mask);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
 
 // True for the first caller only.
 FUSER_INLINE bool claim(int* flag) { return atomicCAS(flag, 0, 1) == 0; }
