@@ -1,6 +1,7 @@
 """A fusion compiler: nvFuser's FusionDefinition scripts in, CUDA kernels out."""
 
 from fuser._version import __version__
+from fuser.compat import install_as_nvfuser
 from fuser.errors import BadIndexError, FusionError, InternalError, ToolchainError, UnsupportedError
 from fuser.frontend.definition import Fusion, FusionDefinition
 from fuser.frontend.handles import Scalar, Tensor, Vector
@@ -25,5 +26,6 @@ __all__ = [
     "Vector",
     "__version__",
     "compute_tensor_descriptor",
+    "install_as_nvfuser",
     "synchronize",
 ]

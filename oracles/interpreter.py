@@ -13,8 +13,9 @@ from torch import Tensor
 from fuser.errors import BadIndexError
 from fuser.ir import Arg, Const, DataType, Node, Program, Value
 from oracles import eager, movement
+from oracles.contraction import may_reach_an_addition
 from oracles.promotion import Rule, Tier, operand_dtype, promoted, working_dtype
-from oracles.table import POINTWISE, Row
+from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row
 
 
 class Elements(Protocol):
@@ -107,6 +108,7 @@ class Interpreter(Generic[T]):
     def run(self, program: Program, inputs: Sequence[object]) -> list[T]:
         """The value of every `add_output`; that of an aliased one in its input's dtype. Writes nothing."""
         nodes = program.pruned().nodes
+        self._fusable = may_reach_an_addition(nodes)
         last_use = {value: position for position, node in enumerate(nodes) for value in node.operands}
         last_use.update({output.value: len(nodes) for output in program.outputs})
         dtypes = {spec.value: torch_dtype(spec.dtype) for spec in program.inputs}
@@ -132,7 +134,9 @@ class Interpreter(Generic[T]):
         args = [self._resolve(arg) for arg in node.args]
         result: _Operand[T] | tuple[_Operand[T], ...]
         try:
-            if node.op in POINTWISE:
+            if node.op == "mul" and node.results[0] not in self._fusable:
+                result = self._pointwise(node.op, *args, row=ROUNDED_PRODUCT)
+            elif node.op in POINTWISE:
                 result = self._pointwise(node.op, *args)
             elif node.op in movement.VIEWS:
                 result = self._view(movement.VIEWS[node.op], *args)
@@ -181,12 +185,13 @@ class Interpreter(Generic[T]):
     def _filled(self, scalar: T, shape: Sequence[int]) -> T:
         return self._domain.move(lambda plane: plane.expand(shape), scalar)
 
-    def _pointwise(self, op: str, *operands: _Operand[T]) -> _Operand[T]:
+    def _pointwise(self, op: str, *operands: _Operand[T], row: Row | None = None) -> _Operand[T]:
         rule = POINTWISE[op].rule
         dtype = operand_dtype(rule, [(operand.elements.dtype, operand.tier) for operand in operands])
         if op == "bitwise_not" and dtype is torch.bool:
             op = "logical_not"
-        result = self._domain.pointwise(POINTWISE[op], [self._working(each.elements, dtype) for each in operands])
+        working = [self._working(each.elements, dtype) for each in operands]
+        result = self._domain.pointwise(row or POINTWISE[op], working)
         return self._derived(self._domain.cast(result, torch.bool if rule is Rule.PREDICATE else dtype), *operands)
 
     def _view(self, function: Callable[..., Tensor], arg: _Operand[T], *rest: Any) -> _Operand[T]:

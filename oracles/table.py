@@ -1,7 +1,7 @@
 """The oracle's pointwise ops, one row each: how the op is typed, computed and bounded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -139,3 +139,6 @@ POINTWISE = {
     "logical_and": _row(Rule.LOGICAL, torch.logical_and),
     "logical_or": _row(Rule.LOGICAL, torch.logical_or),
 }
+
+# For a product that reaches no addition.
+ROUNDED_PRODUCT = replace(POINTWISE["mul"], on_floats=partial(floats.mul, fusable=False))

@@ -25,6 +25,11 @@ class Takes(Enum):
     DTYPE = "a DataType"
 
     @property
+    def on_host(self) -> bool:
+        """Whether a plan depends on the argument's value."""
+        return self in (Takes.EXTENT, Takes.EXTENTS)
+
+    @property
     def item(self) -> "Takes | None":
         """What each entry is, if this is a list."""
         return _ITEMS.get(self)

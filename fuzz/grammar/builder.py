@@ -178,6 +178,8 @@ class Builder:
             types = [infer(node, known, at_call=True) for known in self._types]
         except FusionError:
             raise Reject from None
+        if self.limits.refuses and any(self.limits.refuses(node, known) for known in (self._declared, *self._types)):
+            raise Reject
         if op.family is Family.CAST and declared[0].dtype not in self.limits.dtypes:
             raise Reject
         if op.family is Family.GATHER:

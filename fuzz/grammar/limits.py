@@ -1,12 +1,12 @@
 """What a campaign or a target allows a case to hold."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 
 from fuser import FusionError
-from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Op, ScalarType, Takes, TensorType
+from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Node, Op, ScalarType, Takes, TensorType, Type, Value
 
 _DTYPE_NAMES = {name.lower(): dtype for dtype in DTYPES for name in (dtype.name, dtype.value)}
 
@@ -23,6 +23,8 @@ class Limits:
     max_elements: int = 2**18  # in any one tensor
     options: bool = True  # whether a case may force the fuser's Options
     huge: bool = False  # whether an input's strides or offset may pass 2**31, which takes up to 4 GiB of address space
+    # Why a target does not support an op as typed, or None. Asked as declared and for each call. Must pickle.
+    refuses: Callable[[Node, Mapping[Value, Type]], str | None] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ops", frozenset(map(_op_name, _items("ops", self.ops))))

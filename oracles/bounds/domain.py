@@ -12,7 +12,7 @@ from oracles.bounds import interval, reductions, rounding
 from oracles.bounds.interval import Bounds, either_zero, hull, rearrange, undecided
 from oracles.interpreter import Domain, check_indices
 from oracles.movement import TooLarge, broadcast_shape, check_size, unexpanded
-from oracles.table import POINTWISE, Row
+from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row
 
 
 class Intervals(Domain[Bounds]):
@@ -34,6 +34,8 @@ class Intervals(Domain[Bounds]):
         return _elementwise(partial(rounding.cast, dtype=dtype, skips_rounding=self._skips_rounding), arg)
 
     def pointwise(self, row: Row, operands: Sequence[Bounds]) -> Bounds:
+        if row is ROUNDED_PRODUCT and self._skips_rounding:
+            row = POINTWISE["mul"]
         enclosure = row.on_floats if operands[0].dtype.is_floating_point else row.on_integers
         assert enclosure is not None, "the verifier keeps floats from integer ops"
         return _elementwise(enclosure, *operands)

@@ -110,11 +110,13 @@ def sub(lhs: Bounds, rhs: Bounds) -> Bounds:
     return add(lhs, neg(rhs))
 
 
-def mul(lhs: Bounds, rhs: Bounds) -> Bounds:
-    """Holds the unrounded product too, which is what a fused multiply-add sees."""
+def mul(lhs: Bounds, rhs: Bounds, *, fusable: bool = True) -> Bounds:
+    """If `fusable`, it holds the unrounded product too, which is what a fused multiply-add sees."""
 
     def products(*inside: float) -> list[Tensor]:
         pairs = product(_samples(lhs, *inside), _samples(rhs, *inside))
+        if not fusable:
+            return [nearest(one * other, lhs.dtype) for one, other in pairs]
         if lhs.dtype is torch.float64:
             return [each for pair in pairs for each in _double_product(*pair)]
         return [one * other for one, other in pairs]
@@ -122,7 +124,7 @@ def mul(lhs: Bounds, rhs: Bounds) -> Bounds:
     candidates = products()
     if not all(map(all_finite, candidates)):
         candidates = products(*ZEROS)  # a zero inside one operand may meet an infinity
-    return _result(candidates, lhs, rhs, fusable=True)
+    return _result(candidates, lhs, rhs, fusable=fusable)
 
 
 def _double_product(lhs: Tensor, rhs: Tensor) -> list[Tensor]:
@@ -159,7 +161,9 @@ def modulo(function: Function, lhs: Bounds, rhs: Bounds) -> Bounds:
     if not jumps.any():
         return _result(candidates, lhs, rhs)
     reach = torch.maximum(rhs.low.abs(), rhs.high.abs()).double()
-    candidates += [torch.where(jumps, limit, candidates[0]) for limit in (-reach, reach)]
+    signs = rhs if function is eager.remainder else lhs
+    limits = (torch.where(signs.low.signbit(), -reach, 0.0), torch.where(signs.high.signbit(), -0.0, reach))
+    candidates += [torch.where(jumps, limit, candidates[0]) for limit in limits]
     return _result(candidates, lhs, rhs).or_nan(jumps & by_zero)
 
 

@@ -79,17 +79,19 @@ def _equal_pairs(sizes: Tensor, dims: Dims) -> Tensor:
     return pairs.reshape([1 if dim in dims else size for dim, size in enumerate(sizes.shape)]).double()
 
 
-def _sum_error(sizes: Tensor, dims: Dims, dtype: torch.dtype) -> Tensor:
+def _sum_error(sizes: Tensor, dims: Dims, dtype: torch.dtype, *, skips_zeros: bool = False) -> Tensor:
     """How far rounding may move a sum of terms with these magnitudes.
 
     The worst case, n - 1 roundings of their total, accepts anything for a long sum. Independent errors stay below
-    4 sqrt(n) roundings, so we allow that, and more for each way in which errors lean to one side.
+    4 sqrt(n) roundings, so we allow that, and more for each way in which errors lean to one side. With `skips_zeros`, n
+    leaves out the terms that are zero: adding one never rounds.
     """
     count, total = _count(sizes, dims), _total(sizes, dims)
     rounding = total * (torch.finfo(dtype).eps / 2)
-    error = rounding * (count - 1)
+    inexact = _total(sizes != 0, dims).double() if skips_zeros else torch.full_like(total, count)
+    error = rounding * (inexact - 1).clamp(min=0)
     if count - 1 > 4 * sqrt(count):
-        likely = rounding * (4 * sqrt(count))
+        likely = rounding * (4 * inexact.sqrt())
         residues = _residues(sizes, total, dtype)
         if residues.any():
             likely += rounding * _equal_pairs(sizes * (residues != 0), dims).sqrt()  # equal terms round alike
@@ -102,7 +104,7 @@ def _sum_error(sizes: Tensor, dims: Dims, dtype: torch.dtype) -> Tensor:
 def _sum(arg: Bounds, dims: Dims) -> Bounds:
     ends = arg.map_ends(_finite)
     sizes = ends.low.abs() if arg.is_point else torch.maximum(ends.low.abs(), ends.high.abs())
-    error = _sum_error(sizes, dims, arg.dtype)
+    error = _sum_error(sizes, dims, arg.dtype, skips_zeros=True)
     gains, losses = _total(ends.high.clamp(min=0), dims), -_total(ends.low.clamp(max=0), dims)
     known = torch.ones_like(error, dtype=torch.bool) if arg.is_point else ~_some(arg.low != arg.high, dims)
     if known.any():

@@ -145,3 +145,12 @@ def test_bad_limits_name_the_cause(fields, message):
 
 def test_limits_take_dtypes_by_name():
     assert Limits(dtypes=["half", "float32", "Int"]) == Limits(dtypes={DataType.Half, DataType.Float, DataType.Int})
+
+
+def test_a_refused_op_is_never_generated():
+    def refuses(node, types):
+        return "no half sums" if node.op == "sum" and types[node.args[0]].dtype is DataType.Half else None
+
+    limits = Limits(ops={"sum", "cast"}, dtypes={"Half", "Float"}, refuses=refuses)
+    found = {feature for index in range(20) for feature in features(case_at(0, index, limits))}
+    assert {"typed:sum:Float", "typed:cast:Half"} <= found and "typed:sum:Half" not in found

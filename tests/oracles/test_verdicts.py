@@ -252,3 +252,17 @@ def test_an_invalid_call_is_the_callers_error():
         oracles.expect(define(softmax, noise(2, 3)), [noise(2, 3, dtype=torch.float64)])
     with pytest.raises(FusionError, match="expected a FusionDefinition or a Program, got function"):
         oracles.expect(softmax, [noise(2, 3)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_product_is_exact_unless_it_may_reach_an_addition(dtype):
+    x = torch.rand(64, dtype=dtype, generator=torch.Generator().manual_seed(0)) + 1
+    square = -(x * x)
+    sides = [square.nextafter(square * factor) for factor in (0, 2)]
+
+    def accepted(finish):
+        fd = define(lambda ops, x: finish(ops, ops.neg(ops.mul(x, x))), x[:1])
+        return sum(oracles.check(fd, [x[at : at + 1]], [side[at : at + 1]]).ok for side in sides for at in range(8))
+
+    assert accepted(lambda ops, product: product) == 0
+    assert accepted(lambda ops, product: ops.add(product, 0.0)) >= 8
