@@ -39,12 +39,15 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Workers run one to a core. Thread pools would fight them, and do not survive a fork.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _WORKER_ENVIRONMENT = _ONE_THREAD | {
-    # Hardly any kernel comes twice, so the driver's disk cache would only churn.
+    # Hardly any kernel comes twice, so the driver's and the fuser's disk caches would only churn.
     "CUDA_CACHE_DISABLE": "1",
+    "FUSER_CACHE_SIZE": "0",
     # Else glibc hands back, and faults in again, the megabytes that each run of NVRTC takes.
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
+# The caches that cannot be turned off go into the worker's temporary folder, where nvFuser's is already.
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 
 
 def _new_log() -> IO[bytes]:
@@ -203,6 +206,7 @@ def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: 
         os.environ.clear()
         os.environ.update(environment, TMPDIR=scratch)
         tempfile.tempdir = None
+        os.environ.update({name: os.path.join(scratch, name.lower()) for name in _CACHE_VARIABLES})
         work(channel)
         status = 0
     except BaseException:

@@ -20,7 +20,7 @@ from fuzz import forkserver
 from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.grammar import Limits
 from fuzz.runner import OUT_OF_MEMORY, Outcome, says_out_of_memory
-from fuzz.worker import CaseSource, Clock, Done, Drawn, Planned, Ready, Request, Setup
+from fuzz.worker import DISK_FULL, CaseSource, Clock, Done, Drawn, Planned, Ready, Request, Setup, says_disk_full
 from oracles.failures import crash, hang
 
 __all__ = ["Job", "Outcome", "Pool"]
@@ -48,6 +48,7 @@ class Job:
     # The pool fills these in. `features` are final once `planned` is set, which is before the case runs.
     features: frozenset[str] = frozenset()
     planned: bool = False
+    case_features: frozenset[str] = frozenset()  # those that do not come from the target
 
 
 @dataclass(eq=False)
@@ -196,19 +197,26 @@ class Pool:
         return worker
 
     def _dispatch(self) -> None:
-        while self._queue:
-            fresh = self._queue[0].job.fresh or self._queue[0].first is not None
-            idle = [worker for worker in self._workers if worker.current is None and not worker.killed]
-            worker = next((worker for worker in idle if not (fresh and worker.used)), None)
-            if worker is None:
-                if len(self._workers) >= self.workers:
-                    if idle and not any(worker.killed for worker in self._workers):
-                        idle[0].kill()  # to make room
-                    return
+        idle = [worker for worker in self._workers if worker.current is None and not worker.killed]
+        dying = sum(worker.killed for worker in self._workers)
+        waiting = []
+        while self._queue and (idle or len(self._workers) < self.workers):
+            current = self._queue.popleft()
+            fresh = current.job.fresh or current.first is not None
+            if worker := next((worker for worker in idle if not (fresh and worker.used)), None):
+                idle.remove(worker)
+            elif len(self._workers) < self.workers:
                 worker = self._spawn()
-            worker.current, worker.used = self._queue.popleft(), True
+            else:
+                # It waits for a worker's place, which takes a while on a GPU; later jobs go ahead.
+                waiting.append(current)
+                if len(waiting) > dying:
+                    idle.pop().kill()
+                continue
+            worker.current, worker.used = current, True
             if worker.ready:
-                self._start(worker, worker.current)
+                self._start(worker, current)
+        self._queue.extendleft(reversed(waiting))
 
     def _start(self, worker: _Worker, current: _Try) -> None:
         job = current.job
@@ -245,7 +253,7 @@ class Pool:
         job = current.job
         match message:
             case Drawn():
-                job.case, job.features = message.case, message.features
+                job.case, job.features, job.case_features = message.case, message.features, message.features
             case Planned():
                 job.features, job.planned = job.features | message.features, True
                 current.seconds_left += message.extra_seconds
@@ -284,6 +292,8 @@ class Pool:
             return Outcome(skipped=f"killed from outside, most likely {OUT_OF_MEMORY}")
         if says_out_of_memory(output):
             return Outcome(skipped=OUT_OF_MEMORY)
+        if says_disk_full(output):
+            return Outcome(skipped=DISK_FULL)
         if current.in_target:
             return Outcome(failure=crash(status, output))
         return Outcome(fault=f"{output}\na worker ended outside the target's code: {crash(status, '').message}")

@@ -2,7 +2,9 @@
 
 import os
 import platform
+import shutil
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -26,6 +28,12 @@ CaseSource = Callable[[int], Case]
 # Compilers keep every kernel that they load, so a worker is replaced before it grows large.
 _LIFETIME_CASES = 2000
 _LIFETIME_GROWTH_BYTES = 2**30
+# Their disk caches are in the worker's temporary folder, which goes with it.
+_LIFETIME_DISK_BYTES = 2**29
+_DISK_CHECK_SECONDS = 5
+_LEAST_FREE_BYTES = 2**20
+
+DISK_FULL = "the temporary folder's disk is full"
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,7 @@ def work(channel: Connection) -> None:
 def _serve(channel: Connection, target: Target) -> None:
     process, source, served = psutil.Process(), None, 0
     memory_limit = process.memory_info().rss + _LIFETIME_GROWTH_BYTES
+    disk_check = time.monotonic() + _DISK_CHECK_SECONDS
     while True:
         request: Request = channel.recv()
         os.ftruncate(2, 0)  # the log holds the output of one case
@@ -119,12 +128,17 @@ def _serve(channel: Connection, target: Target) -> None:
         outcome = _run(request, source, target, channel)
         served += 1
         poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or _context_lost(target))
+        if _ran_out_of_disk(outcome):
+            outcome, poisoned = Outcome(skipped=DISK_FULL), False
         worn_out = (
             outcome.fault is not None
-            or outcome.skipped == OUT_OF_MEMORY
+            or outcome.skipped in (OUT_OF_MEMORY, DISK_FULL)
             or served >= _LIFETIME_CASES
             or process.memory_info().rss > memory_limit
         )
+        if not worn_out and time.monotonic() >= disk_check:
+            disk_check = time.monotonic() + _DISK_CHECK_SECONDS
+            worn_out = _bytes_under(tempfile.gettempdir()) > _LIFETIME_DISK_BYTES
         if target.device == "cuda" and not poisoned and torch.cuda.memory_reserved() > _LIFETIME_GROWTH_BYTES:
             torch.cuda.empty_cache()  # other workers share the GPU
         channel.send(Done(outcome, poisoned, worn_out))
@@ -140,6 +154,33 @@ def _run(request: Request, source: CaseSource | None, target: Target, channel: C
         except Exception:
             return Outcome(fault=traceback.format_exc())
     return run_case(target, case, expects_error=request.expects_error, watcher=_Reporter(channel))
+
+
+def says_disk_full(text: str) -> bool:
+    return "No space left on device" in text or "Disk quota exceeded" in text
+
+
+def _ran_out_of_disk(outcome: Outcome) -> bool:
+    """A compiler that could not write a file does not always say so."""
+    text = outcome.failure.text if outcome.failure else outcome.fault
+    return text is not None and (says_disk_full(text) or 0 <= _free_bytes(tempfile.gettempdir()) < _LEAST_FREE_BYTES)
+
+
+def _free_bytes(folder: str) -> int:
+    """-1 on a file system that does not tell."""
+    with suppress(OSError):
+        if (usage := shutil.disk_usage(folder)).total:
+            return usage.free
+    return -1
+
+
+def _bytes_under(folder: str) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+    return total
 
 
 def _context_lost(target: Target) -> bool:

@@ -1,26 +1,36 @@
-"""Steers generation toward rare features, without making the cases depend on timing or on the number of workers.
+"""Steers generation toward rare features and away from common failures, whatever the timing and the number of workers.
 
 An epoch's snapshot counts exactly the cases up to two epochs back. Their features are known before they run, so
-neither the epoch in progress nor a case that hangs holds the next one up.
+neither the epoch in progress nor a case that hangs holds the next one up. What to avoid is learned from how those
+cases ended, without the few that still run.
 """
 
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from corpus.case import Case
+from fuzz.campaign.avoidance import Rule, Sample, draw, learn
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, epoch_of
 from fuzz.grammar import Limits, case_at
-from fuzz.pool import Job
+from fuzz.pool import Job, Outcome
 from fuzz.steering import Steering
 from fuzz.worker import CaseSource
+
+_SAMPLED_CASES, _SAMPLED_EPOCHS = 1000, 4  # the first cases of each of the last epochs
 
 
 class Feedback:
     def __init__(self, ledger: Ledger, folder: Folder, limits: Limits, seeds: Sequence[Case]) -> None:
         self._ledger, self._folder = ledger, folder
-        self._case_at = partial(case_at, ledger.settings.seed, limits=limits, seeds=tuple(seeds))
-        self._sources: dict[int, CaseSource] = {0: self._case_at, 1: self._case_at}
+        self._case_at = partial(case_at, limits=limits, seeds=tuple(seeds))
+        self._sources = dict.fromkeys((0, 1), self._source(None, []))
+
+    def note(self, job: Job, outcome: Outcome) -> None:
+        epoch = epoch_of(job.index)
+        if job.index < _SAMPLED_CASES or epoch_of(job.index - _SAMPLED_CASES) < epoch:
+            symptom = outcome.failure.symptom if outcome.failure else None
+            self._folder.append_sample(epoch, Sample(job.index, sorted(job.case_features), symptom))
 
     def source(self, index: int, in_flight: Collection[Job]) -> CaseSource | None:
         """What draws case `index`; or None while a case that its snapshot counts has yet to give its features."""
@@ -34,6 +44,12 @@ class Feedback:
                 counts = self._ledger.features_before(epoch - 1)
                 counts.update(feature for job in counted for feature in job.features)
                 steering = Steering.from_counts(counts)
-                self._folder.save_steering(epoch, steering)
-            self._sources[epoch] = partial(self._case_at, steering=steering)
+                sampled = range(epoch - 1 - _SAMPLED_EPOCHS, epoch - 1)
+                rules = learn(self._folder.samples(sampled), self._folder.rules(epoch - 1))
+                self._folder.save_steering(epoch, steering, rules)
+                self._folder.remove_samples(before=sampled[1])
+            self._sources[epoch] = self._source(steering, self._folder.rules(epoch))
         return self._sources[epoch]
+
+    def _source(self, steering: Steering | None, rules: list[Rule]) -> CaseSource:
+        return partial(draw, partial(self._case_at, steering=steering), self._ledger.settings.seed, rules)

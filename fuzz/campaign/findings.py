@@ -1,14 +1,16 @@
-"""Turns failures into findings: saves each at once, minimizes it between other cases, and matches repeats.
+"""Decides which failures to minimize, and runs their attempts between the campaign's other cases.
 
 A failure that names its cause is a finding from the start. One that does not, such as a wrong result, waits in the
 backlog until minimizing shows which ops are to blame. Minimizing every repeat of a common bug would starve the
-search, so a case that holds all the ops of a known minimal program is presumed to repeat it, unless there is time
-to spare.
+search, so a case that contains a known minimal program is presumed to repeat it, and minimizing stops once it arrives
+at one.
 
 A worker's caches outlive a case, so minimizing can drop a call that the failure needs and not notice. Each result
 therefore runs once in a fresh worker; if it passes there, minimizing starts over with a fresh worker for each attempt.
 """
 
+import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -16,18 +18,19 @@ from corpus.case import Case
 from corpus.entry import Entry, EntryError
 from corpus.recipes import RecipeError
 from fuser import FusionError
-from fuzz.campaign import BACKLOG, ENTRIES
+from fuzz.campaign.filing import Filing
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
+from fuzz.campaign.outline import Outline
+from fuzz.campaign.repeats import SpotChecks, likely_repeat
 from fuzz.minimize import Attempt, Minimizer
 from fuzz.pool import Job, Outcome, Pool
 from fuzz.replay import with_failure
-from oracles.failures import Failure, signature
+from oracles.failures import Failure
 
 _MAX_ATTEMPTS = 600
-_SPARE_ATTEMPTS_A_CASE = 0.25  # likely repeats are minimized too, while attempts stay below this
-_ATTEMPTS_AT_ONCE = 4  # for one case; more are mostly wasted on candidates that an earlier win makes moot
-_TELLING_OPS = 6  # a program this small may name a finding even if minimizing was cut short
+_SPARE_ATTEMPTS_A_CASE = 0.25  # spent on cases that are probably nothing new
+_SMALL_OPS, _SECOND_CHANCES = 3, 2  # a larger finding is minimized again, from so many of its later hits
 _NEEDS_HISTORY = "it fails only after other cases have run in the same process, so this entry alone will pass"
 
 
@@ -46,7 +49,10 @@ class _Shrinking:
 
 
 class Findings:
-    """`minimize_seconds` is the budget for one case; None turns minimizing off. `announce` hears of new findings."""
+    """`minimize_seconds` is the budget for one case; None turns minimizing off. `announce` hears of new findings.
+
+    On a slow target, the budget grows to what `minimize_runs` runs take.
+    """
 
     def __init__(
         self,
@@ -55,13 +61,23 @@ class Findings:
         pool: Pool,
         minimize_seconds: float | None,
         announce: Callable[[Finding], None],
+        minimize_runs: int = 0,
     ) -> None:
         self._ledger, self._folder, self._pool = ledger, folder, pool
-        self._minimize_seconds, self._announce = minimize_seconds, announce
+        self._minimize_seconds, self._minimize_runs = minimize_seconds, minimize_runs
+        self._filing = Filing(ledger, folder, announce)
         self._shrinking: list[_Shrinking] = []
-        self._cases_before = ledger.tally.cases
-        self.new: list[Finding] = []
+        self._before = replace(ledger.tally)
+        self._spot_checks = SpotChecks()
+        self._second_chances: Counter[str] = Counter()
+        self._spare: dict[int, str] = {}  # the cases that are probably nothing new, with the signature expected
+        self._spare_attempts = 0
+        self._outlines: dict[int, Outline] = {}  # of waiting cases
+        self.new = self._filing.new
         self.attempts = 0
+        for finding in ledger.findings:
+            if finding.minimized and finding.signature != finding.symptom and not finding.outlines:
+                self._restore_outline(finding)
 
     @property
     def unmatched(self) -> int:
@@ -72,55 +88,56 @@ class Findings:
     def busy(self) -> bool:
         return self._minimize_seconds is not None and bool(self._ledger.backlog)
 
-    def match(self, case: Case, failure: Failure) -> tuple[Finding | None, bool]:
-        """The known finding that this failure repeats, if any; and whether that is only presumed."""
-        if failure.names_cause or self._minimize_seconds is None:
-            return self._ledger.finding(failure.symptom), False
-        if self._has_time() and not self._ledger.backlog:
-            return None, False
-        finding = self._likely_repeat(failure.symptom, _op_names(case))
-        return finding, finding is not None
+    def take(self, index: int, entry: Entry, failure: Failure) -> tuple[Finding | None, bool]:
+        """The finding that a failure repeats, for the caller to count, and whether that is only presumed.
 
-    def add(self, index: int, entry: Entry, failure: Failure) -> None:
-        """Keeps a failure that `match` does not know. The caller saves the ledger."""
-        at_once = failure.names_cause or self._minimize_seconds is None
-        entry = with_failure(entry, failure, failure.symptom)
-        suspect = Suspect(
-            index=index,
-            seconds=self._ledger.tally.seconds,
-            entry=self._folder.save_entry(entry, ENTRIES if at_once else BACKLOG),
-            kind=failure.kind,
-            symptom=failure.symptom,
-            names_cause=failure.names_cause,
-            ops=_op_names(entry.case),
-        )
-        if at_once:
-            self._open(suspect, entry, suspect.entry)
-        if self._minimize_seconds is not None:
-            self._ledger.backlog.append(suspect)
+        Any other failure is kept, and the caller saves the ledger.
+        """
+        minimize = self._minimize_seconds is not None
+        if failure.names_cause:
+            finding = self._ledger.finding(failure.symptom)
+            if finding and not (minimize and self._gets_second_chance(finding)):
+                return finding, False
+        elif finding := likely_repeat(self._ledger, failure.symptom, Outline.of(entry.case)):
+            if not (minimize and self._gets_spot_check(finding)):
+                return finding, True
+        elif not minimize and (finding := self._ledger.finding(failure.symptom)):
+            return finding, False
+        self._filing.admit(index, entry, failure, minimize)
+        if finding:
+            self._spare[index] = finding.signature
+        return None, False
 
     def submit(self, slots: int) -> None:
         """Keeps up to `slots` attempts in the pool, as far as it has room."""
         while self._minimize_seconds is not None:
-            room = min(slots - sum(len(each.jobs) for each in self._shrinking), self._room())
+            room = min(slots - sum(len(each.jobs) for each in self._shrinking), self._pool.workers - self._pool.pending)
+            # A win makes the attempts beside it moot, so one case gets several only while no other waits.
+            at_once = 1 if self._next_suspect() else 4
             for shrinking in list(self._shrinking):
-                while room > 0 and len(shrinking.attempts) < _ATTEMPTS_AT_ONCE and (ask := shrinking.minimizer.ask()):
-                    shrinking.attempts[self._pool.submit(Job(ask.case, fresh=shrinking.fresh))] = ask
-                    self.attempts, room = self.attempts + 1, room - 1
+                while room > 0 and len(shrinking.attempts) < at_once and (ask := shrinking.minimizer.ask()):
+                    shrinking.attempts[self._launch(shrinking, Job(ask.case, fresh=shrinking.fresh))] = ask
+                    room -= 1
                 if shrinking.minimizer.done and shrinking.check is None:
                     result = shrinking.minimizer.result
                     if shrinking.fresh or result.flaky:
                         self._conclude(shrinking)
                     else:
-                        shrinking.check = self._pool.submit(Job(result.case, fresh=True))
-                        self.attempts, room = self.attempts + 1, room - 1
-            if room <= 0 or not self._begin():
+                        shrinking.check = self._launch(shrinking, Job(result.case, fresh=True))
+                        room -= 1
+            if room <= 0 or (suspect := self._next_suspect()) is None:
                 return
+            self._begin(suspect)
 
     def tell(self, job: Job, outcome: Outcome) -> None:
-        shrinking = next(each for each in self._shrinking if job in each.jobs)
+        shrinking = next((each for each in self._shrinking if job in each.jobs), None)
+        if shrinking is None:  # minimizing stopped while it ran
+            return
         if job is not shrinking.check:
-            shrinking.minimizer.tell(shrinking.attempts.pop(job), outcome.failure)
+            attempt = shrinking.attempts.pop(job)
+            shrinking.minimizer.tell(attempt, outcome.failure)
+            if outcome.failure and not shrinking.suspect.names_cause:
+                self._stop_if_known(shrinking, shrinking.minimizer.result.case)
         elif outcome.failure is not None and outcome.failure.symptom == shrinking.suspect.symptom:
             self._conclude(shrinking)
         else:
@@ -132,51 +149,82 @@ class Findings:
         for shrinking in list(self._shrinking):
             self._pool.cancel(shrinking.jobs)
             self._conclude(shrinking, interrupted=True)
-        for suspect in self._by_size():
+        for suspect in self._by_priority():
             if not (suspect.names_cause or suspect.counted_as) and (entry := self._read(suspect)):
-                self._file(suspect, entry, minimized=False, again=True)
-
-    def _room(self) -> int:
-        return self._pool.workers - self._pool.pending
+                self._filing.file(suspect, entry, minimized=False, again=True)
 
     def _has_time(self) -> bool:
-        return self.attempts < _SPARE_ATTEMPTS_A_CASE * (self._ledger.tally.cases - self._cases_before)
+        cases = self._ledger.tally.cases - self._before.cases
+        return self._spare_attempts < _SPARE_ATTEMPTS_A_CASE * cases and len(self._ledger.backlog) < self._width()
 
-    def _by_size(self) -> list[Suspect]:
-        return sorted(self._ledger.backlog, key=lambda suspect: (len(suspect.ops), suspect.index))
+    def _width(self) -> int:
+        """How many cases of one symptom are minimized at once: few, since the first may explain the others."""
+        return math.ceil(self._pool.workers / 3)
 
-    def _likely_repeat(self, symptom: str, ops: list[str]) -> Finding | None:
-        """The finding with the largest minimal program whose ops are all among `ops`."""
-        present, best, longest = set(ops), None, -1
-        for finding in self._ledger.findings:
-            if finding.symptom == symptom:
-                # A hang that outlasted the budget once would only do so again.
-                patterns = [[]] if finding.kind == "hang" and not finding.patterns else finding.patterns
-                for pattern in patterns:
-                    if len(pattern) > longest and present.issuperset(pattern):
-                        best, longest = finding, len(pattern)
-        return best
+    def _gets_spot_check(self, finding: Finding) -> bool:
+        affordable = self._has_time() and bool(finding.outlines) and not self._ledger.is_known(finding)
+        return self._spot_checks.is_due(finding.signature, affordable)
 
-    def _begin(self) -> bool:
-        """Takes up the smallest waiting case, if there is one. One a symptom at a time: it may explain the others."""
-        taken = {shrinking.suspect.symptom for shrinking in self._shrinking}
-        suspect = next((suspect for suspect in self._by_size() if suspect.symptom not in taken), None)
-        if suspect is None:
-            return False
-        if (entry := self._read(suspect)) is None:
-            return True
-        if not suspect.names_cause and not self._has_time() and self._likely_repeat(suspect.symptom, suspect.ops):
-            self._file(suspect, entry, minimized=False)
-            return True
+    def _gets_second_chance(self, finding: Finding) -> bool:
+        wanted = (
+            (finding.ops > _SMALL_OPS or not finding.minimized)
+            and self._second_chances[finding.signature] < _SECOND_CHANCES
+            and self._has_time()
+            and not self._ledger.is_known(finding)
+            and all(suspect.symptom != finding.symptom for suspect in self._ledger.backlog)
+        )
+        self._second_chances[finding.signature] += wanted
+        return wanted
+
+    def _by_priority(self) -> list[Suspect]:
+        return sorted(self._ledger.backlog, key=lambda each: (each.index in self._spare, len(each.ops), each.index))
+
+    def _next_suspect(self) -> Suspect | None:
+        begun = {shrinking.suspect.index for shrinking in self._shrinking}
+        taken = Counter(shrinking.suspect.symptom for shrinking in self._shrinking)
+        for suspect in self._by_priority():
+            width = 1 if suspect.names_cause or suspect.kind == "hang" else self._width()
+            if suspect.index not in begun and taken[suspect.symptom] < width:
+                return suspect
+        return None
+
+    def _launch(self, shrinking: _Shrinking, job: Job) -> Job:
+        self.attempts += 1
+        self._ledger.tally.attempts += 1
+        self._spare_attempts += shrinking.suspect.index in self._spare
+        return self._pool.submit(job)
+
+    def _begin(self, suspect: Suspect) -> None:
+        if self._dismiss_if_repeat(suspect) or (entry := self._read(suspect)) is None:
+            return
+        self._outlines.pop(suspect.index, None)
         try:
             self._shrinking.append(_Shrinking(suspect, entry, self._minimizer(suspect, entry)))
         except (FusionError, RecipeError):  # the file was edited while it waited
-            self._file(suspect, entry, minimized=False)
+            self._filing.file(suspect, entry, minimized=False)
+
+    def _dismiss_if_repeat(self, suspect: Suspect) -> bool:
+        """Whether a waiting case has left the backlog, as a finding made since it failed explains it."""
+        if suspect.names_cause or suspect.index in self._spare:
+            return False
+        if suspect.index not in self._outlines:
+            if (entry := self._read(suspect)) is None:
+                return True
+            self._outlines[suspect.index] = Outline.of(entry.case)
+        repeat = likely_repeat(self._ledger, suspect.symptom, self._outlines[suspect.index])
+        if repeat is None or repeat.signature == suspect.counted_as:
+            return False
+        del self._outlines[suspect.index]
+        self._filing.file_repeat(suspect, repeat, presumed=True)
         return True
 
     def _minimizer(self, suspect: Suspect, entry: Entry) -> Minimizer:
+        tally, before = self._ledger.tally, self._before
+        runs = tally.cases - before.cases + self.attempts
+        run_seconds = (tally.seconds - before.seconds) * self._pool.workers / max(runs, self._pool.workers)
+        seconds = max(self._minimize_seconds or 0, self._minimize_runs * run_seconds)
         failure = Failure(suspect.kind, suspect.symptom, entry.message, names_cause=suspect.names_cause)
-        return Minimizer(entry.case, failure, seconds=self._minimize_seconds, max_attempts=_MAX_ATTEMPTS)
+        return Minimizer(entry.case, failure, seconds=seconds, max_attempts=_MAX_ATTEMPTS)
 
     def _read(self, suspect: Suspect) -> Entry | None:
         try:
@@ -185,8 +233,20 @@ class Findings:
             self._ledger.backlog.remove(suspect)
             return None
 
+    def _restore_outline(self, finding: Finding) -> None:
+        """Earlier releases kept none."""
+        try:
+            finding.outlines.append(Outline.of(self._folder.read_entry(finding.entry).case))
+        except EntryError:
+            finding.minimized = False  # so that its next hit replaces the damaged entry
+
+    def _stop_if_known(self, shrinking: _Shrinking, best: Case) -> None:
+        repeat = likely_repeat(self._ledger, shrinking.suspect.symptom, Outline.of(best), whole=True)
+        if repeat and (repeat.minimized or self._ledger.is_known(repeat)):
+            self._filing.file_repeat(shrinking.suspect, repeat, presumed=False)
+            self._end(shrinking, repeat)
+
     def _conclude(self, shrinking: _Shrinking, interrupted: bool = False) -> None:
-        self._shrinking.remove(shrinking)
         suspect, entry, result = shrinking.suspect, shrinking.entry, shrinking.minimizer.result
         if result.case != entry.case:
             origin = {**entry.origin, "ops_before": entry.origin.get("ops_before", len(suspect.ops))}
@@ -194,80 +254,14 @@ class Findings:
         if result.label:
             needs_history = shrinking.fresh and not result.reproduced
             entry = replace(entry, notes=(_NEEDS_HISTORY if needs_history else result.label,))
-        self._file(suspect, entry, minimized=result.finished and result.reproduced > 0, again=interrupted)
+        minimized = result.finished and result.reproduced > 0
+        self._end(shrinking, self._filing.file(suspect, entry, minimized, again=interrupted))
+        begun = {each.suspect.index for each in self._shrinking}
+        for waiting in list(self._ledger.backlog):
+            if waiting.symptom == suspect.symptom and waiting.index not in {*begun, suspect.index}:
+                self._dismiss_if_repeat(waiting)
 
-    def _file(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool = False) -> None:
-        """Counts `entry`, the best form of `suspect`, toward a finding. With `again`, minimizing will go on."""
-        self._ledger.backlog.remove(suspect)
-        stale = []
-        if (provisional := self._ledger.finding(suspect.counted_as)) is not None:
-            provisional.hits -= 1
-            if not provisional.hits:
-                self._ledger.findings.remove(provisional)
-                stale.append(provisional.entry)
-        if suspect.names_cause:
-            stale.append(suspect.entry)
-            if finding := self._ledger.finding(suspect.symptom):
-                stale.append(self._improve(finding, entry, minimized))
-                if again:
-                    self._ledger.backlog.append(replace(suspect, entry=finding.entry, ops=_op_names(entry.case)))
-        elif not minimized and (repeat := self._likely_repeat(suspect.symptom, _op_names(entry.case))):
-            repeat.hit(suspect.index, presumed=True)
-            stale.append(suspect.entry)
-        else:
-            stale += self._file_causeless(suspect, entry, minimized, again)
-        self._folder.save(self._ledger)
-        held: list[Finding | Suspect] = [*self._ledger.findings, *self._ledger.backlog]
-        for name in set(stale) - {each.entry for each in held}:
-            self._folder.remove_entry(name)
-
-    def _file_causeless(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> list[str]:
-        """Returns the entries that are no longer needed."""
-        ops = _op_names(entry.case)
-        telling = minimized or ("ops_before" in entry.origin and len(ops) <= _TELLING_OPS)
-        failure = Failure(suspect.kind, suspect.symptom, names_cause=False)
-        name = signature(failure, entry.case.program) if telling else suspect.symptom
-        entry, stale = replace(entry, signature=name), [suspect.entry]
-        if finding := self._ledger.finding(name):
-            finding.hit(suspect.index)
-            if not (telling or again):
-                stale = []  # it may be another bug, so its case stays where it is
-            elif telling and (not minimized, len(ops)) < (not finding.minimized, finding.ops):
-                stale.append(self._improve(finding, entry, minimized))
-        else:
-            finding = self._open(suspect, entry, self._folder.save_entry(entry, ENTRIES), minimized)
-        if again:
-            waiting = self._folder.save_entry(entry, BACKLOG)
-            self._ledger.backlog.append(replace(suspect, entry=waiting, ops=ops, counted_as=name))
-        elif telling and sorted(set(ops)) not in finding.patterns:
-            finding.patterns.append(sorted(set(ops)))
-        return stale
-
-    def _open(self, suspect: Suspect, entry: Entry, path: str, minimized: bool = False) -> Finding:
-        finding = Finding(
-            signature=entry.signature or suspect.symptom,
-            kind=suspect.kind,
-            symptom=suspect.symptom,
-            message=entry.message,
-            entry=path,
-            ops=len(entry.case.program.nodes),
-            first_case=suspect.index,
-            first_seconds=suspect.seconds,
-            minimized=minimized,
-            notes=list(entry.notes),
-        )
-        self._ledger.findings.append(finding)
-        self.new.append(finding)
-        self._announce(finding)
-        return finding
-
-    def _improve(self, finding: Finding, entry: Entry, minimized: bool) -> str:
-        """Makes `entry` the finding's own. Returns the one that it had."""
-        before, finding.entry = finding.entry, self._folder.save_entry(entry, ENTRIES)
-        finding.message, finding.ops, finding.minimized = entry.message, len(entry.case.program.nodes), minimized
-        finding.notes = list(entry.notes)
-        return before
-
-
-def _op_names(case: Case) -> list[str]:
-    return [node.op for node in case.program.nodes]
+    def _end(self, shrinking: _Shrinking, finding: Finding | None) -> None:
+        self._shrinking.remove(shrinking)
+        if (expected := self._spare.pop(shrinking.suspect.index, None)) and finding:
+            self._spot_checks.record(expected, finding.signature)

@@ -3,20 +3,24 @@
 import fcntl
 import json
 import sys
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from pathlib import Path
 from types import UnionType
-from typing import Any, Self, get_args, get_origin, get_type_hints
+from typing import Any, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from corpus.entry import Entry, EntryError
 from corpus.jsontext import Cursor, loads
 from corpus.store import read_entry, save_entry, write_atomically
 from fuser import __version__
 from fuzz.campaign import ENTRIES, LEDGER, STEERING
+from fuzz.campaign.avoidance import Rule, Sample
 from fuzz.campaign.ledger import Ledger, Record
 from fuzz.errors import UsageError
 from fuzz.steering import Steering
+
+T = TypeVar("T")
 
 VERSION = 1
 _JOURNAL = "journal.jsonl"
@@ -58,26 +62,10 @@ class Folder:
                     folder.rmdir()
 
     def load(self) -> Ledger | None:
-        """The campaign so far, or None in a new folder. A finding whose entry was deleted is forgotten."""
-        path = self.path / LEDGER
-        if not path.exists():
+        """The campaign so far, or None in a new folder."""
+        if not (self.path / LEDGER).exists():
             return None
-        try:
-            document = loads(path.read_bytes())
-            if (version := document["version"].integer(1, sys.maxsize)) > VERSION:
-                raise UsageError(
-                    f"{path}: written in a newer format (version {version}) than fusefuzz {__version__} reads "
-                    f"(version {VERSION}): upgrade fusefuzz"
-                )
-            ledger: Ledger = _decode(Ledger, document)
-            ledger.settings.limits()
-        except ValueError as error:
-            raise UsageError(f"{path} is damaged ({error}). The entries are untouched; give another --out") from None
-        for line in (self.path / _JOURNAL).read_bytes().splitlines():
-            with suppress(EntryError):  # a line that was cut short: that case runs again
-                ledger.add(_decode(Record, loads(line)))
-        ledger.findings = [finding for finding in ledger.findings if (self.path / finding.entry).exists()]
-        ledger.backlog = [each for each in ledger.backlog if not each.counted_as or ledger.finding(each.counted_as)]
+        ledger = read_ledger(self.path)
         for draft in [*self.path.glob(_DRAFTS), *self.path.glob(f"*/{_DRAFTS}")]:
             draft.unlink()
         return ledger
@@ -112,11 +100,78 @@ class Folder:
         except ValueError as error:
             raise UsageError(f"{path} is damaged ({error}). Delete it to go on") from None
 
-    def save_steering(self, epoch: int, steering: Steering) -> None:
+    def rules(self, epoch: int) -> list[Rule]:
+        return read_rules(self.path, epoch)
+
+    def save_steering(self, epoch: int, steering: Steering, rules: Sequence[Rule] = ()) -> None:
+        if rules:  # first, since the counts mark the snapshot as complete
+            write_atomically(_rules_path(self.path, epoch), json.dumps(rules, indent=1, default=vars).encode() + b"\n")
         write_atomically(self._steering_path(epoch), json.dumps(steering.to_json()).encode() + b"\n")
+
+    def append_sample(self, epoch: int, sample: Sample) -> None:
+        (self.path / STEERING).mkdir(exist_ok=True)
+        with open(self._samples_path(epoch), "ab") as file:
+            file.write(b"\n" + json.dumps(vars(sample)).encode())  # on a line of its own, even after a torn one
+
+    def samples(self, epochs: Iterable[int]) -> list[Sample]:
+        """In order of index, and each once."""
+        found = {each.index: each for epoch in epochs for each in _read_lines(Sample, self._samples_path(epoch))}
+        return [found[index] for index in sorted(found)]
+
+    def remove_samples(self, before: int) -> None:
+        for epoch in range(before):
+            self._samples_path(epoch).unlink(missing_ok=True)
 
     def _steering_path(self, epoch: int) -> Path:
         return self.path / STEERING / f"{epoch}.json"
+
+    def _samples_path(self, epoch: int) -> Path:
+        return self.path / STEERING / f"{epoch}-outcomes.jsonl"
+
+
+def read_ledger(folder: Path) -> Ledger:
+    """The campaign so far, which may still be running. A finding whose entry was deleted is forgotten."""
+    path = folder / LEDGER
+    try:
+        document = loads(path.read_bytes())
+        if (version := document["version"].integer(1, sys.maxsize)) > VERSION:
+            raise UsageError(
+                f"{path}: written in a newer format (version {version}) than fusefuzz {__version__} reads "
+                f"(version {VERSION}): upgrade fusefuzz"
+            )
+        ledger: Ledger = _decode(Ledger, document)
+        ledger.settings.limits()
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged ({error}). The entries are untouched; `replay` still takes them") from None
+    for record in _read_lines(Record, folder / _JOURNAL):
+        ledger.add(record)
+    ledger.findings = [finding for finding in ledger.findings if (folder / finding.entry).exists()]
+    ledger.backlog = [each for each in ledger.backlog if not each.counted_as or ledger.finding(each.counted_as)]
+    return ledger
+
+
+def read_rules(folder: Path, epoch: int) -> list[Rule]:
+    path = _rules_path(folder, epoch)
+    try:
+        return list(_decode(list[Rule], loads(path.read_bytes())))
+    except FileNotFoundError:
+        return []
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged ({error}). Delete it to go on") from None
+
+
+def _rules_path(folder: Path, epoch: int) -> Path:
+    return folder / STEERING / f"{epoch}-avoid.json"
+
+
+def _read_lines(kind: type[T], path: Path) -> list[T]:
+    """Without any line that was cut short: its case runs again."""
+    found = []
+    with suppress(FileNotFoundError):
+        for line in path.read_bytes().splitlines():
+            with suppress(EntryError):
+                found.append(_decode(kind, loads(line)))
+    return found
 
 
 def _decode(kind: Any, cursor: Cursor) -> Any:

@@ -1,14 +1,21 @@
 """What a campaign remembers. These classes are a stored format: add fields with defaults, and rename none."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any
 
+from fuzz.campaign.outline import Outline
 from fuzz.grammar import Limits
 
 _FIRST_EPOCH_CASES = 64
+_MOMENTS = 200  # the timeline holds about this many, and never twice as many
+
+# A silent wrong answer is worse than any loud failure.
+SEVERITY = (
+    "wrong-result", "device-fault", "crash", "hang", "compile-error", "internal-assert", "exception", "rejected",
+)  # fmt: skip
 
 
 def epoch_of(index: int) -> int:
@@ -31,6 +38,7 @@ class Settings:
     max_ops: int | None = None
     max_elements: int | None = None
     corpus: list[str] | None = None
+    known: list[str] | None = None
 
     def limits(self) -> Limits:
         chosen: dict[str, Any] = {
@@ -63,6 +71,7 @@ class Tally:
     skipped: dict[str, int] = field(default_factory=dict)  # by reason
     judged: int = 0
     decided_sum: float = 0.0
+    attempts: int = 0  # runs made to minimize
 
     def add(self, record: Record) -> None:
         self.cases += 1
@@ -77,26 +86,31 @@ class Tally:
         return self.decided_sum / self.judged if self.judged else None
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Finding:
     signature: str
     kind: str
     symptom: str
     message: str
-    entry: str  # relative to the campaign's folder
+    entry: str  # relative to the campaign's folder; a known finding's is absolute
     ops: int
     first_case: int
     first_seconds: float  # into the campaign
     hits: int = 1
     presumed: int = 0  # of the hits
     minimized: bool = False
-    patterns: list[list[str]] = field(default_factory=list)  # the ops of each minimal program seen
+    outlines: list[Outline] = field(default_factory=list)  # of each minimal program seen, if no cause is named
     notes: list[str] = field(default_factory=list)  # its entry's
 
     def hit(self, index: int, presumed: bool = False) -> None:
+        self.first_case = min(self.first_case, index) if self.hits else index
         self.hits += 1
         self.presumed += presumed
-        self.first_case = min(self.first_case, index)
+
+
+def by_severity(findings: Iterable[Finding]) -> list[Finding]:
+    ranks = {kind: rank for rank, kind in enumerate(SEVERITY)}
+    return sorted(findings, key=lambda finding: (ranks.get(finding.kind, len(ranks)), finding.first_case))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +137,28 @@ class Incident:
     hits: int = 1
 
 
+@dataclass(frozen=True)
+class Moment:
+    """The campaign's totals at one time."""
+
+    seconds: float
+    cases: int
+    attempts: int
+    features: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """What the latest invocation ran on."""
+
+    date: str
+    workers: int
+    timeout: float
+    environment: dict[str, str]
+    ops: list[str]  # that the settings and the target allow
+    dtypes: list[str]
+
+
 @dataclass(kw_only=True)
 class Ledger:
     settings: Settings
@@ -135,12 +171,37 @@ class Ledger:
     unconfirmed: list[Incident] = field(default_factory=list)
     features: dict[str, int] = field(default_factory=dict)
     recent_features: dict[str, dict[str, int]] = field(default_factory=dict)  # those of the last epochs, by epoch
+    known: list[Finding] = field(default_factory=list)  # from elsewhere, hit or not
+    timeline: list[Moment] = field(default_factory=list)
+    conditions: Conditions | None = None
+
+    @property
+    def news(self) -> list[Finding]:
+        """The findings that are not known from elsewhere."""
+        return [finding for finding in self.findings if not self.is_known(finding)]
+
+    @property
+    def known_hits(self) -> list[Finding]:
+        """The known findings that were hit, here or before they were known, commonest first."""
+        hit = (self.finding(known.signature) or known for known in self.known)
+        return sorted((finding for finding in hit if finding.hits), key=lambda finding: -finding.hits)
+
+    def is_known(self, finding: Finding) -> bool:
+        return any(known.signature == finding.signature for known in self.known)
 
     def indices_to_run(self) -> Iterator[int]:
         return chain(sorted(self.unfinished), count(self.next_index))
 
     def finding(self, signature: str | None) -> Finding | None:
-        return next((finding for finding in self.findings if finding.signature == signature), None)
+        return next((each for each in chain(self.findings, self.known) if each.signature == signature), None)
+
+    def mark_time(self) -> None:
+        """Adds the present to the timeline, if that is due."""
+        tally, gap = self.tally, max(1, self.tally.seconds / _MOMENTS)
+        if tally.seconds - (self.timeline[-1].seconds if self.timeline else 0) >= gap:
+            self.timeline.append(Moment(round(tally.seconds, 2), tally.cases, tally.attempts, len(self.features)))
+        if len(self.timeline) >= 2 * _MOMENTS:
+            self.timeline = list({moment.seconds // gap: moment for moment in self.timeline}.values())
 
     def add(self, record: Record) -> None:
         """Counts a case, unless it has been counted: a journal may be read twice."""

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from corpus.case import Case
 from corpus.entry import Entry
@@ -12,7 +13,7 @@ from fuzz.campaign import FAULTS, UNCONFIRMED
 from fuzz.campaign.feedback import Feedback
 from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
-from fuzz.campaign.ledger import Finding, Incident, Ledger, Record, Tally
+from fuzz.campaign.ledger import Conditions, Finding, Incident, Ledger, Record, Tally
 from fuzz.interrupts import Interrupts
 from fuzz.pool import Job, Outcome, Pool
 from fuzz.replay import with_failure
@@ -33,6 +34,7 @@ class Budget:
     cases: int | None = None
     findings: int | None = None
     minimize_seconds: float | None = 60.0
+    minimize_runs: int = 0  # a case may also take as long to minimize as this many runs do
 
 
 class Campaign:
@@ -49,7 +51,7 @@ class Campaign:
     ) -> None:
         self.ledger, self.folder, self.pool, self.budget = ledger, folder, pool, budget
         self.tally = Tally()
-        self.findings = Findings(ledger, folder, pool, budget.minimize_seconds, announce)
+        self.findings = Findings(ledger, folder, pool, budget.minimize_seconds, announce, budget.minimize_runs)
         self.faults = 0
         self._announce = announce
         self._feedback = Feedback(ledger, folder, pool.limits, seeds)
@@ -67,6 +69,7 @@ class Campaign:
         limit = self.budget.seconds or math.inf
         cutoff = limit + max(_GRACE_SECONDS, _GRACE_SHARE * limit)
         started, seconds_before, saved_at = time.monotonic(), self.ledger.tally.seconds, 0.0
+        self.ledger.conditions = self._conditions()
         self.folder.save(self.ledger)
         try:
             while not interrupts.requested and self.tally.seconds < cutoff:
@@ -82,6 +85,7 @@ class Campaign:
                         self._count(job, outcome)
                     else:
                         self.findings.tell(job, outcome)
+                self.ledger.mark_time()
                 if self.tally.seconds - saved_at > _SAVE_SECONDS:
                     self.folder.save(self.ledger)
                     saved_at = self.tally.seconds
@@ -90,6 +94,17 @@ class Campaign:
             self.pool.cancel(self._in_flight)
         self.findings.close()
         self.folder.save(self.ledger)
+
+    def _conditions(self) -> Conditions:
+        pool = self.pool
+        return Conditions(
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            workers=pool.workers,
+            timeout=pool.timeout,
+            environment=pool.environment,
+            ops=sorted(pool.limits.usable),
+            dtypes=sorted(dtype.name for dtype in pool.limits.dtypes),
+        )
 
     def _wants_cases(self) -> bool:
         return (
@@ -102,10 +117,12 @@ class Campaign:
         workers = self.pool.workers
         enough_in_hand = (
             len(self.findings.new) + self.findings.unmatched >= (self.budget.findings or math.inf)
-            or len(self.ledger.backlog) >= _MAX_BACKLOG
+            or len(self.ledger.backlog) >= _MAX_BACKLOG + workers
         )
         generating = self._wants_cases() and not (self.findings.busy and enough_in_hand)
-        self.findings.submit(math.ceil(workers / 2) if generating else workers)
+        # Minimizing gets half the workers, and all that it can use once it falls behind: so little is left at the end.
+        keeping_up = generating and len(self.ledger.backlog) <= workers
+        self.findings.submit(math.ceil(workers / 2) if keeping_up else workers)
         while generating and self._wants_cases() and self.pool.pending < workers:
             source = self._feedback.source(self._next_index, self._in_flight)
             if source is None:
@@ -120,12 +137,9 @@ class Campaign:
         entry = None if job.case is None else self._entry(job.case, job.index)
         news = False
         if entry and outcome.failure:
-            known, presumed = self.findings.match(entry.case, outcome.failure)
-            if known:
-                record = replace(record, hit=known.signature, presumed=presumed)
-            else:
-                self.findings.add(job.index, entry, outcome.failure)
-                news = True
+            repeated, presumed = self.findings.take(job.index, entry, outcome.failure)
+            record = replace(record, hit=repeated.signature if repeated else None, presumed=presumed)
+            news = repeated is None
         if entry and outcome.unconfirmed:
             failed = with_failure(entry, outcome.unconfirmed, outcome.unconfirmed.symptom)
             self._note(self.ledger.unconfirmed, UNCONFIRMED, outcome.unconfirmed.symptom, job.index, failed)
@@ -137,6 +151,7 @@ class Campaign:
             if incident := self._note(self.ledger.faults, FAULTS, summary, job.index, kept):
                 self._announce(replace(incident, summary=fault))
             news = True
+        self._feedback.note(job, outcome)
         self.tally.add(record)
         self.ledger.add(record)
         if news:

@@ -1,9 +1,11 @@
 """`fusefuzz run`."""
 
 import difflib
+import errno
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
@@ -16,6 +18,7 @@ from corpus.store import shipped_corpus
 from fuser.ir import DTYPES, OPS, Family
 from fuzz import replay
 from fuzz.campaign.folder import Folder
+from fuzz.campaign.known import load_known
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
 from fuzz.cli.options import (
@@ -27,7 +30,7 @@ from fuzz.cli.options import (
     WorkersOption,
     parse_duration,
 )
-from fuzz.cli.output import count, print_json, print_warning
+from fuzz.cli.output import command_line, count, print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
 from fuzz.errors import UsageError
@@ -36,6 +39,7 @@ from fuzz.interrupts import Interrupts
 from fuzz.pool import Pool
 
 _STOP, _CASES = "When to stop (each counts this invocation; with none, Ctrl-C)", "Which cases"
+_MINIMIZE_SECONDS, _MINIMIZE_RUNS = 60.0, 200
 
 _OP_WORDS = {family.value: [op.name for op in OPS.values() if op.family is family] for family in Family}
 _OP_WORDS |= {name: [name] for name in OPS}
@@ -87,12 +91,21 @@ def command(
         list[Path] | None,
         typer.Option(metavar="PATH", help="Entries to mutate. Default: the shipped corpus.", rich_help_panel=_CASES),
     ] = None,
+    known: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Findings that are only counted: a folder of entries, or a campaign's."),
+    ] = None,
     workers: WorkersOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     minimize: Annotated[bool, typer.Option(help="Shrink each new finding.")] = True,
     minimize_time: Annotated[
-        float, typer.Option(parser=parse_duration, metavar="TIME", help="The budget for shrinking one finding.")
-    ] = 60.0,
+        float | None,
+        typer.Option(
+            parser=parse_duration,
+            metavar="TIME",
+            help="The budget for shrinking one finding. Default: 60s, and more on a slow target.",
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a campaign: generate fusions, check the target against torch eager, and save what fails."""
@@ -105,9 +118,14 @@ def command(
         "max_ops": max_ops,
         "max_elements": max_elements,
         "corpus": [str(path.absolute()) for path in corpus] if corpus else None,
+        "known": [str(path.absolute()) for path in known] if known else None,
     }
     budget = Budget(
-        seconds=duration, cases=cases, findings=max_findings, minimize_seconds=minimize_time if minimize else None
+        seconds=duration,
+        cases=cases,
+        findings=max_findings,
+        minimize_seconds=(minimize_time or _MINIMIZE_SECONDS) if minimize else None,
+        minimize_runs=0 if minimize_time else _MINIMIZE_RUNS,
     )
     path = out or Path("campaigns", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     with Interrupts() as interrupts, Folder(path) as folder:
@@ -117,19 +135,33 @@ def command(
         except ValueError as error:
             raise UsageError(str(error)) from None
         seeds = _seeds(ledger.settings.corpus)
+        load_known(ledger, print_warning)
         with Pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
             _warn_of_lost_ops(limits, pool.limits)
             display = Display()
             campaign = Campaign(ledger, folder, pool, budget, seeds, display.announce)
-            with display.watching(campaign):
+            with display.watching(campaign), _explaining_full_disk(path):
                 campaign.run(interrupts, display.tick)
     if as_json:
         print_json(summary_json(campaign, interrupts.requested))
     print_summary(campaign, interrupts.requested, to_stderr=as_json)
-    if ledger.findings or campaign.faults:
+    if ledger.news or campaign.faults:
         raise typer.Exit(1)
     if campaign.tally.cases == sum(campaign.tally.skipped.values()):
         raise UsageError("no case was run")
+
+
+@contextmanager
+def _explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UsageError(
+            f"{error.filename or path}: {error.strerror}. What was saved is intact. "
+            f"Make room, then resume: {command_line('run', '--out', path)}"
+        ) from None
 
 
 def _expand(flag: str, given: Iterable[str] | None, words: Mapping[str, list[str]]) -> list[str] | None:

@@ -68,7 +68,9 @@ class Display:
     def _figures(self) -> list[str]:
         campaign = self._campaign
         tally, ledger = campaign.tally, campaign.ledger
-        figures = [f"{count(tally.cases, 'case')} ({rate(campaign)})", count(len(ledger.findings), "finding")]
+        figures = [f"{count(tally.cases, 'case')} ({rate(campaign)})", count(len(ledger.news), "finding")]
+        if known := ledger.known_hits:
+            figures.append(f"{len(known)} known")
         if campaign.findings.busy:
             figures.append(f"{len(ledger.backlog)} to minimize")
         if tally.skipped:
@@ -89,7 +91,7 @@ class Display:
         findings.add_column(justify="right", style="red", no_wrap=True)
         findings.add_column(justify="right", style="dim", no_wrap=True)
         findings.add_column(no_wrap=True, max_width=max(20, stderr.width - 24))
-        for finding in self._campaign.ledger.findings[-_LISTED_FINDINGS:]:
+        for finding in self._campaign.ledger.news[-_LISTED_FINDINGS:]:
             findings.add_row(count(finding.hits, "hit"), count(finding.ops, "op"), Text(printable(finding.signature)))
         return Group(Text(), top, Text("  ".join(self._figures()), style="bold"), findings)
 

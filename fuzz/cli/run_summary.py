@@ -1,26 +1,17 @@
 """What `fusefuzz run` prints at the end."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
 from rich.text import Text
 
-from fuzz.campaign.ledger import Finding, Incident
+from fuzz.campaign.ledger import Incident, by_severity
 from fuzz.campaign.loop import Campaign
-from fuzz.cli.options import DEFAULT_TIMEOUT
+from fuzz.campaign.repeats import suspected_duplicates
+from fuzz.cli.options import replay_command
 from fuzz.cli.output import command_line, count, printable, stderr, stdout
 from fuzz.cli.run_display import clock, rate
-
-# A silent wrong answer is worse than any loud failure.
-_SEVERITY = ("wrong-result", "device-fault", "crash", "hang", "compile-error", "internal-assert")
-
-
-def _by_severity(findings: Iterable[Finding]) -> list[Finding]:
-    ranks = {kind: rank for rank, kind in enumerate(_SEVERITY)}
-    return sorted(findings, key=lambda finding: (ranks.get(finding.kind, len(ranks)), finding.first_case))
 
 
 def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
@@ -29,6 +20,7 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
     def incidents(listed: list[Incident]) -> list[dict[str, Any]]:
         return [asdict(each) | {"entry": each.entry and str(folder / each.entry)} for each in listed]
 
+    duplicates = suspected_duplicates(ledger.news, folder)
     findings = [
         {
             "signature": finding.signature,
@@ -43,13 +35,18 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
             "minimized": finding.minimized,
             "notes": finding.notes,
             "new": finding in campaign.findings.new,
+            "duplicate_of": duplicates.get(finding.signature),
         }
-        for finding in _by_severity(ledger.findings)
+        for finding in by_severity(ledger.news)
     ]
     return {
         "cases": tally.cases,
         "seconds": round(tally.seconds, 3),
         "findings": findings,
+        "known": [
+            {"signature": each.signature, "kind": each.kind, "hits": each.hits, "entry": str(folder / each.entry)}
+            for each in ledger.known_hits
+        ],
         "skipped": tally.skipped,
         "unfinished": campaign.unfinished,
         "decided": tally.decided,
@@ -69,6 +66,7 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
 
 def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> None:
     ledger, tally, folder = campaign.ledger, campaign.tally, campaign.folder.path
+    pool = campaign.pool
 
     def say(text: str = "", style: str = "") -> None:
         (stderr if to_stderr else stdout).print(Text(printable(text), style))
@@ -85,7 +83,7 @@ def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> Non
     elif campaign.unfinished:
         say(
             f"{count(campaign.unfinished, 'case')} still ran when time was up; a hang shows only after "
-            f"--timeout, {campaign.pool.timeout:g}s. To go on: {command_line('run', '--out', folder)}",
+            f"--timeout, {pool.timeout:g}s. To go on: {command_line('run', '--out', folder)}",
             "yellow",
         )
     for heading, style, incidents in (
@@ -98,25 +96,30 @@ def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> Non
         for incident in incidents:
             where = f", {folder / incident.entry}" if incident.entry else ""
             say(f"  {incident.summary} ({count(incident.hits, 'case')}, first {incident.first_case}{where})")
+    if ledger.known:
+        say()
+        say(f"{len(ledger.known_hits)} of {count(len(ledger.known), 'known finding')} hit", "bold")
+    for finding in ledger.known_hits:
+        say(f"  {finding.signature} ({count(finding.hits, 'hit')})", "dim")
     say()
-    if not ledger.findings:
-        say("No findings.", "bold green")
+    if not ledger.news:
+        say("No new findings." if ledger.known else "No findings.", "bold green")
         return
-    earlier = len(ledger.findings) - len(campaign.findings.new)
-    say(count(len(ledger.findings), "finding") + (f", {earlier} from earlier runs:" if earlier else ":"), "bold red")
-    for finding in _by_severity(ledger.findings):
+    duplicates = suspected_duplicates(ledger.news, folder)
+    counts = [count(len(ledger.news), "finding")]
+    if duplicates:
+        counts.append(f"{len(ledger.news) - len(duplicates)} without the suspected duplicates")
+    if earlier := sum(finding not in campaign.findings.new for finding in ledger.news):
+        counts.append(f"{earlier} from earlier runs")
+    say(f"{', '.join(counts)}:", "bold red")
+    for finding in by_severity(ledger.news):
         size = count(finding.ops, "op") + ("" if finding.minimized else ", not minimal")
         say()
         say(finding.signature, "bold")
         say(f"  {shorten(finding.message, 300)}")
         for note in finding.notes:
             say(f"  {note}", "yellow")
+        if finding.signature in duplicates:
+            say(f"  suspected duplicate: it contains the minimal program of {duplicates[finding.signature]}", "yellow")
         say(f"  {size}; {count(finding.hits, 'hit')}, first at case {finding.first_case}", "dim")
-        say(f"  {_replay_command(campaign, folder / finding.entry, finding.kind)}", "cyan")
-
-
-def _replay_command(campaign: Campaign, entry: Path, kind: str) -> str:
-    timeout = campaign.pool.timeout
-    extras = ["--timeout", f"{timeout:g}"] if kind == "hang" and timeout != DEFAULT_TIMEOUT else []
-    path = f"./{entry}" if str(entry).startswith("-") else entry
-    return command_line("replay", path, "--device", campaign.pool.device, *extras)
+        say(f"  {replay_command(folder / finding.entry, finding.kind, pool.device, pool.timeout)}", "cyan")

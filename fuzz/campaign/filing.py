@@ -1,0 +1,141 @@
+"""Keeps the findings and their entries in step. An entry is written before the ledger names it, and removed after."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from corpus.entry import Entry
+from fuzz.campaign import BACKLOG, ENTRIES
+from fuzz.campaign.folder import Folder
+from fuzz.campaign.ledger import Finding, Ledger, Suspect
+from fuzz.campaign.outline import Outline
+from fuzz.campaign.repeats import likely_repeat, remember
+from fuzz.replay import with_failure
+from oracles.failures import Failure, signature
+
+_TELLING_OPS = 6  # a program this small may name a finding even if minimizing was cut short
+_KEPT_UNMINIMIZED = 100  # cases for one symptom
+
+
+class Filing:
+    """`announce` hears of new findings, and `new` lists them."""
+
+    def __init__(self, ledger: Ledger, folder: Folder, announce: Callable[[Finding], None]) -> None:
+        self._ledger, self._folder, self._announce = ledger, folder, announce
+        self.new: list[Finding] = []
+
+    def admit(self, index: int, entry: Entry, failure: Failure, minimize: bool) -> Suspect:
+        """Saves a failing case: as a finding, if its signature cannot change. The caller saves the ledger."""
+        signed = failure.names_cause or not minimize
+        repeated = self._ledger.finding(failure.symptom) if signed else None
+        entry = with_failure(entry, failure, failure.symptom)
+        suspect = Suspect(
+            index=index,
+            seconds=self._ledger.tally.seconds,
+            entry=self._folder.save_entry(entry, ENTRIES if signed and not repeated else BACKLOG),
+            kind=failure.kind,
+            symptom=failure.symptom,
+            names_cause=failure.names_cause,
+            ops=_op_names(entry),
+        )
+        if repeated:
+            repeated.hit(index)
+        elif signed:
+            self._open(suspect, entry, suspect.entry)
+        if minimize:
+            self._ledger.backlog.append(suspect)
+        return suspect
+
+    def file_repeat(self, suspect: Suspect, finding: Finding, presumed: bool) -> None:
+        finding.hit(suspect.index, presumed)
+        self._commit([suspect.entry, *self._withdraw(suspect)])
+
+    def file(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool = False) -> Finding | None:
+        """Counts `entry`, the best form of `suspect`, toward a finding. With `again`, minimizing will go on."""
+        if suspect.names_cause:
+            return self._file_named(suspect, entry, minimized, again)
+        if not minimized and (repeat := likely_repeat(self._ledger, suspect.symptom, Outline.of(entry.case))):
+            self.file_repeat(suspect, repeat, presumed=True)
+            return repeat
+        return self._file_causeless(suspect, entry, minimized, again)
+
+    def _file_named(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding | None:
+        stale = [suspect.entry, *self._withdraw(suspect)]
+        finding = self._ledger.finding(suspect.symptom)
+        if finding and (finding.entry == suspect.entry or self._would_improve(finding, entry, minimized)):
+            stale.append(self._improve(finding, entry, minimized))
+            if again:
+                self._ledger.backlog.append(replace(suspect, entry=finding.entry, ops=_op_names(entry)))
+        self._commit(stale)
+        return finding
+
+    def _file_causeless(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding:
+        stale = [suspect.entry, *self._withdraw(suspect)]
+        ops = _op_names(entry)
+        telling = minimized or ("ops_before" in entry.origin and len(ops) <= _TELLING_OPS)
+        failure = Failure(suspect.kind, suspect.symptom, names_cause=False)
+        name = signature(failure, entry.case.program) if telling else suspect.symptom
+        entry = replace(entry, signature=name)
+        if finding := self._ledger.finding(name):
+            finding.hit(suspect.index)
+            if not (telling or again) and finding.hits <= _KEPT_UNMINIMIZED:
+                del stale[0]  # it may be another bug, so its case stays where it is
+            elif telling and self._would_improve(finding, entry, minimized):
+                stale.append(self._improve(finding, entry, minimized))
+        else:
+            finding = self._open(suspect, entry, self._folder.save_entry(entry, ENTRIES), minimized)
+        if again:
+            waiting = self._folder.save_entry(entry, BACKLOG)
+            self._ledger.backlog.append(replace(suspect, entry=waiting, ops=ops, counted_as=name))
+        elif telling:
+            remember(finding, Outline.of(entry.case))
+        self._commit(stale)
+        return finding
+
+    def _withdraw(self, suspect: Suspect) -> list[str]:
+        """Takes `suspect` off the backlog, with its provisional hit. Returns the entry of a finding that this ends."""
+        self._ledger.backlog.remove(suspect)
+        if (provisional := self._ledger.finding(suspect.counted_as)) is not None:
+            provisional.hits = max(provisional.hits - 1, 0)
+            if not provisional.hits and provisional in self._ledger.findings:
+                self._ledger.findings.remove(provisional)
+                return [provisional.entry]
+        return []
+
+    def _commit(self, stale: list[str]) -> None:
+        self._folder.save(self._ledger)
+        held: list[Finding | Suspect] = [*self._ledger.findings, *self._ledger.backlog]
+        for name in set(stale) - {each.entry for each in held}:
+            self._folder.remove_entry(name)
+
+    def _open(self, suspect: Suspect, entry: Entry, path: str, minimized: bool = False) -> Finding:
+        finding = Finding(
+            signature=entry.signature or suspect.symptom,
+            kind=suspect.kind,
+            symptom=suspect.symptom,
+            message=entry.message,
+            entry=path,
+            ops=len(entry.case.program.nodes),
+            first_case=suspect.index,
+            first_seconds=suspect.seconds,
+            minimized=minimized,
+            notes=list(entry.notes),
+        )
+        self._ledger.findings.append(finding)
+        self.new.append(finding)
+        self._announce(finding)
+        return finding
+
+    def _would_improve(self, finding: Finding, entry: Entry, minimized: bool) -> bool:
+        smaller = (not minimized, len(entry.case.program.nodes)) < (not finding.minimized, finding.ops)
+        return smaller and finding in self._ledger.findings  # a known one's entry is not this campaign's to change
+
+    def _improve(self, finding: Finding, entry: Entry, minimized: bool) -> str:
+        """Makes `entry` the finding's own. Returns the one that it had."""
+        before, finding.entry = finding.entry, self._folder.save_entry(entry, ENTRIES)
+        finding.message, finding.ops, finding.minimized = entry.message, len(entry.case.program.nodes), minimized
+        finding.notes = list(entry.notes)
+        return before
+
+
+def _op_names(entry: Entry) -> list[str]:
+    return [node.op for node in entry.case.program.nodes]

@@ -1,0 +1,71 @@
+"""Findings from elsewhere, which a campaign counts and does not report again."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from corpus.entry import Entry
+from fuzz import replay
+from fuzz.campaign import LEDGER
+from fuzz.campaign.folder import read_ledger
+from fuzz.campaign.ledger import Finding, Ledger
+from fuzz.campaign.outline import Outline
+from fuzz.campaign.repeats import remember
+from fuzz.errors import UsageError
+from fuzz.targets.nvfuser import MODULES as NVFUSER_NAMES
+
+
+def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
+    """Reads the failing entries that the settings name, as they are now. Those that were known keep their hits."""
+    target = ledger.settings.target
+    earlier = {finding.signature: finding for finding in ledger.known}
+    known: dict[str, Finding] = {}
+    for path in map(Path, ledger.settings.known or ()):
+        if not path.exists():
+            raise UsageError(f"--known: {path}: no such file or folder")
+        sources = replay.load(path)
+        entries = {source.path: source.entry for source in sources if source.entry and source.entry.status == "failing"}
+        for source in sources:
+            if source.error and source.path != path:  # an empty folder is how a nightly job starts
+                warn(f"--known: passing over {source.error}")
+            elif source.error and not path.is_dir():
+                raise UsageError(f"--known: {source.error}")
+        ours = {file: entry for file, entry in entries.items() if _same_target(entry.target, target)}
+        if entries and not ours:
+            warn(f"--known: no entry in {path} is known to fail on {target}; they are for {_targets(entries.values())}")
+        for file, entry in ours.items():
+            if entry.signature:
+                finding = known.setdefault(entry.signature, _finding(file, entry, entry.signature))
+                if finding.symptom != finding.signature:
+                    remember(finding, Outline.of(entry.case))
+        # A campaign has seen more minimal forms of a finding than the one in its entry.
+        for theirs in read_ledger(path).findings if ours and (path / LEDGER).is_file() else ():
+            for outline in theirs.outlines if theirs.signature in known else ():
+                remember(known[theirs.signature], outline)
+    for signature in known.keys() & earlier.keys():
+        now, before = known[signature], earlier[signature]
+        now.hits, now.presumed, now.first_case = before.hits, before.presumed, before.first_case
+    ledger.known = list(known.values())
+
+
+def _finding(file: Path, entry: Entry, signature: str) -> Finding:
+    # Only the signature of a failure without a cause ends in ops. Cutting another's tail gives no such symptom.
+    symptom, bracket, _ = signature.rpartition(" (")
+    return Finding(
+        signature=signature,
+        kind=entry.kind or signature.partition(":")[0],
+        symptom=symptom if bracket and signature.endswith(")") else signature,
+        message=entry.message,
+        entry=str(file),
+        ops=len(entry.case.program.nodes),
+        first_case=0,
+        first_seconds=0.0,
+        hits=0,
+    )
+
+
+def _same_target(first: str, second: str) -> bool:
+    return first == second or {first, second} <= set(NVFUSER_NAMES)
+
+
+def _targets(entries: Iterable[Entry]) -> str:
+    return ", ".join(sorted({entry.target for entry in entries}))

@@ -1,0 +1,87 @@
+"""What is left of a case without its sizes and values: enough to ask whether one holds another."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from corpus.case import Case
+from fuser.ir import OPS, Family, Value
+from fuzz.features import features
+
+_ANY_POINTWISE = "pointwise"
+_MAX_STEPS = 20_000  # of one search, which is exponential at worst
+
+# The minimizer removes each of these if it can, so one that is left in a minimal case is part of the bug.
+_CONDITIONS = (
+    "option:", "dtype:Half", "dtype:BFloat16", "dtype:Double", "dtype:Int8", "dtype:Int16", "dtype:Int32", "dtype:UInt",
+    "input:extent-0", "input:permuted", "input:gapped", "input:expanded", "input:overlapping", "input:offset",
+    "input:passed-twice", "input:cpu-tensor", "input:special-values", "input:long-reduction", "input:past-2^31",
+    "form:output-stride-order", "form:computed-size", "form:strided-slice", "family:empty-extent",
+    "family:inplace-update", "family:live-output", "family:pad-negative",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Part of a campaign's stored format."""
+
+    ops: list[str]
+    feeders: list[list[int]]  # for each op, the earlier ones whose results it reads
+    conditions: list[str]
+
+    @staticmethod
+    def of(case: Case) -> "Outline":
+        nodes = case.program.nodes
+        makers: dict[Value, int] = {}
+        feeders = []
+        for position, node in enumerate(nodes):
+            feeders.append(sorted({makers[value] for value in node.operands if value in makers}))
+            makers.update(dict.fromkeys(node.results, position))
+        conditions = [feature for feature in features(case) if feature.startswith(_CONDITIONS)]
+        if len(case.calls) > 1:
+            conditions.append("several calls")
+        if any(-1 in getattr(spec, "shape", ()) for spec in case.program.inputs):
+            conditions.append("symbolic sizes")
+        return Outline([node.op for node in nodes], feeders, sorted(conditions))
+
+    def contains(self, part: "Outline") -> bool:
+        """Whether this meets the conditions of `part`, and has its ops, each downstream of those that feed it there.
+
+        Other ops may lie between them, since minimizing joins ops that were apart.
+        """
+        lacking = Counter(part.ops) - Counter(self.ops)
+        if lacking.keys() - {_ANY_POINTWISE} or not set(part.conditions) <= set(self.conditions):
+            return False
+        return any(len(places) == len(part.ops) for places in islice(self._placements(part), _MAX_STEPS))
+
+    def widened(self, other: "Outline") -> "Outline | None":
+        """One outline for both, if they differ only in which pointwise ops they have."""
+        ops = [mine if mine == theirs else _ANY_POINTWISE for mine, theirs in zip(self.ops, other.ops, strict=False)]
+        alike = (self.feeders, self.conditions) == (other.feeders, other.conditions)
+        return replace(self, ops=ops) if alike and all(map(_is, self.ops + other.ops, ops + ops)) else None
+
+    def _placements(self, part: "Outline") -> Iterator[tuple[int, ...]]:
+        """Each way to place the first few ops of `part` among these, depth first."""
+        upstream: list[set[int]] = []
+        for feeders in self.feeders:
+            upstream.append(set(feeders).union(*(upstream[feeder] for feeder in feeders)))
+        stack: list[tuple[int, ...]] = [()]
+        while stack:
+            yield (places := stack.pop())
+            wanted, needed = part.ops[len(places)], {places[feeder] for feeder in part.feeders[len(places)]}
+            stack += [
+                (*places, place)
+                for place, op in reversed(list(enumerate(self.ops)))
+                if _is(op, wanted) and place not in places and needed <= upstream[place]
+            ]
+
+    def __post_init__(self) -> None:
+        if len(self.ops) != len(self.feeders) or any(
+            not 0 <= feeder < position for position, feeders in enumerate(self.feeders) for feeder in feeders
+        ):
+            raise ValueError("outline: expected each op's feeders to be earlier ops")
+
+
+def _is(op: str, wanted: str) -> bool:
+    return op == wanted or (wanted == _ANY_POINTWISE and op in OPS and OPS[op].family is Family.POINTWISE)
