@@ -68,6 +68,10 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or says_out_of_memory(str(error))
 
 
+def _unsupported(what: str) -> Skip:
+    return Skip(f"the target does not support {what}")
+
+
 def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
     """With `expects_error`, the case passes only if the target refuses it cleanly. Raises only ToolchainError."""
     watcher = watcher or Watcher()
@@ -84,6 +88,8 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
         except (Exception, SystemExit) as error:
             if _is_out_of_memory(error):
                 raise Skip(OUT_OF_MEMORY) from None
+            if not expects_error and (limit := target.stated_limit(error)):
+                raise _unsupported(limit) from None
             refused = expects_error and target.is_clean_refusal(error)
             raise _Ended(Outcome() if refused else Outcome(failure=classify_exception(error))) from None
         finally:
@@ -93,6 +99,8 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
         calls = _make_calls(case, target.device)
         if not expects_error:
             _check_valid(case, calls)
+            if limit := target.unsupported(case):
+                raise _unsupported(limit)
         with targets_turn():
             prepared = target.prepare(case, calls)
         watcher.prepared(prepared)

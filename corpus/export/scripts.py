@@ -11,8 +11,9 @@ from corpus.export.embedding import embedded
 from corpus.export.quoting import comment
 from corpus.export.tolerances import demands
 from corpus.export.torch_code import in_float64, torch_function
-from corpus.layouts import call_types, dense_strides, with_layout_ops
+from corpus.layouts import call_types, dense_strides
 from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
+from corpus.spelling import NVFUSER_MODULES, spelled_for
 from fuser import FusionError, Options
 from fuser.frontend.script import definition_text, number_text
 from fuser.ir import OPS, Family, Program, TensorInput, Value, verify
@@ -23,7 +24,6 @@ INDUCTOR = "inductor"
 BACKENDS = ("eager", "aot_eager", INDUCTOR)
 
 _DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
-_NVFUSER_MODULES = ("nvfuser_direct", "nvfuser")
 
 _EXPECT_REFUSAL = """\
 try:
@@ -74,7 +74,7 @@ assert not failed, f"Accuracy failed, or an error was raised, under {{failed}}\"
 def as_script(entry: Entry) -> str:
     """A script that runs the case on the entry's target and holds it against torch eager."""
     case, module = entry.case, _module(entry)
-    program = with_layout_ops(case.program) if module == "nvfuser_direct" else case.program
+    program = spelled_for(module, case.program)
     defining = "with FusionDefinition() as fd:\n    nvfuser_fusion(fd)"
     functions = [definition_text(program), *_input_functions(case)]
     keywords = ", **forced" if case.options is not None else ""
@@ -121,7 +121,7 @@ def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list
 
 def _module(entry: Entry) -> str:
     if entry.target == "nvfuser":
-        return next((name for name in _NVFUSER_MODULES if name in entry.environment), "nvfuser")
+        return next((name for name in NVFUSER_MODULES if name in entry.environment), "nvfuser")
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry.target.split(".")):
         raise EntryError(f"target: expected the name of a module, got {entry.target!r:.80}")
     return "fuser" if entry.target == INDUCTOR else entry.target

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from corpus.spelling import NVFUSER_MODULES
 from fuzz.errors import MissingTargetError
 from fuzz.targets import nvfuser
 from fuzz.targets.base import Prepared, Skip, Target
@@ -20,8 +21,8 @@ def load_target(name: str, device: str) -> Target:
             "target 'inductor' is not offered in this release: use fuser, nvfuser, or a module that offers "
             "FusionDefinition and DataType"
         )
-    if name in nvfuser.MODULES:
-        for candidate in nvfuser.MODULES if name == "nvfuser" else [name]:
+    if name in NVFUSER_MODULES:
+        for candidate in NVFUSER_MODULES if name == "nvfuser" else [name]:
             if module := import_target(candidate):
                 return nvfuser.NvFuserTarget(module, device)
         raise MissingTargetError(f"target {name!r} is not installed: {nvfuser.HOW_TO_INSTALL}")

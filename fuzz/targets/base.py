@@ -43,6 +43,14 @@ class Target(ABC):
         """`limits` without what this target does not support, so that it is never generated."""
         return replace(limits, huge=limits.huge and self.device == "cuda")
 
+    def unsupported(self, case: Case) -> str | None:
+        """What a valid case holds that the target does not support, if anything. Such a case is skipped."""
+        return None
+
+    def stated_limit(self, error: BaseException) -> str | None:
+        """The limit that `error` states, if it is the target's way to say that it does not support something."""
+        return None
+
     def versions(self) -> dict[str, str]:
         """For the environment of an entry."""
         return {}

@@ -8,6 +8,7 @@ from types import ModuleType
 import torch
 
 from corpus.case import Case
+from corpus.spelling import spelled_for
 from fuser.frontend.script import define
 from fuser.ir import DTYPES, OPS, Const, DataType, Program
 from fuzz.errors import MissingTargetError, UnavailableError
@@ -53,12 +54,8 @@ class ModuleTarget(Target):
     def versions(self) -> dict[str, str]:
         return {self.module.__name__: str(getattr(self.module, "__version__", "unknown"))}
 
-    def spell(self, program: Program) -> Program:
-        """`program` in the module's dialect."""
-        return program
-
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
-        program = self.spell(case.program)
+        program = spelled_for(self.module.__name__, case.program)
         lacking = {node.op for node in program.nodes} - self.ops
         lacking |= {dtype.name for dtype in _dtypes_in(program) - self.dtypes}
         if lacking:

@@ -1,13 +1,16 @@
 """nvFuser: the module `nvfuser_direct`, or the older `nvfuser`."""
 
+from dataclasses import replace
 from types import ModuleType
 
-from corpus.layouts import with_layout_ops
-from fuser.ir import Program
+from corpus.case import Case
+from corpus.layouts import call_types
+from fuser.ir import verify
 from fuzz.errors import MissingTargetError
+from fuzz.grammar import Limits
 from fuzz.targets.module import ModuleTarget
+from fuzz.targets.nvfuser_limits import STATED, refuses, refuses_program
 
-MODULES = ("nvfuser_direct", "nvfuser")
 HOW_TO_INSTALL = (
     "install the wheel that matches your torch and CUDA, such as nvfuser-cu130-torch210 "
     "(https://github.com/NVIDIA/Fuser#installation)"
@@ -21,5 +24,14 @@ class NvFuserTarget(ModuleTarget):
             raise MissingTargetError(f"target {module.__name__!r} runs only on a CUDA device, and the device is cpu")
         super().__init__(module, device)
 
-    def spell(self, program: Program) -> Program:
-        return with_layout_ops(program) if self.module.__name__ == "nvfuser_direct" else program
+    def narrow(self, limits: Limits) -> Limits:
+        return replace(super().narrow(limits), refuses=refuses)
+
+    def unsupported(self, case: Case) -> str | None:
+        program = case.program
+        calls = [call_types(program, call) for call in case.calls]
+        reasons = (refuses(node, types) for types in (verify(program), *calls) for node in program.nodes)
+        return next(filter(None, reasons), None) or refuses_program(program, calls)
+
+    def stated_limit(self, error: BaseException) -> str | None:
+        return next((reason for words, reason in STATED.items() if words in str(error)), None)

@@ -1,0 +1,40 @@
+"""A program as nvFuser's own bindings want it spelled. They are stricter than the fuser's; the meaning stays."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from corpus.layouts import with_layout_ops
+from fuser import FusionError
+from fuser.ir import OPS, Arg, Const, Family, Node, Program, Takes, TensorType, Type, Value, verify
+
+NVFUSER_MODULES = ("nvfuser_direct", "nvfuser")
+
+
+def arguments(node: Node) -> dict[str, Arg]:
+    return {param.name: arg for param, arg in zip(OPS[node.op].params, node.args, strict=True)}
+
+
+def spelled_for(module: str, program: Program) -> Program:
+    """`program` for the module of that name, to be defined or printed: the result need not verify."""
+    if module not in NVFUSER_MODULES:
+        return program
+    try:
+        types = verify(program)
+        program = replace(program, nodes=tuple(_spelled(node, types) for node in program.nodes))
+    except FusionError:
+        pass  # an invalid program goes as it is
+    return with_layout_ops(program) if module == "nvfuser_direct" else program
+
+
+def _spelled(node: Node, types: Mapping[Value, Type]) -> Node:
+    op, args = OPS[node.op], arguments(node)
+    for param in op.params:
+        if param.takes is Takes.EXTENT and isinstance(number := args[param.name], int):
+            args[param.name] = Const.of(number)  # a lone extent must be a scalar
+    if op.family is Family.REDUCTION and not args.get("dims", True):
+        operand = types[node.operands[0]]
+        assert isinstance(operand, TensorType)
+        # The overload without `dims` has no `keepdim`, exists only where there is a `dtype`, and needs an axis.
+        if args.get("keepdim") or "dtype" not in args or not operand.rank:
+            args["dims"] = tuple(range(max(operand.rank, 1)))
+    return replace(node, args=tuple(args.values()))

@@ -1,0 +1,156 @@
+"""What nvFuser does not support, although the fuser does.
+
+Only two things belong here: what nvFuser's docstrings or argument checks rule out, and what neither nvFuser nor torch
+gives a meaning. An internal assert or a kernel that does not compile is a finding, with the one exception below.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from corpus.spelling import arguments
+from fuser.ir import (
+    OPS,
+    Arg,
+    Const,
+    DataType,
+    Family,
+    Kind,
+    Node,
+    Program,
+    ScalarType,
+    TensorInput,
+    TensorType,
+    Type,
+    Value,
+    infer,
+)
+from fuser.ir.pointwise_rules import promoted_dtype
+from fuser.ir.shape_rules import wrap_dim, wrap_dims
+
+Types = Mapping[Value, Type]
+
+# Where the fuser has a meaning of its own for operands that promote to a lower kind than this.
+_LOWEST_KIND = {
+    **dict.fromkeys(("silu", "lerp", "frac"), Kind.FLOAT),
+    **dict.fromkeys(("neg", "abs", "relu", "ceil", "floor", "round", "trunc", "clamp", "threshold"), Kind.INT),
+    **dict.fromkeys(("sub", "div", "mod", "fmod", "remainder", "pow", "addcmul"), Kind.INT),
+}
+_INTEGERS_ONLY = ("bitwise_left_shift", "bitwise_right_shift", "logical_right_shift", "gcd")
+
+# Limits that nvFuser states only when it meets them, by a part of the message.
+STATED = {
+    "nvFuser Limitation:": "a stated limitation",
+    "Mix of BFloat16 and Float16 in the same graph is not supported": "Half and BFloat16 outputs together",
+    "Expected all inputs to be padded when manual_padding is True": "manual_padding over a pad of no width",
+    "Closed-form scan of expanded dimension is not yet implemented": "a scan of an expanded axis",
+    "Non-exact scatter is not yet supported": "a scatter with a smaller index",
+    "input must have floating point type": "a random op on integers",
+}
+
+
+def refuses(node: Node, types: Types) -> str | None:
+    """Why nvFuser does not take `node`, or None. `types` are as declared, or those of one call."""
+    op, args = OPS[node.op], arguments(node)
+
+    def dtype(arg: Arg) -> DataType | None:
+        return arg.dtype if isinstance(arg, Const) else types[arg].dtype if isinstance(arg, Value) else None
+
+    if op.family is Family.POINTWISE:
+        return _pointwise(node, types)
+    if op.family is Family.REDUCTION:
+        return _reduction(node, types)
+    if node.op in ("expand", "broadcast_in_dim", "squeeze") and _needs_unit_axis_to_broadcast(node, types):
+        return "an axis declared -1 used as a broadcast"
+    if node.op == "slice" and isinstance(strides := args["strides"], tuple) and set(strides) - {1}:
+        return "a strided slice"
+    if node.op == "pad" and (value := dtype(args["value"])) and value.kind is not types[node.operands[0]].dtype.kind:
+        return "a pad value of another kind than the tensor"
+    if node.op == "iota" and isinstance(made := args["dtype"], DataType):
+        for arg in (args["start"], args["step"]):
+            if (given := dtype(arg)) and given.kind is not made.kind:
+                return "an iota's start or step of another kind than its dtype"
+    return None
+
+
+def _pointwise(node: Node, types: Types) -> str | None:
+    operands = [types[arg] if isinstance(arg, Value) else _constant(arg) for arg in node.args]
+    if node.op in _INTEGERS_ONLY and any(operand.dtype.kind is not Kind.INT for operand in operands):
+        return f"{node.op} of bools"
+    kind = operands[0].dtype.kind if node.op in ("clamp", "threshold") else promoted_dtype(operands).kind
+    if kind < _LOWEST_KIND.get(node.op, Kind.BOOL):
+        return f"{node.op} of {'bools' if kind is Kind.BOOL else 'integers'}"
+    return None
+
+
+def _reduction(node: Node, types: Types) -> str | None:
+    operand, result = _tensor(node.operands[0], types), infer(node, types)[0]
+    if node.op in ("max", "min") and arguments(node)["dtype"] is not DataType.Null:
+        return f"{node.op} with a dtype"
+    if result.dtype.is_narrow:
+        return "a reduction in 16 bits"  # the exception: its users know to cast to Float first
+    if node.op in ("var", "var_mean") and not operand.rank:
+        return "the variance of a 0-d tensor"
+    return None
+
+
+def _needs_unit_axis_to_broadcast(node: Node, types: Types) -> bool:
+    operand, args = _tensor(node.operands[0], types), arguments(node)
+    plain = {dim for dim, axis in enumerate(operand.axes) if axis.size == 1 and not axis.broadcast}
+    if node.op == "squeeze":
+        return not plain.isdisjoint(wrap_dims(_integers(args["dims"]), operand.rank))
+    result = infer(node, types)[0]
+    assert isinstance(result, TensorType)
+    lands = _integers(args.get("broadcast_dims", tuple(range(operand.rank))))
+    return any(result.shape[lands[dim]] != 1 for dim in plain)
+
+
+def refuses_program(program: Program, calls: Sequence[Types]) -> str | None:
+    """The limits that no single op shows. The grammar keeps within them; the minimizer and reports may not."""
+    on_host = {spec.value for spec in program.inputs if isinstance(spec, TensorInput) and spec.is_cpu}
+    producers = {}
+    for node in program.nodes:
+        producers[node.results[0]] = node
+        tensors = {value for value in node.operands if isinstance(calls[0][value], TensorType)}
+        if tensors and tensors <= on_host:
+            on_host.update(node.results)
+        padded = node.op == "cat" and arguments(node)["manual_padding"]
+        if padded and not all(_pads_tile(node, producers, types) for types in calls):
+            return "manual_padding over pads that do not tile the result"
+    if any(output.value in on_host for output in program.outputs):
+        return "an output of CPU tensors alone"
+    return None
+
+
+def _pads_tile(cat: Node, producers: Mapping[Value, Node], types: Types) -> bool:
+    """Whether the operands are the very pads that a plain `cat` would have made."""
+    shape = _tensor(cat.results[0], types).shape
+    dim, start = wrap_dim(_integers((arguments(cat)["dim"],))[0], len(shape)), 0
+    for operand in cat.operands:
+        pad = producers.get(operand)
+        if pad is None or pad.op != "pad":
+            return False
+        _, widths, value = pad.args
+        if not isinstance(widths, tuple) or not (value is None or (isinstance(value, Const) and not value.value)):
+            return False
+        size = _tensor(pad.operands[0], types).shape[dim]
+        known = [getattr(types[width], "value", None) if isinstance(width, Value) else width for width in widths]
+        wanted = [*[0, 0] * (len(shape) - 1 - dim), start, shape[dim] - start - size]
+        if known != wanted + [0] * (len(known) - len(wanted)):
+            return False
+        start += size
+    return start == shape[dim]
+
+
+def _tensor(value: Value, types: Types) -> TensorType:
+    found = types[value]
+    assert isinstance(found, TensorType)
+    return found
+
+
+def _constant(arg: Arg) -> Type:
+    assert isinstance(arg, Const)
+    return ScalarType(arg.dtype)
+
+
+def _integers(arg: Arg) -> list[int]:
+    assert isinstance(arg, tuple)
+    return [item for item in arg if isinstance(item, int)]

@@ -1,0 +1,144 @@
+"""nvFuser's declared limits, against a stand-in that is as strict as its bindings about how a call is spelled."""
+
+import sys
+from types import ModuleType
+
+import pytest
+
+import fuser
+from corpus.case import Case, TensorRecipe, Values
+from corpus.entry import Entry
+from corpus.export import as_script
+from corpus.layouts import dense_strides
+from fuser import DataType
+from fuser.ir import TensorInput
+from fuzz.grammar import Limits, case_at
+from fuzz.runner import run_case
+from fuzz.targets import load_target
+from oracles.reference import evaluate
+
+
+@pytest.fixture
+def module(monkeypatch):
+    class FusionDefinition(fuser.FusionDefinition):
+        def execute(self, inputs):
+            return evaluate(self.program, inputs)
+
+    module = ModuleType("nvfuser_direct")
+    module.FusionDefinition, module.DataType = FusionDefinition, DataType
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    return module
+
+
+@pytest.fixture
+def target(module):
+    return load_target("nvfuser", "cpu")
+
+
+def case_of(build, dtype=DataType.Float, shape=(4, 1)):
+    """`build(ops, x)` on an input whose axes are all declared -1."""
+    with fuser.FusionDefinition() as fd:
+        x = fd.define_tensor(shape=[-1] * len(shape), contiguity=True, dtype=dtype, is_cpu=not shape)
+        fd.add_output(build(fd.ops, x))
+    [spec] = fd.program.inputs
+    assert isinstance(spec, TensorInput)
+    strides = dense_strides(shape, spec.stride_order)
+    return Case(
+        fd.program, ((TensorRecipe(dtype=dtype, shape=shape, strides=strides, values=Values(kind="integers")),),)
+    )
+
+
+def overlay(first, second):
+    return lambda ops, x: ops.cat([ops.pad(x, first), ops.pad(x, second)], dim=1, manual_padding=True)
+
+
+@pytest.mark.parametrize(
+    ("reason", "refused", "taken"),
+    [
+        (
+            "a strided slice",
+            case_of(lambda ops, x: ops.slice(x, [0, 0], [4, 1], [2, 1])),
+            case_of(lambda ops, x: ops.slice(x, [0, 0], [4, 1], [1, 1])),
+        ),
+        ("a pad value", case_of(lambda ops, x: ops.pad(x, [1, 1], 2)), case_of(lambda ops, x: ops.pad(x, [1, 1], 2.0))),
+        (
+            "a reduction in 16 bits",
+            case_of(lambda ops, x: ops.sum(x, [0]), DataType.Half),
+            case_of(lambda ops, x: ops.sum(x, [0], dtype=DataType.Float), DataType.Half),
+        ),
+        (
+            "max with a dtype",
+            case_of(lambda ops, x: ops.max(x, [0], dtype=DataType.Float)),
+            case_of(lambda ops, x: ops.max(x, [0])),
+        ),
+        (
+            "an axis declared -1",
+            case_of(lambda ops, x: ops.broadcast_in_dim(x, [2, 4, 3], [-2, -1])),
+            case_of(lambda ops, x: ops.broadcast_in_dim(x, [2, 4, 1], [-2, -1])),
+        ),
+        (
+            "an axis declared -1",
+            case_of(lambda ops, x: ops.squeeze(x, [1])),
+            case_of(lambda ops, x: ops.squeeze(ops.reshape(x, [1, 4]), [0])),
+        ),
+        (
+            "an iota's start",
+            case_of(lambda ops, x: ops.iota(3, 1, dtype=DataType.Float)),
+            case_of(lambda ops, x: ops.iota(3, 1)),
+        ),
+        (
+            "neg of bools",
+            case_of(lambda ops, x: ops.neg(x), DataType.Bool),
+            case_of(lambda ops, x: ops.neg(x), DataType.Int),
+        ),
+        (
+            "gcd of bools",
+            case_of(lambda ops, x: ops.gcd(x, True), DataType.Int),
+            case_of(lambda ops, x: ops.gcd(x, 2), DataType.Int),
+        ),
+        ("manual_padding", case_of(overlay([0, 1], [0, 1])), case_of(overlay([0, 1], [1, 0]))),
+        (
+            "an output of CPU",
+            case_of(lambda ops, x: ops.neg(x), shape=()),
+            case_of(lambda ops, x: ops.add(x, ops.iota(2)), shape=()),
+        ),
+    ],
+)
+def test_a_documented_limit_is_skipped_and_its_neighbour_is_run(target, reason, refused, taken):
+    assert run_case(target, refused).skipped.startswith(f"the target does not support {reason}")
+    assert run_case(target, taken).passed
+
+
+def test_documented_limits_are_not_generated(target):
+    def refused(limits):
+        return [reason for index in range(150) if (reason := target.unsupported(case_at(1, index, limits)))]
+
+    assert len(refused(Limits())) > 30
+    assert refused(target.narrow(Limits())) == []
+
+
+def test_a_limit_that_nvfuser_states_is_no_finding(module, target):
+    def execute(self, inputs):
+        raise RuntimeError(message)
+
+    module.FusionDefinition.execute = execute
+    message = "Mix of BFloat16 and Float16 in the same graph is not supported."
+    assert "does not support" in run_case(target, case_of(lambda ops, x: ops.neg(x))).skipped
+    message = "Unsupported loop structure. Two loops are mapped together."
+    assert run_case(target, case_of(lambda ops, x: ops.neg(x))).failure is not None
+
+
+@pytest.mark.parametrize(
+    ("build", "spelled"),
+    [
+        (lambda ops, x: ops.sum(x, keepdim=True), "sum(T0, dims=[0, 1], keepdim=True)"),
+        (lambda ops, x: ops.sum(x), "sum(T0)"),
+        (lambda ops, x: ops.var(x), "var(T0, dims=[0, 1])"),
+        (lambda ops, x: ops.max(ops.sum(x)), "max(T1, dims=[0])"),
+        (lambda ops, x: ops.select(x, 2, 0), "select(T0, fd.define_scalar(2, dtype=DataType.Int), dim=0)"),
+    ],
+)
+def test_calls_are_spelled_as_the_bindings_take_them(target, build, spelled):
+    case = case_of(build)
+    assert spelled in as_script(Entry(case, target="nvfuser_direct"))
+    assert run_case(target, case).passed
