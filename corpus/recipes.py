@@ -187,7 +187,7 @@ def _bit_patterns(numbers: NDArray[Any], dtype: DataType) -> NDArray[Any]:
     if dtype.kind is Kind.INT:
         if numbers.dtype == np.float64:
             numbers = np.clip(numbers, dtype.lowest, math.nextafter(dtype.highest + 1, 0))
-        return numbers.astype(_BITS[dtype.itemsize])
+        return numbers.astype(np.int64).astype(_BITS[dtype.itemsize])
     if dtype is DataType.Double:
         bits = numbers.astype(np.float64).view(np.int64)
     elif dtype is DataType.Float:
@@ -211,7 +211,7 @@ def _awkward(dtype: DataType) -> NDArray[Any]:
         infinity = sign - normal
         magnitudes = [infinity, 0, 1, normal, infinity - 1]  # 1 is the least subnormal
         patterns = [infinity + normal // 2, *magnitudes, *(magnitude - sign for magnitude in magnitudes)]
-    return np.array(patterns, _BITS[dtype.itemsize])
+    return np.array(patterns, np.int64).astype(_BITS[dtype.itemsize])
 
 
 def _elements(values: Values, dtype: DataType, positions: Positions) -> NDArray[Any]:

@@ -1,12 +1,16 @@
 """A fusion compiler: nvFuser's FusionDefinition scripts in, CUDA kernels out."""
 
+from torch.torch_version import TorchVersion
+
+from fuser import pytorch_utils
 from fuser._version import __version__
 from fuser.compat import install_as_nvfuser
 from fuser.errors import BadIndexError, FusionError, InternalError, ToolchainError, UnsupportedError
-from fuser.frontend.definition import Fusion, FusionDefinition
+from fuser.frontend.absent import ABSENT_NAMES, Absent
+from fuser.frontend.definition import Fusion, FusionDefinition, FusionManager
 from fuser.frontend.handles import Scalar, Tensor, Vector
 from fuser.ir import DataType
-from fuser.ir.layout import compute_tensor_descriptor
+from fuser.ir.layout import compute_contiguity, compute_tensor_descriptor
 from fuser.options import DeviceProfile, Options
 from fuser.runtime.devices import synchronize
 
@@ -17,6 +21,7 @@ __all__ = [
     "Fusion",
     "FusionDefinition",
     "FusionError",
+    "FusionManager",
     "InternalError",
     "Options",
     "Scalar",
@@ -25,7 +30,21 @@ __all__ = [
     "UnsupportedError",
     "Vector",
     "__version__",
+    "compute_contiguity",
     "compute_tensor_descriptor",
     "install_as_nvfuser",
+    "pytorch_utils",
     "synchronize",
+    "version",
 ]
+
+
+def version() -> str:
+    """The release of nvFuser whose API this is, for scripts that ask; it compares as a version. See `__version__`."""
+    return TorchVersion("0.2.36")
+
+
+def __getattr__(name: str) -> Absent:
+    if name not in ABSENT_NAMES:
+        raise AttributeError(f"module 'fuser' has no attribute {name!r}")
+    return Absent(name, ABSENT_NAMES[name])

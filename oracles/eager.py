@@ -1,7 +1,7 @@
 """Ops in torch, where its own would trap, refuse a dtype or mean something else."""
 
 from collections.abc import Callable
-from math import inf
+from math import inf, pi, sqrt
 
 import torch
 from torch import Tensor
@@ -65,6 +65,24 @@ def log1p(arg: Tensor) -> Tensor:
 def sigmoid(arg: Tensor) -> Tensor:
     """torch's is 0 once exp(-arg) overflows, though there are subnormals still to come."""
     return torch.where(arg < -80, arg.exp(), arg.sigmoid())
+
+
+def erfcinv(arg: Tensor) -> Tensor:
+    """torch has none. Halving a subnormal loses bits, so there Newton's method on log(erfc) takes over."""
+    wide = arg.double()
+    result: Tensor = -torch.special.ndtri(torch.where(wide < 0, wide, wide / 2)) / sqrt(2)
+    if (tiny := (wide > 0) & (wide < 1e-300)).any():
+        root = torch.full_like(wide, 27)
+        for _ in range(5):
+            scaled = torch.special.erfcx(root)
+            root = root + (scaled.log() - root * root - wide.log()) * scaled * (sqrt(pi) / 2)
+        result = torch.where(tiny, root, result)
+    return (result + 0.0).to(arg.dtype)
+
+
+def erfinv(arg: Tensor) -> Tensor:
+    """torch's CPU kernel loses digits toward -1 and 1."""
+    return torch.where(arg.abs() > 0.5, erfcinv(1 - arg.abs()).copysign(arg), arg.erfinv())
 
 
 def sign(arg: Tensor) -> Tensor:

@@ -1,11 +1,10 @@
 """Walks a program op by op, deriving shapes and dtypes. What the elements are is left to a domain."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import nan, prod
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
@@ -13,65 +12,11 @@ from torch import Tensor
 from fuser.errors import BadIndexError
 from fuser.ir import Arg, Const, DataType, Node, Program, Value
 from oracles import eager, movement
+from oracles.composites import COMPOSITES
 from oracles.contraction import may_reach_an_addition
+from oracles.domain import Calculator, Domain, T
 from oracles.promotion import Rule, Tier, operand_dtype, promoted, working_dtype
 from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row
-
-
-class Elements(Protocol):
-    @property
-    def dtype(self) -> torch.dtype: ...
-
-    @property
-    def shape(self) -> torch.Size: ...
-
-
-T = TypeVar("T", bound=Elements)
-
-
-class Domain(ABC, Generic[T]):
-    """A way to compute: on tensors, or on bounds. Arithmetic gets operands of one dtype, of 32 bits or more."""
-
-    @abstractmethod
-    def lift(self, tensor: Tensor) -> T: ...
-
-    @abstractmethod
-    def integer(self, scalar: T) -> int: ...
-
-    @abstractmethod
-    def cast(self, arg: T, dtype: torch.dtype) -> T: ...
-
-    @abstractmethod
-    def pointwise(self, row: Row, operands: Sequence[T]) -> T: ...
-
-    @abstractmethod
-    def where(self, condition: T, chosen: T, other: T) -> T: ...
-
-    @abstractmethod
-    def move(self, function: Callable[..., Tensor], *operands: T) -> T:
-        """Applies a function that only rearranges its operands' elements."""
-
-    @abstractmethod
-    def overlay(self, first: T, second: T) -> T:
-        """The sum of two operands of a manually padded cat."""
-
-    @abstractmethod
-    def gather(self, arg: T, index: T, dim: int) -> T:
-        """As torch.gather, with a result that is not empty. Calls `check_indices`."""
-
-    @abstractmethod
-    def reduce(self, op: str, arg: T, dims: tuple[int, ...]) -> T:
-        """sum, prod, max or min of a tensor that is not empty, keeping `dims`."""
-
-    @abstractmethod
-    def var_mean(self, arg: T, dims: tuple[int, ...], divisor: int) -> tuple[T, T]:
-        """As `reduce`. The variance is the sum of squared deviations over `divisor`."""
-
-
-def check_indices(index: Tensor, bad: Tensor, size: int) -> None:
-    if bad.any():
-        position = bad.nonzero()[0].tolist()
-        raise BadIndexError(f"expected indices from 0 to {size - 1}, got {index[tuple(position)].item()} at {position}")
 
 
 def torch_dtype(dtype: DataType) -> torch.dtype:
@@ -97,12 +42,19 @@ class _Operand(Generic[T]):
     tier: Tier
 
 
+def _elements(arg: Any) -> Any:
+    if isinstance(arg, tuple):
+        return tuple(map(_elements, arg))
+    return arg.elements if isinstance(arg, _Operand) else arg
+
+
 class Interpreter(Generic[T]):
     """Runs one valid program. The methods named `_op_*` take the arguments of an op, in the op table's order."""
 
     def __init__(self, domain: Domain[T], device: torch.device) -> None:
         self._domain = domain
         self._device = device
+        self._calculator = Calculator(domain, device)
         self._values: dict[Value, _Operand[T]] = {}
 
     def run(self, program: Program, inputs: Sequence[object]) -> list[T]:
@@ -118,7 +70,7 @@ class Interpreter(Generic[T]):
             if isinstance(given, Tensor):
                 self._values[spec.value] = self._tensor(self._domain.lift(given.detach().to(self._device)))
             else:
-                self._values[spec.value] = _Operand(self._number(given, dtypes[spec.value]), Tier.SCALAR)
+                self._values[spec.value] = _Operand(self._calculator.number(given, dtypes[spec.value]), Tier.SCALAR)
         for position, node in enumerate(nodes):
             self._values.update(zip(node.results, self._apply(node), strict=True))
             for value in {*node.operands, *node.results}:
@@ -140,6 +92,8 @@ class Interpreter(Generic[T]):
                 result = self._pointwise(node.op, *args)
             elif node.op in movement.VIEWS:
                 result = self._view(movement.VIEWS[node.op], *args)
+            elif node.op in COMPOSITES:
+                result = self._composite(COMPOSITES[node.op], *args)
             else:
                 result = getattr(self, f"_op_{node.op}")(*args)
         except BadIndexError as error:
@@ -150,7 +104,7 @@ class Interpreter(Generic[T]):
         if isinstance(arg, Value):
             return self._values[arg]
         if isinstance(arg, Const):
-            return _Operand(self._number(arg.value, torch_dtype(arg.dtype)), Tier.SCALAR)
+            return _Operand(self._calculator.number(arg.value, torch_dtype(arg.dtype)), Tier.SCALAR)
         if isinstance(arg, tuple):
             return tuple(map(self._resolve, arg))
         if isinstance(arg, DataType):
@@ -163,13 +117,8 @@ class Interpreter(Generic[T]):
             return tuple(map(self._sizes, arg))
         return self._domain.integer(arg.elements) if isinstance(arg, _Operand) else arg
 
-    def _number(self, number: Any, dtype: torch.dtype) -> T:
-        whole = hasattr(number, "__index__")
-        exact = torch.tensor(number, dtype=torch.int64 if whole else torch.float64, device=self._device)
-        return self._domain.lift(eager.cast(exact, dtype))
-
     def _scalar(self, scalar: _Operand[T] | None, default: float, dtype: torch.dtype) -> T:
-        return self._number(default, dtype) if scalar is None else self._domain.cast(scalar.elements, dtype)
+        return self._calculator.number(default, dtype) if scalar is None else self._domain.cast(scalar.elements, dtype)
 
     def _tensor(self, elements: T) -> _Operand[T]:
         return _Operand(elements, Tier.AXES if elements.shape else Tier.ZERO_DIM)
@@ -179,24 +128,24 @@ class Interpreter(Generic[T]):
         scalar = all(operand.tier is Tier.SCALAR for operand in operands)
         return _Operand(elements, Tier.SCALAR) if scalar else self._tensor(elements)
 
-    def _working(self, arg: T, dtype: torch.dtype) -> T:
-        return self._domain.cast(self._domain.cast(arg, dtype), working_dtype(dtype))
-
-    def _filled(self, scalar: T, shape: Sequence[int]) -> T:
-        return self._domain.move(lambda plane: plane.expand(shape), scalar)
-
     def _pointwise(self, op: str, *operands: _Operand[T], row: Row | None = None) -> _Operand[T]:
         rule = POINTWISE[op].rule
         dtype = operand_dtype(rule, [(operand.elements.dtype, operand.tier) for operand in operands])
         if op == "bitwise_not" and dtype is torch.bool:
             op = "logical_not"
-        working = [self._working(each.elements, dtype) for each in operands]
+        working = [self._calculator.working(each.elements, dtype) for each in operands]
+        if op == "logical_right_shift" and dtype.itemsize < 4:
+            working[0] = self._calculator.apply("bitwise_and", working[0], 256**dtype.itemsize - 1)
         result = self._domain.pointwise(row or POINTWISE[op], working)
         return self._derived(self._domain.cast(result, torch.bool if rule is Rule.PREDICATE else dtype), *operands)
 
     def _view(self, function: Callable[..., Tensor], arg: _Operand[T], *rest: Any) -> _Operand[T]:
         sizes = self._sizes(rest)
         return self._derived(self._domain.move(lambda plane: function(plane, *sizes), arg.elements), arg)
+
+    def _composite(self, function: Callable[..., Any], *args: Any) -> tuple[_Operand[T], ...]:
+        made = function(self._calculator, *map(_elements, args))
+        return tuple(map(self._tensor, made if isinstance(made, tuple) else (made,)))
 
     def _op_where(self, condition: _Operand[T], *branches: _Operand[T]) -> _Operand[T]:
         dtype = promoted((branch.elements.dtype, branch.tier) for branch in branches)
@@ -207,7 +156,7 @@ class Interpreter(Generic[T]):
         return self._derived(self._domain.cast(arg.elements, dtype), arg)
 
     def _op_size(self, arg: _Operand[T], dim: int) -> _Operand[T]:
-        return _Operand(self._number(arg.elements.shape[dim], torch.int64), Tier.SCALAR)
+        return _Operand(self._calculator.number(arg.elements.shape[dim], torch.int64), Tier.SCALAR)
 
     def _op_pad(self, arg: _Operand[T], pad_widths: Any, value: _Operand[T] | None) -> _Operand[T]:
         pad = partial(movement.pad, pad_widths=self._sizes(pad_widths))
@@ -218,13 +167,13 @@ class Interpreter(Generic[T]):
         if not manual_padding:
             return self._tensor(self._domain.move(lambda *planes: movement.cat(planes, dim), *pieces))
         dtype = pieces[0].dtype
-        total = self._working(pieces[0], dtype)
+        total = self._calculator.working(pieces[0], dtype)
         for piece in pieces[1:]:
-            total = self._domain.overlay(total, self._working(piece, dtype))
+            total = self._domain.overlay(total, self._calculator.working(piece, dtype))
         return self._tensor(self._domain.cast(total, dtype))
 
     def _op_full(self, shape: Any, fill_value: _Operand[T], dtype: torch.dtype) -> _Operand[T]:
-        return self._tensor(self._filled(self._domain.cast(fill_value.elements, dtype), self._sizes(shape)))
+        return self._tensor(self._calculator.filled(self._domain.cast(fill_value.elements, dtype), self._sizes(shape)))
 
     def _op_iota(
         self, length: Any, start: _Operand[T] | None, step: _Operand[T] | None, dtype: torch.dtype
@@ -237,28 +186,6 @@ class Interpreter(Generic[T]):
         result = domain.pointwise(POINTWISE["add"], [self._scalar(start, 0, working), offsets])
         return self._tensor(domain.cast(result, dtype))
 
-    def _op_gather(self, arg: _Operand[T], index: _Operand[T], dim: int) -> _Operand[T]:
-        return self._gather(arg.elements, index.elements, dim)
-
-    def _op_take_along_axis(self, arg: _Operand[T], index: _Operand[T], dim: int) -> _Operand[T]:
-        return self._take(arg.elements, index.elements, dim)
-
-    def _op_index_select(self, arg: _Operand[T], index: _Operand[T], dim: int) -> _Operand[T]:
-        shape = [1] * len(arg.elements.shape)
-        shape[dim] = prod(index.elements.shape)
-        return self._take(arg.elements, self._domain.move(lambda plane: plane.reshape(shape), index.elements), dim)
-
-    def _take(self, arg: T, index: T, dim: int) -> _Operand[T]:
-        shape = list(movement.broadcast_shape(arg.shape, index.shape))
-        shape[dim] = -1
-        return self._gather(self._filled(arg, shape), self._filled(index, shape), dim)
-
-    def _gather(self, arg: T, index: T, dim: int) -> _Operand[T]:
-        if 0 in index.shape:
-            return self._tensor(self._filled(self._number(0, arg.dtype), index.shape))
-        movement.check_size(index.shape, self._device)
-        return self._tensor(self._domain.gather(arg, index, dim))
-
     def _reduction(
         self, op: str, arg: _Operand[T], dims: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None
     ) -> _Operand[T]:
@@ -267,9 +194,9 @@ class Interpreter(Generic[T]):
             dtype = torch.int64 if counts else arg.elements.dtype
         terms, gone, shape = self._terms(arg.elements, dims, keepdim)
         if 0 in terms.shape:
-            result = self._filled(self._number(eager.identity(op, dtype), dtype), shape)
+            result = self._calculator.filled(self._calculator.number(eager.identity(op, dtype), dtype), shape)
         else:
-            result = self._finished(self._domain.reduce(op, self._working(terms, dtype), gone), dtype, shape)
+            result = self._finished(self._domain.reduce(op, self._calculator.working(terms, dtype), gone), dtype, shape)
         return _Operand(result, Tier.AXES if arg.elements.shape else Tier.ZERO_DIM)
 
     def _op_sum(self, *args: Any) -> _Operand[T]:
@@ -293,20 +220,28 @@ class Interpreter(Generic[T]):
         dtype = arg.elements.dtype
         terms, gone, shape = self._terms(arg.elements, dims, keepdim)
         if 0 in terms.shape:
-            return (self._tensor(self._filled(self._number(nan, dtype), shape)),) * 2
+            return (self._tensor(self._calculator.filled(self._calculator.number(nan, dtype), shape)),) * 2
         divisor = max(0, prod(terms.shape[dim] for dim in gone) - correction)
-        moments = self._domain.var_mean(self._working(terms, dtype), gone, divisor)
+        moments = self._domain.var_mean(self._calculator.working(terms, dtype), gone, divisor)
         return tuple(self._tensor(self._finished(moment, dtype, shape)) for moment in moments)
+
+    def _op_welford(self, arg: _Operand[T], dims: Sequence[int] | None) -> tuple[_Operand[T], ...]:
+        terms, gone, shape = self._terms(arg.elements, dims, False)
+        count, calculator = prod(terms.shape[dim] for dim in gone), self._calculator
+        squares, mean = self._op_var_mean(arg, dims, count - 1, False)
+        if not count:
+            squares = self._tensor(calculator.filled(calculator.number(0, terms.dtype), shape))
+        return mean, squares, self._tensor(calculator.filled(calculator.number(count, torch.int64), shape))
 
     def _terms(self, arg: T, dims: Sequence[int] | None, keepdim: bool) -> tuple[T, tuple[int, ...], list[int]]:
         """A reduction's operand with at least one axis, the axes to reduce, and the result's shape."""
         movement.check_size(arg.shape, self._device)
         rank = len(arg.shape)
         if rank == 0:
-            return self._filled(arg, [1]), (0,), []
+            return self._calculator.filled(arg, [1]), (0,), []
         gone = tuple(range(rank)) if dims is None else tuple(sorted(dim % rank for dim in dims))
         shape = [1 if dim in gone else size for dim, size in enumerate(arg.shape) if keepdim or dim not in gone]
         return arg, gone, shape
 
     def _finished(self, reduced: T, dtype: torch.dtype, shape: Sequence[int]) -> T:
-        return self._domain.move(lambda plane: plane.reshape(shape), self._domain.cast(reduced, dtype))
+        return self._calculator.reshaped(self._domain.cast(reduced, dtype), shape)

@@ -34,7 +34,7 @@ def widened(dtype: torch.dtype) -> torch.dtype:
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which an op on `dtype` is carried out, before its result is cast back."""
-    return torch.int32 if dtype is torch.bool else widened(dtype)
+    return torch.int32 if _kind(dtype) < 2 and dtype.itemsize < 4 else widened(dtype)
 
 
 def _kind(dtype: torch.dtype) -> int:

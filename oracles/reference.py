@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fuser.ir import Program
 from oracles import eager
-from oracles.interpreter import Domain, Interpreter, check_indices, device_of, requested_orders
+from oracles.domain import Domain, check_indices
+from oracles.interpreter import Interpreter, device_of, requested_orders
 from oracles.movement import broadcast_shape, check_size, unexpanded, with_stride_order
 from oracles.table import Row
 
@@ -45,6 +46,9 @@ class Eager(Domain[Tensor]):
 
     def integer(self, scalar: Tensor) -> int:
         return int(scalar)
+
+    def setting(self, scalar: Tensor) -> float:
+        return float(scalar)
 
     def cast(self, arg: Tensor, dtype: torch.dtype) -> Tensor:
         return arg if arg.dtype is dtype else eager.cast(unexpanded(arg), dtype).expand(arg.shape)

@@ -60,6 +60,10 @@ def _remainder(lhs: Bounds, rhs: Bounds) -> Bounds:
     return either_zero(floats.modulo(eager.remainder, lhs, rhs))
 
 
+def _erfcinv(arg: Bounds) -> Bounds:
+    return either_zero(floats.library(eager.erfcinv, 6, (*floats.ZEROS, 2), arg))
+
+
 _SIGMOID_ULPS = 4  # exp, an addition and a division
 _WAVE_ULPS = 4  # CUDA's sin and cos err by 2, but torch's CPU kernels may be SLEEF's 3.5-ULP ones
 
@@ -75,6 +79,10 @@ POINTWISE = {
     "tanh": _library(torch.tanh, 2),
     "erf": _library(torch.erf, 2),
     "erfc": _library(torch.erfc, 5),
+    "erfinv": _library(eager.erfinv, 5, -1, 1),
+    "erfcinv": _row(Rule.FLOATING, eager.erfcinv, _erfcinv),
+    "lgamma": _row(Rule.FLOATING, torch.lgamma, partial(floats.lgamma, 6)),
+    "nextafter": _row(Rule.FLOATING, torch.nextafter, floats.nextafter),
     "exp": _library(torch.exp, 2),
     "exp2": _library(torch.exp2, 2),
     "expm1": _library(torch.expm1, 1),

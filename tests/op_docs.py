@@ -3,7 +3,9 @@
 from collections import defaultdict
 from pathlib import Path
 
-from fuser.ir import OPS, UNSUPPORTED_OPS, Family
+from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_NAMES, MANUAL_SCHEDULING
+from fuser.ir import DTYPES, OPS, UNSUPPORTED_OPS, DataType, Family
+from fuser.ir.ops import WHY_UNSUPPORTED
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 
@@ -14,6 +16,20 @@ def signature(op):
 
 def names(ops):
     return ", ".join(f"`{name}`" for name in sorted(ops))
+
+
+def absent():
+    reasons = {
+        **{f"fd.ops.{name}": WHY_UNSUPPORTED.get(name, "not yet") for name in UNSUPPORTED_OPS},
+        **{f"fuser.{name}": reason for name, reason in ABSENT_NAMES.items()},
+        **{f"FusionDefinition.{name}": reason for name, reason in ABSENT_HOOKS.items()},
+        "fd.sched": MANUAL_SCHEDULING,
+        **{repr(dtype): "no kernel takes this dtype" for dtype in DataType if dtype not in (*DTYPES, DataType.Null)},
+    }
+    groups = defaultdict(list)
+    for name, reason in sorted(reasons.items()):
+        groups[reason].append(name)
+    return groups
 
 
 def page():
@@ -41,11 +57,16 @@ def page():
         *(f"| `{op.name}` | {op.family.value} | {signature(op)} |" for op in others),
         "",
         "`shape`, `tensor_sizes` and `at` stand for `size`; `add_alpha` and `sub_alpha` for a `mul` and an `add`",
-        "or `sub`.",
+        "or `sub`. `batch_norm(arg, weight, bias, running_mean, running_var, momentum, eps, training,",
+        "channels_last=False)` stands for a `var_mean` and arithmetic.",
         "",
         "## Not supported",
         "",
-        f"These raise `fuser.UnsupportedError`: {names(UNSUPPORTED_OPS)}.",
+        "Using one of these raises `fuser.UnsupportedError`. The module's names can still be imported.",
+        "",
+        "| Names | Why |",
+        "|---|---|",
+        *(f"| {names(group)} | {reason[0].upper()}{reason[1:]}. |" for reason, group in absent().items()),
     ]
     return "\n".join(lines) + "\n"
 

@@ -9,6 +9,9 @@ from fuser.ir.dtypes import convert
 
 _CASTS = {
     DataType.Bool: "bool",
+    DataType.UInt8: "byte",
+    DataType.Int8: "char",
+    DataType.Int16: "short",
     DataType.Int32: "int",
     DataType.Int: "long",
     DataType.Half: "half",

@@ -40,3 +40,21 @@ def at_least_one(x: torch.Tensor, dims: list[int], identity: float) -> torch.Ten
     if all(x.shape[dim] for dim in dims):
         return x
     return x.new_full([1 if dim in dims else size for dim, size in enumerate(x.shape)], identity)
+
+
+def erfcinv(x: torch.Tensor) -> torch.Tensor:
+    quantile: torch.Tensor = torch.special.ndtri(x.double() / 2)
+    return (-quantile / math.sqrt(2)).to(x.dtype)
+
+
+def erfinv(x: torch.Tensor) -> torch.Tensor:
+    """On a CPU, torch's loses digits toward -1 and 1."""
+    return torch.where(x.abs() > 0.5, erfcinv(1 - x.abs()).copysign(x), x.erfinv())
+
+
+def renormalized(rows: torch.Tensor, limit: torch.Tensor, order: float) -> torch.Tensor:
+    """What torch's embedding does for a max_norm, but without writing to the table."""
+    if not rows.numel():
+        return rows
+    norm = rows.abs().amax(-1, True) if order == math.inf else (rows.abs() ** order).sum(-1, True) ** (1 / order)
+    return rows * torch.where(norm > limit, limit / (norm + 1e-7), 1)

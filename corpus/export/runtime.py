@@ -37,7 +37,7 @@ def seeded_tensor(
         places = np.ravel(offset + sum(np.ix_(*steps))).astype(np.uint64)
     values: Any = SimpleNamespace(kind=kind, low=low, high=high, seed=seed)
     storage = torch.from_numpy(_numbers(values, places))
-    if dtype in (torch.int32, torch.int64) and storage.is_floating_point():
+    if not dtype.is_floating_point and dtype is not torch.bool and storage.is_floating_point():
         storage = storage.clamp(torch.iinfo(dtype).min, math.nextafter(torch.iinfo(dtype).max + 1, 0))
     storage = (storage.float() if dtype in (torch.float16, torch.bfloat16) else storage).to(dtype)
     if math.isnan(low) and dtype.is_floating_point:  # a cast may give any NaN
@@ -58,7 +58,7 @@ def special_values(dtype: torch.dtype) -> torch.Tensor:
         return torch.tensor([False, True])
     if not dtype.is_floating_point:
         lowest, highest = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-        return torch.tensor([lowest, highest, lowest + 1, -1, 0], dtype=dtype)
+        return torch.tensor([lowest, highest, lowest + 1, -1, 0]).to(dtype)
     info = torch.finfo(dtype)
     magnitudes = [math.inf, 0.0, info.tiny * info.eps, info.tiny, info.max]
     return torch.tensor([math.nan, *magnitudes, *(-magnitude for magnitude in magnitudes)], dtype=dtype)

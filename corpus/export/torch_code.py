@@ -118,7 +118,7 @@ class _Printer:
         args = [self._operand(arg) for arg in node.args]
         types = _typed(node.args, self._declared)
         if OPS[node.op].family is Family.POINTWISE:
-            if isinstance(result, ScalarType) and (plain := on_host(node.op, args, self._magnitude(node))):
+            if isinstance(result, ScalarType) and (plain := on_host(node.op, args, self._values(node))):
                 return plain
             return pointwise(node.op, args, types, result.dtype)
         if node.op in ("cast", "set"):
@@ -139,9 +139,8 @@ class _Printer:
             return literal(convert(arg.value, arg.dtype), arg.dtype)
         return tuple(map(self._operand, arg)) if isinstance(arg, tuple) else arg
 
-    def _magnitude(self, node: Node) -> float:
-        values = [scalar.value for call in self._calls for scalar in _typed(node.args, call)]
-        return max((float("inf") if value is None else abs(value) for value in values), default=float("inf"))
+    def _values(self, node: Node) -> list[list[object]]:
+        return [[scalar.value for scalar in _typed(node.args, call)] for call in self._calls]
 
 
 def _typed(arg: Arg, types: Types) -> Any:

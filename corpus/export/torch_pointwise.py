@@ -1,6 +1,7 @@
 """Pointwise ops as torch source. Operands are cast first, so torch's own promotion never has a say."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from corpus.export.expressions import Expression, call, infix, literal
 from fuser.ir import OPS, DataType, Kind, Type
@@ -13,7 +14,10 @@ _OPERATORS = {
     "bitwise_left_shift": "<<", "bitwise_right_shift": ">>",
 }  # fmt: skip
 _PREFIXES = {"neg": "-", "bitwise_not": "~", "logical_not": "~"}
-_FUNCTIONS = {"mod": "torch.fmod", "silu": "torch.nn.functional.silu", "logical_right_shift": "logical_right_shift"}
+_FUNCTIONS = {
+    "mod": "torch.fmod", "silu": "torch.nn.functional.silu",
+    "logical_right_shift": "logical_right_shift", "erfcinv": "erfcinv", "erfinv": "erfinv",
+}  # fmt: skip
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
 # The other ops take bools as the integers 0 and 1.
 _ON_BOOLS = _COMPARISONS | {
@@ -21,6 +25,8 @@ _ON_BOOLS = _COMPARISONS | {
     "maximum", "minimum",
 }  # fmt: skip
 _DIVISIONS = frozenset({"div", "mod", "fmod", "remainder"})
+# On narrower integers, torch's own differ at the ends of the range.
+_IN_32_BITS = _DIVISIONS | {"gcd", "pow", "bitwise_left_shift", "bitwise_right_shift", "logical_right_shift"}
 _SMALL = 2**31
 
 
@@ -33,15 +39,24 @@ def pointwise(op: str, operands: Sequence[Expression], types: Sequence[Type], re
     if dtype is DataType.Bool and op not in _ON_BOOLS:
         dtype = DataType.Int
         operands = [operand.to(dtype) for operand in operands]
+    if dtype.kind is Kind.INT and dtype.itemsize < 4 and op in _IN_32_BITS:
+        mask, dtype = literal(256**dtype.itemsize - 1, DataType.Int32), DataType.Int32
+        operands = [operand.to(dtype) for operand in operands]
+        if op == "logical_right_shift":
+            operands[0] = infix(operands[0].tensor(), "&", mask, dtype)
     if not any(operand.is_tensor for operand in operands):
         operands[0] = operands[0].tensor()
     return _apply(op, operands, dtype, DataType.Bool if result is DataType.Bool and _tests(op) else dtype).to(result)
 
 
-def on_host(op: str, operands: Sequence[Expression], magnitude: float) -> Expression | None:
-    """Arithmetic on sizes, in plain Python, where that cannot overflow. `magnitude` bounds every operand."""
-    if magnitude >= _SMALL or any(operand.dtype is not DataType.Int for operand in operands):
+def on_host(op: str, operands: Sequence[Expression], calls: Sequence[Sequence[Any]]) -> Expression | None:
+    """Arithmetic on sizes, in plain Python, where that means the same. `calls` has the operands' values in each."""
+    if not calls or any(operand.dtype is not DataType.Int for operand in operands):
         return None
+    if any(value is None or abs(value) >= _SMALL for values in calls for value in values):
+        return None
+    if op in _DIVISIONS and all(dividend >= 0 and divisor > 0 for dividend, divisor in calls):
+        return infix(operands[0], "//" if op == "div" else "%", operands[1], DataType.Int)
     if op in ("add", "sub", "mul"):
         return infix(operands[0], _OPERATORS[op], operands[1], DataType.Int)
     return Expression(f"-{operands[0]}", DataType.Int, is_tensor=False, compound=True) if op == "neg" else None

@@ -42,6 +42,12 @@ def _indexed(x: Expression, subscripts: Sequence[str]) -> Expression:
     return Expression(f"{x}[{', '.join(kept)}]", x.dtype) if kept else x
 
 
+def _stride_order(_: Site, x: Expression, order: Sequence[int]) -> Expression:
+    outermost_first = sorted(range(len(order)), key=lambda dim: -order[dim])
+    back = [outermost_first.index(dim) for dim in range(len(order))]
+    return x.method(f"permute({_arguments(outermost_first)}).contiguous().permute({_arguments(back)})")
+
+
 def _broadcast(_: Site, x: Expression, is_broadcast_dim: Sequence[bool]) -> Expression:
     return _indexed(x, ["None" if flag else ":" for flag in is_broadcast_dim])
 
@@ -136,6 +142,25 @@ def _variance(site: Site, x: Expression, dims: Sequence[int] | None, correction:
     return Expression(_listed(results), dtype)
 
 
+def _welford(site: Site, x: Expression, dims: Sequence[int] | None) -> Expression:
+    dtype, gone, x = x.dtype, reduced_dims(dims, site.operand.rank), x.to(widen(x.dtype))
+    over = _over(gone, site.operand.rank, False)
+    mean, centre = (x.method(f"mean({_over(gone, site.operand.rank, keepdim)})") for keepdim in (False, True))
+    squares = infix(x, "-", centre, x.dtype).method("square()").method(f"sum({over})")
+    count = f"torch.ones_like({x.text}, dtype=torch.int64).sum({over})"
+    return Expression(_listed([mean.to(dtype), squares.to(dtype), count]), dtype)
+
+
+def _embedding(
+    _: Site, index: Expression, weight: Expression, __: object, limit: Expression | None, order: object, *___: object
+) -> Expression:
+    rows, wide = call("torch.nn.functional.embedding", index, weight, dtype=weight.dtype), widen(weight.dtype)
+    if limit is None:
+        return rows
+    scaled = call("renormalized", rows.to(wide), limit.to(wide).tensor(), _listed([order or 2]), dtype=wide)
+    return scaled.to(weight.dtype)
+
+
 def _gather(site: Site, x: Expression, index: Expression, dim: int) -> Expression:
     if site.op == "take_along_axis":
         return call("torch.take_along_dim", x, index.to(DataType.Int), f"dim={dim % site.operand.rank}", dtype=x.dtype)
@@ -162,7 +187,7 @@ def _iota(_: Site, length: Extent, start: Expression | None, step: Expression | 
 # Each takes a Site and then the op's arguments, with an Expression for each value and constant.
 PRINTERS: dict[str, Callable[..., Expression]] = {
     "segment_set": lambda _, x: x.method("clone()"),
-    "stride_order": lambda _, x, order: x.method("clone()"),
+    "stride_order": _stride_order,
     "broadcast": _broadcast,
     "broadcast_in_dim": _broadcast_in_dim,
     "expand": lambda _, x, shape: x.method(f"expand({_arguments(shape)})"),
@@ -179,6 +204,9 @@ PRINTERS: dict[str, Callable[..., Expression]] = {
     "min": _extremum,
     "var": _variance,
     "var_mean": _variance,
+    "welford": _welford,
+    "triu": lambda _, x, diagonal: x.method(f"triu({diagonal})"),
+    "embedding_fwd": _embedding,
     "gather": _gather,
     "take_along_axis": _gather,
     "index_select": _gather,

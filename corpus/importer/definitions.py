@@ -12,13 +12,12 @@ from corpus.importer.values import Builtin, Class, Instance, Unknown, Unreadable
 from fuser import FusionDefinition, FusionError, Options, UnsupportedError
 from fuser.frontend.dialects import RENAMED_OPS, Args, Keywords, bind_op
 from fuser.frontend.handles import Handle, Vector
-from fuser.frontend.operators import Operators
+from fuser.frontend.operators import SHORTHANDS, Operators
 from fuser.frontend.recorder import Recorder
-from fuser.ir import OPS, UNSUPPORTED_OPS, Arg, Const, DataType, Input, Kind, Node, Output, Program, TensorType, Value
+from fuser.ir import OPS, UNSUPPORTED_OPS, Arg, Const, DataType, Input, Node, Output, Program, TensorType, Value
 from fuser.ir.dtypes import FROM_TORCH
 
 _DECLARATIONS = ("define_tensor", "define_scalar", "define_constant", "define_vector", "add_input", "add_output")
-_SHORTHANDS = ("shape", "tensor_sizes", "at", "add_alpha", "sub_alpha")
 _ARGUMENTS = (int, float, complex, str, range, type(None), DataType, Handle, Vector)
 _REPEATED_CALLS, _MAX_CALLS = 32, 256
 
@@ -122,8 +121,8 @@ class Definition(Instance):
     def __init__(self, progress: Progress, of: Class | None = None, true_division: bool = False) -> None:
         super().__init__(of)
         self._progress = progress
-        self._true_division = true_division
         self.recorder = _Recorder(self)
+        self.recorder.true_division = true_division
         self._frontend = _Frontend(self.recorder)
         self.first_line = self.last_line = progress.line
         self.started = self.closed = False
@@ -167,7 +166,7 @@ class Definition(Instance):
         return None
 
     def op(self, name: str) -> Builtin:
-        if RENAMED_OPS.get(name, name) in OPS or name in UNSUPPORTED_OPS or name in _SHORTHANDS:
+        if RENAMED_OPS.get(name, name) in OPS or name in UNSUPPORTED_OPS or name in SHORTHANDS:
             return self._recording(name, getattr(self._frontend.ops, name))
 
         def unknown(*_: Any, **__: Any) -> None:
@@ -192,9 +191,7 @@ class Definition(Instance):
             self.touch()
             try:
                 self._check_arguments(name, (args, keywords))
-                integers = all(_is_integral(arg) for arg in args)
-                divides = name == "div" and self._true_division and integers
-                result = (self._frontend.ops.truediv if divides else method)(*args, **keywords)
+                result = method(*args, **keywords)
             except FusionError as error:
                 self.refuse(error)
                 raise
@@ -255,10 +252,6 @@ class OpsOf:
 def owner_of(handle: Handle) -> Definition:
     assert isinstance(handle.recorder, _Recorder)
     return handle.recorder._owner
-
-
-def _is_integral(arg: object) -> bool:
-    return isinstance(arg, int) or (isinstance(arg, Handle) and arg.dtype().kind is not Kind.FLOAT)
 
 
 def _layout(argument: object) -> object:

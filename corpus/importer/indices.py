@@ -31,10 +31,10 @@ def index_ranges(program: Program, types: Mapping[Value, Type]) -> dict[Value, R
         ranges[value] = wanted.meet(ranges.get(value, wanted))
 
     for node in reversed(program.nodes):
-        if OPS[node.op].family is Family.GATHER:
-            (table, index), dim = node.operands, node.args[2]
+        if indexed := OPS[node.op].indexed(node.args):
+            table, index, dim = indexed
             found, picked = types[table], types[index]
-            assert isinstance(found, TensorType) and isinstance(picked, TensorType) and isinstance(dim, int)
+            assert isinstance(found, TensorType) and isinstance(picked, TensorType)
             if found.shape[dim] and 0 not in picked.shape:
                 require(index, Range(0, found.shape[dim] - 1, node.op))
         if (wanted := ranges.get(node.results[0])) is not None:
@@ -47,9 +47,9 @@ def _sources(node: Node, types: Mapping[Value, Type]) -> list[Value]:
     family = OPS[node.op].family
     if family is Family.SIZE:
         return []
-    operands: Any = (
-        node.args[1:] if node.op == "where" else node.operands[:1] if family is Family.GATHER else node.operands
-    )
+    operands: Any = node.args[1:] if node.op == "where" else node.operands
+    if indexed := OPS[node.op].indexed(node.args):
+        operands = [value for value in operands if value != indexed[1]]
     return [value for value in operands if isinstance(value, Value) and isinstance(types[value], TensorType)]
 
 

@@ -154,6 +154,8 @@ class CallMaker:
             if not isinstance(recipe, TensorRecipe) or recipe.dtype.kind is Kind.BOOL:
                 continue
             values = recipe.values
+            if recipe.dtype.kind is Kind.INT:
+                low, high = max(low, int(recipe.dtype.lowest)), min(high, int(recipe.dtype.highest))
             if not traced or high < low:
                 self.notes[
                     f"input {position} feeds the indices of {op} through arithmetic: they may be out of range"

@@ -66,7 +66,7 @@ class _Solver:
         args: Any = node.args
         family, result = OPS[node.op].family, self.axes(node.results[0])
         operand = self.axes(args[0]) if isinstance(args[0], Value) else []
-        if family in (Family.POINTWISE, Family.CAST, Family.IDENTITY):
+        if family in (Family.POINTWISE, Family.CAST, Family.IDENTITY, Family.MASK):
             for value in node.operands:
                 self.match(self.axes(value), result, stretching=True)
         elif node.op in ("broadcast_in_dim", "expand"):
@@ -91,6 +91,8 @@ class _Solver:
             self.match(result, kept[::-1])
         elif family in (Family.CAT, Family.GATHER):
             self._join(node, result)
+        elif family is Family.EMBEDDING:
+            self.match([*operand, self.axes(args[1])[1]], result)
         elif node.op == "size":
             self.match([node.results[0]], [operand[args[1]]])
         elif family is Family.FACTORY:

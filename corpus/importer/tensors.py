@@ -207,7 +207,7 @@ def _make_tensor(*sizes: Any, low: Any = None, high: Any = None, **options: Any)
     elif dtype is torch.bool:
         values = _integers(0, 2)
     else:
-        values = _integers(-9 if low is None else low, 10 if high is None else high)
+        values = _integers(-9 * dtype.is_signed if low is None else low, 10 if high is None else high)
     sketch = _new([options["shape"]] if "shape" in options else sizes, values, **options)
     if options.get("noncontiguous") is True and sketch.meta.numel() > 1:
         sketch.meta = _strided(sketch.meta.shape, [2 * stride for stride in sketch.meta.stride()], 0, dtype)

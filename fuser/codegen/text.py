@@ -6,11 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from fuser.ir import DataType, Kind, Number
+from fuser.ir.dtypes import working_dtype
 from fuser.lower.index import Atom, Expr
 from fuser.lower.predicate import Predicate
 
 C_TYPES = {
     DataType.Bool: "bool",
+    DataType.UInt8: "uint8",
+    DataType.Int8: "int8",
+    DataType.Int16: "int16",
     DataType.Int32: "int",
     DataType.Int: "int64",
     DataType.Half: "half",
@@ -28,8 +32,8 @@ def literal(value: Number, dtype: DataType) -> str:
     """An expression of exactly this type and value, safe to put beside any operator."""
     if dtype.kind is Kind.BOOL:
         return "true" if value else "false"
-    if dtype.is_narrow:
-        return f"cast<{C_TYPES[dtype]}>({literal(value, DataType.Float)})"
+    if (working := working_dtype(dtype)) is not dtype:
+        return f"cast<{C_TYPES[dtype]}>({literal(value, working)})"
     if dtype.kind is Kind.INT:
         suffix = "LL" if dtype is DataType.Int else ""
         # C++ has no literal for the lowest integer: it would negate one that is too large.

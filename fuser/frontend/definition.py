@@ -8,7 +8,9 @@ from typing import Any, Self
 
 import torch
 
+from fuser.codegen.kernel import HEADERS, header_text
 from fuser.errors import FusionError, UnsupportedError
+from fuser.frontend.absent import ABSENT_HOOKS, MANUAL_SCHEDULING, Absent
 from fuser.frontend.declarations import declare_tensor, integers
 from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
@@ -33,6 +35,12 @@ _IGNORED_KEYWORDS = frozenset(
 class FusionDefinition:
     """Records a fusion inside a `with` block (or a subclass's `definition` method), then runs it."""
 
+    _hooks: tuple[str, ...] = ()  # which of ABSENT_HOOKS the class defines
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._hooks = tuple(name for name in ABSENT_HOOKS if callable(getattr(cls, name, None)))
+
     def __init__(self, id: object = None, max_length: int | None = None) -> None:
         """`id` is the 2022 dialect's Fusion object, if any. `max_length` is accepted and unused: there is no limit."""
         self._executor: Executor | None = None
@@ -40,6 +48,7 @@ class FusionDefinition:
         self._start()
         if isinstance(id, Fusion):
             id.definition = self
+            self._recorder.true_division = True
 
     @classmethod
     def from_program(cls, program: Program) -> Self:
@@ -83,6 +92,14 @@ class FusionDefinition:
         if self._has_definition() and not self._attempted and not self._recorder.types:
             self._defined()
         return self._recorder.program() if self._executor is None else self._executor.program
+
+    @property
+    def sched(self) -> Absent:
+        return Absent("fd.sched", MANUAL_SCHEDULING)
+
+    @property
+    def fec(self) -> _ExecutorCache:
+        return _ExecutorCache(self)
 
     def define_tensor(self, *args: Any, **keywords: Any) -> Tensor:
         """Declares a tensor input, by `shape, contiguity=False, dtype=Float, is_cpu=False, stride_order=[]` or by
@@ -180,6 +197,8 @@ class FusionDefinition:
         if ignored and (unknown := ignored.keys() - _IGNORED_KEYWORDS):
             raise FusionError(f"execute: expected keywords such as device= and options=, got {min(unknown)}=")
         executor = self._executor or self._defined()
+        if self._hooks and not ignored.get("override_user_schedule"):
+            raise UnsupportedError(f"{type(self).__name__}.{self._hooks[0]}: {ABSENT_HOOKS[self._hooks[0]]}")
         if save_repro_inputs or print_repro:
             self._last_repro = self.repro_script_for(inputs)
             if print_repro:
@@ -215,6 +234,10 @@ class FusionDefinition:
             raise FusionError("last_repro_script: expected an earlier execute(save_repro_inputs=True), got none")
         return self._last_repro
 
+    def cuda_code_for(self, inputs: Sequence[object], intrinsic_code: bool = False, **ignored: object) -> str:
+        """The source of the kernels for these inputs; with `intrinsic_code`, after that of the headers."""
+        return _cuda_code(self.explain(inputs), intrinsic_code)
+
     def _start(self) -> None:
         self._recorder = Recorder()
         self._attempted = False  # whether `definition` has been called
@@ -238,6 +261,18 @@ class FusionDefinition:
         return self._finish(self._recorder.program())
 
 
+def _cuda_code(plan: Plan, with_headers: bool) -> str:
+    headers = [f"// {name}\n{header_text(name)}" for name in HEADERS if with_headers]
+    return "\n".join([*headers, *(kernel.source for kernel in plan.kernels)])
+
+
+class _ExecutorCache:
+    """The direct dialect's `fd.fec`."""
+
+    def __init__(self, fd: FusionDefinition) -> None:
+        self.get_cuda_kernel = fd.cuda_code_for
+
+
 class Fusion:
     """The 2022 dialect's handle: `with FusionDefinition(fusion) as fd: ...`, then `fusion.execute(inputs)`."""
 
@@ -246,3 +281,11 @@ class Fusion:
 
     def execute(self, inputs: Sequence[object], **keywords: Any) -> list[torch.Tensor]:
         return self.definition.execute(inputs, **keywords)
+
+
+class FusionManager:
+    """The earliest dialect's way to a Fusion."""
+
+    @staticmethod
+    def get() -> Fusion:
+        return Fusion()

@@ -7,9 +7,12 @@ from typing import Any
 from fuser.errors import FusionError
 from fuser.frontend.dialects import RENAMED_OPS
 from fuser.frontend.handles import Scalar, Tensor, Vector
+from fuser.frontend.normalization import batch_norm
 from fuser.frontend.recorder import Recorder, show
 from fuser.ir import OPS, UNSUPPORTED_OPS
 from fuser.ir.verify import blame
+
+SHORTHANDS = ("shape", "tensor_sizes", "at", "add_alpha", "sub_alpha", "batch_norm")
 
 
 class UnknownOpError(FusionError, AttributeError):
@@ -50,3 +53,20 @@ class Operators:
 
     def sub_alpha(self, lhs: object, rhs: object, alpha: object) -> Any:
         return self.sub(lhs, self.mul(rhs, alpha))
+
+    def batch_norm(
+        self,
+        arg: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        momentum: object,
+        eps: object,
+        training: bool,
+        channels_last: bool = False,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives (output, mean, 1 / deviation). In training it also updates the running statistics, in place."""
+        affine, running = (weight, bias), (running_mean, running_var)
+        with blame("batch_norm"):
+            return batch_norm(self, self._recorder, arg, affine, running, momentum, eps, training, channels_last)

@@ -34,6 +34,10 @@ def show(arg: object) -> str:
     return repr(arg) if isinstance(arg, Handle | Vector) else f"{type(arg).__name__} {arg!r:.60}"
 
 
+def _is_integral(arg: object) -> bool:
+    return isinstance(arg, Integral) or (isinstance(arg, Handle) and arg.dtype().kind <= Kind.INT)
+
+
 def make_const(number: Number, dtype: DataType | None) -> Const:
     if dtype is None or dtype is DataType.Null:
         return Const.of(number)
@@ -52,6 +56,7 @@ class Recorder:
         self.outputs: list[Output] = []
         self.types: dict[Value, Type] = {}
         self.sealed = False
+        self.true_division = False  # in the dialect of 2022, `div` did not truncate integers
 
     def program(self) -> Program:
         return Program(tuple(self.inputs), tuple(self.nodes), tuple(self.outputs))
@@ -74,6 +79,8 @@ class Recorder:
 
     def call(self, name: str, args: Args, keywords: Keywords) -> Any:
         """Records `fd.ops.<name>(*args, **keywords)` and returns its handle, or a tuple of them."""
+        if name == "div" and self.true_division and all(map(_is_integral, args)):
+            name = "truediv"
         op = find_op(name)
         with blame(name):
             self.check_open()
@@ -123,7 +130,7 @@ class Recorder:
             literal = takes in (Takes.EXTENT, Takes.INT) and arg.dtype().kind is Kind.INT
             return int(arg.ref.value) if literal and isinstance(arg.ref, Const) else arg.ref
         number = as_number(arg)
-        if number is not None and takes in (Takes.OPERAND, Takes.SCALAR):
+        if number is not None and takes in (Takes.OPERAND, Takes.SCALAR, Takes.SETTING):
             return Const.of(number)
         if isinstance(number, int):
             return number

@@ -18,6 +18,9 @@ class DataType(Enum):
     """nvFuser's element types, each valued by its name in torch. `DTYPES` lists the supported ones."""
 
     Bool = "bool"
+    UInt8 = "uint8"
+    Int8 = "int8"
+    Int16 = "int16"
     Int32 = "int32"
     Int = "int64"
     Half = "float16"
@@ -67,6 +70,9 @@ class DataType(Enum):
 
 _KINDS = {
     DataType.Bool: Kind.BOOL,
+    DataType.UInt8: Kind.INT,
+    DataType.Int8: Kind.INT,
+    DataType.Int16: Kind.INT,
     DataType.Int32: Kind.INT,
     DataType.Int: Kind.INT,
     DataType.Half: Kind.FLOAT,
@@ -77,14 +83,18 @@ _KINDS = {
 DTYPES = tuple(_KINDS)
 _TO_TORCH: dict[DataType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DTYPES}
 FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
+INDEX_DTYPES = (DataType.Int32, DataType.Int)
 
 Number = bool | int | float
 
 _LIMITS: dict[DataType, tuple[Number, Number]] = {
     **dict.fromkeys(DTYPES, (-float("inf"), float("inf"))),
     DataType.Bool: (False, True),
-    DataType.Int32: (-(2**31), 2**31 - 1),
-    DataType.Int: (-(2**63), 2**63 - 1),
+    **{
+        dtype: (torch.iinfo(dtype.torch).min, torch.iinfo(dtype.torch).max)
+        for dtype in DTYPES
+        if dtype.kind is Kind.INT
+    },
 }
 
 
@@ -92,12 +102,19 @@ def promote(first: DataType, second: DataType) -> DataType:
     """The type that holds both, as torch picks it for two tensors."""
     if first is not second and first.is_narrow and second.is_narrow:
         return DataType.Float
+    if {first, second} == {DataType.UInt8, DataType.Int8}:
+        return DataType.Int16
     return max(first, second, key=DTYPES.index)
 
 
 def widen(dtype: DataType) -> DataType:
     """The type in which arithmetic on `dtype` happens."""
     return DataType.Float if dtype.is_narrow else dtype
+
+
+def working_dtype(dtype: DataType) -> DataType:
+    """The type in which a kernel carries out an op on `dtype`, before it casts the result back."""
+    return DataType.Int32 if dtype.kind <= Kind.INT and dtype.itemsize < 4 else widen(dtype)
 
 
 def convert(value: Number, dtype: DataType) -> Number:

@@ -35,15 +35,21 @@ def compute_tensor_descriptor(sizes: Sequence[int], strides: Sequence[int]) -> t
     outermost_first = list(range(rank))
     for place, dim in zip(places, sorted(places, key=lambda dim: -strides[dim]), strict=True):
         outermost_first[place] = dim
+    contiguity = compute_contiguity(*([numbers[dim] for dim in outermost_first] for numbers in (sizes, strides)))
+    return contiguity, [rank - 1 - outermost_first.index(dim) for dim in range(rank)]
+
+
+def compute_contiguity(sizes: Sequence[int], strides: Sequence[int]) -> list[bool | None]:
+    """The tightest contiguity of a tensor with these sizes and strides that is declared without a stride order."""
+    if len(strides) != len(sizes):
+        raise FusionError(f"strides: expected {len(sizes)} entries, one for each axis, got {len(strides)}")
     contiguity: list[bool | None] = []
     dense = 1
-    for dim in reversed(outermost_first):
-        if sizes[dim] == 1 or strides[dim] == 0:
-            contiguity.append(None)
-        else:
-            contiguity.append(strides[dim] == dense)
-            dense = strides[dim] * sizes[dim]
-    return contiguity[::-1], [rank - 1 - outermost_first.index(dim) for dim in range(rank)]
+    for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
+        contiguity.append(None if size == 1 or stride == 0 else stride == dense)
+        if contiguity[-1] is not None:
+            dense = stride * size
+    return contiguity[::-1]
 
 
 def check_strides(spec: TensorInput, sizes: Sequence[int], strides: Sequence[int]) -> None:

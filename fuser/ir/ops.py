@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from fuser.ir import pointwise_rules
+from fuser.ir import index_rules, pointwise_rules
 from fuser.ir import shape_rules as rules
 from fuser.ir.dtypes import DataType, Number
 from fuser.ir.program import Arg
@@ -88,6 +88,7 @@ _CLAMP, _THRESHOLD = "minimum(maximum({0}, {1}), {2})", "{0} <= {1} ? {2} : {0}"
 _POINTWISE = (
     *map(_math, ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh")),
     *map(_math, ("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "rsqrt")),
+    *map(_math, ("erfinv", "erfcinv", "lgamma")),
     _pointwise("sqrt", _UNARY, _FLOATING, "sqrt{f}({0})", host=math.sqrt),
     _pointwise("reciprocal", _UNARY, _FLOATING, "1 / {0}", host=lambda x: 1 / x),
     _pointwise("sigmoid", _UNARY, _FLOATING, "1 / (1 + exp{f}(-{0}))"),
@@ -126,6 +127,7 @@ _POINTWISE = (
     ),
     _pointwise("pow", _BINARY, _ARITHMETIC, "pow{f}({0}, {1})", "int_pow({0}, {1})", host=_power),
     _pointwise("atan2", _BINARY, _FLOATING, "atan2{f}({0}, {1})"),
+    _pointwise("nextafter", _BINARY, _FLOATING, "nextafter{f}({0}, {1})"),
     _pointwise("maximum", _BINARY, _ARITHMETIC, "maximum({0}, {1})", "maximum({0}, {1})", host=_maximum),
     _pointwise("minimum", _BINARY, _ARITHMETIC, "minimum({0}, {1})", "minimum({0}, {1})", host=_minimum),
     *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
@@ -179,6 +181,13 @@ _IOTA = (
     _optional("step", Takes.SCALAR),
     _optional("dtype", Takes.DTYPE, DataType.Int),
 )
+_EMBEDDING = (
+    Param("input", Takes.TENSOR),
+    Param("weight", Takes.TENSOR),
+    *(_optional(name, Takes.SCALAR) for name in ("padding_idx", "max_norm")),
+    _optional("norm_type", Takes.SETTING),
+    *(_optional(name, Takes.SCALAR) for name in ("scale_grad_by_freq", "sparse")),
+)
 
 _STRUCTURAL = (
     Op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast),
@@ -200,15 +209,18 @@ _STRUCTURAL = (
     Op("select", Family.SLICE, (_ARG, Param("index", Takes.EXTENT), _DIM), rules.select),
     Op("pad", Family.PAD, (_ARG, Param("pad_widths", Takes.EXTENTS), _optional("value", Takes.SCALAR)), rules.pad),
     Op("cat", Family.CAT, _CAT, rules.cat),
+    Op("triu", Family.MASK, (_ARG, _optional("diagonal", Takes.INT, 0)), rules.triu),
     Op("sum", Family.REDUCTION, _REDUCE, rules.accumulation),
     Op("prod", Family.REDUCTION, _REDUCE, rules.accumulation),
     Op("max", Family.REDUCTION, _REDUCE, rules.extremum),
     Op("min", Family.REDUCTION, _REDUCE, rules.extremum),
     Op("var", Family.REDUCTION, _VARIANCE, rules.var),
     Op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, results=2),
-    Op("gather", Family.GATHER, _INDEXED, rules.gather),
-    Op("take_along_axis", Family.GATHER, _INDEXED, rules.take_along_axis),
-    Op("index_select", Family.GATHER, _INDEXED, rules.index_select),
+    Op("welford", Family.REDUCTION, (_ARG, _optional("dims", Takes.INTS)), rules.welford, results=3),
+    Op("gather", Family.GATHER, _INDEXED, index_rules.gather, indexing=("arg", "index")),
+    Op("take_along_axis", Family.GATHER, _INDEXED, index_rules.take_along_axis, indexing=("arg", "index")),
+    Op("index_select", Family.GATHER, _INDEXED, index_rules.index_select, indexing=("arg", "index")),
+    Op("embedding_fwd", Family.EMBEDDING, _EMBEDDING, index_rules.embedding_fwd, indexing=("weight", "input")),
     Op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full),
     Op("iota", Family.FACTORY, _IOTA, rules.iota),
     Op("size", Family.SIZE, (_ARG, _DIM), rules.size),
@@ -216,10 +228,18 @@ _STRUCTURAL = (
 
 OPS: dict[str, Op] = {op.name: op for op in (*_POINTWISE, *_STRUCTURAL)}
 
+WHY_UNSUPPORTED = {
+    **dict.fromkeys(
+        ("grouped_mm", "scaled_mm", "cutlass_nvfp4_grouped_mm", "preprocess_grouped_matmul_input_sf"),
+        "grouped and block-scaled matmuls are out of its scope",
+    ),
+    **dict.fromkeys(("nv_block_quantize", "nv_grouped_block_quantize"), "float4 is out of its scope"),
+    "sdpfa_bwd": "take attention's gradients from torch's autograd",
+}
 # nvFuser's other ops, known by name so that using one says so instead of suggesting a typo.
 UNSUPPORTED_OPS = frozenset(
-    """argsort batch_norm complex cummax cummin cumprod cumsum cutlass_nvfp4_grouped_mm embedding_fwd erfcinv erfinv
-    grouped_mm imag index_put_accumulate isreal lgamma linear matmul nextafter normal nv_block_quantize
+    """argsort complex cummax cummin cumprod cumsum cutlass_nvfp4_grouped_mm
+    grouped_mm imag index_put_accumulate isreal linear matmul normal nv_block_quantize
     nv_grouped_block_quantize preprocess_grouped_matmul_input_sf rand_like randn_like real scaled_mm scatter
-    sdpfa_bwd sdpfa_fwd topk triu uniform welford""".split()  # noqa: SIM905
+    sdpfa_bwd sdpfa_fwd topk uniform""".split()  # noqa: SIM905
 )

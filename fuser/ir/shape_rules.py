@@ -1,4 +1,4 @@
-"""Result types of the ops that move, reduce, index or create elements.
+"""Result types of the ops that move, reduce or create elements.
 
 Each rule runs at definition, where some sizes are None, and again at a call, where none is. It refuses only
 what is certainly wrong.
@@ -9,7 +9,6 @@ from math import prod
 
 from fuser.errors import FusionError
 from fuser.ir.dtypes import DataType, Kind
-from fuser.ir.pointwise_rules import clash_hint, meet
 from fuser.ir.types import Axis, ScalarType, TensorType
 
 Extent = int | ScalarType
@@ -53,7 +52,7 @@ def _sizes(name: str, shape: Sequence[Extent], lowest: int) -> list[int | None]:
     return sizes
 
 
-def _count(sizes: Sequence[int | None]) -> int | None:
+def count_of(sizes: Sequence[int | None]) -> int | None:
     if 0 in sizes:
         return 0
     return None if None in sizes else prod(size for size in sizes if size is not None)
@@ -104,11 +103,11 @@ def reshape(arg: TensorType, new_shape: Sequence[Extent]) -> TensorType:
     sizes = _sizes("new_shape", new_shape, -1)
     if sizes.count(-1) > 1:
         raise FusionError(f"new_shape: expected at most one -1, got {sizes}")
-    asked, have = list(sizes), _count([axis.size for axis in arg.axes])
+    asked, have = list(sizes), count_of([axis.size for axis in arg.axes])
     if -1 in sizes:
-        rest = _count([size for size in sizes if size != -1])
+        rest = count_of([size for size in sizes if size != -1])
         sizes[sizes.index(-1)] = None if have is None or rest is None else have // rest if rest else 0
-    want = _count(sizes)
+    want = count_of(sizes)
     if have is not None and want is not None and have != want:
         raise FusionError(f"new_shape: expected a shape of {have} elements, as the operand is {arg}, got {asked}")
     return TensorType(arg.dtype, tuple(map(Axis.of, sizes)))
@@ -223,45 +222,15 @@ def var_mean(arg: TensorType, dims: Sequence[int] | None, correction: int, keepd
     return (var(arg, dims, correction, keepdim),) * 2
 
 
-def _indexed_dim(arg: TensorType, index: TensorType, dim: int, index_ranks: tuple[int, ...]) -> int:
-    if index.dtype.kind is not Kind.INT:
-        raise FusionError(f"index: expected dtype Int or Int32, got {index}")
-    if index.rank not in index_ranks:
-        raise FusionError(f"index: expected rank {' or '.join(map(str, index_ranks))}, got {index}")
-    return wrap_dim(dim, arg.rank)
+def welford(arg: TensorType, dims: Sequence[int] | None) -> tuple[TensorType, ...]:
+    moment = var(arg, dims, 0, False)
+    return moment, moment, TensorType(DataType.Int, moment.axes)
 
 
-def _gathered(arg: TensorType, dim: int, sizes: Sequence[int | None]) -> TensorType:
-    if arg.axes[dim].size == 0 and _count(sizes):
-        raise FusionError(f"arg: expected elements to pick from along axis {dim}, got {arg}")
-    return TensorType(arg.dtype, tuple(map(Axis.of, sizes)))
-
-
-def gather(arg: TensorType, index: TensorType, dim: int) -> TensorType:
-    dim = _indexed_dim(arg, index, dim, (arg.rank,))
-    for other, (size, wanted) in enumerate(zip(arg.shape, index.shape, strict=True)):
-        if other != dim and 0 <= size < wanted:
-            raise FusionError(f"index: expected size at most {size} at axis {other}, as arg is {arg}, got {index}")
-    return _gathered(arg, dim, [axis.size for axis in index.axes])
-
-
-def take_along_axis(arg: TensorType, index: TensorType, dim: int) -> TensorType:
-    dim = _indexed_dim(arg, index, dim, (arg.rank,))
-    sizes = []
-    for other, (mine, theirs) in enumerate(zip(arg.axes, index.axes, strict=True)):
-        met = theirs if other == dim else meet(mine, theirs)
-        if met is None:
-            raise FusionError(
-                f"index: expected axis {other} to broadcast against {arg}, got {index}{clash_hint(mine, theirs)}"
-            )
-        sizes.append(met.size)
-    return _gathered(arg, dim, sizes)
-
-
-def index_select(arg: TensorType, index: TensorType, dim: int) -> TensorType:
-    dim = _indexed_dim(arg, index, dim, (0, 1))
-    picked = index.axes[0].size if index.rank else 1
-    return _gathered(arg, dim, [picked if other == dim else axis.size for other, axis in enumerate(arg.axes)])
+def triu(arg: TensorType, _: int) -> TensorType:
+    if arg.rank < 2:
+        raise FusionError(f"arg: expected a tensor of rank 2 or more, got {arg}")
+    return TensorType(arg.dtype, (*arg.axes[:-2], *(Axis.of(axis.size) for axis in arg.axes[-2:])))
 
 
 def select(arg: TensorType, index: Extent, dim: int) -> TensorType:

@@ -1,8 +1,9 @@
 """What a row of the op table is made of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
 
 from fuser.ir.dtypes import Number
 from fuser.ir.program import Arg
@@ -16,6 +17,7 @@ class Takes(Enum):
     TENSOR = "a tensor"  # Value
     TENSORS = "a list of tensors"
     SCALAR = "a scalar"  # Value or Const
+    SETTING = "a scalar that the host can compute"  # Value or Const
     EXTENT = "an integer or an integer scalar"  # int or Value; the host must know it before it launches
     EXTENTS = "a list of integers or integer scalars"
     INT = "an integer"
@@ -27,7 +29,7 @@ class Takes(Enum):
     @property
     def on_host(self) -> bool:
         """Whether a plan depends on the argument's value."""
-        return self in (Takes.EXTENT, Takes.EXTENTS)
+        return self in (Takes.SETTING, Takes.EXTENT, Takes.EXTENTS)
 
     @property
     def item(self) -> "Takes | None":
@@ -48,8 +50,10 @@ class Family(Enum):
     SLICE = "slice"
     PAD = "pad"
     CAT = "cat"
+    MASK = "mask"
     REDUCTION = "reduction"
     GATHER = "gather"
+    EMBEDDING = "embedding"
     FACTORY = "factory"
     SIZE = "size"
 
@@ -98,3 +102,11 @@ class Op:
     infer: Callable[..., Type | tuple[Type, ...]]
     results: int = 1
     pointwise: Pointwise | None = None
+    indexing: tuple[str, str] | None = None  # the parameters that take a table, and positions along its axis `dim`
+
+    def indexed(self, args: Sequence[Any]) -> tuple[Any, Any, int] | None:
+        """(table, index, axis) among a call's arguments, if the op takes positions from a tensor."""
+        if self.indexing is None:
+            return None
+        named = {param.name: arg for param, arg in zip(self.params, args, strict=True)}
+        return named[self.indexing[0]], named[self.indexing[1]], named.get("dim", 0)

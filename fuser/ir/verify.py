@@ -6,7 +6,7 @@ from math import prod
 
 from fuser.errors import FusionError, UnsupportedError
 from fuser.ir.dtypes import DTYPES, DataType, Kind, convert
-from fuser.ir.ops import OPS, UNSUPPORTED_OPS
+from fuser.ir.ops import OPS, UNSUPPORTED_OPS, WHY_UNSUPPORTED
 from fuser.ir.pointwise_rules import meet
 from fuser.ir.program import Arg, Const, Input, Node, Output, Program, ScalarInput, Value
 from fuser.ir.shape_rules import check_length, check_stride_order
@@ -43,7 +43,7 @@ def find_op(name: str) -> Op:
     if name in OPS:
         return OPS[name]
     if name in UNSUPPORTED_OPS:
-        raise UnsupportedError(f"{name}: the fuser does not support this op")
+        raise UnsupportedError(f"{name}: the fuser does not support this op; {WHY_UNSUPPORTED.get(name, 'not yet')}")
     raise FusionError(f"{name}: expected the name of an op, got an unknown one")
 
 
@@ -110,10 +110,11 @@ def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
             return found
     elif takes in (Takes.OPERAND, Takes.SCALAR):
         return found
-    elif takes is Takes.EXTENT and isinstance(arg, Value) and found.dtype.kind is Kind.INT:
+    elif takes is Takes.SETTING or (takes is Takes.EXTENT and isinstance(arg, Value) and found.dtype.kind is Kind.INT):
         if at_call and found.value is None:
             raise FusionError(
-                f"expected a size that the host can compute, got {name_of(arg, types)}, which divides by zero or "
+                f"expected a {'size' if takes is Takes.EXTENT else 'number'} that the host can compute, got "
+                f"{name_of(arg, types) if isinstance(arg, Value) else arg.value}, which divides by zero or "
                 "uses an op that only kernels evaluate"
             )
         return found

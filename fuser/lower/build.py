@@ -5,8 +5,8 @@ from itertools import accumulate, pairwise
 from math import prod
 
 from fuser.ir import OPS, DataType, Kind, Number
-from fuser.ir.dtypes import convert, widen
-from fuser.lower.graph import Fill, Gather, Map, Overlay, Prim, Reduce, View
+from fuser.ir.dtypes import convert, working_dtype
+from fuser.lower.graph import Coordinate, Fill, Gather, Map, Overlay, Prim, Reduce, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, unflatten
 
 CAST = "cast<{type}>({0})"
@@ -18,6 +18,17 @@ _MAX_PIECES = 16
 
 def fill(value: Number, dtype: DataType, shape: Index = ()) -> Prim:
     return Fill(dtype, shape, (), convert(value, dtype))
+
+
+def integer(extent: Expr) -> Prim:
+    if extent.is_constant:
+        return fill(extent.value, DataType.Int)
+    return Coordinate(DataType.Int, (), (), lambda _: extent)
+
+
+def coordinate(shape: Index, dim: int) -> Prim:
+    """Each element's position along the axis `dim`."""
+    return Coordinate(DataType.Int, shape, (), lambda index: index[dim])
 
 
 def _is_empty(shape: Index) -> bool:
@@ -100,7 +111,7 @@ def element_code(op: str, dtype: DataType) -> tuple[str, DataType]:
     assert rule is not None, f"{op} has no pointwise rule"
     if dtype.kind is Kind.BOOL and rule.bools is not None:
         return rule.bools, dtype
-    working = DataType.Int32 if dtype.kind is Kind.BOOL else widen(dtype)
+    working = working_dtype(dtype)
     code = rule.floats if working.kind is Kind.FLOAT else rule.ints
     assert code is not None, f"{op} has no code for {dtype.name}"
     return code.replace("{f}", "f" if working is DataType.Float else ""), working

@@ -1,22 +1,21 @@
 """Rewrites a verified program, for one call's sizes, into primitives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
-from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, TensorType, Type, Typing, Value
+from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, TensorType, Type, Typing, Value
 from fuser.ir.dtypes import widen
 from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
-from fuser.lower import build
-from fuser.lower.graph import Barrier, Coordinate, Fill, Prim
+from fuser.lower import build, composites
+from fuser.lower.composites import Reducer
+from fuser.lower.graph import Barrier, Fill, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
 from fuser.lower.sizes import Sizes
 
 Operand = Value | Const
 Extent = int | Value
-# (source, dims, combiner, identity) -> result. The scheduler supplies it, as it may cut a reduction in two.
-Reducer = Callable[[Prim, Sequence[int], str, Number], Prim]
 
 
 class Decomposer:
@@ -39,8 +38,8 @@ class Decomposer:
         self._dtype = self._types[node.results[0]].dtype
         made = getattr(self, "_pointwise" if OPS[node.op].pointwise else f"_{node.op}")(*node.args)
         for value, prim in zip(node.results, made if isinstance(made, tuple) else (made,), strict=True):
-            assert prim.dtype is self._dtype, f"{node.op} was lowered to the wrong dtype"
-            assert [each.value for each in prim.shape] == [each.value for each in self._shape], (
+            assert prim.dtype is self._types[value].dtype, f"{node.op} was lowered to the wrong dtype"
+            assert [each.value for each in prim.shape] == [each.value for each in self.shape_of(value)], (
                 f"{node.op} was lowered to the wrong shape"
             )
             self.prims[value] = prim
@@ -56,6 +55,17 @@ class Decomposer:
         assert isinstance(found, ScalarType) and found.value is not None
         return int(found.value)
 
+    def _setting(self, operand: Operand | None, default: float) -> float:
+        if operand is None:
+            return default
+        found = const_type(operand) if isinstance(operand, Const) else self._types[operand]
+        assert isinstance(found, ScalarType) and found.value is not None
+        return float(found.value)
+
+    def _label(self, dim: int) -> str:
+        """Names the op when a position is out of range."""
+        return f"{name_of(self._node.results[0], self._types)} = {describe(self._node, self._types)} along axis {dim}"
+
     def _quantity(self, role: str, dim: int, value: int) -> Expr:
         return self._sizes.of((self._node.results[0], role, dim), value)
 
@@ -68,6 +78,9 @@ class Decomposer:
         prims = [build.cast(self._prim(operand, dtype), working) for operand in operands]
         if op == "pow" and working.kind is Kind.FLOAT and isinstance(prims[1], Fill) and prims[1].value in (2, 3):
             code = " * ".join(["{0}"] * int(prims[1].value))  # within pow's error, at a tenth of its cost
+        if op == "logical_right_shift" and dtype.itemsize < working.itemsize:  # widening has copied the sign bit
+            mask = build.fill((1 << 8 * dtype.itemsize) - 1, working)
+            prims[0] = build.arithmetic("bitwise_and", prims[0].shape, prims[0], mask)
         result = DataType.Bool if rule.typing is Typing.PREDICATE else working
         return build.cast(build.apply(code, result, self._shape, prims), self._dtype)
 
@@ -148,6 +161,9 @@ class Decomposer:
             return reduce(lambda left, right: build.arithmetic("add", self._shape, left, right), pieces)
         return build.cat(pieces, self._shape, dim % len(self._shape))
 
+    def _triu(self, arg: Value, diagonal: int) -> Prim:
+        return composites.upper_triangle(self.prims[arg], diagonal)
+
     def _reduction(self, arg: Value, dims: Sequence[int] | None, *_: object) -> Prim:
         source, combiner = self._prim(arg, self._dtype), _COMBINERS[self._node.op]
         identity = {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
@@ -159,23 +175,24 @@ class Decomposer:
 
     _sum = _prod = _max = _min = _reduction
 
-    def _var_mean(self, arg: Value, dims: Sequence[int] | None, correction: int, _: bool) -> tuple[Prim, ...]:
-        """In two passes, the mean first, which stays accurate when the mean dwarfs the deviations."""
-        source = self._prim(arg, widen(self._dtype))
+    def _moments(self, arg: Value, dims: Sequence[int] | None) -> tuple[Prim, Prim, Expr]:
+        """The mean, the sum of squared deviations, and how many terms each has."""
+        source = self._prim(arg, widen(self.prims[arg].dtype))
         gone = reduced_dims(dims, len(source.shape))
-        count = product(source.shape[dim] for dim in gone)
+        return *composites.moments(source, gone, self._reducer), product(source.shape[dim] for dim in gone)
 
-        def average(summands: Prim, divisor: Expr) -> Prim:
-            summed = self._reducer(summands, gone, "add", 0)
-            return build.arithmetic("div", summed.shape, summed, build.cast(_integer(divisor), source.dtype))
+    def _as_results(self, *prims: Prim) -> tuple[Prim, ...]:
+        pairs = zip(prims, self._node.results, strict=False)
+        return tuple(build.reshape(build.cast(prim, self._types[value].dtype), self._shape) for prim, value in pairs)
 
-        mean = average(source, count)
-        deviation = build.arithmetic(
-            "sub", source.shape, source, build.reshape(mean, build.with_unit_axes(source.shape, gone))
-        )
-        squares = build.arithmetic("mul", source.shape, deviation, deviation)
-        variance = average(squares, count - correction if count.value > correction else ZERO)
-        return tuple(build.reshape(build.cast(each, self._dtype), self._shape) for each in (variance, mean))
+    def _var_mean(self, arg: Value, dims: Sequence[int] | None, correction: int, _: bool) -> tuple[Prim, ...]:
+        mean, squares, count = self._moments(arg, dims)
+        variance = composites.divided(squares, count - correction if count.value > correction else ZERO)
+        return self._as_results(variance, mean)
+
+    def _welford(self, arg: Value, dims: Sequence[int] | None) -> tuple[Prim, ...]:
+        mean, squares, count = self._moments(arg, dims)
+        return self._as_results(mean, squares, build.broadcast(build.integer(count), self._shape))
 
     def _var(self, arg: Value, dims: Sequence[int] | None, correction: int, keepdim: bool) -> Prim:
         return self._var_mean(arg, dims, correction, keepdim)[0]
@@ -195,28 +212,29 @@ class Decomposer:
 
     def _gathered(self, table: Prim, positions: Prim, dim: int) -> Prim:
         dim %= len(self._shape)
-        label = f"{name_of(self._node.results[0], self._types)} = {describe(self._node, self._types)} along axis {dim}"
-        return build.gather(table, positions, dim, label)
+        return build.gather(table, positions, dim, self._label(dim))
+
+    def _embedding_fwd(
+        self, index: Value, weight: Value, _: object, max_norm: Operand | None, norm_type: Operand | None, *__: object
+    ) -> Prim:
+        rows = composites.rows_at(self.prims[weight], self.prims[index], self._label(0))
+        if max_norm is None:
+            return rows
+        return composites.renormalized(rows, self._prim(max_norm), self._setting(norm_type, 2), self._reducer)
 
     def _full(self, _: object, value: Operand, dtype: DataType) -> Prim:
         return build.broadcast(self._prim(value, dtype), self._shape)
 
     def _iota(self, _: object, start: Operand | None, step: Operand | None, dtype: DataType) -> Prim:
         working = widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
-        result = build.cast(Coordinate(DataType.Int, self._shape, (), lambda index: index[0]), working)
+        result = build.cast(build.coordinate(self._shape, 0), working)
         for op, operand in (("mul", step), ("add", start)):
             if operand is not None:
                 result = build.arithmetic(op, self._shape, result, self._prim(operand, working))
         return build.cast(result, dtype)
 
     def _size(self, arg: Value, dim: int) -> Prim:
-        return _integer(self.prims[arg].shape[dim])
-
-
-def _integer(extent: Expr) -> Prim:
-    if extent.is_constant:
-        return build.fill(extent.value, DataType.Int)
-    return Coordinate(DataType.Int, (), (), lambda _: extent)
+        return build.integer(self.prims[arg].shape[dim])
 
 
 _COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}

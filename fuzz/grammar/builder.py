@@ -182,12 +182,11 @@ class Builder:
             raise Reject
         if op.family is Family.CAST and declared[0].dtype not in self.limits.dtypes:
             raise Reject
-        if op.family is Family.GATHER:
-            _check_index(*args)
-        found = [self._estimate(name, args, call, types[call][0]) for call in range(self.calls)]
+        if indexed := op.indexed(args):
+            _check_index(*indexed)
+        found = [self._estimate(name, args, call, types[call]) for call in range(self.calls)]
         results = tuple(
-            # The second result of var_mean, the mean, lies where its operand does.
-            self._define(value, name, declared[at], [each[at] for each in types], args[0].ranges if at else found)
+            self._define(value, name, declared[at], [each[at] for each in types], [each[at] for each in found])
             for at, value in enumerate(values)
         )
         self.nodes.append(node)
@@ -198,9 +197,9 @@ class Builder:
         calls = tuple(tuple(recipes[call] for _, recipes in self.inputs) for call in range(self.calls))
         return Case(program.renumbered(), calls, options)
 
-    def _estimate(self, name: str, args: Sequence[Any], call: int, result: Type) -> Range:
+    def _estimate(self, name: str, args: Sequence[Any], call: int, results: Sequence[Type]) -> list[Range]:
         known = _replace(args, lambda arg: arg.ranges[call] if isinstance(arg, Term) else _constant_range(arg))
-        return ranges.estimate(OPS[name], known, args[0].types[call] if isinstance(args[0], Term) else None, result)
+        return ranges.estimate(OPS[name], known, args[0].types[call] if isinstance(args[0], Term) else None, results)
 
     def _define(
         self,

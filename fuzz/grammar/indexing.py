@@ -1,11 +1,14 @@
 """Productions for gathers, whose indices are always in range, and for the ops that make a tensor from nothing."""
 
+import math
+
 from corpus.case import Values
 from fuser.ir import Const, DataType, Kind
+from fuser.ir.dtypes import INDEX_DTYPES
 from fuzz.grammar.builder import Builder, Reject, Shape, Size, Term, elements
-from fuzz.grammar.inputs import INTEGERS, NUMBERS, draw_dtype, new_tensor
+from fuzz.grammar.inputs import NUMBERS, draw_dtype, new_tensor
 from fuzz.grammar.movement import broadcast_to, reshape_to, some_axes, with_size
-from fuzz.grammar.operands import extent, extent_operand, pick, scalar, spell_dim
+from fuzz.grammar.operands import extent, extent_operand, fit, pick, scalar, spell_dim
 from fuzz.grammar.pointwise import cast, join
 from fuzz.grammar.shapes import draw_shape, draw_size
 from fuzz.grammar.style import Trait
@@ -13,7 +16,7 @@ from fuzz.grammar.style import Trait
 
 def index_input(builder: Builder, shape: Shape, bound: Size) -> Term:
     values = [Values(kind="integers", low=0, high=max(size - 1, 0)) for size in bound]
-    return new_tensor(builder, shape, draw_dtype(builder, INTEGERS), values=values)
+    return new_tensor(builder, shape, draw_dtype(builder, INDEX_DTYPES), values=values)
 
 
 def bounded(builder: Builder, index: Term, bound: Size) -> Term:
@@ -27,12 +30,12 @@ def bounded(builder: Builder, index: Term, bound: Size) -> Term:
 
 
 def computed_index(builder: Builder, shape: Shape, bound: Size) -> Term:
-    dice, dtype = builder.dice, draw_dtype(builder, INTEGERS)
+    dice, dtype = builder.dice, draw_dtype(builder, INDEX_DTYPES)
     # Whole numbers only: an index that hangs on a rounding would leave the oracle undecided.
     found = [term for term in builder.tensors()[-12:] if term.shape == shape and term.range.whole]
     if found and dice.chance(0.7):
         source = dice.choice(found)
-        return bounded(builder, source if source.dtype in INTEGERS else cast(builder, source, dtype), bound)
+        return bounded(builder, source if source.dtype in INDEX_DTYPES else cast(builder, source, dtype), bound)
     if shape and dice.chance(0.45):
         dim = dice.randrange(len(shape))
         start, step = Const.of(dice.randint(0, 5)), Const.of(dice.choice((1, 1, -1, 2, 3, 7)))
@@ -65,6 +68,23 @@ def gather(builder: Builder, name: str, table: Term | None = None, computed: boo
     computed = dice.chance(0.35) if computed is None else computed
     index = computed_index(builder, shape, bound) if computed else index_input(builder, shape, bound)
     return builder.emit(name, table, index, spell_dim(builder, dim, table.rank))
+
+
+def embedding(builder: Builder) -> Term:
+    dice = builder.dice
+    table = pick(builder, "embedding_fwd", min_rank=2)
+    if table.rank > 2:
+        table = new_tensor(builder, table.shape[-2:], table.dtype)
+    if 0 in table.shape[0]:
+        raise Reject
+    shape = draw_shape(builder, max_rank=3, room=min(builder.max_elements // elements(table.shape[1:]), 256))
+    index = (computed_index if dice.chance(0.3) else index_input)(builder, shape, table.shape[0])
+    padding = Const.of(0) if dice.chance(0.3) else None
+    if not table.is_float or builder.has(Trait.EXACT) or dice.chance(0.6):
+        return builder.emit("embedding_fwd", index, table, padding)
+    order = dice.choice((None, None, *map(Const.of, (1.0, 2.0, 3.5, math.inf))))
+    limit = scalar(builder, DataType.Double, (0.5, 6))
+    return builder.emit("embedding_fwd", index, fit(builder, table, (-100, 100)), padding, limit, order)
 
 
 def iota(builder: Builder, length: Size, dtype: DataType) -> Term:

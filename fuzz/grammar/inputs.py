@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from corpus.case import SameAs, ScalarRecipe, TensorRecipe, Values
 from fuser.ir import DTYPES, Const, DataType, Kind, Number, ScalarInput, TensorInput
+from fuser.ir.dtypes import INDEX_DTYPES
 from fuzz.grammar.builder import Builder, Reject, Shape, Size, Term, elements
 from fuzz.grammar.layouts import declare, draw_recipes, is_huge
 from fuzz.grammar.shapes import draw_shape
@@ -41,24 +42,39 @@ def new_tensor(
         return twin
     spec = declare(builder, shape, dtype, may_stretch)
     values = values or [draw_values(builder, dtype, elements(shape), within)] * builder.calls
-    seeded = [replace(each, seed=builder.dice.randrange(10000)) for each in values]
+    seeded = [_seeded(builder, each, dtype) for each in values]
     return builder.add_input(spec, draw_recipes(builder, spec, shape, seeded))
 
 
 def host_tensor(builder: Builder, dtype: DataType, within: Bounds | None) -> Term:
     spec = TensorInput(builder.next_value(), (), (), dtype, (), is_cpu=True)
     values = [draw_values(builder, dtype, 1, within) for _ in range(builder.calls)]
-    seeded = [replace(each, seed=builder.dice.randrange(10000)) for each in values]
+    seeded = [_seeded(builder, each, dtype) for each in values]
     return builder.add_input(spec, [TensorRecipe(dtype=dtype, shape=(), strides=(), values=each) for each in seeded])
 
 
+def _seeded(builder: Builder, values: Values, dtype: DataType) -> Values:
+    """With a new seed, and bounds that `dtype` can hold."""
+    if dtype.kind is Kind.INT:
+        low, high = sorted(_held(bound, dtype) for bound in (values.low, values.high))
+        values = replace(values, low=0 if values.low < 0 < values.high and low > 0 else low, high=high)
+    return replace(values, seed=builder.dice.randrange(10000))
+
+
+def _held(number: Number, dtype: DataType) -> Number:
+    """The nearest number that an integer `dtype` holds; a negative one is mirrored if it holds none."""
+    if dtype.kind is not Kind.INT:
+        return number
+    return min(max(number if dtype.lowest else abs(number), dtype.lowest), dtype.highest)
+
+
 def new_scalar(builder: Builder, dtype: DataType, within: Bounds | None = None) -> Term:
-    numbers = [draw_number(builder, dtype.kind, within) for _ in range(builder.calls)]
+    numbers = [_held(draw_number(builder, dtype.kind, within), dtype) for _ in range(builder.calls)]
     return builder.add_input(ScalarInput(builder.next_value(), dtype), [ScalarRecipe(number) for number in numbers])
 
 
 def size_input(builder: Builder, size: Size) -> Term:
-    allowed = [dtype for dtype in INTEGERS if dtype in builder.limits.dtypes]
+    allowed = [dtype for dtype in INDEX_DTYPES if dtype in builder.limits.dtypes]
     if not allowed:
         raise Reject
     dtype = allowed[-1] if builder.dice.chance(0.85) else allowed[0]
@@ -68,7 +84,7 @@ def size_input(builder: Builder, size: Size) -> Term:
 def constant(builder: Builder, dtype: DataType, within: Bounds | None = None) -> Const:
     """A constant of `dtype`'s kind: mostly a bare Python number, sometimes one of that very dtype."""
     number = draw_number(builder, dtype.kind, within)
-    return Const(number, dtype) if builder.dice.chance(0.15) else Const.of(number)
+    return Const(_held(number, dtype), dtype) if builder.dice.chance(0.15) else Const.of(number)
 
 
 def draw_number(builder: Builder, kind: Kind, within: Bounds | None = None) -> Number:

@@ -7,7 +7,9 @@ from functools import cached_property
 
 from fuser import FusionError
 from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Node, Op, ScalarType, Takes, TensorType, Type, Value
+from fuser.ir.dtypes import INDEX_DTYPES
 
+VARIANCES = ("var", "var_mean", "welford")
 _DTYPE_NAMES = {name.lower(): dtype for dtype in DTYPES for name in (dtype.name, dtype.value)}
 
 
@@ -89,8 +91,8 @@ def _applies(op: Op, dtype: DataType, allowed: list[DataType]) -> bool:
         except FusionError:
             return False
         return isinstance(result, TensorType) and result.dtype in allowed
-    if op.family is Family.GATHER:
-        return any(each.kind is Kind.INT for each in allowed)
-    if op.name in ("var", "var_mean"):
-        return dtype.kind is Kind.FLOAT
+    if op.indexing:
+        return any(each in INDEX_DTYPES for each in allowed)
+    if op.name in VARIANCES:
+        return dtype.kind is Kind.FLOAT and (op.name != "welford" or DataType.Int in allowed)
     return op.family is not Family.SIZE and (op.name, dtype) != ("iota", DataType.Bool)

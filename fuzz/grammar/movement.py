@@ -286,3 +286,9 @@ def cat(builder: Builder, tensor: Term | None = None) -> Term:
             tensors.append(new_tensor(builder, with_size(rest, dim, size), tensor.dtype))
     dice.shuffle(tensors)
     return cat_along(builder, tensors, dim)
+
+
+def triu(builder: Builder) -> Term:
+    tensor, dice = pick(builder, "triu", min_rank=2), builder.dice
+    rows, columns = (max(size) for size in tensor.shape[-2:])
+    return builder.emit("triu", tensor, dice.choice((0, 0, 1, -1, dice.randint(-rows, columns))))

@@ -15,7 +15,7 @@ _MODERATE = (-300, 300)
 
 # Where each operand must lie for the result to be finite and well conditioned. An op left out takes any values.
 _DOMAINS: dict[str, tuple[Bounds | None, ...]] = {
-    **dict.fromkeys(("acos", "asin", "atanh"), ((-0.95, 0.95),)),
+    **dict.fromkeys(("acos", "asin", "atanh", "erfinv"), ((-0.95, 0.95),)),
     **dict.fromkeys(("log", "log10", "log2", "log1p", "rsqrt", "reciprocal"), (_POSITIVE,)),
     **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh", "sigmoid", "silu", "tanh"), ((-7, 7),)),
     **dict.fromkeys(("erf", "erfc"), ((-4, 4),)),
@@ -25,6 +25,8 @@ _DOMAINS: dict[str, tuple[Bounds | None, ...]] = {
     **dict.fromkeys(("mul", "addcmul"), (_MODERATE,)),
     "sqrt": ((0, 1e6),),
     "acosh": ((1.1, 1000),),
+    "erfcinv": ((0.05, 1.95),),
+    "lgamma": ((0.1, 40),),
     "tan": ((-1.4, 1.4),),
     "pow": ((0.1, 8), (-2, 3)),
     "lerp": (_ANY, _ANY, (-0.5, 1.5)),
@@ -144,7 +146,7 @@ def cast(builder: Builder, tensor: Term | None = None, dtype: DataType | None = 
     dtype = dtype or (builder.dice.choice(others) if others and builder.dice.chance(0.4) else None)
     dtype = dtype or draw_dtype(builder, others or DTYPES)
     if dtype is DataType.Half or (dtype.kind is Kind.INT and tensor.is_float):
-        tensor = fit(builder, tensor, (-3e4, 3e4))
+        tensor = fit(builder, tensor, (max(dtype.lowest, -3e4), min(dtype.highest, 3e4)))
     return builder.emit("cast", tensor, dtype)
 
 

@@ -23,6 +23,7 @@ _BY_NAME: dict[str, Callable[[Builder], Term]] = {
     "cast": pointwise.cast, "broadcast": movement.broadcast, "broadcast_in_dim": movement.broadcast_in_dim,
     "expand": movement.expand, "reshape": movement.reshape, "squeeze": movement.squeeze, "permute": movement.permute,
     "slice": movement.slice_, "select": movement.select, "pad": movement.pad, "cat": movement.cat,
+    "triu": movement.triu, "embedding_fwd": indexing.embedding,
 }  # fmt: skip
 _BY_FAMILY: dict[Family, Callable[..., Term]] = {
     Family.POINTWISE: pointwise.pointwise,
@@ -33,7 +34,7 @@ _BY_FAMILY: dict[Family, Callable[..., Term]] = {
 }
 _WEIGHTS = {
     "cast": 12, "reshape": 12, "slice": 13, "pad": 13, "cat": 11, "permute": 10, "broadcast_in_dim": 6, "sum": 16,
-    "max": 8, "min": 5, "set": 1.5, "segment_set": 2,
+    "max": 8, "min": 5, "set": 1.5, "segment_set": 2, "triu": 2, "embedding_fwd": 2, "welford": 1.5,
 }  # fmt: skip
 _FAMILY_WEIGHT, _MOTIF_WEIGHT = 2.8, 2.2
 

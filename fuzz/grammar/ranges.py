@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import product
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from corpus.case import Values
@@ -34,6 +35,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / math.sqrt(x),
     "sigmoid": lambda x: (1 + math.tanh(x / 2)) / 2,
     "silu": lambda x: x * (1 + math.tanh(x / 2)) / 2,
+    "erfinv": lambda x: NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2),
+    "erfcinv": lambda x: -NormalDist().inv_cdf(x / 2) / math.sqrt(2),
     "sign": lambda x: (x > 0) - (x < 0),
     "signbit": lambda x: x < 0,
     "bitwise_not": lambda x: -1 - x,
@@ -78,11 +81,23 @@ def cast(found: Range, dtype: DataType) -> Range:
         if low > 0 or high < 0 or low == high or (low < 0 and not found.whole):
             return Range(int(low != 0), int(low != 0), whole=True, sure=found.sure)
         return _EITHER
-    return Range(int(low), int(high), whole=True, sure=found.sure and dtype.lowest <= low and high <= dtype.highest)
+    fits = dtype.lowest <= low and high <= dtype.highest
+    if not fits and dtype.itemsize < 4:  # it wraps, as narrow integers often do
+        return Range(dtype.lowest, dtype.highest, whole=True)
+    return Range(int(low), int(high), whole=True, sure=found.sure and fits)
 
 
-def estimate(op: Op, args: Sequence[Any], operand: Type | None, result: Type) -> Range:
-    """The range of `op`'s result. `args` has ranges in place of values; `operand` is the first argument's type."""
+def estimate(op: Op, args: Sequence[Any], operand: Type | None, results: Sequence[Type]) -> list[Range]:
+    """The ranges of `op`'s results. `args` has ranges in place of values; `operand` is the first argument's type."""
+    first = _first_result(op, args, operand, results[0])
+    if op.name == "welford":
+        assert isinstance(operand, TensorType) and isinstance(results[0], TensorType)
+        count = _count(operand) // max(_count(results[0]), 1)
+        return [args[0]._replace(whole=False), Range(0, first.high * count), Range(count, count, whole=True)]
+    return [first, args[0]._replace(whole=False)] if op.name == "var_mean" else [first]
+
+
+def _first_result(op: Op, args: Sequence[Any], operand: Type | None, result: Type) -> Range:
     if isinstance(result, ScalarType) and result.value is not None:
         return of_number(result.value)
     if op.family is Family.POINTWISE:
@@ -95,6 +110,10 @@ def estimate(op: Op, args: Sequence[Any], operand: Type | None, result: Type) ->
     elif op.family is Family.CAT:
         found = hull(args[0])
         found = found._replace(sure=found.sure and not args[2])  # manual padding adds its operands
+    elif op.family is Family.MASK:
+        found = hull([args[0], _ZERO])
+    elif op.family is Family.EMBEDDING:
+        found = args[1] if args[3] is None else hull([args[1], _ZERO])._replace(whole=False)
     elif op.name == "full":
         found = args[1]
     elif op.name == "iota":

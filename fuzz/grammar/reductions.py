@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from fuser.ir import DataType, Kind
 from fuzz.grammar.builder import Builder, Reject, Term
 from fuzz.grammar.inputs import NUMBERS, draw_dtype
+from fuzz.grammar.limits import VARIANCES
 from fuzz.grammar.movement import broadcast, broadcast_to, product, some_axes, with_size
 from fuzz.grammar.operands import fit, pick, spell_dim
 from fuzz.grammar.style import Trait
@@ -35,9 +36,11 @@ def reduce(
     if len(dims) == tensor.rank and dice.chance(0.5):
         spelled = None
 
-    if name in ("var", "var_mean"):
+    if name in VARIANCES:
         if builder.has(Trait.EXACT) or (count < 2 and dice.chance(0.8)):
             raise Reject
+        if name == "welford":
+            return builder.emit(name, fit(builder, tensor, (-200, 200)), spelled)
         correction = dice.choice((0, 0, 1, 1, 2 if count > 2 or dice.chance(0.1) else 0))
         return builder.emit(name, fit(builder, tensor, (-200, 200)), spelled, correction, keepdim)
 

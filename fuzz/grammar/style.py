@@ -67,7 +67,11 @@ class Change(Enum):
 _CHANGES = {Change.VALUES: 1, Change.ALIGNMENT: 4, Change.STRIDES: 5, Change.SHAPES: 12}
 _LATER_CALLS = {0: 48, 1: 40, 2: 12}
 _ELEMENTS = {8: 2, 64: 12, 512: 30, 4096: 38, 20000: 18}
-_DTYPE_WEIGHTS = {DataType.Float: 8, DataType.Half: 3, DataType.BFloat16: 3, DataType.Bool: 1}
+_DTYPE_WEIGHTS = {
+    DataType.Float: 8, DataType.Half: 3, DataType.BFloat16: 3, DataType.Double: 2, DataType.Int: 2, DataType.Int32: 2,
+    DataType.Bool: 1,
+}  # fmt: skip
+_RARE_DTYPE_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,9 @@ def draw_style(rng: Random, limits: Limits, steering: Steering) -> Style:
 
     allowed = [dtype for dtype in DTYPES if dtype in limits.dtypes]
     dtypes = {
-        dtype: _DTYPE_WEIGHTS.get(dtype, 2) * steering.boost(f"dtype:{dtype.name}") * (1 if dice.chance(0.5) else 0.02)
+        dtype: _DTYPE_WEIGHTS.get(dtype, _RARE_DTYPE_WEIGHT)
+        * steering.boost(f"dtype:{dtype.name}")
+        * (1 if dice.chance(0.5) else 0.02)
         for dtype in allowed
     }
     if Trait.HUGE in traits:

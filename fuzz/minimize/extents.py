@@ -229,7 +229,7 @@ def _reduction(extents: Extents, node: Node, args: Args) -> None:
     reduced = reduced_dims(args["dims"], len(sources))
     if reduced:
         extents.needed.add(max((sources[dim] for dim in reduced), key=extents.system.sizes.__getitem__))
-    kept = [axis for axis in sources if args["keepdim"] or axis.dim not in reduced]
+    kept = [axis for axis in sources if args.get("keepdim") or axis.dim not in reduced]
     for result in node.results:
         extents.align(kept, extents.axes(result))
 
@@ -248,6 +248,17 @@ def _gather(extents: Extents, node: Node, args: Args) -> None:
             extents.align([source], [target])
             if node.op == "gather" and (spare := system.sizes[source] - system.sizes[target]):
                 system.ties.append(Tie([source], [target, *extents.margins(target, 0, spare)]))
+
+
+def _mask(extents: Extents, node: Node, args: Args) -> None:
+    _elementwise(extents, node, args)
+    extents.needed.update(extents.axes(node.results[0])[-2:])
+
+
+def _embedding(extents: Extents, node: Node, args: Args) -> None:
+    table, targets = extents.axes(args["weight"]), extents.axes(node.results[0])
+    extents.needed.update(table)
+    extents.align([*extents.axes(args["input"]), table[1]], targets)
 
 
 def _factory(extents: Extents, node: Node, args: Args) -> None:
@@ -272,7 +283,9 @@ _RULES: dict[Family, Callable[[Extents, Node, Args], None]] = {
     Family.PAD: _pad,
     Family.CAT: _cat,
     Family.REDUCTION: _reduction,
+    Family.MASK: _mask,
     Family.GATHER: _gather,
+    Family.EMBEDDING: _embedding,
     Family.FACTORY: _factory,
     Family.SIZE: _size,
 }

@@ -35,9 +35,8 @@ def index_limits(draft: Draft, shape: Callable[[Value], Sequence[int]]) -> dict[
     """For each index tensor that has elements, the size of the shortest axis that it indexes."""
     limits: dict[Value, int] = {}
     for node in draft.program.nodes:
-        if OPS[node.op].family is Family.GATHER:
-            (table, index), dim = node.operands, node.args[2]
-            assert isinstance(dim, int)
+        if indexed := OPS[node.op].indexed(node.args):
+            table, index, dim = indexed
             if 0 not in shape(index):
                 limits[index] = min(shape(table)[dim], limits.get(index, shape(table)[dim]))
     return limits

@@ -14,7 +14,7 @@ from fuzz.minimize.subject import Subject
 
 _DTYPES = (
     DataType.Null, DataType.Float, DataType.Int, DataType.Bool,
-    DataType.Double, DataType.Int32, DataType.Half, DataType.BFloat16,
+    DataType.Double, DataType.Int32, DataType.Half, DataType.BFloat16, *DataType,
 )  # fmt: skip
 PLAIN_OPS = ("neg", "add")
 _VALUE_KINDS = ("constant", "arange", "integers", "uniform", "normal")

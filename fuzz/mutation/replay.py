@@ -78,20 +78,26 @@ class Replay:
         # The largest operand that exists leads, and the others follow it on the axes where they used to match.
         known = self.terms
         lead = max(tensors, key=lambda value: (value in known, len(self.old_shape(value)), self.old_shape(value)))
-        lead = tensors[0] if op.family is Family.GATHER else lead
+        lead = indexed[0] if (indexed := op.indexed(node.args)) else lead
         leader = self.tensor(lead)
         operands = {value: self.tensor(value, self._following(node, value, lead, leader)) for value in tensors}
         args = self._arguments(node, operands)
-        if op.family is not Family.GATHER:
+        if (indexed := op.indexed(args)) is None or op.indexing is None:
             return builder.emit_all(node.op, *args)
-        table, index, dim = args
-        for remedy in (lambda: index, lambda: bounded(builder, index, table.shape[dim])):
-            if made := builder.attempt(lambda _, remedy: builder.emit_all(node.op, table, remedy(), dim), remedy):
-                return made
-        return builder.emit_all(node.op, table, index_input(builder, index.shape, table.shape[dim]), dim)
+        table, index, dim = indexed
+        at = [param.name for param in op.params].index(op.indexing[1])
+
+        def indexed_by(positions: Term) -> tuple[Term, ...]:
+            return builder.emit_all(node.op, *args[:at], positions, *args[at + 1 :])
+
+        return (
+            builder.attempt(lambda _: indexed_by(index))
+            or builder.attempt(lambda _: indexed_by(bounded(builder, index, table.shape[dim])))
+            or indexed_by(index_input(builder, index.shape, table.shape[dim]))
+        )
 
     def _following(self, node: Node, value: Value, lead: Value, leader: Term) -> Shape | None:
-        if value == lead or node.op == "index_select":
+        if value == lead or node.op in ("index_select", "embedding_fwd"):
             return None
         known, old, led = self.terms.get(value), self.old_shape(value), self.old_shape(lead)
         shape = list(known.shape if known else self._new_shape(value))

@@ -10,7 +10,7 @@ from torch import Tensor
 from oracles.blocks import block_size, blocks, cut
 from oracles.bounds import interval, reductions, rounding
 from oracles.bounds.interval import Bounds, either_zero, hull, rearrange, undecided
-from oracles.interpreter import Domain, check_indices
+from oracles.domain import Domain, check_indices
 from oracles.movement import TooLarge, broadcast_shape, check_size, unexpanded
 from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row
 
@@ -26,6 +26,12 @@ class Intervals(Domain[Bounds]):
         low, high = int(scalar.low), int(scalar.high)
         if low != high:
             raise TooLarge(f"a size depends on rounding: it could be anything from {low} to {high}")
+        return low
+
+    def setting(self, scalar: Bounds) -> float:
+        low, high = float(scalar.low), float(scalar.high)
+        if low != high:
+            raise TooLarge(f"a setting depends on rounding: it could be anything from {low} to {high}")
         return low
 
     def cast(self, arg: Bounds, dtype: torch.dtype) -> Bounds:

@@ -17,6 +17,7 @@ from oracles.bounds.rounding import nearest, neighbours, rounded
 from oracles.eager import Function
 
 ZEROS = (-0.0, 0.0)
+_LEAST_GAMMA = 1.4616321449683623
 
 
 def _samples(arg: Bounds, *inside: float) -> list[Tensor]:
@@ -52,6 +53,19 @@ def tan(ulps: int, arg: Bounds) -> Bounds:
         pole = (ends[1] - ends[0] > 3) | (ends[0].cos() * ends[1].cos() < 0)
         candidates += [candidates[0].masked_fill(pole, limit) for limit in (-inf, inf)]
     return _result(candidates, arg, ulps=ulps)
+
+
+def lgamma(ulps: int, arg: Bounds) -> Bounds:
+    """Below zero it has a pole at each integer, and near its roots there the error is no share of the result."""
+    exact = span([sample.lgamma() for sample in _samples(arg, _LEAST_GAMMA)]).or_nan(arg.nan)
+    slack = ((arg.low > -24) & (arg.low < -2)).double() * (64 * torch.finfo(arg.dtype).eps)
+    result = rounded(Bounds(exact.low - slack, exact.high + slack, exact.nan), arg.dtype, ulps)
+    return undecided(either_zero(result), (arg.low <= 0) & (arg.low < arg.high))
+
+
+def nextafter(start: Bounds, toward: Bounds) -> Bounds:
+    corners = [one.nextafter(other) for one, other in product(start.ends, toward.ends)]
+    return either_zero(span(corners).or_nan(start.nan, toward.nan))
 
 
 def _is_short(tensor: Tensor) -> Tensor:

@@ -93,10 +93,10 @@ def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
     info = torch.iinfo(dtype)
     if arg.dtype.is_floating_point:
         whole = arg.map_ends(lambda end: end.double().trunc())
-        fits = (whole.low >= float(info.min)) & (whole.high < -float(info.min)) & ~arg.nan_mask()
+        fits = (whole.low >= float(info.min)) & (whole.high < float(info.max + 1)) & ~arg.nan_mask()
         low, high = (end.masked_fill(~fits, 0).to(dtype) for end in (whole.low, whole.high))
         return undecided(between(low, high), ~fits)
     result = arg.map_ends(lambda end: end.to(dtype))
-    if arg.is_point or arg.dtype.itemsize < dtype.itemsize:
+    if arg.is_point or torch.promote_types(arg.dtype, dtype) is dtype:
         return result
-    return undecided(result, (arg.low != arg.high) & ((arg.low < info.min) | (arg.high > info.max)))
+    return undecided(result, (arg.low != arg.high) & ((arg.low.long() < info.min) | (arg.high.long() > info.max)))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fuser import DataType, FusionDefinition
-from fuser.ir import DTYPES
+from fuser.ir import DTYPES, Kind
 from tests.compiler.helpers import define, run_checked, whole_numbers
 
 LAYOUTS = {
@@ -49,7 +49,9 @@ def test_casts_round_as_torch_does(device, source):
     x = (torch.rand(512, generator=torch.Generator().manual_seed(0)) * 600 - 300).to(device, source.torch)
     outputs = define(lambda ops, x: [ops.cast(x, dtype) for dtype in DTYPES], x).execute([x])
     for output, dtype in zip(outputs, DTYPES, strict=True):
-        assert torch.equal(output, x.to(dtype.torch))
+        specified = (x.double() >= dtype.lowest) & (x.double() <= dtype.highest) | (source.kind < Kind.FLOAT)
+        specified |= dtype is DataType.Bool
+        assert torch.equal(output[specified], x.to(dtype.torch)[specified])
 
 
 @pytest.mark.parametrize("dtype", [DataType.Half, DataType.BFloat16], ids=lambda dtype: dtype.name)

@@ -6,7 +6,7 @@ import torch
 
 from corpus.case import SameAs, TensorRecipe
 from corpus.recipes import make_inputs, storage_size
-from fuser.ir import OPS, Family, Output, Program, TensorType, verify
+from fuser.ir import OPS, Output, Program, TensorType, verify
 from fuser.ir.arguments import argument_types
 from oracles.reference import evaluate
 
@@ -44,7 +44,7 @@ def check_aliases(program, call, inputs):
 
 def check_indices(program, types, inputs):
     for node in program.nodes:
-        if OPS[node.op].family is Family.GATHER:
-            table, index, dim = node.args
+        if indexed := OPS[node.op].indexed(node.args):
+            table, index, dim = indexed
             (values,) = evaluate(Program(program.inputs, program.nodes, (Output(index),)).pruned(), inputs)
             assert ((values >= 0) & (values < types[table].shape[dim])).all()

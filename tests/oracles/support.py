@@ -6,7 +6,7 @@ from fuser import FusionDefinition
 from oracles.bounds.interval import bits, span
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-DTYPES = (torch.bool, torch.int32, torch.int64, *FLOATS)
+DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, *FLOATS)
 
 
 def define(build, *inputs):
@@ -25,7 +25,7 @@ def awkward(dtype):
     if not dtype.is_floating_point:
         info = torch.iinfo(dtype)
         near = [info.min, info.min + 1, info.max, info.max - 1, info.max // 1000 * 2 + 1]
-        return torch.tensor([0, 1, -1, 2, -2, 3, -7, 31, 32, 63, 64, *near], dtype=dtype)
+        return torch.tensor([0, 1, -1, 2, -2, 3, -7, 31, 32, 63, 64, *near]).to(dtype)
     info = torch.finfo(dtype)
     sizes = [0, 0.5, 1, 1 + info.eps, 1 - info.eps / 2, 2, 2.5, 3, pi / 2, pi, 10, 27, 88.6, 89.2, 100, 710, 740]
     sizes += [2**31, 2**63, info.tiny, info.tiny * info.eps, info.tiny / 3, info.max, info.max / 1.5, inf]

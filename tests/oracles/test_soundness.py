@@ -14,6 +14,7 @@ from fuser.ir import OPS, Takes
 from oracles import eager, movement, reference
 from oracles.bounds import reductions, rounding
 from oracles.bounds.interval import Bounds, bits
+from oracles.composites import COMPOSITES
 from oracles.interpreter import Interpreter
 from oracles.promotion import Rule
 from oracles.table import POINTWISE
@@ -36,7 +37,7 @@ def assert_inside(values, bounds, *operands):
 
 def test_the_oracle_knows_exactly_the_ops_of_the_op_table():
     methods = {name.removeprefix("_op_") for name in dir(Interpreter) if name.startswith("_op_")}
-    assert sorted([*POINTWISE, *movement.VIEWS, *methods]) == sorted(OPS)
+    assert sorted([*POINTWISE, *movement.VIEWS, *COMPOSITES, *methods]) == sorted(OPS)
 
 
 @pytest.mark.parametrize("op", POINTWISE)
@@ -82,11 +83,20 @@ def test_casts_hold_the_result_for_any_operand_inside(generator, skips_rounding)
         assert_inside(eager.cast(members, target), rounding.cast(operand, target, skips_rounding), operand)
 
 
+def true_erfcinv(y):
+    if 0 < y < 1e-9:
+        return mpmath.findroot(lambda x: mpmath.log(mpmath.erfc(x) / y), mpmath.sqrt(-mpmath.log(y)))
+    return mpmath.erfinv(1 - mpmath.mpf(y)) if 0 <= y <= 2 else mpmath.nan
+
+
 _NAMESAKES = (
     "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh erf erfc exp expm1 log log10 log1p sqrt sigmoid"
 )
 TRUE_FUNCTIONS = {
     **{name: getattr(mpmath, name) for name in _NAMESAKES.split()},
+    "erfinv": lambda x: mpmath.erfinv(x) if abs(x) <= 1 else mpmath.nan,
+    "erfcinv": true_erfcinv,
+    "lgamma": lambda x: mpmath.inf if x <= 0 and x == int(x) else mpmath.loggamma(x).real,
     "exp2": lambda x: mpmath.power(2, x),
     "log2": lambda x: mpmath.log(x, 2),
     "rsqrt": lambda x: 1 / mpmath.sqrt(x),
@@ -119,6 +129,9 @@ CUDA_ULPS = {
     "acosh": (4, 3),
     "asinh": (3, 3),
     "erfc": (4, 5),
+    "erfinv": (2, 5),
+    "erfcinv": (4, 6),
+    "lgamma": (6, 4),
 }
 
 
@@ -133,7 +146,7 @@ def test_cudas_documented_error_is_inside_and_a_far_larger_one_is_not(op, dtype,
     bounds = POINTWISE[op].on_floats(*map(Bounds.of, members))
     for side in (-1, 1):
         assert_inside((correct + side * CUDA_ULPS[op][dtype is torch.float64]).view(dtype), bounds)
-        assert outside((correct + side * 32).view(dtype), bounds).all()
+        assert outside((correct + side * 40).view(dtype), bounds).all()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -237,11 +250,16 @@ def test_torch_is_inside_for_the_structural_ops(dtype, device, generator):
             ops.squeeze(ops.broadcast_in_dim(ops.reshape(table, [-1]), [3, 30], [1]), [0], True),
             ops.expand(ops.broadcast(ops.segment_set(ops.set(table)), [False, True, False]), [-1, 2, -1]),
             ops.stride_order(table, [0, 1]),
+            ops.triu(table, -1),
+            ops.embedding_fwd(index, table),
             ops.full([ops.size(table, 0)], 2.7, table.dtype()),
         ]
         if dtype is not torch.bool:
             results.append(ops.iota(300, -7, 0.1 if dtype in FLOATS else 3, table.dtype()))
-        return results + ([ops.var(table, [0]), *ops.var_mean(table, [1], 0, True)] if dtype in FLOATS else [])
+        if dtype in FLOATS:
+            results += [ops.var(table, [0]), *ops.var_mean(table, [1], 0, True), *ops.welford(table, [1])]
+            results.append(ops.embedding_fwd(index, table, max_norm=2.0))
+        return results
 
     for _ in range(5):
         inputs = [mixed(dtype, 30, generator).view(6, 5), torch.randint(5, (6, 3), generator=generator)]

@@ -15,7 +15,7 @@ from corpus.export.scripts import _seeded_text
 from corpus.importer import import_report
 from corpus.recipes import make_inputs, make_tensor
 from fuser import DataType, DeviceProfile, Options
-from fuser.ir import DTYPES
+from fuser.ir import DTYPES, Kind
 from fuzz.grammar import Limits, case_at
 from oracles import expect
 from oracles.reference import evaluate
@@ -56,8 +56,9 @@ def test_printed_torch_code_agrees_with_the_oracle():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_repros_rebuild_the_same_bytes(dtype):
-    fills = [Values(kind=kind, low=-3, high=70_000, seed=5) for kind in ("integers", "uniform", "normal", "arange")]
-    fills += [Values(kind="uniform", low=-1e9, high=1e9, special=0.5), Values(kind="constant", low=1, high=1)]
+    low, high = (dtype.lowest, dtype.highest) if dtype.kind is Kind.INT and dtype.itemsize < 4 else (-3, 70_000)
+    fills = [Values(kind=kind, low=low, high=high, seed=5) for kind in ("integers", "uniform", "normal", "arange")]
+    fills += [Values(kind="uniform", low=low / 1, high=high / 1, special=0.5), Values(kind="constant", low=1, high=1)]
     fills += [Values(kind="constant", low=float("nan"))] * dtype.torch.is_floating_point
     recipes = [TensorRecipe(dtype=dtype, shape=(9, 7, 2), strides=(1, 11, 0), offset=3, values=fill) for fill in fills]
     recipes.append(replace(recipes[0], strides=(1, 2**22, 0)))

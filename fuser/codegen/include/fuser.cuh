@@ -2,6 +2,9 @@
 #pragma once
 
 namespace fuser {
+using uint8 = unsigned char;
+using int8 = signed char;
+using int16 = short;
 using int64 = long long;
 struct half { unsigned short bits; };
 struct bfloat16 { unsigned short bits; };
@@ -15,5 +18,6 @@ struct bfloat16 { unsigned short bits; };
 #endif
 
 #include "scalar.cuh"
+#include "inverse_erf.cuh"
 #include "memory.cuh"
 #include "reduce.cuh"

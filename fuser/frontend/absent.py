@@ -1,0 +1,32 @@
+"""The parts of nvFuser's API that the fuser leaves out. Each can be named and imported, and raises when used."""
+
+from typing import NoReturn
+
+from fuser.errors import UnsupportedError
+
+MULTI_DEVICE = "multi-device execution is out of the fuser's scope"
+MANUAL_SCHEDULING = "the fuser has no manual scheduling; fuser.Options forces its own schedules"
+
+# Attributes of the module.
+ABSENT_NAMES = {
+    **dict.fromkeys(("Communicator", "CommunicatorBackend", "DeviceMesh", "Sharding", "multidevice"), MULTI_DEVICE),
+    **dict.fromkeys(
+        ("CacheOp", "IdMappingMode", "LoadStoreOpType", "MemoryType", "ParallelType", "SchedulerType", "schedule"),
+        MANUAL_SCHEDULING,
+    ),
+}
+# Methods that a subclass of FusionDefinition defines for nvFuser to call.
+ABSENT_HOOKS = {"schedule": MANUAL_SCHEDULING, "multidevice_schedule": MULTI_DEVICE}
+
+
+class Absent:
+    def __init__(self, name: str, reason: str) -> None:
+        self._message = f"{name}: {reason}"
+
+    def __call__(self, *args: object, **keywords: object) -> NoReturn:
+        raise UnsupportedError(self._message)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # copy, pickle and inspect look such names up
+            raise AttributeError(name)
+        raise UnsupportedError(self._message)

@@ -1,0 +1,113 @@
+"""What a way of computing must offer, and the steps that ops are spelled in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from fuser.errors import BadIndexError
+from oracles import eager, movement
+from oracles.promotion import working_dtype
+from oracles.table import POINTWISE, Row
+
+
+class Elements(Protocol):
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    @property
+    def shape(self) -> torch.Size: ...
+
+
+T = TypeVar("T", bound=Elements)
+
+
+class Domain(ABC, Generic[T]):
+    """A way to compute: on tensors, or on bounds. Arithmetic gets operands of one dtype, of 32 bits or more."""
+
+    @abstractmethod
+    def lift(self, tensor: Tensor) -> T: ...
+
+    @abstractmethod
+    def integer(self, scalar: T) -> int: ...
+
+    @abstractmethod
+    def setting(self, scalar: T) -> float: ...
+
+    @abstractmethod
+    def cast(self, arg: T, dtype: torch.dtype) -> T: ...
+
+    @abstractmethod
+    def pointwise(self, row: Row, operands: Sequence[T]) -> T: ...
+
+    @abstractmethod
+    def where(self, condition: T, chosen: T, other: T) -> T: ...
+
+    @abstractmethod
+    def move(self, function: Callable[..., Tensor], *operands: T) -> T:
+        """Applies a function that only rearranges its operands' elements."""
+
+    @abstractmethod
+    def overlay(self, first: T, second: T) -> T:
+        """The sum of two operands of a manually padded cat."""
+
+    @abstractmethod
+    def gather(self, arg: T, index: T, dim: int) -> T:
+        """As torch.gather, with a result that is not empty. Calls `check_indices`."""
+
+    @abstractmethod
+    def reduce(self, op: str, arg: T, dims: tuple[int, ...]) -> T:
+        """sum, prod, max or min of a tensor that is not empty, keeping `dims`."""
+
+    @abstractmethod
+    def var_mean(self, arg: T, dims: tuple[int, ...], divisor: int) -> tuple[T, T]:
+        """As `reduce`. The variance is the sum of squared deviations over `divisor`."""
+
+
+def check_indices(index: Tensor, bad: Tensor, size: int) -> None:
+    if bad.any():
+        position = bad.nonzero()[0].tolist()
+        raise BadIndexError(f"expected indices from 0 to {size - 1}, got {index[tuple(position)].item()} at {position}")
+
+
+class Calculator(Generic[T]):
+    """A domain on a device."""
+
+    def __init__(self, domain: Domain[T], device: torch.device) -> None:
+        self.domain = domain
+        self.device = device
+
+    def number(self, number: Any, dtype: torch.dtype) -> T:
+        whole = hasattr(number, "__index__")
+        exact = torch.tensor(number, dtype=torch.int64 if whole else torch.float64, device=self.device)
+        return self.domain.lift(eager.cast(exact, dtype))
+
+    def working(self, arg: T, dtype: torch.dtype | None = None) -> T:
+        """`arg` cast to `dtype`, and on to the dtype in which ops on that are carried out."""
+        dtype = dtype or arg.dtype
+        return self.domain.cast(self.domain.cast(arg, dtype), working_dtype(dtype))
+
+    def apply(self, op: str, first: T, *others: T | float) -> T:
+        """A pointwise op in `first`'s dtype, which must be a working one."""
+        operands = (self.number(each, first.dtype) if isinstance(each, int | float) else each for each in others)
+        return self.domain.pointwise(POINTWISE[op], [first, *operands])
+
+    def filled(self, arg: T, shape: Sequence[int]) -> T:
+        return self.domain.move(lambda plane: plane.expand(shape), arg)
+
+    def reshaped(self, arg: T, shape: Sequence[int]) -> T:
+        return self.domain.move(lambda plane: plane.reshape(shape), arg)
+
+    def gather(self, arg: T, index: T, dim: int) -> T:
+        if 0 in index.shape:
+            return self.filled(self.number(0, arg.dtype), index.shape)
+        movement.check_size(index.shape, self.device)
+        return self.domain.gather(arg, index, dim)
+
+    def take(self, arg: T, index: T, dim: int) -> T:
+        """A gather in which the other axes broadcast."""
+        shape = list(movement.broadcast_shape(arg.shape, index.shape))
+        shape[dim] = -1
+        return self.gather(self.filled(arg, shape), self.filled(index, shape), dim)

@@ -1,0 +1,49 @@
+"""Each op of the table on the fuser, against the oracle at awkward values and against torch's own op."""
+
+from contextlib import suppress
+
+import pytest
+import torch
+from torch.nn import functional
+
+from fuser import FusionError
+from fuser.ir import OPS, Takes
+from tests.compiler.helpers import define, run_checked, whole_numbers
+from tests.oracles.support import awkward, mixed
+
+
+def every_pointwise_op(ops, x, y):
+    results = []
+    for op in OPS.values():
+        with suppress(FusionError):  # not for this dtype
+            if op.pointwise:
+                operands = [(x, y)[at % 2] if param.takes is Takes.OPERAND else 2 for at, param in enumerate(op.params)]
+                results.append(getattr(ops, op.name)(*operands))
+    return results
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.float32, torch.float64], ids=str)
+def test_every_pointwise_op_at_awkward_values(dtype, device):
+    generator = torch.Generator().manual_seed(0)
+    pairs = torch.cartesian_prod(awkward(dtype), awkward(dtype)).T
+    inputs = [torch.cat([column, mixed(dtype, 1000, generator)]).to(device) for column in pairs]
+    assert len(run_checked(define(every_pointwise_op, *inputs), inputs)) > 40
+
+
+def test_narrow_integers_promote_and_wrap_as_in_torch(device):
+    x, y = whole_numbers(9, low=100, high=127, device=device).char(), whole_numbers(9, low=200, high=256).byte()
+    y = y.to(device)
+    fd = define(lambda ops, x, y: (x + x, x * y, y + 100, ops.sum(y), ops.max(x)), x, y)
+    torch.testing.assert_close(fd.execute([x, y]), [x + x, x * y, y + 100, y.sum(), x.max()])
+
+
+def test_triu_embedding_and_welford_match_torch(device):
+    table, index = whole_numbers(7, 5, device=device), whole_numbers(2, 3, low=0, high=7, device=device).long()
+
+    def body(ops, table, index):
+        embedded = [ops.embedding_fwd(index, table), ops.embedding_fwd(index, table, 0, 9.0, 1.0, False, False)]
+        return ops.triu(table), ops.triu(table, -2), *embedded, *ops.welford(table, [1])
+
+    expected = [table.triu(), table.triu(-2), table[index], functional.embedding(index, table.clone(), 0, 9.0, 1.0)]
+    expected += [table.mean(1), table.var(1) * 4, torch.full([7], 5, device=device)]
+    torch.testing.assert_close(run_checked(define(body, table, index), [table, index]), expected)
