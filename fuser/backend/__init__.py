@@ -1,0 +1,85 @@
+"""The fuser as a backend of torch.compile. Importing this makes `backend="fuser"` work without an installation."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as aot_config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from fuser.backend.coverage import Coverage, count_graph
+from fuser.backend.decompositions import decompositions
+from fuser.backend.partition import Group, partition
+from fuser.backend.prepare import prepare
+from fuser.backend.regions import OnRegion, Region, assemble
+from fuser.backend.translate import can_fuse
+from fuser.backend.values import example, is_tensor
+from fuser.errors import FusionError
+from fuser.options import Options
+
+__all__ = ["Backend", "Coverage", "Region", "default"]
+
+
+class Backend:
+    """For `torch.compile(model, backend=Backend(...))`.
+
+    `on_region` is called with each Region before it first runs. `options` go to every region's `execute`.
+    `coverage` adds up the graphs compiled so far; a backward graph compiles when it first runs.
+    """
+
+    def __init__(self, *, on_region: OnRegion | None = None, options: Options | None = None) -> None:
+        if on_region is not None and not callable(on_region):
+            raise FusionError(f"on_region: expected a function that takes a Region, got {on_region!r}")
+        if options is not None and not isinstance(options, Options):
+            raise FusionError(f"options: expected fuser.Options, got {options!r}")
+        self.__name__ = "fuser"  # what torch calls it in logs and errors
+        self.coverage = Coverage()
+        self._on_region = on_region
+        self._options = options
+
+    def __call__(self, module: GraphModule, example_inputs: Sequence[Any], **settings: object) -> Callable[..., Any]:
+        if settings:
+            warnings.warn(
+                f"the fuser ignores torch.compile's {' and '.join(f'{name}=' for name in settings)}; "
+                "its own settings are the arguments of fuser.backend.Backend",
+                stacklevel=2,
+            )
+        compiler = aot_autograd(
+            fw_compiler=partial(self._compile, "forward"),
+            bw_compiler=partial(self._compile, "backward"),
+            inference_compiler=partial(self._compile, "inference"),
+            decompositions=decompositions(),
+            partition_fn=min_cut_rematerialization_partition,
+            keep_inference_input_mutations=True,
+        )
+        # No saved tensor's memory is reused here, so there is no reason to forbid a second backward pass.
+        with aot_config.patch(donated_buffer=False):  # type: ignore[attr-defined]
+            return compiler(module, example_inputs)
+
+    def _compile(self, kind: str, module: GraphModule, _: object) -> Callable[[list[Any]], Any]:
+        nodes = prepare(module.graph)
+        # Beside a GPU, work on the host is torch's: the emulator is for testing.
+        device_type = "cuda" if any(is_tensor(node) and example(node).is_cuda for node in nodes) else "cpu"
+        steps = partition(nodes, {node for node in nodes if can_fuse(node, device_type)})
+        if device_type == "cpu" and any(isinstance(step, Group) for step in steps):
+            _warn_of_emulation()
+        count_graph(self.coverage, steps)
+        return assemble(module, steps, kind, self._options, self._on_region)
+
+
+@cache
+def _warn_of_emulation() -> None:
+    warnings.warn(
+        "the fuser is emulating its CUDA kernels, as these tensors are on the CPU; this is far slower than torch",
+        stacklevel=2,
+    )
+
+
+default = Backend()  # what backend="fuser" stands for
+
+if "fuser" not in torch.compiler.list_backends():  # an installation has an entry point
+    torch._dynamo.register_backend(default, name="fuser")

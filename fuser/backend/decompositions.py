@@ -1,0 +1,146 @@
+"""The ATen ops that are traced as simpler ones.
+
+Only those whose pieces all fuse are listed: any other is faster as torch's one kernel than as its pieces.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import get_decompositions
+from torch._prims_common import get_computation_dtype
+from torch.utils._pytree import tree_map_only
+
+from fuser.backend.values import innermost_first, is_plain
+
+aten: Any = torch.ops.aten
+Decomposition = Callable[..., Any]
+
+# By name, since the releases of torch differ in which they have.
+_FROM_TORCH = """
+    celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
+    hardswish_backward hardtanh hardtanh_backward leaky_relu leaky_relu_backward logit logit_backward mish mish_backward
+    log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
+    softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
+    addcdiv addcmul deg2rad heaviside logaddexp masked_fill nan_to_num rad2deg rsub sgn xlogy
+    _softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax logsumexp
+    linalg_vector_norm nansum count_nonzero std
+    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
+    _fused_rms_norm _fused_rms_norm_backward native_batch_norm native_batch_norm_backward _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
+    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
+    smooth_l1_loss smooth_l1_loss_backward
+    arange select_backward slice_backward stack tril triu
+""".split()  # noqa: SIM905
+# torch's own versions of these round to 16 bits on the way, where eager's kernels do not. A loss's sum would overflow.
+_WIDENED = ("nll_loss_forward", "nll_loss2d_forward", "binary_cross_entropy_with_logits")
+_MEAN = 1  # torch's number for reduction="mean"
+
+
+@cache
+def decompositions() -> dict[Any, Decomposition]:
+    return {
+        **_from_torch(_FROM_TORCH),
+        **{op: partial(_widened, function) for op, function in _from_torch(_WIDENED).items()},
+        aten.nll_loss_backward.default: _nll_loss_backward,
+        aten.nll_loss2d_backward.default: _nll_loss_backward,
+        # The rest leave each node with one result, and with no operand that it needs only for its shape.
+        aten.var_mean.correction: partial(_widened, _var_mean),
+        aten.max.dim: partial(_extremum, torch.amax, torch.argmax),
+        aten.min.dim: partial(_extremum, torch.amin, torch.argmin),
+        aten.split.Tensor: _split,
+        aten.split_with_sizes.default: _split_with_sizes,
+        aten.unbind.int: _unbind,
+        aten.full_like.default: _full_like,
+        aten.zeros_like.default: partial(_full_like, value=0),
+        aten.ones_like.default: partial(_full_like, value=1),
+        aten.fill.Scalar: _full_like,
+        aten.new_full.default: _new_full,
+        aten.new_zeros.default: partial(_new_full, value=0),
+        aten.new_ones.default: partial(_new_full, value=1),
+    }
+
+
+def _from_torch(names: Sequence[str]) -> dict[Any, Decomposition]:
+    return dict(get_decompositions([getattr(aten, name) for name in names if hasattr(aten, name)]))
+
+
+def _widened(function: Decomposition, first: Tensor, *args: Any, **keywords: Any) -> Any:
+    def widen(tensor: Tensor) -> Tensor:
+        return tensor.to(get_computation_dtype(tensor.dtype))
+
+    dtype = first.dtype
+    if not dtype.is_floating_point or any(isinstance(each, Tensor) and _outranks(each, dtype) for each in args):
+        return NotImplemented
+    results = function(widen(first), *tree_map_only(Tensor, widen, args), **keywords)
+    return tree_map_only(Tensor, lambda result: result.to(dtype), results)
+
+
+def _outranks(tensor: Tensor, dtype: torch.dtype) -> bool:
+    return tensor.is_floating_point() and tensor.dtype != dtype
+
+
+def _nll_loss_backward(
+    grad: Tensor, scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, total: Tensor
+) -> Any:
+    """With a comparison where torch's own has a scatter, so that it fuses into the softmax's gradient."""
+    if scores.ndim < 2:
+        return NotImplemented
+    along_classes = [-1] + [1] * (scores.ndim - 2)
+    grad = -grad / total if reduction == _MEAN else -grad
+    if grad.ndim:
+        grad = grad.unsqueeze(1)
+    if weight is not None:
+        grad = grad * weight.view(along_classes)
+    target = target.unsqueeze(1)
+    classes = torch.arange(scores.shape[1], device=scores.device).view(along_classes)
+    return torch.where(classes == target, torch.where(target != ignored, grad, 0), 0).contiguous()
+
+
+def _var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    mean = x.mean(dim, keepdim=True)
+    deviation = x - mean
+    squares = (deviation * deviation).sum(dim, keepdim=keepdim)
+    terms: Any = 1
+    for axis in (dim or range(x.ndim)) if x.ndim else ():
+        terms = terms * x.shape[axis]
+    divisor = terms if correction == 0 else torch.sym_max(terms - (1 if correction is None else correction), 0)  # type: ignore[no-untyped-call]
+    return squares / divisor, mean.view(squares.shape)
+
+
+def _extremum(value: Decomposition, position: Decomposition, x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    return NotImplemented if x.dtype is torch.bool else (value(x, dim, keepdim), position(x, dim, keepdim))
+
+
+def _split(x: Tensor, size: Any, dim: int = 0) -> Any:
+    if not is_plain(x) or size == 0 or x.shape[dim] == 0:
+        return NotImplemented
+    pieces = int((x.shape[dim] + size - 1) // size)
+    return _split_with_sizes(x, [size] * (pieces - 1) + [x.shape[dim] - size * (pieces - 1)], dim)
+
+
+def _split_with_sizes(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> Any:
+    if not is_plain(x) or any(isinstance(size, torch.SymInt) and size.node.hint is None for size in sizes):
+        return NotImplemented
+    return [aten.slice.Tensor(x, dim, start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def _unbind(x: Tensor, dim: int = 0) -> Any:
+    return [x.select(dim, index) for index in range(x.shape[dim])] if is_plain(x) else NotImplemented
+
+
+def _full_like(x: Tensor, value: Any, **options: Any) -> Any:
+    like = torch.empty_like(x, **options)
+    if not is_plain(like) or options.get("pin_memory"):
+        return NotImplemented
+    order = list(reversed(innermost_first(like)))
+    full = torch.full([x.shape[dim] for dim in order], value, dtype=like.dtype, device=like.device)
+    return full if order == sorted(order) else full.permute([order.index(dim) for dim in range(x.ndim)])
+
+
+def _new_full(x: Tensor, shape: Sequence[Any], value: Any, **options: Any) -> Any:
+    inherited = {"dtype": x.dtype, "device": x.device, "layout": x.layout}
+    return torch.full(shape, value, **inherited | {key: given for key, given in options.items() if given is not None})

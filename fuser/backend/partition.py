@@ -1,0 +1,180 @@
+"""Groups a graph's fusable nodes into regions, in one walk along it.
+
+torch's nodes keep their order, and so their random numbers and side effects. A fusable node waits until its value
+is called for. Its region then takes all that it needs and that has not run, and whatever else can run by now and
+reads the same memory. Each region is placed after all that it reads, so there are no cycles to look for.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from math import inf
+
+import torch
+from torch.fx import Node
+
+from fuser.backend.reductions import REDUCTIONS
+from fuser.backend.values import count, example, is_tensor, nbytes
+from fuser.backend.views import VIEWS
+
+# A value is not recomputed in each region that reads it if that takes more nodes than this.
+_MAX_RECOMPUTED = 24
+# A waiting value keeps the tensors that it reads alive. Past this many, as in a long running sum, it waits no longer.
+_MAX_HELD = 8
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one region. Its outputs are never views: torch makes those, so they alias as in eager."""
+
+    nodes: list[Node]
+    inputs: list[Node]
+    outputs: list[Node]
+
+
+def partition(nodes: Sequence[Node], fusable: Collection[Node]) -> list[Node | Group]:
+    """What to run, in order: nodes for torch, and groups. A view or a cheap value may be in several groups."""
+    return _Partition(nodes, fusable).steps
+
+
+def _mutates(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+class _Partition:
+    def __init__(self, nodes: Sequence[Node], fusable: Collection[Node]) -> None:
+        self.steps: list[Node | Group] = []
+        self._fusable = fusable
+        self._views = {node for node in fusable if node.target in VIEWS}
+        self._position = {node: position for position, node in enumerate(nodes)}
+        self._done: set[Node] = set()  # what an earlier step has computed
+        self._now = 0
+        self._look_back(nodes)
+        self._look_ahead(nodes)
+        self._choose_recomputed(nodes)
+        self._walk(nodes)
+        self._choose_outputs()
+
+    def _look_back(self, nodes: Sequence[Node]) -> None:
+        self._writes_before: dict[Node, int] = {}  # the position of the last mutation; no computing moves across one
+        self._ready: dict[Node, int] = {}  # the position of the last of torch's nodes that it has to follow
+        self._urgent: set[Node] = set()  # what should not wait to be called for
+        held: dict[Node, set[Node]] = {}
+        last_write = -1
+        for position, node in enumerate(nodes):
+            self._writes_before[node] = last_write
+            if node not in self._fusable:
+                self._ready[node] = position
+                held[node] = {node} if is_tensor(node) and node.op == "call_function" else set()
+                last_write = position if _mutates(node) else last_write
+                continue
+            self._ready[node] = max([last_write, *(self._ready[each] for each in node.all_input_nodes)])
+            held[node] = set().union(*(held[each] for each in node.all_input_nodes))
+            if node.target in REDUCTIONS or len(held[node]) > _MAX_HELD:
+                self._urgent.add(node)
+                held[node] = set()
+
+    def _look_ahead(self, nodes: Sequence[Node]) -> None:
+        self._stored: set[Node] = set()  # what has to be in memory, whatever the regions are
+        self._useful: dict[Node, float] = {}  # from when on it leads to a stored or urgent value that is ready
+        awaited: set[Node] = set()  # what some node other than the graph's output will call for
+        for node in reversed(nodes):
+            if node not in self._fusable:
+                continue
+            later = [user for user in node.users if user in self._fusable and not self._written_between(node, user)]
+            if len(later) < len(node.users) or any(user in self._views and user in self._stored for user in later):
+                self._stored.add(node)
+            if any(user in awaited if user in self._views else user.op != "output" for user in node.users):
+                awaited.add(node)
+            elif node not in self._views:
+                self._urgent.add(node)
+            if self._is_goal(node):
+                self._useful[node] = self._ready[node]
+            else:
+                self._useful[node] = min((self._useful[user] for user in later), default=inf)
+
+    def _written_between(self, node: Node, user: Node) -> bool:
+        return self._writes_before[node] != self._writes_before[user]
+
+    def _is_goal(self, node: Node) -> bool:
+        return node not in self._views and (node in self._stored or node in self._urgent)
+
+    def _choose_recomputed(self, nodes: Sequence[Node]) -> None:
+        """Views, and values larger than all that they are made from: constants, masks, widening casts."""
+        self._recomputed = set(self._views)
+        made_from: dict[Node, tuple[set[Node], int]] = {}  # (what it loads, in how many nodes)
+        for node in nodes:
+            if node in self._fusable and not self._is_goal(node):
+                parts = [made_from.get(each, ({each}, 0)) for each in node.all_input_nodes]
+                loads, cost = set[Node]().union(*(part[0] for part in parts)), 1 + sum(part[1] for part in parts)
+                if node in self._views or (cost <= _MAX_RECOMPUTED and sum(map(nbytes, loads)) < nbytes(node)):
+                    made_from[node] = loads, cost
+                    self._recomputed.add(node)
+
+    def _walk(self, nodes: Sequence[Node]) -> None:
+        waiting: list[Node] = []
+        for self._now, node in enumerate(nodes):
+            if node in self._urgent:
+                self._call_for([node])
+            elif node in self._stored:
+                waiting.append(node)
+            elif node not in self._fusable:
+                if _mutates(node):
+                    self._call_for(waiting)
+                    waiting.clear()
+                self._call_for(node.all_input_nodes)
+                self.steps.append(node)
+
+    def _call_for(self, wanted: Iterable[Node]) -> None:
+        """Adds the steps that put `wanted` in memory: a region for each device, and then torch's views."""
+        views: list[Node] = []
+        roots: dict[torch.device, list[Node]] = {}
+        for node in wanted:
+            while node in self._views and node not in self._done:
+                views.append(node)
+                self._done.add(node)
+                node = node.all_input_nodes[0]
+            if node in self._fusable and node not in self._done:
+                roots.setdefault(example(node).device, []).append(node)
+        for together in roots.values():
+            self.steps.append(self._gather(together))
+        self.steps += sorted(views, key=self._position.__getitem__)
+
+    def _gather(self, roots: list[Node]) -> Group:
+        members: set[Node] = set()
+        inputs: dict[Node, None] = {}
+        visited: set[Node] = set()
+        while roots:
+            touched: list[Node] = []
+            while roots:  # back to what is in memory
+                if (node := roots.pop()) in members:
+                    continue
+                if node in self._recomputed or (node in self._fusable and node not in self._done):
+                    members.add(node)
+                    roots += node.all_input_nodes
+                else:
+                    inputs[node] = None
+                touched.append(node)
+            while touched:  # on to whatever else is worth computing now
+                if (node := touched.pop()) in visited:
+                    continue
+                visited.add(node)
+                if node not in members and node not in inputs and self._is_goal(node):
+                    roots.append(node)
+                touched += (user for user in node.users if self._follows(user, node, node in members))
+        self._done |= members - self._recomputed
+        return Group(sorted(members, key=self._position.__getitem__), list(inputs), [])
+
+    def _follows(self, user: Node, node: Node, computed_here: bool) -> bool:
+        """Whether `user` can run by now, and had better do so while `node` is at hand."""
+        if self._useful.get(user, inf) >= self._now or (user in self._done and user not in self._views):
+            return False
+        if not is_tensor(node) or example(node).device != example(user).device:
+            return False
+        # Sharing a small operand saves nothing, and would pull together every layer that reads one table.
+        return count(node) >= count(user) or (computed_here and node not in self._recomputed)
+
+    def _choose_outputs(self) -> None:
+        groups = [step for step in self.steps if isinstance(step, Group)]
+        loaded = self._stored.union(*(group.inputs for group in groups)) - self._recomputed
+        for group in groups:
+            group.outputs = [node for node in group.nodes if node in loaded]

@@ -1,0 +1,56 @@
+"""Tidies a traced graph, so that bookkeeping never stands between two nodes that could fuse."""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node, Proxy
+from torch.fx.proxy import GraphAppendingTracer
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+from fuser.backend.values import SCALARS, example
+
+aten: Any = torch.ops.aten
+_MEASURES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int, aten.sym_storage_offset.default)
+
+
+def prepare(graph: Graph) -> list[Node]:
+    """The nodes to run, in order: torch's, but with bookkeeping as early as its operands allow."""
+    _work_out_sizes(graph)
+    graph.eliminate_dead_code()
+    after: dict[Node, int] = {}
+    for position, node in enumerate(graph.nodes):
+        moves = is_bookkeeping(node) or node.op == "placeholder"
+        after[node] = max((after[each] for each in node.all_input_nodes), default=-1) if moves else position
+    return sorted(graph.nodes, key=after.__getitem__)
+
+
+def is_bookkeeping(node: Node) -> bool:
+    """Whether `node` only names a constant, unpacks a tuple, or does arithmetic on sizes."""
+    if node.op != "call_function":
+        return node.op == "get_attr"
+    if node.target is operator.getitem or node.target in _MEASURES:
+        return True
+    return all(isinstance(example(each), SCALARS) for each in (node, *node.all_input_nodes))
+
+
+def _work_out_sizes(graph: Graph) -> None:
+    """Computes sizes from the graph's symbols. Reading one off a tensor would need that tensor in memory."""
+    tracer = GraphAppendingTracer(graph)
+    symbols = {
+        example(node).node.expr: Proxy(node, tracer)
+        for node in graph.find_nodes(op="placeholder")
+        if isinstance(example(node), torch.SymInt) and example(node).node.expr.is_Symbol
+    }
+    for node in [node for node in graph.nodes if node.target in _MEASURES]:
+        size = example(node)
+        if not isinstance(size, torch.SymInt) or not size.node.expr.free_symbols:
+            continue
+        if size.node.expr.free_symbols <= symbols.keys():
+            before = node.prev
+            with graph.inserting_before(node):
+                node.replace_all_uses_with(sympy_interp(PythonReferenceAnalysis, symbols, size.node.expr).node)
+            while (before := before.next) is not node:
+                before.meta["val"] = size  # of the partial results, only the type is ever asked
+            graph.erase_node(node)

@@ -1,0 +1,84 @@
+"""Builds the Python function that runs a graph: torch's nodes, and a call of the fuser for each region."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from fuser.backend.partition import Group
+from fuser.backend.translate import translate
+from fuser.backend.values import example
+from fuser.frontend.definition import FusionDefinition
+from fuser.ir import Program
+from fuser.options import Options
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of a model that the fuser runs, at its first call."""
+
+    name: str  # such as "backward 2", unique in its graph
+    ops: tuple[str, ...]  # the ATen ops that it stands for
+    definition: FusionDefinition
+    inputs: list[Any]  # the call's own tensors and numbers; holding on to them keeps their memory
+
+
+OnRegion = Callable[[Region], object]
+
+
+def assemble(
+    module: GraphModule, steps: Sequence[Node | Group], kind: str, options: Options | None, on_region: OnRegion | None
+) -> Callable[[list[Any]], Any]:
+    """The result takes a list and empties it, so that each saved activation is freed after its last use."""
+    graph = Graph()
+    arguments = graph.placeholder("arguments")
+    values = {
+        node: graph.call_function(operator.getitem, (arguments, position))
+        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
+    }
+    graph.call_method("clear", (arguments,))
+    definitions: dict[Program, FusionDefinition] = {}  # the layers of a model share theirs, and so their plans
+    regions = 0
+    for step in steps:
+        if isinstance(step, Node):
+            if step.op != "placeholder":
+                values[step] = graph.node_copy(step, values.__getitem__)
+        elif step.outputs:
+            device = example(step.outputs[0]).device
+            program = translate(step.inputs, step.nodes, step.outputs, device)
+            if program not in definitions:
+                definitions[program] = FusionDefinition.from_program(program)
+            ops = tuple(str(node.target) for node in step.nodes)
+            run = _runner(f"{kind} {regions}", ops, definitions[program], device, options, on_region)
+            results = graph.call_function(run, ([values[node] for node in step.inputs],))
+            for position, node in enumerate(step.outputs):
+                values[node] = graph.call_function(operator.getitem, (results, position))
+            regions += 1
+    forward = GraphModule(module, graph).forward
+
+    def run_graph(arguments: list[Any]) -> Any:
+        return forward(arguments)
+
+    run_graph._boxed_call = True  # type: ignore[attr-defined]
+    return run_graph
+
+
+def _runner(
+    name: str,
+    ops: tuple[str, ...],
+    definition: FusionDefinition,
+    device: torch.device,
+    options: Options | None,
+    on_region: OnRegion | None,
+) -> Callable[[list[Any]], list[torch.Tensor]]:
+    def region(inputs: list[Any]) -> list[torch.Tensor]:
+        nonlocal on_region
+        if on_region is not None:
+            on_region(Region(name, ops, definition, list(inputs)))
+            on_region = None
+        return definition.execute(inputs, device=device, options=options)
+
+    return region
