@@ -57,7 +57,7 @@ class Backend:
             keep_inference_input_mutations=True,
         )
         # No saved tensor's memory is reused here, so there is no reason to forbid a second backward pass.
-        with aot_config.patch(donated_buffer=False):  # type: ignore[attr-defined]
+        with aot_config.patch(donated_buffer=False):
             return compiler(module, example_inputs)
 
     def _compile(self, kind: str, module: GraphModule, _: object) -> Callable[[list[Any]], Any]:

@@ -23,8 +23,8 @@ Decomposition = Callable[..., Any]
 _FROM_TORCH = """
     celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
     hardswish_backward hardtanh hardtanh_backward leaky_relu leaky_relu_backward logit logit_backward mish mish_backward
-    log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
-    softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
+    log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward
+    softplus softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
     addcdiv addcmul deg2rad heaviside logaddexp masked_fill nan_to_num rad2deg rsub sgn xlogy
     _softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax logsumexp
     linalg_vector_norm nansum count_nonzero std
@@ -142,5 +142,5 @@ def _full_like(x: Tensor, value: Any, **options: Any) -> Any:
 
 
 def _new_full(x: Tensor, shape: Sequence[Any], value: Any, **options: Any) -> Any:
-    inherited = {"dtype": x.dtype, "device": x.device, "layout": x.layout}
+    inherited: dict[str, Any] = {"dtype": x.dtype, "device": x.device, "layout": x.layout}
     return torch.full(shape, value, **inherited | {key: given for key, given in options.items() if given is not None})

@@ -57,7 +57,8 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def innermost_first(tensor: torch.Tensor) -> Sequence[int]:
     """Axes by stride. One of size 1 goes inside the axis whose stride it shares, so that a dense layout repeats it."""
-    return sorted(range(tensor.ndim), key=lambda dim: (hint(tensor.stride(dim)), hint(tensor.size(dim)) > 1, -dim))
+    sizes, strides = tensor.shape, tensor.stride()
+    return sorted(range(tensor.ndim), key=lambda dim: (hint(strides[dim]), hint(sizes[dim]) > 1, -dim))
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Three small models, one after each kind of bug report. Each function gives a model that returns a loss, and inputs."""
+"""Three small models, one after each kind of bug report. Each function gives a model of a loss, and its inputs."""
 
 import pytest
 import torch
@@ -32,7 +32,9 @@ def llama():
 class ResidualBlock(nn.Module):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.GroupNorm(4, 16), nn.SiLU(), nn.Conv2d(16, 16, 3, padding=1), nn.GroupNorm(2, 16))
+        self.layers = nn.Sequential(
+            nn.GroupNorm(4, 16), nn.SiLU(), nn.Conv2d(16, 16, 3, padding=1), nn.GroupNorm(2, 16)
+        )
 
     def forward(self, images, target):
         return functional.mse_loss(images + self.layers(images), target)
