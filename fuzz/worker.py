@@ -120,7 +120,7 @@ def work(channel: Connection) -> None:
 def _serve(channel: Connection, target: Target) -> None:
     process, source, served = psutil.Process(), None, 0
     memory_limit = process.memory_info().rss + _LIFETIME_GROWTH_BYTES
-    disk_check = time.monotonic() + _DISK_CHECK_SECONDS
+    disk_check = 0.0
     while True:
         request: Request = channel.recv()
         os.ftruncate(2, 0)  # the log holds the output of one case

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from corpus.entry import Entry
+from corpus.spelling import NVFUSER_MODULES
 from fuzz import replay
 from fuzz.campaign import LEDGER
 from fuzz.campaign.folder import read_ledger
@@ -11,7 +12,6 @@ from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.outline import Outline
 from fuzz.campaign.repeats import remember
 from fuzz.errors import UsageError
-from fuzz.targets.nvfuser import MODULES as NVFUSER_NAMES
 
 
 def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
@@ -64,7 +64,7 @@ def _finding(file: Path, entry: Entry, signature: str) -> Finding:
 
 
 def _same_target(first: str, second: str) -> bool:
-    return first == second or {first, second} <= set(NVFUSER_NAMES)
+    return first == second or {first, second} <= set(NVFUSER_MODULES)
 
 
 def _targets(entries: Iterable[Entry]) -> str:

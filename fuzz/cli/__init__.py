@@ -61,7 +61,7 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Runs a subcommand and exits. Errors in the user's input become one line on stderr and status 2."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
-    if arguments and arguments[0] in _RUN_CASES and "--help" not in arguments:
+    if arguments and arguments[0] in _RUN_CASES and not any(word.startswith(("--help", "--ray")) for word in arguments):
         forkserver.start()  # it imports torch while this process does
     try:
         _dispatch(arguments)

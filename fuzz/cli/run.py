@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from textwrap import shorten
 from typing import Annotated, Any
@@ -33,6 +34,7 @@ from fuzz.cli.options import (
 from fuzz.cli.output import command_line, count, print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
+from fuzz.cluster.pool import ClusterPool
 from fuzz.errors import UsageError
 from fuzz.grammar import Limits
 from fuzz.interrupts import Interrupts
@@ -96,6 +98,10 @@ def command(
         typer.Option(metavar="DIR", help="Findings that are only counted: a folder of entries, or a campaign's."),
     ] = None,
     workers: WorkersOption = None,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster; `local` starts one."),
+    ] = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     minimize: Annotated[bool, typer.Option(help="Shrink each new finding.")] = True,
     minimize_time: Annotated[
@@ -136,7 +142,8 @@ def command(
             raise UsageError(str(error)) from None
         seeds = _seeds(ledger.settings.corpus)
         load_known(ledger, print_warning)
-        with Pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
+        make_pool = Pool if ray is None else partial(ClusterPool, ray, warn=print_warning)
+        with make_pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
             _warn_of_lost_ops(limits, pool.limits)
             display = Display()
             campaign = Campaign(ledger, folder, pool, budget, seeds, display.announce)

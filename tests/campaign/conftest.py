@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from fuzz.cli import main
+from tests.campaign.helpers import FAULTY, SMALL
 
 collect_ignore = ["samples"]  # the plugin would take them for tests
 
@@ -30,6 +31,19 @@ def fusefuzz(capsys):
         return Finished(exit_.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "it's a campaign"
+
+
+@pytest.fixture
+def run(fusefuzz, out):
+    """A small seeded campaign on the made-up target. Later arguments override earlier ones."""
+    usual = ["--target", FAULTY, "--seed", 1, "--workers", 2, "--out", out, *SMALL]
+    # The last two name ops, and --ops adds to those before it.
+    return lambda *arguments: fusefuzz("run", *(usual[:-2] if "--ops" in arguments else usual), *arguments)
 
 
 @pytest.fixture

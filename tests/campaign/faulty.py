@@ -4,6 +4,7 @@ FAULTS is like "neg:wrong,pad+sum:segfault", where "*" is any program. FAULT_LOG
 for each call: the worker's process id, its temporary folder and a digest of the program.
 """
 
+import errno
 import hashlib
 import os
 import signal
@@ -124,6 +125,26 @@ def exhaust(outputs):
 
 def killed(outputs):
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def full_disk(outputs):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "kernel.so")
+
+
+def cache(outputs):
+    """Leaves a megabyte where Triton would."""
+    folder = Path(os.environ["TRITON_CACHE_DIR"])
+    folder.mkdir(exist_ok=True)
+    (folder / str(_calls)).write_bytes(os.urandom(2**20))
+    return outputs
+
+
+def impatient(outputs):
+    """Makes the worker look at its folder after every case, and give up past three megabytes."""
+    from fuzz import worker
+
+    worker._DISK_CHECK_SECONDS, worker._LIFETIME_DISK_BYTES = 0, 3 * 2**20
+    return outputs
 
 
 def break_oracle(outputs):

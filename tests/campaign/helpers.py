@@ -10,6 +10,7 @@ from fuser import DataType, FusionDefinition
 FAULTY = "tests.campaign.faulty"
 SAMPLES = Path(__file__).parent / "samples"
 ROOT = Path(__file__).parents[2]
+SMALL = ["--device", "cpu", "--max-ops", "8", "--max-elements", "256", "--ops", "neg,abs,add,pad,slice,sum"]
 
 
 def chain(*ops, size=4):

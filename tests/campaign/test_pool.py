@@ -124,7 +124,6 @@ def test_a_late_manager_sees_no_hang():
     ("target", "said"),
     [
         ("no_such_module", "not installed.*PYTHONPATH"),
-        ("inductor", "not offered"),
         ("json", "without FusionDefinition or DataType"),
         ("broken", "cannot be imported.*no_such_dependency"),
         ("fatal", "SIGABRT.*while loading"),

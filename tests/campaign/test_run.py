@@ -17,21 +17,7 @@ from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Record, Settings
 from fuzz.cli.options import parse_duration
-from tests.campaign.helpers import FAULTY, ROOT, SAMPLES, chain, nothing_is_left, wait_until
-
-SMALL = ["--device", "cpu", "--max-ops", "8", "--max-elements", "256", "--ops", "neg,abs,add,pad,slice,sum"]
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "it's a campaign"
-
-
-@pytest.fixture
-def run(fusefuzz, out):
-    """A small seeded campaign on the made-up target. Later arguments override earlier ones."""
-    usual = ["--target", FAULTY, "--seed", 1, "--workers", 2, "--out", out, *SMALL]
-    return lambda *arguments: fusefuzz("run", *usual, *arguments)
+from tests.campaign.helpers import FAULTY, ROOT, SAMPLES, SMALL, chain, nothing_is_left, wait_until
 
 
 def ops_in(finding):
@@ -205,10 +191,9 @@ def test_entries_given_as_corpus_are_mutated(fusefuzz, plant, tmp_path):
     ("arguments", "said"),
     [
         (["--ops", "sloce"], "did you mean slice"),
-        (["--dtypes", "complex64"], "unknown name"),
+        (["--dtypes", "complex32"], "unknown name"),
         (["--min-ops", 9], "min_ops"),
         (["--corpus", "absent"], "no such file"),
-        (["--target", "inductor"], "not offered"),
         (["--target", "mine.py"], "give 'mine'"),
         (["--seed", 2**64], "2**64"),
         (["--time", "soon"], "duration"),

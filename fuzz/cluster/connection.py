@@ -1,0 +1,112 @@
+"""Joins a Ray cluster, or starts a private one, and sends it the code that it needs."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from fuzz.errors import UnavailableError
+
+LOCAL = "local"
+_PACKAGES = ("fuser", "oracles", "corpus", "fuzz")
+_OBJECT_STORE_BYTES = 2**27  # cases are small, and Ray's default is a third of memory
+# Without the first, Ray listens on every interface, and finds its own address by way of a public DNS server's.
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+# The fork server must outlive its actor by a moment, to remove the workers and their temporary folders.
+_ACTOR_ENVIRONMENT = {"RAY_kill_child_processes_on_worker_exit": "false"}
+
+
+def import_ray() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise UnavailableError("--ray needs Ray: install fusefuzz's extra `ray`, as in pip install '.[ray]'") from None
+    return ray
+
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """Ray nodes that start in this block listen on loopback alone, and call no other host."""
+    with patch.dict(os.environ, _LOOPBACK_ONLY):
+        import_ray()
+        # Even with the dashboard and usage statistics off, the API server asks cloud metadata services where it runs.
+        # Ray has no switch for that, and nothing here needs the server.
+        with (
+            patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+            patch("ray._private.node.Node.start_api_server"),
+        ):
+            yield
+
+
+@contextmanager
+def connected(address: str, target: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        if address == LOCAL or _host(address) in ("127.0.0.1", "localhost", "::1"):
+            stack.enter_context(on_loopback())
+        if address == LOCAL:  # or Ray would leave a token in the home folder
+            stack.enter_context(patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)))
+        ray = import_ray()
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True)))
+        private = {
+            "include_dashboard": False,
+            "resources": {"TPU": 0},  # detecting them asks a metadata service too
+            "object_store_memory": _OBJECT_STORE_BYTES,
+            "_temp_dir": str(scratch),
+        }
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints the cluster's errors, and stdout is for results
+        handler = signal.getsignal(signal.SIGTERM)
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(
+                address,
+                runtime_env={"working_dir": str(_stage(scratch / "code", target)), "env_vars": _ACTOR_ENVIRONMENT},
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                **(private if address == LOCAL else {}),
+            )
+        except Exception as error:
+            raise UnavailableError(f"--ray {address}: cannot use Ray: {error}") from None
+        finally:
+            if signal.getsignal(signal.SIGTERM) is not handler:
+                signal.signal(signal.SIGTERM, handler)  # Ray's would exit with no summary
+        yield
+
+
+def _host(address: str) -> str | None:
+    try:
+        return urlsplit(address if "://" in address else f"//{address}").hostname
+    except ValueError:
+        return None
+
+
+def _stage(folder: Path, target: str) -> Path:
+    """Copies fusefuzz into `folder`, so that every node runs this release; and the target, unless it is installed."""
+    folder.mkdir()
+    specs = {name: find_spec(name) for name in _PACKAGES}
+    uninstalled = [path for path in (*sys.path, os.getcwd()) if not _is_installed(Path(path))]
+    name = target.partition(".")[0]
+    specs.setdefault(name, PathFinder.find_spec(name, uninstalled))
+    for name, spec in specs.items():
+        if spec and spec.submodule_search_locations:
+            for location in spec.submodule_search_locations:
+                shutil.copytree(
+                    location, folder / name, ignore=shutil.ignore_patterns("__pycache__", ".*"), dirs_exist_ok=True
+                )
+        elif spec and spec.origin:
+            shutil.copy(spec.origin, folder)
+    return folder
+
+
+def _is_installed(path: Path) -> bool:
+    return path.name in ("site-packages", "dist-packages") or path == Path(os.__file__).parent

@@ -1,0 +1,139 @@
+"""Bugs that keep coming back: matching them, taking them as known, and steering away from them."""
+
+import json
+from random import Random
+
+import pytest
+
+from corpus.entry import Entry
+from corpus.store import find_entries, save_entry
+from fuzz.campaign import ledger
+from fuzz.campaign.avoidance import Rule, Sample, learn
+from fuzz.campaign.outline import Outline
+from tests.campaign.helpers import chain
+
+
+def outline(*ops):
+    return Outline.of(chain(*ops))
+
+
+def test_containing_follows_the_flow_of_data():
+    whole = outline("exp", "neg", "abs", "neg")
+    assert whole.contains(outline("exp", "abs")) and whole.contains(outline("neg", "neg"))
+    assert not whole.contains(outline("abs", "exp")) and not whole.contains(outline("abs", "abs"))
+
+
+def test_a_condition_of_the_minimal_case_must_hold_too():
+    empty = Outline.of(chain("neg", size=0))
+    assert empty.contains(outline("neg")) and not outline("abs", "neg").contains(empty)
+
+
+def test_two_pointwise_ops_in_one_place_stand_for_any():
+    widened = outline("exp", "sum").widened(outline("neg", "sum"))
+    assert outline("abs", "sum").contains(widened) and not outline("sum", "abs").contains(widened)
+    assert outline("exp", "sum").widened(outline("exp", "max")) is None
+
+
+def test_a_bug_behind_another_is_found_by_a_spot_check(run, plant):
+    """Each case of the second bug contains the minimal program of the first, and fails in the same way."""
+    arguments = ["--max-elements", 4, "--workers", 1, "--json"]
+    plant("neg:wrong")
+    [first] = run("--cases", 1, "--ops", "neg", *arguments).json["findings"]
+    plant("neg+sum:wrong")
+    result = run("--cases", 10, "--ops", "neg,sum", "--min-ops", 4, *arguments).json
+    assert [each["signature"] for each in result["findings"]] == [
+        first["signature"],
+        "wrong-result: shape (pointwise, reduction)",
+    ]
+
+
+def test_a_finding_that_contains_another_is_a_suspected_duplicate(run, plant):
+    plant("pad+sum:internal,pad:wrong")
+    finished = run("--cases", 40, "--json")
+    assert [(each["ops"], each["duplicate_of"]) for each in finished.json["findings"]] == [
+        (1, None),
+        (2, "wrong-result: shape (pad)"),
+    ]
+    assert "2 findings, 1 without the suspected duplicates" in finished.err
+
+
+def test_known_findings_are_counted_and_only_news_fails(run, plant, fusefuzz, tmp_path, out):
+    plant("pad:wrong,slice:internal")
+    last_night = run("--cases", 40, "--out", tmp_path / "last night", "--json").json
+
+    quiet = run("--cases", 40, "--known", tmp_path / "last night" / "entries", "--json")
+    assert (quiet.status, quiet.json["findings"], quiet.json["minimize_attempts"]) == (0, [], 0)
+    assert "No new findings" in quiet.err and not find_entries(out / "entries")
+    assert {(each["signature"], each["hits"], each["entry"]) for each in quiet.json["known"]} == {
+        (each["signature"], each["hits"], each["entry"]) for each in last_night["findings"]
+    }
+
+    plant("pad:wrong,slice:internal,sum:wrong")
+    loud = fusefuzz("run", "--out", out, "--cases", 30, "--device", "cpu", "--json")  # it remembers --known
+    assert (loud.status, [each["signature"] for each in loud.json["findings"]]) == (
+        1,
+        ["wrong-result: shape (reduction)"],
+    )
+    assert sum(each["hits"] for each in loud.json["known"]) > sum(each["hits"] for each in quiet.json["known"])
+
+    kept = find_entries(out / "entries")
+    assert run("--cases", 5, "--known", out, "--known", tmp_path / "last night").status == 0
+    assert find_entries(out / "entries") == kept
+
+
+def test_known_findings_of_another_target_hide_nothing(run, plant, tmp_path):
+    plant("neg:wrong")
+    known = Entry(chain("neg"), "nvfuser", "failing", "wrong-result: shape (neg)", "wrong-result")
+    save_entry(known, tmp_path / "known")
+    finished = run("--cases", 3, "--ops", "neg", "--known", tmp_path / "known", "--no-minimize")
+    assert finished.status == 1 and "they are for nvfuser" in finished.err
+
+
+def test_known_may_be_empty_but_not_missing(run, tmp_path, out):
+    assert "no such file or folder" in run("--cases", 1, "--known", tmp_path / "known").err and not out.exists()
+    (tmp_path / "known").mkdir()
+    assert run("--cases", 1, "--known", tmp_path / "known").status == 0
+
+
+def test_generation_steers_away_from_a_common_bug(run, plant, out, tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "_FIRST_EPOCH_CASES", 24)
+    plant("neg:internal")
+    arguments = ["--ops", "neg,abs", "--max-ops", 1, "--max-elements", 16, "--workers", 1, "--no-minimize", "--json"]
+    [early] = run("--cases", 48, *arguments).json["findings"]
+    [late] = run("--cases", 48, *arguments).json["findings"]
+    assert early["hits"] > 12 and late["hits"] - early["hits"] < early["hits"] / 2
+    rule = json.loads((out / "steering" / "3-avoid.json").read_text())[0]
+    assert rule["features"] == ["op:neg"]
+    [at_once] = run("--cases", 96, "--out", tmp_path / "at once", *arguments).json["findings"]
+    assert at_once["hits"] == late["hits"]
+
+
+def samples(symptom_of, number=600):
+    rng = Random(0)
+    drawn = ([letter for letter in "abcdefgh" if rng.random() < 0.3] for _ in range(number))
+    return [Sample(index, features, symptom_of(set(features), rng)) for index, features in enumerate(drawn)]
+
+
+def test_two_bugs_with_one_symptom_get_a_rule_each_and_noise_gets_none():
+    def symptom_of(features, rng):
+        return "wrong" if features >= set("ab") or features >= set("cd") else "flaky" if rng.random() < 0.05 else None
+
+    assert sorted((rule.symptom, sorted(rule.features)) for rule in learn(samples(symptom_of), [])) == [
+        ("wrong", ["a", "b"]),
+        ("wrong", ["c", "d"]),
+    ]
+
+
+@pytest.mark.parametrize(("features", "kept"), [(["z"], True), (["a"], False)])
+def test_a_rule_lasts_until_its_cases_pass(features, kept):
+    rule = Rule("wrong", features, 0.9)
+    assert learn(samples(lambda *_: None), [rule]) == [rule] * kept
+
+
+def test_the_timeline_of_a_week_is_short_and_even():
+    week = ledger.Ledger(settings=ledger.Settings(seed=1))
+    for seconds in range(0, 7 * 86400, 7):
+        week.tally.seconds = seconds
+        week.mark_time()
+    times = [moment.seconds for moment in week.timeline]
+    assert 150 < len(times) < 400 and max(b - a for a, b in zip([0, *times], times, strict=False)) < times[-1] / 50
