@@ -142,6 +142,19 @@ class Replayed:
         return self.known and self.entry.signature in (failure.symptom, signature(failure, self.entry.case.program))
 
 
+def _unless_pinned_elsewhere(result: Replayed) -> Replayed:
+    """The findings that ship are pinned to their environment. Others' compilers get fixed, which is no news of ours."""
+    entry = result.entry
+    if not (entry.origin.get("pinned") is True and result.known and result.surprise):
+        return result
+    for name, then in entry.environment.items():
+        if name not in ("fusefuzz", "python") and (now := result.environment.get(name)) != then:
+            here = f"fails with {result.signature}" if result.signature else "passes"
+            reason = f"recorded with {name} {then}; with {now or 'none'} it {here}"
+            return replace(result, outcomes=[Outcome(skipped=reason)])
+    return result
+
+
 def replay_on(pool: Pool, entries: Sequence[Entry], repeat: int = 1) -> Iterator[tuple[int, Replayed]]:
     """Yields each entry's position and result as soon as it has run `repeat` times."""
     waiting = (position for position in range(len(entries)) for _ in range(repeat))
@@ -158,7 +171,8 @@ def replay_on(pool: Pool, entries: Sequence[Entry], repeat: int = 1) -> Iterator
                 position = running.pop(job)
                 outcomes.setdefault(position, []).append(outcome)
                 if len(outcomes[position]) == repeat:
-                    yield position, Replayed(entries[position], pool.target, outcomes.pop(position), pool.environment)
+                    result = Replayed(entries[position], pool.target, outcomes.pop(position), pool.environment)
+                    yield position, _unless_pinned_elsewhere(result)
     finally:
         pool.cancel(running)
 

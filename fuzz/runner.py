@@ -110,7 +110,12 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
                 return prepared.run(inputs)
 
         if not expects_error:
-            return _judge_calls(case, calls, run, target.skips_rounding)
+            try:
+                outcome = _judge_calls(case, calls, run, target.skips_rounding)
+            except _Ended as ended:
+                outcome = ended.outcome
+            excuse = prepared.excuse(outcome.failure) if outcome.failure else None
+            return Outcome(skipped=excuse) if excuse else outcome
         for inputs in calls:
             run(inputs)
         return Outcome(failure=wrong_result("accepted", "expected an error for an invalid case, got none"))

@@ -3,35 +3,36 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from corpus.entry import Entry
+from corpus.export.compiled import BACKENDS
 from corpus.export.quoting import fenced, inline
-from corpus.export.scripts import BACKENDS, INDUCTOR, as_script, as_torch
+from corpus.export.scripts import as_script, as_torch, compared_backends
 from fuser import __version__
 
 _TRIAL_SECONDS = 600
 _EXPECTED = "The script ends with `passed`: every output agrees with torch eager, and no other input changes."
-_EXPECTED_INDUCTOR = "`torch.compile` gives what eager gives, under every backend."
+_EXPECTED_COMPILED = "`torch.compile` gives what eager gives, under every backend."
 _EXPECTED_INVALID = "The fusion or its inputs are invalid, so the call is refused with an error that says why."
 _RULES = """\
-- Tolerances are the defaults of `torch._dynamo.utils.same`.
+- Tolerances are the defaults of `torch._dynamo.utils.same`; NaNs and infinities must match, and so must integers.
 - The baseline is the same function in float64, passed as `fp64_ref`.
 - Every run starts from the same seed, with `fallback_random` set.
 - No indices of `max`, `min` or the like are compared."""
 
 
 def as_issue(entry: Entry) -> str:
-    """For Inductor this runs the script, in a process of its own, to report how each backend does."""
-    for_inductor = entry.target == INDUCTOR and entry.status != "invalid"
-    script = as_torch(entry) if for_inductor else as_script(entry)
+    """For a backend of torch.compile this runs the script, in a process of its own, to report how each backend does."""
+    compiled = entry.target in BACKENDS and entry.status != "invalid"
+    script = as_torch(entry) if compiled else as_script(entry)
     title = entry.signature or entry.title or entry.origin.get("signature") or f"A fusion for {entry.target}"
-    expected = _EXPECTED_INVALID if entry.status == "invalid" else _EXPECTED_INDUCTOR if for_inductor else _EXPECTED
+    expected = _EXPECTED_INVALID if entry.status == "invalid" else _EXPECTED_COMPILED if compiled else _EXPECTED
     parts = [f"# {inline(str(title))}", *([inline(entry.title)] if entry.title not in ("", title) else [])]
-    parts += _trial(script) if for_inductor else ()
+    parts += _trial(script, compared_backends(entry.target)) if compiled else ()
     parts += ["## Environment", _environment(entry), "## Expected", expected, "## Actual", *_actual(entry)]
     parts += ["## Script", fenced(script, "python")]
     parts += ["## Notes", "\n".join(f"- {inline(note)}" for note in entry.notes)] if entry.notes else []
@@ -58,7 +59,7 @@ def _actual(entry: Entry) -> Iterator[str]:
         yield from ("The report that it came from shows:", fenced(reported))
 
 
-def _trial(script: str) -> list[str]:
+def _trial(script: str, backends: Sequence[str]) -> list[str]:
     """PyTorch takes a fuzzer's report only if the script, held to its rules, still fails."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "repro.py"
@@ -73,14 +74,14 @@ def _trial(script: str) -> list[str]:
             printed, fate = (error.stdout or b"").decode(errors="replace"), f"no result in {_TRIAL_SECONDS} seconds"
             crashed = True
     results = {
-        name: rest for name, _, rest in (line.partition(": ") for line in printed.splitlines()) if name in BACKENDS
+        name: rest for name, _, rest in (line.partition(": ") for line in printed.splitlines()) if name in backends
     }
-    unfinished = [backend for backend in BACKENDS if backend not in results]
+    unfinished = [backend for backend in backends if backend not in results]
     results |= dict.fromkeys(unfinished[1:], "not run") | dict.fromkeys(unfinished[:1], fate)
-    rows = [f"| `{backend}` | {inline(results[backend])} |" for backend in BACKENDS]
+    rows = [f"| `{backend}` | {inline(results[backend])} |" for backend in backends]
     table = "\n".join(["| `torch.compile` backend | against eager |", "|---|---|", *rows])
 
-    where = f"with torch {torch.__version__} on {'a GPU' if torch.cuda.is_available() else 'the CPU'}"
+    where = f"with torch {torch.__version__}"
     if unfinished and not crashed:
         verdict = f"**This would not pass PyTorch's rules for fuzzer reports:** the script did not finish {where}."
     elif all(result == "passes" for result in results.values()):

@@ -3,14 +3,16 @@
 import keyword
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from importlib import resources
 from math import prod
 
 from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
+from corpus.export.compiled import BACKENDS, FUSER_BACKEND, baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.export.embedding import embedded
 from corpus.export.quoting import comment
 from corpus.export.tolerances import demands
-from corpus.export.torch_code import in_float64, torch_function
+from corpus.export.torch_code import torch_function
 from corpus.layouts import call_types, dense_strides
 from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
 from corpus.spelling import NVFUSER_MODULES, spelled_for
@@ -19,9 +21,6 @@ from fuser.frontend.script import definition_text, number_text
 from fuser.ir import OPS, Family, Program, TensorInput, Value, verify
 from fuser.ir.layout import row_major
 from oracles.interpreter import requested_orders
-
-INDUCTOR = "inductor"
-BACKENDS = ("eager", "aot_eager", INDUCTOR)
 
 _DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
 
@@ -36,35 +35,31 @@ else:
     raise SystemExit("an invalid fusion was accepted")"""
 
 _COMPARE_BACKENDS = """\
-def run(function, make_inputs):
+def run(function, inputs):
     torch.manual_seed(0)
-    inputs = make_inputs()
-    return [*function(*inputs), *(each for each in inputs if torch.is_tensor(each))]
+    return observed(function(*inputs), inputs)
 
 
-def in_float64(make_inputs):
-    inputs = make_inputs()
-    wide = {{id(each): each.double() for each in inputs if torch.is_tensor(each) and each.is_floating_point()}}
-    return lambda: [wide.get(id(each), each) for each in inputs]
-
-
+torch.set_num_threads(1)  # CPU kernels are generated for a number of threads
 torch._inductor.config.fallback_random = True
 failed = []
 for backend in {backends}:
     torch._dynamo.reset()
-    compiled = torch.compile(model, backend=backend)
+    compiled = torch.compile(model, backend=backend, fullgraph=True{dynamic})
     result = "passes"
     for make_inputs in [{calls}]:
-        expected, baseline = run(model, make_inputs), run(model_float64, in_float64(make_inputs))
-        try:
-            actual = run(compiled, make_inputs)
-        except Exception as error:
+        expected, baseline = run(model, make_inputs()), run(model_float64, widened(make_inputs()))
+        inputs = make_inputs()
+{marks}        try:
+            actual = run(compiled, inputs)
+{layouts}        except Exception as error:
             traceback.print_exc()
             result = f"raises {{type(error).__name__}}"
             break
-        shapes_agree = [each.shape for each in actual] == [each.shape for each in expected]
-        if not (shapes_agree and same(expected, actual, fp64_ref=baseline, equal_nan=True)):
-            result = "differs"
+        for got, wanted, wide in zip(actual, expected, baseline, strict=True):
+            if not agrees(got, wanted, wide):
+                print(f"Eager gives\\n{{wanted!r}}\\nand {{backend}} gives\\n{{got!r}}")
+                result = "differs"
     print(f"{{backend}}: {{result}}", flush=True)
     if result != "passes":
         failed.append(backend)
@@ -95,36 +90,61 @@ def as_script(entry: Entry) -> str:
 def as_torch(entry: Entry) -> str:
     """A script of torch alone. Raises FusionError for an invalid case, which has no meaning to spell.
 
-    For Inductor it compares torch.compile's backends with eager; otherwise eager with values from the oracle.
+    For a backend of torch.compile it compares that with eager; otherwise eager with values from the oracle.
     """
     case = entry.case
-    functions = [torch_function(case, "model"), *_input_functions(case)]
-    if entry.target != INDUCTOR:
-        steps = ["\n".join(_sampled_call(case, call)) for call in _makers(case).values()]
-        return _assembled(entry, "", functions, [*steps, 'print("passed")'])
-    functions.insert(1, torch_function(in_float64(case), "model_float64"))
-    calls = ", ".join(_maker(case, call) for call in case.calls)
-    comparison = _COMPARE_BACKENDS.format(backends=str(BACKENDS).replace("'", '"'), calls=calls)
+    if entry.target in BACKENDS:
+        return _compiled(entry)
+    steps = ["\n".join(_sampled_call(case, call)) for call in _makers(case).values()]
+    return _assembled(entry, "", [torch_function(case, "model"), *_input_functions(case)], [*steps, 'print("passed")'])
+
+
+def compared_backends(target: str) -> tuple[str, ...]:
+    """Each adds a layer to the one before it, so the first that fails shows where the bug is."""
+    return "eager", "aot_eager", BACKENDS[target]
+
+
+def _compiled(entry: Entry) -> str:
+    case, program = entry.case, entry.case.program
+    functions = [model_source(case), baseline_source(case), *_input_functions(case)]
+    marks = (f"torch._dynamo.maybe_mark_dynamic(inputs[{at}], {dims})" for at, dims in marked_axes(program).items())
+    orders = enumerate(requested_orders(program))
+    layouts = (f"check_layout(actual[{at}], {list(order)})" for at, order in orders if order)
+    comparison = _COMPARE_BACKENDS.format(
+        backends=str(compared_backends(entry.target)).replace("'", '"'),
+        dynamic=", dynamic=True" * is_all_dynamic(program),
+        calls=", ".join(_maker(case, call) for call in case.calls),
+        marks="".join(f"        {line}\n" for line in marks),
+        layouts="".join(f"            {line}\n" for line in layouts),
+    )
+    # Read as text, since importing it would load Dynamo.
+    comparing = resources.files(__package__).joinpath("comparing.py").read_text(encoding="utf-8")
+    steps = [comparing[comparing.index("\ndef ") :].strip() + "\n", comparison]
     imports = "import torch._inductor.config\nfrom torch._dynamo.utils import same"
-    return _assembled(entry, imports, functions, [comparison])
+    imports += "\n\nimport fuser.backend" * (entry.target == FUSER_BACKEND)
+    # The code for a CPU and for a GPU have little in common.
+    device = {"cpu": 'device = "cpu"', "cuda": 'device = "cuda"'}.get(entry.environment.get("device", ""), _DEVICE)
+    return _assembled(entry, imports, functions, steps, device)
 
 
-def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[str]) -> str:
+def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[str], device: str = _DEVICE) -> str:
     main, tail = "\n\n\n".join(function.strip() for function in functions), "\n\n".join(steps)
     imports, helpers = embedded(f"torch.\n{main}\n{tail}")
     # The first two lines are ours: there, Python would take a title that says `coding: ...` for an encoding.
     about = ["A repro printed by fusefuzz.", "It exits with an error if its check fails.", entry.title]
     about += [f"Fails with: {entry.signature}"] if entry.signature else []
     heading = "\n".join([*map(comment, filter(None, about)), imports, own_imports]).rstrip()
-    return "\n\n\n".join(filter(None, [f"{heading}\n\n{_DEVICE}", main, helpers, tail])) + "\n"
+    return "\n\n\n".join(filter(None, [f"{heading}\n\n{device}", main, helpers, tail])) + "\n"
 
 
 def _module(entry: Entry) -> str:
+    if entry.target in BACKENDS:
+        return "fuser"
     if entry.target == "nvfuser":
         return next((name for name in NVFUSER_MODULES if name in entry.environment), "nvfuser")
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry.target.split(".")):
         raise EntryError(f"target: expected the name of a module, got {entry.target!r:.80}")
-    return "fuser" if entry.target == INDUCTOR else entry.target
+    return entry.target
 
 
 def _is_valid(case: Case) -> bool:

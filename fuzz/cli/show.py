@@ -10,6 +10,7 @@ import typer
 
 from corpus import export
 from corpus.entry import Entry
+from corpus.export.compiled import BACKENDS
 from corpus.recipes import RecipeError
 from fuser import FusionError, InternalError
 from fuzz.cli.output import print_error, print_progress, print_warning
@@ -48,7 +49,7 @@ def command(
         # What was seen on another target says nothing of this one.
         entry = replace(entry, target=target, signature=None, environment={})
         entry = replace(entry, status="passing") if entry.status == "failing" else entry
-    if form is Form.issue and entry.target == "inductor":
+    if form is Form.issue and entry.target in BACKENDS:
         print_progress("Running the script under each of torch.compile's backends...")
     try:
         text = _PRINTERS[form](entry)

@@ -1,7 +1,15 @@
-"""The compilers that cases run on. To add one, subclass Target and give it a name in `load_target`."""
+"""The compilers that cases run on. To add one, subclass Target and return it from a module's `make_target`."""
 
+import getpass
+import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
+import torch
+
+from corpus.export.compiled import FUSER_BACKEND, INDUCTOR
 from corpus.spelling import NVFUSER_MODULES
 from fuzz.errors import MissingTargetError
 from fuzz.targets import nvfuser
@@ -9,31 +17,67 @@ from fuzz.targets.base import Prepared, Skip, Target
 from fuzz.targets.builtin import FuserTarget
 from fuzz.targets.module import ModuleTarget, import_target
 
-__all__ = ["Prepared", "Skip", "Target", "load_target"]
+__all__ = ["Prepared", "Skip", "Target", "load_target", "preload"]
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that runs under a bare number
+        return f"uid_{os.getuid()}"
+
+
+# Inductor's own default, taken before a worker gets a temporary folder of its own.
+_INDUCTOR_FOLDER = Path(tempfile.gettempdir(), f"torchinductor_{_user()}")
+
+
+def preload(name: str) -> None:
+    """Does in the fork server what each worker of this target would do again. Errors are left for a worker to meet."""
+    # Loading Inductor asks CUDA about its devices, after which no forked process could use them.
+    if name == INDUCTOR and not os.path.exists("/dev/nvidiactl") and not torch.cuda.device_count():
+        with suppress(Exception):
+            from fuzz.targets.inductor import warm_up
+
+            warm_up("cpu", _INDUCTOR_FOLDER)
 
 
 def load_target(name: str, device: str) -> Target:
     """`device` is "cpu" or "cuda". Raises UnavailableError, which says what to install."""
     if name == "fuser":
         return FuserTarget(device)
-    if name == "inductor":
-        raise MissingTargetError(
-            "target 'inductor' is not offered in this release: use fuser, nvfuser, or a module that offers "
-            "FusionDefinition and DataType"
-        )
+    if name == INDUCTOR:
+        from fuzz.targets.inductor import InductorTarget  # takes seconds
+
+        return InductorTarget(device, _INDUCTOR_FOLDER)
+    if name == FUSER_BACKEND:
+        from fuzz.targets.fuser_backend import FuserBackendTarget
+
+        return FuserBackendTarget(device)
     if name in NVFUSER_MODULES:
         for candidate in NVFUSER_MODULES if name == "nvfuser" else [name]:
             if module := import_target(candidate):
                 return nvfuser.NvFuserTarget(module, device)
         raise MissingTargetError(f"target {name!r} is not installed: {nvfuser.HOW_TO_INSTALL}")
     if module := import_target(name):
-        return ModuleTarget(module, device)
+        return _made_by(module, device) if hasattr(module, "make_target") else ModuleTarget(module, device)
     if name.endswith(".py") or "/" in name:
         raise MissingTargetError(
             f"target {name!r}: expected a module's name, got a path; give {Path(name).stem!r}, with its folder as "
             "the current one or on PYTHONPATH"
         )
     raise MissingTargetError(
-        f"target {name!r} is not installed: expected fuser, nvfuser, or the name of a module that offers "
-        "FusionDefinition and DataType (install it, or put it in the current folder or on PYTHONPATH)"
+        f"target {name!r} is not installed: expected fuser, fuser-backend, nvfuser, inductor, or the name of a "
+        "module that offers FusionDefinition and DataType (install it, or put it in the current folder or on "
+        "PYTHONPATH)"
     )
+
+
+def _made_by(module: ModuleType, device: str) -> Target:
+    call = f"target {module.__name__!r}: make_target({device!r})"
+    try:
+        target = module.make_target(device)
+    except Exception as error:
+        raise MissingTargetError(f"{call} raised {type(error).__name__}: {error}") from None
+    if not isinstance(target, Target):
+        raise MissingTargetError(f"{call}: expected a fuzz.targets.Target, got {target!r:.80}")
+    return target

@@ -9,7 +9,7 @@ import torch
 from corpus.case import Case
 from fuser.ir import Number
 from fuzz.grammar import Limits
-from oracles.failures import classify_exception
+from oracles.failures import Failure, classify_exception
 
 Inputs = Sequence[torch.Tensor | Number]
 
@@ -25,6 +25,8 @@ class Prepared:
     run: Callable[[Inputs], Sequence[torch.Tensor]]
     features: frozenset[str] = frozenset()  # the compiler's own choices, for steering
     extra_seconds: float = 0.0  # added to the timeout, where slow is known not to mean stuck
+    # Asked after the latest call has failed: why that is not the target's fault, if so. The case is then skipped.
+    excuse: Callable[[Failure], str | None] = lambda failure: None
 
 
 class Target(ABC):

@@ -15,14 +15,18 @@ _EMULATOR_MAX_WORK = 2 * 10**9
 _EMULATOR_WORK_A_SECOND = 2 * 10**6  # far below its real speed, so that a busy machine is no hang either
 
 
+def load_toolchain(device: str) -> None:
+    """At the start, so that a missing one shows at once and no case's time pays for it."""
+    if device == "cuda":
+        import_cupy()
+    else:
+        check_toolchain()
+
+
 class FuserTarget(Target):
     def __init__(self, device: str) -> None:
-        """Loads the toolchain now, so that a missing one shows at once and no case's time pays for it."""
         super().__init__(device)
-        if device == "cuda":
-            import_cupy()
-        else:
-            check_toolchain()
+        load_toolchain(device)
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         fd = fuser.FusionDefinition.from_program(case.program)

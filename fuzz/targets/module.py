@@ -34,7 +34,7 @@ class ModuleTarget(Target):
         if missing := [name for name in ("FusionDefinition", "DataType") if not hasattr(module, name)]:
             raise MissingTargetError(
                 f"target {module.__name__!r}: expected a module that offers FusionDefinition and DataType, "
-                f"got one without {' or '.join(missing)}"
+                f"or make_target, got one without {' or '.join(missing)}"
             )
         self.module = module
         self.dtypes = {dtype for dtype in DTYPES if hasattr(module.DataType, dtype.name)}

@@ -5,14 +5,12 @@ from types import ModuleType
 
 from corpus.case import Case
 from corpus.layouts import call_types
-from corpus.spelling import NVFUSER_MODULES
 from fuser.ir import verify
 from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
 from fuzz.targets.module import ModuleTarget
 from fuzz.targets.nvfuser_limits import STATED, refuses, refuses_program
 
-MODULES = NVFUSER_MODULES
 HOW_TO_INSTALL = (
     "install the wheel that matches your torch and CUDA, such as nvfuser-cu130-torch210 "
     "(https://github.com/NVIDIA/Fuser#installation)"

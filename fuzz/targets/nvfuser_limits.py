@@ -75,6 +75,8 @@ def _pointwise(node: Node, types: Types) -> str | None:
     operands = [types[arg] if isinstance(arg, Value) else _constant(arg) for arg in node.args]
     if node.op in _INTEGERS_ONLY and any(operand.dtype.kind is not Kind.INT for operand in operands):
         return f"{node.op} of bools"
+    if node.op == "nextafter" and promoted_dtype(operands).is_narrow:
+        return "nextafter in 16 bits"
     kind = operands[0].dtype.kind if node.op in ("clamp", "threshold") else promoted_dtype(operands).kind
     if kind < _LOWEST_KIND.get(node.op, Kind.BOOL):
         return f"{node.op} of {'bools' if kind is Kind.BOOL else 'integers'}"
@@ -87,7 +89,7 @@ def _reduction(node: Node, types: Types) -> str | None:
         return f"{node.op} with a dtype"
     if result.dtype.is_narrow:
         return "a reduction in 16 bits"  # the exception: its users know to cast to Float first
-    if node.op in ("var", "var_mean") and not operand.rank:
+    if node.op in ("var", "var_mean", "welford") and not operand.rank:
         return "the variance of a 0-d tensor"
     return None
 

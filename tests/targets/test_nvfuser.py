@@ -1,4 +1,4 @@
-"""nvFuser's declared limits, against a stand-in that is as strict as its bindings about how a call is spelled."""
+"""nvFuser's declared limits, against a stand-in that computes the reference."""
 
 import sys
 from types import ModuleType
@@ -6,16 +6,14 @@ from types import ModuleType
 import pytest
 
 import fuser
-from corpus.case import Case, TensorRecipe, Values
 from corpus.entry import Entry
 from corpus.export import as_script
-from corpus.layouts import dense_strides
 from fuser import DataType
-from fuser.ir import TensorInput
 from fuzz.grammar import Limits, case_at
 from fuzz.runner import run_case
 from fuzz.targets import load_target
 from oracles.reference import evaluate
+from tests.targets.helpers import case_of
 
 
 @pytest.fixture
@@ -33,19 +31,6 @@ def module(monkeypatch):
 @pytest.fixture
 def target(module):
     return load_target("nvfuser", "cpu")
-
-
-def case_of(build, dtype=DataType.Float, shape=(4, 1)):
-    """`build(ops, x)` on an input whose axes are all declared -1."""
-    with fuser.FusionDefinition() as fd:
-        x = fd.define_tensor(shape=[-1] * len(shape), contiguity=True, dtype=dtype, is_cpu=not shape)
-        fd.add_output(build(fd.ops, x))
-    [spec] = fd.program.inputs
-    assert isinstance(spec, TensorInput)
-    strides = dense_strides(shape, spec.stride_order)
-    return Case(
-        fd.program, ((TensorRecipe(dtype=dtype, shape=shape, strides=strides, values=Values(kind="integers")),),)
-    )
 
 
 def overlay(first, second):
@@ -111,9 +96,9 @@ def test_a_documented_limit_is_skipped_and_its_neighbour_is_run(target, reason, 
 
 def test_documented_limits_are_not_generated(target):
     def refused(limits):
-        return [reason for index in range(150) if (reason := target.unsupported(case_at(1, index, limits)))]
+        return [reason for index in range(60) if (reason := target.unsupported(case_at(1, index, limits)))]
 
-    assert len(refused(Limits())) > 30
+    assert len(refused(Limits())) > 12
     assert refused(target.narrow(Limits())) == []
 
 

@@ -176,10 +176,9 @@ def test_an_issue_imports_as_the_same_case_and_failure():
     ],
 )
 def test_an_inductor_issue_says_whether_it_keeps_the_rules(results, ending, phrase):
-    lines = [
-        f"print('{name}: {result}', flush=True)" for name, result in zip(issue.BACKENDS, results.split(), strict=False)
-    ]
-    assert phrase in "\n".join(issue._trial("\n".join([*lines, ending])))
+    backends = ("eager", "aot_eager", "inductor")
+    lines = [f"print('{name}: {result}', flush=True)" for name, result in zip(backends, results.split(), strict=False)]
+    assert phrase in "\n".join(issue._trial("\n".join([*lines, ending]), backends))
 
 
 def test_an_inductor_script_compares_backends_against_float64(monkeypatch):
@@ -188,7 +187,9 @@ def test_an_inductor_script_compares_backends_against_float64(monkeypatch):
 
     def compile_with(error):
         # Stands in for the compiler, which takes half a minute to start.
-        return lambda model, backend: lambda *args: [each + error * (backend == "inductor") for each in model(*args)]
+        return lambda model, backend, **_: (
+            lambda *args: [each + error * (backend == "inductor") for each in model(*args)]
+        )
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

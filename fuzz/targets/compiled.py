@@ -1,0 +1,114 @@
+"""A backend of torch.compile as a target. Dynamo is loaded with this module, which takes seconds."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._dynamo import exc
+from torch._dynamo.utils import counters
+
+from corpus.case import Call, Case
+from corpus.export import helpers
+from corpus.export.comparing import agrees, observed, widened
+from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.recipes import make_inputs
+from fuser import FusionError
+from fuzz.grammar import Limits
+from fuzz.targets.base import Inputs, Prepared, Skip, Target
+from oracles.failures import Failure
+
+Model = Callable[..., tuple[torch.Tensor, ...]]
+
+# Dynamo turns the first result into a constant, so it is False exactly when the frame ran as plain Python.
+_TRACED = "def traced(*inputs): return torch.compiler.is_dynamo_compiling(), model(*inputs)"
+_DATA_DEPENDENT = ("Could not guard on data-dependent", "Could not extract specialized integer from data-dependent")
+_ROUNDING_MAY_EXPLAIN = ("wrong-result: values", "wrong-result: nan")
+
+
+class CompiledTarget(Target):
+    """Whatever would run in eager mode is skipped with the reason, so a pass always comes from the backend."""
+
+    skips_rounding = True
+
+    def __init__(self, backend: str | Callable[..., Any], device: str) -> None:
+        super().__init__(device)
+        self.backend = backend
+
+    def narrow(self, limits: Limits) -> Limits:
+        return replace(super().narrow(limits), options=False)
+
+    def stated_limit(self, error: BaseException) -> str | None:
+        if isinstance(error, exc.FailOnRecompileLimitHit):
+            return "that many recompiles"
+        if any(words in str(error) for words in _DATA_DEPENDENT):
+            return "a size that depends on data"
+        return "tracing it as one graph" if isinstance(error, exc.Unsupported) else None
+
+    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+        try:
+            defined = self._defined(model_source(case) + _TRACED)
+        except FusionError:
+            raise Skip("the program has no spelling in torch") from None
+        torch._dynamo.reset()
+        counters.clear()
+        dynamic = is_all_dynamic(case.program) or None
+        compiled = torch.compile(defined["traced"], backend=self.backend, fullgraph=True, dynamic=dynamic)
+        marks, remaining = marked_axes(case.program), iter(case.calls)
+        call: Call | None = None
+        actual: list[torch.Tensor] = []
+
+        def run(inputs: Inputs) -> Sequence[torch.Tensor]:
+            nonlocal call, actual
+            call = next(remaining)
+            for position, dims in marks.items():
+                torch._dynamo.maybe_mark_dynamic(inputs[position], dims)
+            was_traced, outputs = compiled(*inputs)
+            if not was_traced:
+                raise Skip("torch.compile fell back to eager")
+            if not self.compiled_anything():
+                raise Skip("nothing was left to compile")
+            actual = observed(outputs, list(inputs))
+            return list(outputs)
+
+        mode = "dynamic" if dynamic else "marked" if marks else "static"
+        return Prepared(
+            run,
+            frozenset({f"shapes:{mode}"}),
+            excuse=lambda failure: (
+                None if call is None else self._excuse(case, call, defined["model"], actual, failure)
+            ),
+        )
+
+    def compiled_anything(self) -> bool:
+        """Whether the backend has had work since `prepare`."""
+        return counters["stats"]["unique_graphs"] > 0
+
+    def _excuse(self, case: Case, call: Call, model: Model, actual: list[torch.Tensor], failure: Failure) -> str | None:
+        """A backend answers for doing what eager does, within PyTorch's tolerances; the oracle is stricter."""
+
+        def results(function: Model, wide: bool) -> list[torch.Tensor]:
+            inputs: list[object] = list(make_inputs(call, self.device, case.program))
+            inputs = widened(inputs) if wide else inputs
+            with warnings.catch_warnings(action="ignore"):
+                return observed(function(*inputs), inputs)
+
+        if failure.kind == "device-fault":
+            return None  # nothing more can run in this process
+        try:
+            expected = results(model, wide=False)
+        except (RuntimeError, IndexError, OverflowError, TypeError, ValueError):
+            return "torch eager refuses it too"
+        if failure.symptom in _ROUNDING_MAY_EXPLAIN:
+            baseline = results(self._defined(baseline_source(case))["model_float64"], wide=True)
+            if all(map(agrees, actual, expected, baseline)):
+                return "outside the oracle's bounds, but within PyTorch's tolerances of eager"
+        return None
+
+    def _defined(self, source: str) -> dict[str, Any]:
+        """The source is our own printer's, from a verified program: it holds numbers and fixed names alone."""
+        names: dict[str, Any] = {**vars(helpers), "device": self.device}
+        exec(compile(source, "<model>", "exec"), names)
+        return names

@@ -1,0 +1,37 @@
+"""The fuser as a backend of torch.compile."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+import fuser
+from corpus.case import Case
+from fuser.backend import Backend
+from fuzz.targets.base import Inputs, Prepared
+from fuzz.targets.builtin import load_toolchain
+from fuzz.targets.compiled import CompiledTarget
+
+
+class FuserBackendTarget(CompiledTarget):
+    skips_rounding = False
+    backend: Backend
+
+    def __init__(self, device: str) -> None:
+        super().__init__(Backend(), device)
+        load_toolchain(device)
+
+    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+        self.backend = Backend()  # with nothing counted yet
+        prepared = super().prepare(case, calls)
+
+        def run(inputs: Inputs) -> Sequence[torch.Tensor]:
+            outputs = prepared.run(inputs)
+            fuser.synchronize()
+            return outputs
+
+        return replace(prepared, run=run)
+
+    def compiled_anything(self) -> bool:
+        """The backend leaves to torch what it cannot fuse, which may be everything."""
+        return self.backend.coverage.regions > 0

@@ -1,0 +1,83 @@
+"""Inductor, torch.compile's default backend. The settings here save time, and leave the generated code as it is."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import torch
+import torch._functorch.config
+from torch._inductor import codecache, config, cpp_builder, utils
+
+from corpus.case import Case
+from fuzz.errors import MissingTargetError
+from fuzz.targets.base import Inputs, Prepared
+from fuzz.targets.compiled import CompiledTarget
+
+_CASES_BETWEEN_SWEEPS = 200
+_HOW_TO_INSTALL = {
+    "cpu": "it needs a C++ compiler and Python's headers (on Debian, apt install g++ python3-dev; CXX picks another)",
+    "cuda": "it needs a C compiler, Python's headers, and the triton package that torch's CUDA build asks for",
+}
+
+
+class InductorTarget(CompiledTarget):
+    def __init__(self, device: str, shared_folder: Path) -> None:
+        """`shared_folder` holds what takes seconds to make and is the same for every case."""
+        super().__init__("inductor", device)
+        warm_up(device, shared_folder)
+        self._cache = Path(tempfile.mkdtemp(prefix="inductor-"))  # goes with the worker's temporary folder
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._cache)
+        os.environ["TRITON_CACHE_DIR"] = str(self._cache / "triton")
+        self._cases = 0
+
+    def versions(self) -> dict[str, str]:
+        if self.device == "cpu":
+            return {"compiler": _compiler_version(), "isa": str(codecache.pick_vec_isa())}  # type: ignore[attr-defined]
+        with suppress(metadata.PackageNotFoundError):
+            return {"triton": metadata.version("triton")}
+        return {}
+
+    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+        self._cases += 1
+        if self._cases % _CASES_BETWEEN_SWEEPS == 0:
+            utils.clear_caches()
+            shutil.rmtree(self._cache, ignore_errors=True)
+        return super().prepare(case, calls)
+
+
+def warm_up(device: str, shared_folder: Path) -> None:
+    """Sets Inductor up and compiles one graph, so that no case's time pays for imports, probes or headers."""
+    if compiler := os.environ.get("CXX"):  # Inductor read it on import, perhaps in another process
+        config.cpp.cxx = (None, compiler)
+    config.compile_threads = 1  # a worker has one core
+    # A graph hardly ever comes twice, and a replay must not be answered from a cache.
+    config.fx_graph_cache = torch._functorch.config.enable_autograd_cache = False
+    config.autotune_local_cache = False
+    torch._dynamo.config.fail_on_recompile_limit_hit = True
+    torch._dynamo.config.suppress_errors = False
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared_folder)
+    # By default these follow the temporary folder, which is new for each worker.
+    codecache._HEADER_DIR = str(shared_folder / "precompiled_headers")
+    codecache._HEADER_LOCK_DIR = str(shared_folder / "precompiled_headers" / "locks")
+    # Torch's own headers give hundreds of warnings a kernel, which cost time and bury an error.
+    flags = ["w", "g0", *(["fuse-ld=gold"] if shutil.which("ld.gold") else [])]
+    cpp_builder._get_warning_all_cflag = lambda warning_all=True: list(flags)
+    try:
+        torch.compile(lambda x: (x + 1).sum(0), fullgraph=True, dynamic=True)(torch.ones(3, 5, device=device))
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise MissingTargetError(
+            f"target 'inductor' cannot compile for {device}: {reason}; {_HOW_TO_INSTALL[device]}"
+        ) from None
+    finally:
+        torch._dynamo.reset()
+
+
+def _compiler_version() -> str:
+    compiler = cpp_builder.get_cpp_compiler()
+    return subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout.partition("\n")[0]
