@@ -19,6 +19,7 @@ def _check_positive(name: str, value: object) -> None:
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 ROW_THREADS = (1, 2, 4, 8, 16, *BLOCK_SIZES)
 VECTOR_WIDTHS = (1, 2, 4, 8)
+CLUSTER_SIZES = (1, 2, 4, 8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +35,25 @@ class DeviceProfile:
     row_registers: int = 64
     # The longest row that one block works through alone while other multiprocessors have nothing to do.
     block_elements: int = 65536
+    # Blocks that can share a row. Before compute capability 9.0, there are no clusters.
+    max_cluster: int = 8
+    # The shared memory in which one block may hold rows.
+    shared_bytes: int = 192 * 1024
+
+    @property
+    def cache_bytes(self) -> int:
+        """About half of the last-level cache."""
+        return self.multiprocessors * self.shared_bytes
+
+    @property
+    def band_registers(self) -> int:
+        """Columns for which one thread may keep running totals."""
+        return max(self.row_registers // 4, VECTOR_WIDTHS[-1])
 
     def __post_init__(self) -> None:
         _check_choice("max_block", self.max_block, BLOCK_SIZES)
-        for name in ("multiprocessors", "row_registers", "block_elements"):
+        _check_choice("max_cluster", self.max_cluster, CLUSTER_SIZES)
+        for name in ("multiprocessors", "row_registers", "block_elements", "shared_bytes"):
             _check_positive(name, getattr(self, name))
 
 
@@ -52,10 +68,14 @@ class Options:
     profile: DeviceProfile | None = None
     vector: int | None = None  # elements that a thread loads and stores at once
     block: int | None = None  # threads in a block
-    steps: int | None = None  # vectors that a thread of a pointwise kernel handles
+    steps: int | None = None  # vectors that a thread of a pointwise or tiled kernel handles
     reduction: Literal["inner", "outer"] | None = None  # whether adjacent threads share a row or sit on adjacent rows
     row_threads: int | None = None  # threads that share a row
-    persistent: bool | None = None  # whether rows stay in registers between passes
+    persistent: bool | None = None  # whether rows are held between passes
+    shared: bool | None = None  # whether they are held in shared memory, rather than in registers
+    cluster: int | None = None  # blocks that share a row
+    tiled: bool | None = None  # whether a pointwise kernel with a transposed operand works in tiles
+    unaligned: bool | None = None  # whether vectors are used also where they do not line up with memory
     splits: int | None = None  # pieces that each reduction is cut into, and then reduced again
     wide_index: bool = False  # 64-bit index arithmetic, even where 32 bits would do
     reverse: bool = False  # the emulator runs threads and blocks last to first, to expose races
@@ -68,7 +88,9 @@ class Options:
         _check_choice("steps", self.steps, (None, 1, 2, 4, 8))
         _check_choice("reduction", self.reduction, (None, "inner", "outer"))
         _check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
-        _check_choice("persistent", self.persistent, (None, False, True))
+        _check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))
+        for name in ("persistent", "shared", "tiled", "unaligned"):
+            _check_choice(name, getattr(self, name), (None, False, True))
         _check_choice("wide_index", self.wide_index, (False, True))
         _check_choice("reverse", self.reverse, (False, True))
         if self.splits is not None:

@@ -33,3 +33,12 @@ def reports():
     if not folder.is_dir():
         pytest.skip("the five bug reports are absent; FUSEFUZZ_REPORTS names their folder")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """Keeps compiled kernels out of the user's own cache. All of xdist's workers share one."""
+    root = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUSER_CACHE_DIR", str((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "kernels"))
+        yield

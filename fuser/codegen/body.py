@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
 
 from fuser.codegen.text import C_TYPES, index_text, literal, predicate_text, vector_type
 from fuser.lower.graph import Buffer
-from fuser.lower.index import Atom, Div, Division, Expr, Symbol, Var
+from fuser.lower.index import Clamped, Div, Division, Expr, Symbol, Var
 from fuser.lower.predicate import Predicate
 from fuser.lower.scalars import (
     Argument,
     Checked,
     Compute,
     DataIndex,
+    Item,
     Literal,
     Load,
-    Reduced,
     Scalar,
+    Shifted,
     expressions_in,
     named_in,
+    post_order,
 )
-
-Item = Scalar | Atom
 
 
 @dataclass
@@ -35,26 +35,8 @@ class _Scope:
     names: dict[Item, str] = field(default_factory=dict)
 
 
-def parts_of(item: Item) -> Iterable[Item]:
-    if isinstance(item, Division):
-        return (*item.numerator.atoms, *item.divisor.atoms)
-    if isinstance(item, DataIndex):
-        return (item.checked,)
-    return item.parts if isinstance(item, Scalar) and not isinstance(item, Reduced) else ()
-
-
-def post_order(roots: Iterable[Item], done: Container[Item]) -> Iterator[Item]:
-    """What `roots` need and `done` lacks, parts first. Iterative, as a kernel's expressions may be very deep."""
-    seen: set[Item] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        item, expanded = stack.pop()
-        if expanded:
-            yield item
-        elif item not in seen and item not in done:
-            seen.add(item)
-            stack.append((item, True))
-            stack += ((part, False) for part in reversed(list(parts_of(item))))
+def guarded(condition: str, statement: str) -> str:
+    return statement if condition == "true" else f"if ({condition}) {statement}"
 
 
 class Body:
@@ -69,6 +51,7 @@ class Body:
         self.statements = 0
         self._scopes = [_Scope(None)]
         self._numbers = count()
+        self._reloads: dict[Load, str] = {}
 
     def __contains__(self, item: object) -> bool:
         return any(item in scope.names for scope in self._scopes)
@@ -88,6 +71,19 @@ class Body:
         """Says that `name` holds `item` for the rest of the kernel."""
         self._scopes[0].names[item] = name
 
+    def reload(self, load: Load, text: str) -> None:
+        """Says that from now on `text` gives `load`, wherever that load's predicate holds."""
+        self._reloads[load] = text
+
+    def holds(self, load: Load) -> bool:
+        return load in self or load in self._reloads
+
+    def over_lanes(self, lane: Var | None) -> AbstractContextManager[None]:
+        if lane is None:
+            return nullcontext()
+        name = lane.name
+        return self.loop(lane, "#pragma unroll", f"for (Index {name} = 0; {name} < {lane.high + 1}; ++{name})")
+
     @contextmanager
     def loop(self, variable: Var, *header: str) -> Iterator[None]:
         scope = _Scope(variable, names={variable: variable.name})
@@ -102,10 +98,17 @@ class Body:
             self._define(item)
         return self._spell(value)
 
-    def load_text(self, load: Load) -> str:
+    def load_arguments(self, load: Load) -> str:
         self.reads[load.buffer] = None
         self.features.add(f"load:{load.width * load.dtype.itemsize}-byte{'-vector' * (load.width > 1)}")
-        call = f"load{f'_vector<{load.width}>' if load.width > 1 else ''}({load.buffer.name}, {self.text(load.offset)})"
+        if load.span is None:
+            return f"{load.buffer.name}, {self.text(load.offset)}"
+        self.features.add("load:near-end")
+        return f"{load.buffer.name}, {self.text(load.offset)}, {self.text(load.span)}"
+
+    def load_text(self, load: Load) -> str:
+        function = f"load_vector<{load.width}>" if load.width > 1 else "load"
+        call = self._reloads.get(load) or f"{function}({self.load_arguments(load)})"
         if not load.predicate.bounds:
             return call
         self.features.add("load:predicated")
@@ -133,13 +136,21 @@ class Body:
                 self.symbols.append(item)
                 self.features.add("index:symbolic")
             case Argument():
-                self.bind(item, f"S{item.position}")
+                self.bind(item, item.name)
                 self.arguments.append(item)
             case Division():
                 function = "index_div" if isinstance(item, Div) else "index_mod"
                 call = f"{function}<Index>({self._spell(item.numerator)}, {self._spell(item.divisor)})"
                 self._declare(item, "Index", "i", call)
                 self.features.add("index:division")
+            case Clamped():
+                self._declare(
+                    item, "Index", "i", f"clamp_index<Index>({self._spell(item.raw)}, {self._spell(item.extent)})"
+                )
+            case Shifted():
+                call = f"shifted({', '.join(map(self._spell, item.uses))})"
+                self._declare(item, vector_type(item.dtype, item.width), "x", call)
+                self.features.add("load:shifted")
             case DataIndex():
                 self._declare(item, "Index", "i", self._name(item.checked))
             case Load():

@@ -6,34 +6,12 @@ from math import nan
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import convert
 from fuser.lower import graph
+from fuser.lower.access import Lanes, load
 from fuser.lower.build import CAST, SELECT, with_item
-from fuser.lower.graph import Buffer, Prim
-from fuser.lower.index import ZERO, Expr, Index, Var, dot
+from fuser.lower.graph import Prim
+from fuser.lower.index import ZERO, Index
 from fuser.lower.predicate import ALWAYS, NEVER, Predicate
-from fuser.lower.scalars import Argument, Checked, Compute, DataIndex, Load, Scalar, ScalarPool
-
-VECTOR_BYTES = 16
-
-
-def vector_start(buffer: Buffer, offset: Expr, predicate: Predicate, lane: Var | None) -> Expr | None:
-    """Lane 0's offset, if the lanes of this access provably form one aligned vector that is wanted whole."""
-    if lane is None or lane in predicate.variables:
-        return None
-    start = offset - lane.expr
-    needed = min(VECTOR_BYTES, (lane.high + 1) * buffer.dtype.itemsize)
-    if lane in start.variables or buffer.alignment % needed or start.alignment * buffer.dtype.itemsize % needed:
-        return None
-    return start
-
-
-def load(pool: ScalarPool, buffer: Buffer, index: Index, predicate: Predicate, lane: Var | None) -> Scalar:
-    offset = dot(index, buffer.strides)
-    predicate = predicate.relevant_to([offset])
-    start = vector_start(buffer, offset, predicate, lane)
-    if start is None or lane is None:
-        return pool.make(Load, buffer, offset, predicate, 1)
-    vector = pool.make(Load, buffer, start, predicate, lane.high + 1)
-    return pool.make(Compute, buffer.dtype, "{0}.lanes[{1}]", vector, lane.expr)
+from fuser.lower.scalars import Argument, Checked, Compute, DataIndex, Scalar, ScalarPool
 
 
 class Evaluator:
@@ -46,11 +24,11 @@ class Evaluator:
     def __init__(
         self,
         pool: ScalarPool,
-        lane: Var | None,
+        lanes: Lanes,
         staged: Container[Prim],
         read: Callable[[Prim, Index, Predicate], Scalar],
     ) -> None:
-        self._pool, self._lane, self._staged, self._read = pool, lane, staged, read
+        self._pool, self._lanes, self._staged, self._read = pool, lanes, staged, read
         self._known: dict[tuple[Prim, Index, Predicate], Scalar] = {}
 
     def element(self, prim: Prim, index: Index, predicate: Predicate) -> Scalar:
@@ -60,7 +38,7 @@ class Evaluator:
         return self._known[key]
 
     def compute(self, prim: Prim, index: Index, predicate: Predicate) -> Scalar:
-        """Like `element`, but works `prim` itself out even if it is staged."""
+        """Like `element`, but works out a staged `prim` too; for a scan or a scatter, the element that goes in."""
         pool = self._pool
         match prim:
             case graph.Map():
@@ -73,9 +51,12 @@ class Evaluator:
                 moved = prim.source_index(index)
                 return self.element(prim.operands[0], moved, predicate.relevant_to(moved))
             case graph.Source():
-                return load(pool, prim.buffer, index, predicate, self._lane)
+                return load(pool, prim.buffer, index, predicate, self._lanes)
             case graph.Fill():
                 return pool.literal(prim.value, prim.dtype)
+            case graph.HostScalar() if prim.dtype.torch.is_complex:
+                parts = (pool.make(Argument, DataType.Double, prim.position, part) for part in ("real", "imag"))
+                return pool.make(Compute, prim.dtype, "cast<{type}>(complex<double>{{{0}, {1}}})", *parts)
             case graph.HostScalar():
                 passed = DataType.Double if prim.dtype.kind is Kind.FLOAT else DataType.Int
                 argument = pool.make(Argument, passed, prim.position)
@@ -86,8 +67,10 @@ class Evaluator:
                 return self._overlay(prim, index, predicate)
             case graph.Gather():
                 return self._gather(prim, index, predicate)
-            case graph.Barrier():
+            case graph.Barrier() | graph.Scan():
                 return self.element(prim.operands[0], index, predicate)
+            case graph.Scatter():
+                return self.element(prim.operands[2], index, predicate)
         raise AssertionError(f"an index map runs into a {type(prim).__name__} that is not a stage")
 
     def _overlay(self, prim: graph.Overlay, index: Index, predicate: Predicate) -> Scalar:
@@ -114,12 +97,17 @@ class Evaluator:
             value = self._pool.make(Compute, prim.dtype, SELECT, condition, chosen, value)
         return value
 
-    def _gather(self, prim: graph.Gather, index: Index, predicate: Predicate) -> Scalar:
-        pool, (table, positions) = self._pool, prim.operands
+    def indirect(self, prim: graph.Gather | graph.Scatter, index: Index, predicate: Predicate) -> tuple[Index, Checked]:
+        """`index` with the axis that `prim` takes from its positions replaced, and the check of that position."""
+        table, positions = prim.operands[:2]
         extent, position = table.shape[prim.dim], self.element(positions, index, predicate)
-        checked = pool.make(Checked, position, extent, predicate, prim.label)
-        at = ZERO if extent.value == 1 else pool.make(DataIndex, checked, extent.value).expr
-        picked = self.element(table, with_item(index, prim.dim, at), predicate)
+        checked = self._pool.make(Checked, position, extent, predicate, prim.label)
+        at = ZERO if extent.value == 1 else self._pool.make(DataIndex, checked, extent.value).expr
+        return with_item(index, prim.dim, at), checked
+
+    def _gather(self, prim: graph.Gather, index: Index, predicate: Predicate) -> Scalar:
+        pool, (moved, checked) = self._pool, self.indirect(prim, index, predicate)
+        picked, position = self.element(prim.operands[0], moved, predicate), checked.uses[0]
         # A bad position also spoils the element, so that it shows before the report is read.
         spoiled = pool.literal(nan if prim.dtype.kind is Kind.FLOAT else convert(0, prim.dtype), prim.dtype)
         return pool.make(Compute, prim.dtype, "{0} == {1} ? {2} : {3}", checked, position, picked, spoiled)

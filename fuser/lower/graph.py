@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
+import torch
+
 from fuser.ir import DataType, Number
-from fuser.lower.index import Expr, Index
+from fuser.lower.index import ZERO, Expr, Index, dot
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +20,17 @@ class Buffer:
     dtype: DataType
     shape: Index
     strides: Index
-    alignment: int = 16  # of its first element, in bytes
+    lead: Expr = ZERO  # elements from the last 16-byte boundary to its first
     position: int | None = None  # among the call's inputs, if it is one
 
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(extent.value for extent in self.shape)
+
+    @property
+    def span(self) -> Expr:
+        """Elements from its first to its last, gaps included."""
+        return dot([extent - 1 for extent in self.shape], self.strides) + 1 if all(self.sizes) else ZERO
 
     @property
     def nbytes(self) -> int:
@@ -108,6 +115,52 @@ class Reduce(Prim):
     combiner: str
     identity: Number
     dims: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Deviations(Reduce):
+    """The sum of (x - mean of x) squared, where any stable way to work it out will do."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bands(Reduce):
+    """Partial results down the columns of a matrix: the operand's axes are (band, row in the band, columns...).
+
+    Past the matrix's `rows`, the operand holds the identity.
+    """
+
+    rows: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Prim):
+    """The running fold along `dim`, each element included. That axis holds at least two."""
+
+    combiner: str
+    identity: Number
+    dim: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scatter(Prim):
+    """Operands (base, positions, values): the base, with each value put at its index but for axis `dim`."""
+
+    dim: int
+    label: str  # names the op when a position is out of range
+
+
+@dataclass(frozen=True, eq=False)
+class TorchCall:
+    name: str
+    function: Callable[..., Sequence[torch.Tensor]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TorchResult(Prim):
+    """One result of a call of torch on the operands, each of which is empty or a view of memory."""
+
+    call: TorchCall
+    number: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)

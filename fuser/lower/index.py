@@ -8,7 +8,7 @@ only keeps that value out of the kernel's text, so that the next size finds the 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import count
 from math import gcd, prod
@@ -46,6 +46,14 @@ class Var(Atom):
         super().__init__(0, extent - 1)
         self.name = name
         self.variables = follows | {self}
+
+
+class Clamped(Var):
+    """`raw`, forced into 0 to `extent` - 1. It gives the algebra the range that a predicate elsewhere ensures."""
+
+    def __init__(self, raw: Expr, extent: Expr) -> None:
+        super().__init__("clamped", extent.value, raw.variables)
+        self.raw, self.extent = raw, extent
 
 
 class Division(Atom):
@@ -151,6 +159,16 @@ class Expr:
     def __mod__(self, divisor: Expr | int) -> Expr:
         return divmod(self, divisor)[1]
 
+    def replacing(self, other: Callable[[Atom], Expr | None]) -> Expr:
+        """With each atom replaced by what `other` gives for it, if anything. It does not look inside divisions."""
+        found = {atom: new for atom in self.atoms if (new := other(atom)) is not None}
+        if not found:
+            return self
+        return total(
+            product(found.get(atom, atom.expr) for atom in monomial) * coefficient
+            for monomial, coefficient in self.terms.items()
+        )
+
     def at(self, point: Mapping[Var, int], cache: dict[Atom, int] | None = None) -> int:
         """The value where the variables are as in `point`, and 0 if not in it."""
         cache = {} if cache is None else cache
@@ -185,13 +203,36 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(mul, factors, ONE)
 
 
-def ceil_div(numerator: Expr, divisor: int) -> Expr:
-    return (numerator + (divisor - 1)) // divisor
+def ceil_div(numerator: Expr, divisor: Expr | int) -> Expr:
+    return (numerator + divisor - 1) // divisor
 
 
 def variable(name: str, extent: int) -> Expr:
     """A new variable; or 0, if that is its only value."""
     return ZERO if extent == 1 else Var(name, extent).expr
+
+
+def clamped(raw: Expr, extent: Expr) -> Expr:
+    """Equal to `raw` wherever that lies in 0 to `extent` - 1, and in that range everywhere."""
+    if raw.low >= 0 and raw.high < extent.value:
+        return raw
+    return ZERO if extent.value == 1 else Clamped(raw, extent).expr
+
+
+def unclamped(expr: Expr) -> Expr:
+    """Equal to `expr` wherever no clamp takes effect."""
+    return expr.replacing(lambda atom: atom.raw if isinstance(atom, Clamped) else None)
+
+
+def is_multiple(expr: Expr, factor: int) -> bool:
+    """Whether `factor` provably divides `expr`. Where it divides d, x % d and x leave the same remainder."""
+
+    def unreduced(atom: Atom) -> Expr | None:
+        return (
+            atom.numerator - _division(Div, atom.numerator, atom.divisor) * atom.divisor if type(atom) is Mod else None
+        )
+
+    return expr.alignment % factor == 0 or expr.replacing(unreduced).alignment % factor == 0
 
 
 def _uniform_part(monomial: Monomial, coefficient: int) -> Expr:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from fuser.lower.index import Expr, Var, as_expr, coarsened
+from fuser.lower.index import Expr, Var, as_expr, coarsened, unclamped
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,24 @@ class Predicate:
         """What is left to test where `known` holds already."""
         return Predicate(tuple(bound for bound in self.bounds if bound not in known.bounds))
 
+    def for_any(self, lane: Var) -> Predicate:
+        """A predicate without `lane` that holds wherever this does for some lane."""
+        found = ALWAYS
+        for bound in map(unclamped, self.bounds):
+            rest, reach = _without_lane(bound, lane)
+            if lane not in rest.variables:
+                found = found.requiring(rest + max(reach, 0))
+        return found
+
+    def for_all(self, lane: Var) -> Predicate:
+        """Holds exactly where this does for every lane. Each bound must be linear in `lane`."""
+        found = ALWAYS
+        for bound in self.bounds:
+            rest, reach = _without_lane(bound, lane)
+            assert lane not in rest.variables, "a bound is not linear in the lane"
+            found = found.requiring(rest + min(reach, 0))
+        return found
+
     def relevant_to(self, index: Iterable[Expr]) -> Predicate:
         """A weaker predicate that still keeps `index` in range, so that a value leaves the loops it ignores.
 
@@ -54,6 +72,12 @@ class Predicate:
         if not loose or any(bound.at({}) < 0 for bound in loose):
             return self
         return self.beyond(Predicate(tuple(loose)))
+
+
+def _without_lane(bound: Expr, lane: Var) -> tuple[Expr, int]:
+    """`bound` less its term in `lane`, and that term's value in the last lane."""
+    slope = bound.terms.get((lane,), 0)
+    return bound - lane.expr * slope, slope * lane.high
 
 
 ALWAYS = Predicate()

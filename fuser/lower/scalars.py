@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeVar
 
 from fuser.ir import DataType, Number
 from fuser.lower.graph import Buffer
-from fuser.lower.index import Atom, Expr, Var
+from fuser.lower.index import Atom, Clamped, Division, Expr, Var
 from fuser.lower.predicate import Predicate
 
 
@@ -43,9 +43,12 @@ class Literal(Scalar):
 
 
 class Argument(Scalar):
-    def __init__(self, dtype: DataType, position: int) -> None:
+    """The call's input at `position`; or one part of it, if it is complex."""
+
+    def __init__(self, dtype: DataType, position: int, part: str = "") -> None:
         super().__init__(dtype)
-        self.position = position
+        self.position, self.part = position, part
+        self.name = f"S{position}{part}"
 
 
 class Compute(Scalar):
@@ -57,11 +60,22 @@ class Compute(Scalar):
 
 
 class Load(Scalar):
-    """`width` consecutive elements. Where the predicate fails, nothing is read and the value is zero."""
+    """`width` consecutive elements. Where the predicate fails, nothing is read and the value is zero.
 
-    def __init__(self, buffer: Buffer, offset: Expr, predicate: Predicate, width: int) -> None:
-        super().__init__(buffer.dtype, offset, predicate)
-        self.buffer, self.offset, self.predicate, self.width = buffer, offset, predicate, width
+    With a `span`, they may reach past either end of the buffer, and those that do are left out.
+    """
+
+    def __init__(self, buffer: Buffer, offset: Expr, predicate: Predicate, width: int, span: Expr | None) -> None:
+        super().__init__(buffer.dtype, offset, predicate, *([] if span is None else [span]))
+        self.buffer, self.offset, self.predicate, self.width, self.span = buffer, offset, predicate, width, span
+
+
+class Shifted(Scalar):
+    """As many elements as `low` has, starting `by` elements into it and running on into `high`."""
+
+    def __init__(self, low: Load, high: Load, by: Expr) -> None:
+        super().__init__(low.dtype, low, high, by)
+        self.width = low.width
 
 
 class Checked(Scalar):
@@ -81,7 +95,34 @@ class DataIndex(Var):
 
 
 class Reduced(Scalar):
-    """The result of a reduction that an earlier pass of the same kernel finishes. It varies with the row alone."""
+    """The result of a reduction that an earlier loop of the same kernel finishes."""
+
+
+Item = Scalar | Atom
+
+
+def _parts_of(item: Item) -> Iterable[Item]:
+    if isinstance(item, Division):
+        return (*item.numerator.atoms, *item.divisor.atoms)
+    if isinstance(item, Clamped):
+        return (*item.raw.atoms, *item.extent.atoms)
+    if isinstance(item, DataIndex):
+        return (item.checked,)
+    return item.parts if isinstance(item, Scalar) and not isinstance(item, Reduced) else ()
+
+
+def post_order(roots: Iterable[Item], done: Container[Item]) -> Iterator[Item]:
+    """What `roots` need and `done` lacks, parts first. Iterative, as a kernel's expressions may be very deep."""
+    seen: set[Item] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        item, expanded = stack.pop()
+        if expanded:
+            yield item
+        elif item not in seen and item not in done:
+            seen.add(item)
+            stack.append((item, True))
+            stack += ((part, False) for part in reversed(list(_parts_of(item))))
 
 
 _Made = TypeVar("_Made", bound=Scalar | DataIndex)

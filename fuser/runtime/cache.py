@@ -21,13 +21,18 @@ class RecentCache(Generic[_Item]):
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
         self._lock = RLock()
 
+    def find(self, key: Hashable) -> _Item | None:
+        """Takes no lock, so that a hit never waits for another thread's compile."""
+        try:
+            self._items.move_to_end(key)
+            return self._items[key]
+        except KeyError:
+            return None
+
     def get(self, key: Hashable, make: Callable[[], _Item]) -> _Item:
         with self._lock:
-            try:
-                self._items.move_to_end(key)
-                return self._items[key]
-            except KeyError:
-                pass
+            if (item := self.find(key)) is not None:
+                return item
             item = self._items[key] = make()
             if len(self._items) > self._capacity:
                 self._items.popitem(last=False)

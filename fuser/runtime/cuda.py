@@ -2,26 +2,28 @@
 
 import atexit
 import ctypes
+import struct
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from typing import Any, NamedTuple
+from contextlib import suppress
+from functools import partial
+from threading import Lock
+from typing import Any
 
 import torch
 
 from fuser.codegen.kernel import Kernel, module_source
 from fuser.errors import BadIndexError, InternalError
-from fuser.options import DeviceProfile, Options
+from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
 from fuser.runtime.faults import Fault
-from fuser.runtime.launcher import Launch
+from fuser.runtime.launcher import Empty, Launch
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
 
-
-class _Stream(NamedTuple):
-    """All that CuPy asks of a stream. Its own class, like torch's, takes microseconds to make."""
-
-    ptr: int
+_WORD = 8
+_SHARED_WITHOUT_ASKING = 48 * 1024
+# What a kernel's exchanges between threads, and the driver, may take beside the rows.
+_SHARED_RESERVED = 35 * 1024
 
 
 class Gpu:
@@ -30,7 +32,13 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.index = index
         properties = torch.cuda.get_device_properties(index)
-        self.profile = DeviceProfile(multiprocessors=properties.multi_processor_count)
+        self.profile = DeviceProfile(
+            multiprocessors=properties.multi_processor_count,
+            max_cluster=CLUSTER_SIZES[-1] if properties.major >= 9 else 1,
+            shared_bytes=properties.shared_memory_per_block_optin - _SHARED_RESERVED,  # type: ignore[attr-defined]
+        )
+        # As Inductor allocates. The public way takes twice as long, in parsing and dispatch.
+        self.empty: Empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
         self._architecture = 10 * properties.major + properties.minor
         self._functions = KernelCache(self._compile)
         # Pinned memory has one address for the host and the device, so looking at it costs no synchronization.
@@ -53,15 +61,31 @@ class Gpu:
             return [module.get_function(kernel.name) for kernel in kernels]
 
     def _launch(self, kernel: Kernel, function: Any) -> Launch:
-        index, grid, block, shared_bytes = self.index, (kernel.grid,), (kernel.schedule.block,), kernel.shared_bytes
-        driver_error = import_cupy().cuda.driver.CUDADriverError
+        """Packs the arguments itself and calls CuPy's binding of the driver, in half the time of CuPy's own launch."""
+        cuda, index = import_cupy().cuda, self.index
+        driver = cuda.driver
+        if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
+            limit = self.profile.shared_bytes + _SHARED_RESERVED
+            driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
+        count = len(kernel.parameters)
+        pack = struct.Struct("".join("d" if each.c_type == "double" else "q" for each in kernel.parameters)).pack_into
+        # The arguments, and after them the address of each.
+        block = (ctypes.c_int64 * (2 * count))()
+        block[count:] = [ctypes.addressof(block) + _WORD * word for word in range(count)]
+        addresses = ctypes.addressof(block) + _WORD * count
+        start = partial(
+            driver.launchKernel, function.ptr, kernel.grid, 1, 1, kernel.schedule.block, 1, 1, kernel.shared_bytes
+        )
+        current_stream, in_use = torch._C._cuda_getCurrentRawStream, Lock()
 
-        def launch(arguments: Sequence[int | float]) -> None:
-            # torch's public getters for these two take longer than the launch itself.
-            with nullcontext() if torch._C._cuda_getDevice() == index else torch.cuda.device(index):
+        def launch(arguments: Sequence[int | float], _keeps_module: object = function) -> None:
+            with in_use:
+                pack(block, 0, *arguments)
                 try:
-                    function(grid, block, arguments, shared_bytes, _Stream(torch._C._cuda_getCurrentRawStream(index)))
-                except driver_error as error:
+                    if not driver.ctxGetCurrent():  # a new thread has none until it calls the runtime
+                        cuda.runtime.free(0)
+                    start(current_stream(index), addresses, 0)
+                except driver.CUDADriverError as error:
                     raise InternalError(f"CUDA error: {error}, in {kernel.name}", "run") from None
 
         return launch

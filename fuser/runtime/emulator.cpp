@@ -1,7 +1,7 @@
 // Runs a kernel's threads as fibers on the host, and checks more than hardware does.
 //
-// Blocks run one after another, and so do a block's warps between barriers. A thread runs until it ends or
-// waits at a barrier or a shuffle. The first broken rule ends the launch with a message.
+// Clusters of blocks run one after another, and so do a cluster's warps between barriers. A thread runs until it
+// ends or waits at a barrier or a shuffle. The first broken rule ends the launch with a message.
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -25,18 +25,20 @@ struct Buffer {
   long long span;      // elements from the first to the last
   long long elements;  // that a kernel which writes it must write
   long long itemsize;
-  unsigned char* written;  // one flag for each element of the span; null if the kernel only reads it
+  unsigned* writers;   // for each element of the span, a stamp of who wrote it and when; null if it is only read
   long long writes;
+  bool overwrites;     // whether the kernel writes any of the elements, any number of times
 };
 
 extern "C" {
 struct FuserDim { unsigned x; };
-FuserDim fuser_thread, fuser_block;
+FuserDim fuser_thread, fuser_block, fuser_grid;
 }
 
 namespace {
 
-constexpr int WARP = 32, MAX_THREADS = 1024, MAX_SHARED = 48 * 1024;
+constexpr int WARP = 32, MAX_BLOCK = 1024, MAX_CLUSTER = 8, MAX_THREADS = MAX_BLOCK * MAX_CLUSTER;
+constexpr int MAX_SHARED = 227 * 1024;
 constexpr size_t STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024;
 constexpr int NOBODY = -1, SEVERAL = -2;
 
@@ -89,6 +91,7 @@ struct Thread {
   State state;
   int stack;
   int mask;
+  int waits;  // for its copies to shared memory
   unsigned __int128 offered, received;
 };
 
@@ -96,23 +99,29 @@ struct Thread {
 struct SharedWord {
   bool written;
   int epoch, writer, reader;
+  int ready_after;  // that many waits of its writer
 };
 
 Thread threads[MAX_THREADS];
 Context scheduler;
 char* stacks;
-int free_stacks[MAX_THREADS], free_count;
+int free_stacks[MAX_THREADS], free_count, stack_count;
 
 void (*kernel)(void**);
 void** kernel_arguments;
 char message[512];
 
-alignas(16) char shared[MAX_SHARED];
-SharedWord shared_words[MAX_SHARED / 4];
+int block_size, cluster_size, running;  // threads are numbered through the whole cluster
+unsigned first_block;
+
+alignas(16) char shared[MAX_CLUSTER][MAX_SHARED];
+SharedWord shared_words[MAX_CLUSTER][MAX_SHARED / 4];
 int shared_bytes, epoch;
+// Counts barriers over the whole launch. A cluster can rely on what it stored from `first_stamp` to before `stamp`.
+unsigned stamp, first_stamp;
 
 void wait(State state) {
-  Thread& thread = threads[fuser_thread.x];
+  Thread& thread = threads[running];
   thread.state = state;
   switch_context(&thread.context, &scheduler);
 }
@@ -144,7 +153,9 @@ void resume(int number) {
     char* bottom = stacks + thread.stack * (GUARD_BYTES + STACK_BYTES) + GUARD_BYTES;
     prepare_context(&thread.context, bottom, size, thread_main);
   }
-  fuser_thread.x = number;
+  running = number;
+  fuser_thread.x = number % block_size;
+  fuser_block.x = first_block + number / block_size;
   switch_context(&scheduler, &thread.context);
   if (thread.state == State::ENDED) free_stacks[free_count++] = thread.stack;
 }
@@ -176,11 +187,18 @@ bool run_warp(int first, bool reverse) {
   }
 }
 
-bool run_block(int size, bool reverse) {
-  for (int number = 0; number < size; ++number) threads[number].state = State::NEW;
-  memset(shared, 0xff, shared_bytes);
-  memset(shared_words, 0, shared_bytes / 4 * sizeof(SharedWord));
-  for (epoch = 1;; ++epoch) {
+bool run_cluster(bool reverse) {
+  const int size = cluster_size * block_size;
+  for (int number = 0; number < size; ++number) {
+    threads[number].state = State::NEW;
+    threads[number].waits = 0;
+  }
+  for (int block = 0; block < cluster_size; ++block) {
+    memset(shared[block], 0xff, shared_bytes);
+    memset(shared_words[block], 0, shared_bytes / 4 * sizeof(SharedWord));
+  }
+  first_stamp = ++stamp;
+  for (epoch = 1;; ++epoch, ++stamp) {
     for (int turn = 0; turn < size; turn += WARP) {
       if (!run_warp(reverse ? size - WARP - turn : turn, reverse)) return false;
     }
@@ -191,16 +209,39 @@ bool run_block(int size, bool reverse) {
   }
 }
 
-bool map_stacks() {
+bool map_stacks(int count) {
   const size_t each = GUARD_BYTES + STACK_BYTES;
-  void* memory = mmap(nullptr, MAX_THREADS * each, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (stacks) munmap(stacks, stack_count * each);
+  stacks = nullptr;
+  stack_count = 0;
+  void* memory = mmap(nullptr, count * each, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return false;
-  for (int stack = 0; stack < MAX_THREADS; ++stack) {
+  for (int stack = 0; stack < count; ++stack) {
     char* bottom = static_cast<char*>(memory) + stack * each + GUARD_BYTES;
     if (mprotect(bottom, STACK_BYTES, PROT_READ | PROT_WRITE)) return false;
   }
   stacks = static_cast<char*>(memory);
+  stack_count = count;
   return true;
+}
+
+void* access_shared(int block, int offset, int size, bool write, int ready_after) {
+  if (offset < 0 || offset + size > shared_bytes) fail("out-of-bounds access to shared memory: byte %d", offset);
+  for (int at = offset / 4; at <= (offset + size - 1) / 4; ++at) {
+    SharedWord& word = shared_words[block][at];
+    if (word.epoch != epoch) word = {word.written, epoch, NOBODY, NOBODY, word.ready_after};
+    if ((word.writer != NOBODY && word.writer != running) || (write && word.reader != NOBODY && word.reader != running)) {
+      fail("race on shared memory, with no barrier between two threads' accesses: byte %d", offset);
+    }
+    if (write) {
+      word = {true, epoch, running, word.reader, ready_after};
+    } else {
+      if (!word.written) fail("read of shared memory that nothing wrote: byte %d", offset);
+      if (threads[running].waits < word.ready_after) fail("read of shared memory before its copy ends: byte %d", offset);
+      word.reader = word.reader == NOBODY || word.reader == running ? running : SEVERAL;
+    }
+  }
+  return shared[block] + offset;
 }
 
 }  // namespace
@@ -216,64 +257,73 @@ void* fuser_access(Buffer* buffer, long long offset, int count, int alignment, b
   if (reinterpret_cast<uintptr_t>(address) & (alignment - 1)) {
     fail("misaligned %s of %s: offset %lld, alignment %d", verb, buffer->name, offset, alignment);
   }
-  if (write) {
-    if (!buffer->written) fail("write to %s, which is only for reading", buffer->name);
-    for (long long at = offset; at < offset + count; ++at) {
-      if (buffer->written[at]) fail("second write to an element of %s: offset %lld", buffer->name, at);
-      buffer->written[at] = 1;
+  if (write && !buffer->writers) fail("write to %s, which is only for reading", buffer->name);
+  if (!buffer->writers || buffer->overwrites) return address;
+  for (long long at = offset; at < offset + count; ++at) {
+    unsigned& when = buffer->writers[at];
+    if (write && when) fail("second write to an element of %s: offset %lld", buffer->name, at);
+    if (!write && (when < first_stamp || when == stamp)) {
+      fail("race on %s, with no barrier between its write and its read: offset %lld", buffer->name, at);
     }
-    buffer->writes += count;
+    if (write) when = stamp;
   }
+  if (write) buffer->writes += count;
   return address;
 }
 
 void* fuser_shared(int offset, int size, bool write) {
-  if (offset < 0 || offset + size > shared_bytes) fail("out-of-bounds access to shared memory: byte %d", offset);
-  const int me = fuser_thread.x;
-  for (int at = offset / 4; at <= (offset + size - 1) / 4; ++at) {
-    SharedWord& word = shared_words[at];
-    if (word.epoch != epoch) word = {word.written, epoch, NOBODY, NOBODY};
-    if ((word.writer != NOBODY && word.writer != me) || (write && word.reader != NOBODY && word.reader != me)) {
-      fail("race on shared memory, with no barrier between two threads' accesses: byte %d", offset);
-    }
-    if (write) {
-      word.written = true;
-      word.writer = me;
-    } else {
-      if (!word.written) fail("read of shared memory that nothing wrote: byte %d", offset);
-      word.reader = word.reader == NOBODY || word.reader == me ? me : SEVERAL;
-    }
-  }
-  return shared + offset;
+  return access_shared(running / block_size, offset, size, write, 0);
 }
 
+void* fuser_shared_of(int block, int offset, int size) {
+  if (block < 0 || block >= cluster_size) fail("store to a block outside the cluster: %d", block);
+  if (epoch == 1) fail("store to a block that may not have started");
+  return access_shared(block, offset, size, true, 0);
+}
+
+void* fuser_shared_later(int offset, int size) {
+  return access_shared(running / block_size, offset, size, true, threads[running].waits + 1);
+}
+
+void fuser_wait_for_copies() { ++threads[running].waits; }
+
 void fuser_shuffle_xor(void* value, int size, int mask) {
-  Thread& thread = threads[fuser_thread.x];
+  Thread& thread = threads[running];
   memcpy(&thread.offered, value, size);
   thread.mask = mask;
   wait(State::AT_SHUFFLE);
   memcpy(value, &thread.received, size);
 }
 
-void fuser_barrier() { wait(State::AT_BARRIER); }
+void fuser_barrier(bool cluster) {
+  if (cluster != (cluster_size > 1)) fail("a barrier for a %s", cluster ? "cluster, in none" : "block, in a cluster");
+  wait(State::AT_BARRIER);
+}
 
 void fuser_fail(const char* what) { fail("%s", what); }
 
 // Returns null, or what went wrong.
-const char* fuser_launch(void (*entry)(void**), void** arguments, long long grid, int block, int shared_size,
-                         bool reverse) {
-  if (grid < 1 || grid > INT32_MAX || block < WARP || block > MAX_THREADS || block % WARP || shared_size > MAX_SHARED) {
+const char* fuser_launch(void (*entry)(void**), void** arguments, long long grid, int block, int cluster,
+                         int shared_size, bool reverse) {
+  if (grid < 1 || grid > INT32_MAX || block < WARP || block > MAX_BLOCK || block % WARP || shared_size > MAX_SHARED ||
+      cluster < 1 || cluster > MAX_CLUSTER || grid % cluster) {
     return "a launch shape that a GPU would refuse";
   }
-  if (!stacks && !map_stacks()) return "out of memory for the threads' stacks";
+  const int size = cluster * block;
+  if (size > stack_count && !map_stacks(size > MAX_BLOCK ? MAX_THREADS : MAX_BLOCK)) {
+    return "out of memory for the threads' stacks";
+  }
   kernel = entry;
   kernel_arguments = arguments;
+  fuser_grid.x = grid;
+  block_size = block;
+  cluster_size = cluster;
   shared_bytes = shared_size;
-  message[0] = 0;
-  for (free_count = 0; free_count < MAX_THREADS; ++free_count) free_stacks[free_count] = MAX_THREADS - 1 - free_count;
-  for (long long turn = 0; turn < grid; ++turn) {
-    fuser_block.x = reverse ? grid - 1 - turn : turn;
-    if (!run_block(block, reverse)) return message;
+  message[0] = stamp = 0;
+  for (free_count = 0; free_count < size; ++free_count) free_stacks[free_count] = size - 1 - free_count;
+  for (long long turn = 0; turn < grid; turn += cluster) {
+    first_block = reverse ? grid - cluster - turn : turn;
+    if (!run_cluster(reverse)) return message;
   }
   return nullptr;
 }

@@ -10,6 +10,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+import torch
 
 from fuser.codegen.kernel import Kernel, module_source
 from fuser.errors import InternalError
@@ -18,7 +19,7 @@ from fuser.options import DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
 from fuser.runtime.faults import Fault
 from fuser.runtime.host_compiler import build_library
-from fuser.runtime.launcher import Launch
+from fuser.runtime.launcher import Empty, Launch
 
 # Optimizing doubles the compile time, and pays back only from about this many element operations.
 _WORK_WORTH_OPTIMIZING = 10_000_000
@@ -36,8 +37,9 @@ class _Buffer(ctypes.Structure):
         ("span", ctypes.c_longlong),
         ("elements", ctypes.c_longlong),
         ("itemsize", ctypes.c_longlong),
-        ("written", ctypes.c_void_p),
+        ("writers", ctypes.c_void_p),
         ("writes", ctypes.c_longlong),
+        ("overwrites", ctypes.c_bool),
     )
 
 
@@ -54,7 +56,7 @@ def _runtime() -> ctypes.CDLL:
     flags = ("-O2", "-fno-exceptions", "-fcf-protection=none", "-U_FORTIFY_SOURCE", "-Wl,--no-as-needed")
     library = build_library(source, flags, generated=False)
     pointer, integer = ctypes.c_void_p, ctypes.c_int
-    library.fuser_launch.argtypes = (pointer, pointer, ctypes.c_longlong, integer, integer, ctypes.c_bool)
+    library.fuser_launch.argtypes = (pointer, pointer, ctypes.c_longlong, integer, integer, integer, ctypes.c_bool)
     library.fuser_launch.restype = ctypes.c_char_p
     return library
 
@@ -79,6 +81,7 @@ class Emulator:
     profile = DeviceProfile()
 
     def __init__(self) -> None:
+        self.empty: Empty = lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
         self._fault = Fault()
         self.fault_address = ctypes.addressof(self._fault)
         self._entries = {optimize: KernelCache(partial(_compile, optimize=optimize)) for optimize in (False, True)}
@@ -93,18 +96,23 @@ class Emulator:
         words = bytearray()
         for parameter, argument in zip(kernel.parameters, arguments, strict=True):
             if isinstance(buffer := parameter.carries, Buffer):
-                steps = zip(buffer.sizes, buffer.strides, strict=True)
-                span = 1 + sum((size - 1) * stride.value for size, stride in steps) if all(buffer.sizes) else 0
+                span = buffer.span.value
                 records.append(_Buffer(buffer.name.encode(), argument, span, prod(buffer.sizes), buffer.dtype.itemsize))
                 if buffer in kernel.writes:
-                    flags.append(np.zeros(span, np.uint8))
-                    records[-1].written = flags[-1].ctypes.data
+                    flags.append(np.zeros(span, np.uint32))
+                    records[-1].writers, records[-1].overwrites = flags[-1].ctypes.data, kernel.overwrites
                 argument = ctypes.addressof(records[-1])
             words += struct.pack("d" if isinstance(argument, float) else "q", argument)
 
         with _RUNNING:
             problem = _runtime().fuser_launch(
-                entry, bytes(words), kernel.grid, kernel.schedule.block, kernel.shared_bytes, reverse
+                entry,
+                bytes(words),
+                kernel.grid,
+                kernel.schedule.block,
+                kernel.schedule.cluster,
+                kernel.shared_bytes,
+                reverse,
             )
             bad_index = self._fault.take() if self._fault.complete else None
         if problem:
@@ -112,7 +120,7 @@ class Emulator:
         if bad_index:
             raise bad_index
         for record in records:
-            if record.written and record.writes != record.elements:
+            if record.writers and not record.overwrites and record.writes != record.elements:
                 raise InternalError(
                     f"unwritten elements in {record.name.decode()}: {record.writes} of {record.elements} written, "
                     f"in {kernel.name}",

@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,13 +12,14 @@ import torch
 from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
 from fuser.frontend.script import call_text, repro_script
-from fuser.ir import OPS, Program, ScalarInput, Takes, Value
+from fuser.ir import OPS, Program, ScalarInput, TensorInput, Value
 from fuser.ir.arguments import argument_types, scalar_type, span
 from fuser.ir.program import values_in
-from fuser.lower.evaluate import VECTOR_BYTES
+from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.sizes import History
-from fuser.options import Options
+from fuser.options import DeviceProfile, Options
 from fuser.runtime.cache import RecentCache
+from fuser.runtime.debug import show_plan
 from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
 from fuser.runtime.launcher import Launcher
 from fuser.schedule.plan import Plan, make_plan
@@ -30,7 +31,9 @@ _PLANS_KEPT = 256
 class _Prepared:
     plan: Plan
     device: torch.device
-    spans: list[tuple[int, int]]  # (input, elements of storage that it needs)
+    gpu: int | None  # its number
+    spans: list[tuple[int, int, int]]  # (input, its element size, elements of storage that it needs)
+    has_gradients: bool
     launcher: Launcher | None = None
 
 
@@ -39,7 +42,14 @@ class Executor:
         self.program = program
         self._plans = RecentCache[_Prepared](_PLANS_KEPT)
         self._history: History = {}
-        self._shaping = _scalars_that_shape(program)
+        shaping = _scalars_that_shape(program)
+        inputs = list(enumerate(program.inputs))
+        self._tensors = [position for position, spec in inputs if isinstance(spec, TensorInput)]
+        self._scalars = [
+            (at, spec.dtype, spec.value in shaping) for at, spec in inputs if isinstance(spec, ScalarInput)
+        ]
+        self._needs_device = all(isinstance(spec, ScalarInput) or spec.is_cpu for spec in program.inputs)
+        self.last_plan: Plan | None = None
         self._first_call = ""
         self._warned = False
 
@@ -57,17 +67,25 @@ class Executor:
 
     def run(self, arguments: list[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         for gpu in GPUS:
-            gpu.raise_fault()
+            if gpu.fault.complete:
+                gpu.raise_fault()
         prepared = self._prepare(arguments, device, options)
+        if prepared.has_gradients and not self._warned and torch.is_grad_enabled():
+            self._warned = True
+            warnings.warn("an input requires gradients, but execute records none", stacklevel=3)
         if prepared.launcher is None:
-            self._warn_of_gradients(arguments)
             backend = backend_for(prepared.device)
             with self._own_faults(arguments, options, "compile", (AssertionError,)):
                 prepared.launcher = Launcher(
                     prepared.plan, len(arguments), prepared.device, backend, options or Options()
                 )
+        self.last_plan = prepared.plan
         try:
-            return prepared.launcher(arguments)
+            # torch's public getter takes longer than a launch.
+            if prepared.gpu is None or prepared.gpu == torch._C._cuda_getDevice():
+                return prepared.launcher(arguments)
+            with torch.cuda.device(prepared.gpu):
+                return prepared.launcher(arguments)
         except InternalError as error:
             error.repro = self._repro(arguments, options)
             raise
@@ -75,33 +93,35 @@ class Executor:
     def _prepare(self, arguments: list[object], device: Device, options: Options | None) -> _Prepared:
         try:
             key = (self._key(arguments), device, options)
-            hash(key)
+            prepared = self._plans.find(key)
         except (RuntimeError, TypeError, ValueError):
             self._make(arguments, device, options)  # its checks name what is wrong
             raise
-        prepared = self._plans.get(key, lambda: self._make(arguments, device, options))
+        if prepared is None:
+            prepared = self._plans.get(key, lambda: self._make(arguments, device, options))
         # A storage can shrink under a tensor that still looks the same, as sharded parameters do.
-        for position, elements in prepared.spans:
+        for position, itemsize, elements in prepared.spans:
             tensor: Any = arguments[position]
-            if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + elements) * tensor.itemsize:
+            if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + elements) * itemsize:
                 argument_types(self.program, arguments)
         return prepared
 
     def _key(self, arguments: list[object]) -> Hashable:
         """All that the checks and the plan depend on. Rounds the scalars in `arguments` to their dtypes on the way."""
+        if len(arguments) != len(self.program.inputs):
+            raise TypeError("wrong number of inputs")
         key: list[Hashable] = []
-        on_device = False
-        for position, (spec, argument) in enumerate(zip(self.program.inputs, arguments, strict=True)):
-            if isinstance(spec, ScalarInput):
-                value = arguments[position] = scalar_type(spec.dtype, argument).value
-                key.append(value if spec.value in self._shaping else None)
-            elif isinstance(argument, torch.Tensor):
-                on_device |= not spec.is_cpu
-                layout = (argument.shape, argument.stride(), argument.data_ptr() % VECTOR_BYTES, argument.is_neg())
-                key.append((layout, argument.dtype, argument.device, argument.requires_grad))
-            else:
+        for position in self._tensors:
+            tensor = arguments[position]
+            if not isinstance(tensor, torch.Tensor):
                 raise TypeError(f"input {position} is no tensor")
-        if not on_device and torch.cuda.is_available():
+            key += (tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES, tensor.dtype, tensor.device)
+            key += (tensor.requires_grad, tensor.is_neg(), tensor.is_conj())
+        for position, dtype, shapes in self._scalars:
+            value = arguments[position] = scalar_type(dtype, arguments[position]).value
+            if shapes:
+                key.append(value)
+        if self._needs_device and torch.cuda.is_available():
             key.append(torch.cuda.current_device())
         return tuple(key)
 
@@ -111,12 +131,20 @@ class Executor:
         types = argument_types(self.program, arguments)
         device = choose_device(self.program, arguments, requested)
         chosen = options or Options()
-        profile = chosen.profile or backend_for(device).profile
+        profile = _within(chosen.profile, backend_for(device).profile)
         self._first_call = self._first_call or call_text(arguments, options)
         with self._own_faults(arguments, options, "plan", (Exception,)):
             plan = make_plan(self.program, arguments, types, self._history, profile, chosen)
         tensors = [(position, each) for position, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
-        return _Prepared(plan, device, [(position, span(each)) for position, each in tensors if each.numel()])
+        spans = [(position, each.itemsize, span(each)) for position, each in tensors if each.numel()]
+        show_plan(self.program, plan)
+        return _Prepared(
+            plan,
+            device,
+            device.index if device.type == "cuda" else None,
+            spans,
+            any(each.requires_grad for _, each in tensors),
+        )
 
     def _repro(self, arguments: list[object], options: Options | None) -> str:
         """Sizes that differ from the first call's are kernel arguments, so that call is part of the story."""
@@ -141,10 +169,16 @@ class Executor:
             )
             raise InternalError(reason, stage, self._repro(arguments, options)) from error
 
-    def _warn_of_gradients(self, arguments: list[object]) -> None:
-        if not self._warned and any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments):
-            self._warned = True
-            warnings.warn("an input requires gradients, but execute records none", stacklevel=4)
+
+def _within(asked: DeviceProfile | None, real: DeviceProfile) -> DeviceProfile:
+    """A made-up device, less what the real one cannot do."""
+    if asked is None:
+        return real
+    return replace(
+        asked,
+        max_cluster=min(asked.max_cluster, real.max_cluster),
+        shared_bytes=min(asked.shared_bytes, real.shared_bytes),
+    )
 
 
 def _scalars_that_shape(program: Program) -> set[Value]:
@@ -153,6 +187,6 @@ def _scalars_that_shape(program: Program) -> set[Value]:
     for node in reversed(program.nodes):
         feeds_a_shape = not shaping.isdisjoint(node.results) and node.op != "size"
         for param, arg in zip(OPS[node.op].params, node.args, strict=True):
-            if feeds_a_shape or param.takes in (Takes.EXTENT, Takes.EXTENTS):
+            if feeds_a_shape or param.takes.on_host:
                 shaping.update(values_in(arg))
     return shaping

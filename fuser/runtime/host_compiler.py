@@ -3,6 +3,7 @@
 import _ctypes
 import ctypes
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -10,11 +11,12 @@ import subprocess
 import tempfile
 import weakref
 from collections.abc import Sequence
-from importlib.resources import files
 from itertools import count
 from pathlib import Path
 
+from fuser.codegen.kernel import HEADERS, INCLUDE, header_text
 from fuser.errors import InternalError, ToolchainError
+from fuser.runtime.disk_cache import cached
 
 _LIBRARY_NUMBERS = count()
 _INSTALL = (
@@ -39,15 +41,11 @@ def first_error(log: str) -> str:
     return f"{found[1]}\n{log}" if found else log
 
 
-def build_library(source: str, flags: Sequence[str], generated: bool) -> ctypes.CDLL:
-    """Compiles and loads `source`. An error in `generated` code is the fuser's fault; any other, the toolchain's."""
-    include = files("fuser.codegen") / "include"
+def _compile(command: list[str], source: str, generated: bool) -> bytes:
     with tempfile.TemporaryDirectory(prefix="fuser-") as folder:
-        # The loader knows libraries by path, so no path may come twice.
-        path = Path(folder) / f"module{next(_LIBRARY_NUMBERS)}.so"
-        command = [*_compiler(), "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", *flags, f"-I{include}"]
+        path = Path(folder) / "module.so"
         done = subprocess.run(
-            [*command, "-x", "c++", "-", "-o", str(path), *([] if generated else ["-lm"])],
+            [*command, f"-I{INCLUDE}", "-x", "c++", "-", "-o", str(path), *([] if generated else ["-lm"])],
             input=source,
             capture_output=True,
             text=True,
@@ -58,6 +56,20 @@ def build_library(source: str, flags: Sequence[str], generated: bool) -> ctypes.
             raise InternalError(f"the host compiler refused a kernel: {first_error(done.stderr)}", "compile")
         if done.returncode:
             raise ToolchainError(f"{command[0]} failed with status {done.returncode}. {_INSTALL}\n{done.stderr}")
+        return path.read_bytes()
+
+
+def build_library(source: str, flags: Sequence[str], generated: bool) -> ctypes.CDLL:
+    """Compiles and loads `source`. An error in `generated` code is the fuser's fault; any other, the toolchain's."""
+    command = [*_compiler(), "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", *flags]
+    # A cache in a shared home folder may serve several kinds of machine.
+    host = (platform.machine(), *platform.libc_ver(), str(os.stat(shutil.which(command[0]) or "").st_mtime))
+    inputs = (*host, *command, source, *map(header_text, (*HEADERS, "emulated.h")))
+    built = cached(inputs, lambda: _compile(command, source, generated))
+    with tempfile.TemporaryDirectory(prefix="fuser-") as folder:
+        # The loader knows libraries by path, so no path may come twice.
+        path = Path(folder) / f"module{next(_LIBRARY_NUMBERS)}.so"
+        path.write_bytes(built)
         try:
             # Kernels find the emulator's functions, and through it the math library, in the global scope.
             library = ctypes.CDLL(str(path), mode=ctypes.RTLD_LOCAL if generated else ctypes.RTLD_GLOBAL)

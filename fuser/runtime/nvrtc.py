@@ -6,6 +6,7 @@ import torch
 
 from fuser.codegen.kernel import HEADERS, header_text
 from fuser.errors import InternalError, ToolchainError
+from fuser.runtime.disk_cache import cached
 from fuser.runtime.host_compiler import first_error
 
 
@@ -38,14 +39,19 @@ def compile_cubin(source: str, architecture: int) -> bytes:
             f"This NVRTC compiles for sm_{min(supported)} to sm_{max(supported)}, and the GPU is sm_{architecture}. "
             "Install torch and CuPy for a CUDA version that supports it."
         )
-    headers = [header_text(name).encode() for name in HEADERS]
-    program = nvrtc.createProgram(source, "fusion.cu", headers, [name.encode() for name in HEADERS])
     flags = ["--std=c++17", f"--gpu-architecture=sm_{architecture}", "-w"]
     if nvrtc.getVersion() >= (12, 4):
         flags.append("--minimal")  # skips declaring textures and the device runtime
+    inputs = ("nvrtc", str(nvrtc.getVersion()), *flags, source, *map(header_text, HEADERS))
+    return cached(inputs, lambda: _compile(nvrtc, source, flags))
+
+
+def _compile(nvrtc: Any, source: str, flags: list[str]) -> bytes:
+    headers = [header_text(name).encode() for name in HEADERS]
+    program = nvrtc.createProgram(source, "fusion.cu", headers, [name.encode() for name in HEADERS])
     try:
         nvrtc.compileProgram(program, flags)
-        return bytes(nvrtc.getCUBIN(program))
+        return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy drops the last byte, as if it ended a string
     except nvrtc.NVRTCError:
         raise InternalError(f"NVRTC refused a kernel: {first_error(nvrtc.getProgramLog(program))}", "compile") from None
     finally:

@@ -1,140 +1,212 @@
 """Picks a schedule for a segment from its sizes, its memory accesses and the device."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from math import gcd
-from typing import Literal
+from typing import TypeVar
 
-from fuser.lower.evaluate import VECTOR_BYTES, Evaluator, load
-from fuser.lower.graph import Buffer, Prim
-from fuser.lower.index import Expr, Index, Var, dot
-from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Scalar, ScalarPool
+from fuser.lower.access import VECTOR_BYTES
+from fuser.lower.graph import Prim, Scan, TorchResult
+from fuser.lower.index import Expr
 from fuser.options import VECTOR_WIDTHS, DeviceProfile, Options
+from fuser.schedule.accesses import Access, find_accesses
+from fuser.schedule.kinds import WARP, Schedule, parts_needed, power_of_two_above
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
-WARP = 32
+_Choice = TypeVar("_Choice")
+
 # Threads that keep one multiprocessor's memory pipeline busy.
 _BUSY_THREADS = 1024
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How a segment's rows and columns are dealt out to threads.
-
-    pointwise: the columns of the one row are spread over the grid.
-    inner: adjacent threads share a row, and vectors run along it.
-    outer: adjacent threads sit on adjacent rows, and vectors run across rows. Needs `vector` to divide the rows.
-
-    Any segment with reductions can take inner or outer with any `row_threads` up to `block`.
-    """
-
-    kind: Literal["pointwise", "inner", "outer"]
-    vector: int  # the most elements at once; a stage whose columns it does not divide takes fewer
-    block: int
-    row_threads: int = 1
-    steps: int = 1  # vectors for each thread of a pointwise kernel
-    persistent: bool = False  # loaded columns stay in registers for later passes
-
-    def __str__(self) -> str:
-        parts = [self.kind, f"vector {self.vector}", f"block {self.block}"]
-        if self.kind == "pointwise":
-            return ", ".join([*parts, f"steps {self.steps}"])
-        return ", ".join([*parts, f"{self.row_threads} threads a row", *(["persistent"] * self.persistent)])
-
-    def lanes(self, extent: Expr) -> int:
-        """The vector width for an extent."""
-        return gcd(self.vector, extent.content)
-
-
-@dataclass(frozen=True)
-class _Access:
-    """How far one load or store moves in its buffer for a step to the next row, and to the next column."""
-
-    itemsize: int
-    row_step: int
-    column_step: int
-
-
-def power_of_two_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
+# Two blocks of this size fit a multiprocessor with 64 registers a thread, so one loads while the other computes.
+_ROOMY_BLOCK = 512
+# What a thread loads ahead: enough to hide the latency of memory, and to spread the cost of combining threads.
+_THREAD_BYTES = 64
+# A row shorter than this wastes too many lanes on its ends to be worth vectors that do not divide it.
+_UNALIGNED_RUN = 48
 
 
 def choose_schedule(
     segment: Segment, staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
 ) -> Schedule:
-    accesses = _accesses(segment, staged)
-    along_columns = [access.itemsize for access in accesses if access.column_step == 1]
-    along_rows = [access.itemsize for access in accesses if access.row_step == 1 and access.column_step > 1]
-    columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
-    if not segment.reductions:
-        return _pointwise(columns, _vector(along_columns, columns, options), profile, options)
-
-    streamed = [access.itemsize for access in accesses if access.column_step == 1 and access.row_step]
-    kind = options.reduction or ("outer" if sum(along_rows) > sum(streamed) else "inner")
-    if kind == "inner":
-        vector = _vector(along_columns, columns, options)
-        chunks, groups = columns.value // vector, segment.rows.value
-        # Four full vectors a thread, or many narrow ones, hide the latency of memory and spread the cost of
-        # combining threads. Eight threads read a whole cache line of a row.
-        share = 4 if vector >= 4 else 32 // vector
-        threads, most, neighbours = max(power_of_two_above(-(-chunks // share)), 8), profile.max_block, 1
-    else:
-        vector = _vector(along_rows, segment.rows, options)
-        chunks, groups = columns.value, segment.rows.value // vector
-        neighbours = min(16, power_of_two_above(groups))
-        threads, most = 1, max(1, profile.max_block // neighbours)
-    while groups * threads < profile.multiprocessors * _BUSY_THREADS and threads < most:
-        threads *= 2
-    threads = min(options.row_threads or min(threads, most, power_of_two_above(chunks)), profile.max_block)
-    block = options.block or max(threads * neighbours, min(128, power_of_two_above(groups * threads)), WARP)
-    block = min(max(block, threads), profile.max_block)
-
-    passes_again = any(
-        read.stage.reduction and member.columns.value > 1
-        for member in segment.members.values()
-        for read in member.reads
-    )
-    held = -(-chunks // threads) * vector
-    persistent = passes_again if options.persistent is None else options.persistent
-    return Schedule(kind, vector, block, threads, persistent=persistent and held <= profile.row_registers)
+    if isinstance(segment.first.prim, TorchResult):
+        return Schedule("pointwise", 1, WARP)  # unused
+    return _Chooser(segment, find_accesses(segment, staged), profile, options).schedule()
 
 
-def _pointwise(columns: Expr, vector: int, profile: DeviceProfile, options: Options) -> Schedule:
-    chunks = columns.value // vector
-    block = min(options.block or max(WARP, min(256, power_of_two_above(chunks))), profile.max_block)
-    # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
-    plenty = chunks >= 8 * profile.multiprocessors * _BUSY_THREADS
-    steps = options.steps or (max(2, 4 // vector) if plenty else 1)
-    return Schedule("pointwise", vector, block, steps=min(steps, power_of_two_above(-(-chunks // block))))
+def _either(forced: _Choice | None, chosen: _Choice) -> _Choice:
+    return chosen if forced is None else forced
 
 
-def _vector(itemsizes: list[int], extent: Expr, options: Options) -> int:
-    widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // min(itemsizes, default=VECTOR_BYTES))
-    return gcd(options.vector or widest, extent.content)
+class _Chooser:
+    def __init__(self, segment: Segment, accesses: list[Access], profile: DeviceProfile, options: Options) -> None:
+        self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
+        self._rows = segment.rows
+        self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
+        self._busy = profile.multiprocessors * _BUSY_THREADS
+        # With fewer elements than that, a thread for each is as fast as any vector, and compiles sooner.
+        self._unaligned = _either(options.unaligned, self._rows.value * self._columns.value >= self._busy)
+        self._along_columns = [access for access in accesses if access.column_step == 1]
+
+    def schedule(self) -> Schedule:
+        scans = isinstance(self._segment.first.prim, Scan)
+        if not self._segment.reductions and not scans:
+            return self._tiled() or self._pointwise()
+        along_rows = [access for access in self._accesses if access.row_step == 1 and access.column_step > 1]
+        streamed = [access for access in self._along_columns if access.row_step]
+        kind = self._options.reduction or ("outer" if _bytes(along_rows) > _bytes(streamed) else "inner")
+        if scans:
+            return self._scan(kind == "outer")
+        return self._outer(along_rows) if kind == "outer" and self._segment.band is None else self._inner()
+
+    def _widest(self, accesses: list[Access]) -> int:
+        narrowest = min((access.itemsize for access in accesses), default=VECTOR_BYTES)
+        return self._options.vector or min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
+
+    def _vector(self, widest: int, extent: Expr) -> tuple[int, bool]:
+        """The width to use along an extent, and whether it may be unaligned."""
+        if extent.content % widest == 0:
+            return widest, self._unaligned
+        if self._unaligned and extent.value >= (widest if self._options.unaligned else _UNALIGNED_RUN):
+            return widest, True
+        return gcd(widest, extent.content), False
+
+    def _block(self, chosen: int, least: int = WARP) -> int:
+        return min(max(self._options.block or chosen, least, WARP), self._profile.max_block)
+
+    def _divides_columns(self, width: Expr) -> bool:
+        return 1 < width.value < self._columns.value and self._columns.value % width.value == 0
+
+    def _pointwise(self) -> Schedule:
+        widest = self._widest(self._along_columns)
+        # Where some operand has short rows of its own, vectors start afresh in each.
+        odd = [run for access in self._accesses for run in access.runs if run.content % widest]
+        width = min(filter(self._divides_columns, odd), key=lambda run: run.value, default=None)
+        if width is not None and not self._vector(widest, width)[1]:
+            width = None
+        vector, unaligned = self._vector(widest, width or self._columns)
+        chunks = parts_needed(self._columns.value, vector)
+        block = self._block(min(256, power_of_two_above(chunks)))
+        # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
+        steps = self._options.steps or (max(2, 4 // vector) if chunks >= 8 * self._busy else 1)
+        steps = min(steps, power_of_two_above(parts_needed(chunks, block)))
+        return Schedule("pointwise", vector, block, steps=steps, unaligned=unaligned, width=width)
+
+    def _tiled(self) -> Schedule | None:
+        """For a transposed operand that is too large to be served from a cache."""
+        options, count = self._options, self._columns.value
+        turned = [each for each in self._accesses if each.transposed_at and self._divides_columns(each.transposed_at)]
+        if not turned:
+            return None
+        largest = max(turned, key=lambda access: access.buffer.nbytes)
+        width = largest.transposed_at
+        assert width is not None
+        worthwhile = largest.buffer.nbytes >= 16 * self._busy and min(width.value, count // width.value) >= 8
+        if not _either(options.tiled, worthwhile):
+            return None
+        # A vector that does not divide the width would be stored lane by lane.
+        vector = gcd(self._widest(self._along_columns), width.content)
+        tall = options.steps or max(self._widest([largest]), 4)
+        wide = options.row_threads or min(8 if vector >= 4 else WARP, power_of_two_above(width.value // vector))
+        block = self._block(128, wide)
+        return Schedule("tiled", vector, block, min(wide, block), tall, unaligned=self._unaligned, width=width)
+
+    def _scan(self, outer: bool) -> Schedule:
+        """A scan is one pass in order, so a row gets one thread of an outer schedule, or one block of an inner one."""
+        if outer and (self._options.reduction or 32 * self._rows.value >= min(self._busy, self._columns.value)):
+            return Schedule("outer", 1, self._block(min(128, power_of_two_above(self._rows.value))))
+        vector, unaligned = self._vector(self._widest(self._along_columns), self._columns)
+        threads = self._row_threads(parts_needed(self._columns.value, vector), vector, VECTOR_BYTES)
+        threads = min(self._options.row_threads or threads, self._profile.max_block)
+        block = self._block(min(128, power_of_two_above(self._rows.value * threads)), threads)
+        return Schedule("inner", vector, block, threads, unaligned=unaligned)
+
+    def _passes_again(self) -> bool:
+        members = self._segment.members.values()
+        again = any(read.stage.reduction and each.columns.value > 1 for each in members for read in each.reads)
+        return _either(self._options.persistent, again)
+
+    def _outer(self, along_rows: list[Access]) -> Schedule:
+        options, profile, columns = self._options, self._profile, self._columns.value
+        vector, unaligned = self._vector(self._widest(along_rows), self._rows)
+        # Few elements are better spread over more threads.
+        while options.vector is None and vector > 1 and self._rows.value * columns < vector * self._busy:
+            vector //= 2
+        slots = parts_needed(self._rows.value, vector)
+        neighbours = min(WARP // min(vector, 2), power_of_two_above(slots))
+        threads, most = 1, max(1, min(profile.max_block, _ROOMY_BLOCK if vector > 2 else 1024) // neighbours)
+        while threads < most and (slots * threads < self._busy or columns > 16 * threads):
+            threads *= 2
+            if threads * neighbours >= 256 and slots * threads >= self._busy:
+                break
+        threads = min(options.row_threads or min(threads, power_of_two_above(columns)), profile.max_block)
+        block = self._block(max(threads * neighbours, min(128, power_of_two_above(slots * threads))), threads)
+        persistent = self._passes_again() and parts_needed(columns, threads) * vector <= profile.row_registers
+        return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned)
+
+    def _inner(self) -> Schedule:
+        options, profile, banded = self._options, self._profile, self._segment.band is not None
+        streams = [access for access in self._accesses if access.is_load and access.streams]
+        widest = self._widest(self._along_columns)
+        if options.vector is None:
+            widest = gcd(widest, *(run.content for access in streams for run in access.runs))
+        vector, unaligned = self._vector(widest, self._columns)
+        if banded and self._columns.content % vector:
+            vector, unaligned = gcd(vector, self._columns.content), False
+        # A peeled row can start in one vector more.
+        chunks = parts_needed(self._columns.value + (vector - 1 if self._columns.content % vector else 0), vector)
+        chunk_bytes = vector * max(_bytes(streams), 2)
+        persistent = banded or self._passes_again()
+
+        threads = self._row_threads(chunks, vector, chunk_bytes)
+        cluster = self._cluster(threads, chunks * chunk_bytes if persistent else 0)
+        most = _ROOMY_BLOCK if self._slots * cluster >= profile.multiprocessors else profile.max_block
+        threads = min(options.row_threads or min(max(threads // cluster, 1), most), profile.max_block)
+        if cluster > 1:
+            threads = max(threads, WARP)
+        # A band's totals must fit in registers, whatever was asked for.
+        while banded and chunks * vector > threads * cluster * profile.band_registers:
+            threads, cluster = (threads * 2, cluster) if threads < profile.max_block else (threads, cluster * 2)
+        block = min(128, power_of_two_above(self._slots * threads))
+        block = threads if cluster > 1 else self._block(block, threads)
+        schedule = Schedule("inner", vector, block, threads, persistent=banded, cluster=cluster, unaligned=unaligned)
+        return self._holding_rows(schedule, chunks, chunk_bytes) if persistent and not banded else schedule
+
+    @property
+    def _slots(self) -> int:
+        return (self._segment.bands or self._rows).value
+
+    def _row_threads(self, chunks: int, vector: int, chunk_bytes: int) -> int:
+        """How many threads a row would like, in however many blocks."""
+        share = max(8 // vector, 1) if self._segment.band else min(max(_THREAD_BYTES // chunk_bytes, 2), 32 // vector)
+        # A few chunks over are not worth twice the threads. Eight threads read a whole cache line of a row.
+        threads = max(power_of_two_above(parts_needed(4 * chunks, 5 * share)), 8)
+        while self._slots * threads < self._busy and threads < chunks and not self._segment.band:
+            threads *= 2
+        return min(threads, power_of_two_above(chunks))
+
+    def _cluster(self, threads: int, held_bytes: int) -> int:
+        """Blocks for a row: enough to fill the device and to hold it, if it has work for that many."""
+        profile, cluster = self._profile, 1
+        roomy = _ROOMY_BLOCK * _THREAD_BYTES if self._segment.band else profile.shared_bytes // 3
+        if self._segment.band:
+            held_bytes = threads * _THREAD_BYTES
+        while cluster < profile.max_cluster and (
+            held_bytes > cluster * roomy
+            or (self._slots * cluster < 4 * profile.multiprocessors and threads > cluster * profile.max_block)
+        ):
+            cluster *= 2
+        return min(self._options.cluster or cluster, profile.max_cluster)
+
+    def _holding_rows(self, schedule: Schedule, chunks: int, chunk_bytes: int) -> Schedule:
+        """Rows go in registers if they fit with ease, else in shared memory; failing that they are read again."""
+        steps = parts_needed(chunks, schedule.threads)
+        in_registers = steps * schedule.vector <= self._profile.row_registers
+        in_shared = steps * schedule.block * chunk_bytes <= self._profile.shared_bytes
+        cramped = steps * chunk_bytes > 3 * _THREAD_BYTES // 2 and schedule.block >= _ROOMY_BLOCK
+        shared = in_shared and _either(self._options.shared, cramped or not in_registers)
+        return replace(schedule, persistent=shared or in_registers, shared=shared)
 
 
-def _accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> list[_Access]:
-    pool = ScalarPool()
-    row = Var("row", segment.rows.value)
-    columns = {member.columns.value: Var("column", member.columns.value) for member in segment.members.values()}
-    places: list[tuple[Buffer, Expr]] = []
-
-    def read(prim: Prim, index: Index, predicate: Predicate) -> Scalar:
-        if staged[prim] in segment.members:
-            return Scalar(prim.dtype)
-        return load(pool, staged[prim].buffer, index, predicate, None)
-
-    evaluator = Evaluator(pool, None, staged, read)
-    for stage, member in segment.members.items():
-        column = columns[member.columns.value].expr
-        member.element(evaluator, row.expr, column, ALWAYS)
-        if stage.is_output and not stage.reduction and member.columns.value * segment.rows.value > 1:
-            places.append((stage.buffer, dot(member.locate(row.expr, column), stage.buffer.strides)))
-    places += ((each.buffer, each.offset) for each in pool.loads)
-    next_column = dict.fromkeys(columns.values(), 1)
-    return [
-        _Access(buffer.dtype.itemsize, offset.at({row: 1}) - offset.at({}), offset.at(next_column) - offset.at({}))
-        for buffer, offset in places
-    ]
+def _bytes(accesses: list[Access]) -> int:
+    return sum(access.itemsize for access in accesses)

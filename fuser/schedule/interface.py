@@ -1,7 +1,6 @@
 """Where a plan meets its caller: the inputs as buffers, and how each output comes about."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 
@@ -10,20 +9,11 @@ from fuser.ir import Output, Program, TensorInput, TensorType, Type, Value
 from fuser.ir.arguments import input_name
 from fuser.ir.layout import innermost_first, may_overlap
 from fuser.lower import build
-from fuser.lower.evaluate import VECTOR_BYTES
-from fuser.lower.graph import Barrier, Buffer, Prim, Source, View
-from fuser.lower.index import ONE, ZERO, Division, Index, Var, dense_strides, dot
+from fuser.lower.access import VECTOR_BYTES
+from fuser.lower.graph import Barrier, Buffer, Prim, Source
+from fuser.lower.index import ONE, ZERO, Index, dense_strides
 from fuser.lower.sizes import Sizes
-
-
-@dataclass(frozen=True)
-class Result:
-    """A returned tensor: a view of a buffer, at `offset` elements from the buffer's first."""
-
-    buffer: Buffer
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
+from fuser.lower.views import Strided, strided_view
 
 
 def input_buffer(position: int, spec: TensorInput, shape: Index, tensor: torch.Tensor, sizes: Sizes) -> Buffer:
@@ -34,19 +24,19 @@ def input_buffer(position: int, spec: TensorInput, shape: Index, tensor: torch.T
             # As a product of extents, a dense stride cancels against the divisions of a reshape.
             strides[dim] = dense if stride == dense.value else sizes.of((spec.value, "stride", dim), stride)
             dense = strides[dim] * shape[dim]
-    address = tensor.data_ptr() | VECTOR_BYTES
-    return Buffer(f"T{spec.value.id}", spec.dtype, shape, tuple(strides), address & -address, position)
+    lead = sizes.of((spec.value, "lead"), tensor.data_ptr() % VECTOR_BYTES // spec.dtype.itemsize)
+    return Buffer(f"T{spec.value.id}", spec.dtype, shape, tuple(strides), lead, position)
 
 
 def plan_outputs(
     program: Program, types: Mapping[Value, Type], prims: Mapping[Value, Prim]
-) -> tuple[list[tuple[Prim, Buffer]], list[Result]]:
+) -> tuple[list[tuple[Prim, Buffer]], list[Strided]]:
     """What kernels must write where, and what the call then returns."""
     laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
     copied = {node.results[0] for node in program.nodes if node.op == "set"}
     mutates = any(output.alias is not None for output in program.outputs)
     writes: list[tuple[Prim, Buffer]] = []
-    results: dict[Output, Result] = {}
+    results: dict[Output, Strided] = {}
     for output in dict.fromkeys(program.outputs):
         prim, found = prims[output.value], types[output.value]
         assert isinstance(found, TensorType)
@@ -59,7 +49,12 @@ def plan_outputs(
             continue
         order = output.stride_order or laid_out.get(output.value)
         # A view of an input would change with it, if any input is updated in place.
-        if order is None and not mutates and output.value not in copied and (shared := _view_of_input(prim)):
+        if (
+            order is None
+            and not mutates
+            and output.value not in copied
+            and (shared := strided_view(prim, _input_memory))
+        ):
             results[output] = shared
             continue
         expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]
@@ -73,7 +68,7 @@ def plan_outputs(
         if prim.count:
             writes.append((prim, buffer))
         shown = tuple(0 if dim in expanded else stride.value for dim, stride in enumerate(strides))
-        results[output] = Result(buffer, found.shape, shown)
+        results[output] = Strided(buffer, found.shape, shown)
     return writes, [results[output] for output in program.outputs if output.alias is None]
 
 
@@ -82,20 +77,8 @@ def _integers(order: object) -> Sequence[int]:
     return order
 
 
-def _view_of_input(prim: Prim) -> Result | None:
-    """`prim` as strides over an input's memory, if it is only that."""
-    axes = [Var("axis", max(extent.value, 1)) for extent in prim.shape]
-    index, source = tuple(axis.expr if axis.high else ZERO for axis in axes), prim
-    while isinstance(source, View):
-        index, source = source.source_index(index), source.operands[0]
-    if not isinstance(source, Source) or not prim.count:
-        return None
-    offset = dot(index, source.buffer.strides)
-    if any(isinstance(atom, Division) and atom.variables for atom in offset.atoms):
-        return None
-    first = offset.at({})
-    strides = tuple(offset.at({axis: 1}) - first if axis.high else 1 for axis in axes)
-    return Result(source.buffer, tuple(extent.value for extent in prim.shape), strides, first)
+def _input_memory(prim: Prim) -> Buffer | None:
+    return prim.buffer if isinstance(prim, Source) else None
 
 
 def _check_writable(program: Program, buffer: Buffer) -> None:

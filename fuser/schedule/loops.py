@@ -1,33 +1,20 @@
-"""Applies a schedule to a segment: the loops of one kernel, and the scalars that they store and fold."""
+"""Applies a schedule to a segment: its loops, and the scalars that they store and fold."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from fuser.lower.evaluate import Evaluator, load
-from fuser.lower.graph import Buffer, Prim, Reduce
-from fuser.lower.index import ONE, ZERO, Expr, Index, Var, ceil_div, dot
-from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Reduced, Scalar, ScalarPool
-from fuser.schedule.heuristics import Schedule, power_of_two_above
+from fuser.lower.access import load, offset_in
+from fuser.lower.evaluate import Evaluator
+from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
+from fuser.lower.index import ONE, Expr, Index, unflatten
+from fuser.lower.predicate import Predicate
+from fuser.lower.scalars import Compute, Load, Reduced, Scalar, ScalarPool, post_order
+from fuser.schedule.kinds import Schedule
+from fuser.schedule.layout import Columns, Layout
 from fuser.schedule.segments import Member, Segment
 from fuser.schedule.stages import Stage
-
-
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """One thread's share of a row's columns: chunks of `lane`'s width.
-
-    With `steps`, the loop is unrolled and its last step may overshoot. Without a `chunk`, there is one column.
-    """
-
-    chunk: Var | None
-    chunks: Expr
-    steps: int | None
-    lane: Var | None  # of the columns, or in an outer schedule of the rows
-    index: Expr
-    valid: Predicate
 
 
 @dataclass(frozen=True)
@@ -38,43 +25,42 @@ class Store:
     value: Scalar
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
-    reduction: Reduce
+    reduction: Reduce | Scan
     summand: Scalar
+    predicate: Predicate
     result: Reduced
 
 
 @dataclass
 class Pass:
-    """One loop over the columns. Its folds are finished across threads when it ends."""
+    """One loop over the columns. Its folds along the row are finished across threads when it ends."""
 
     columns: Columns
     folds: list[Fold] = field(default_factory=list)
+    column_folds: list[Fold] = field(default_factory=list)  # down the band, with a total for each column
+    scan: Fold | None = None  # along the row, with a total so far at each column
     stores: list[Store] = field(default_factory=list)
+
+    @property
+    def values(self) -> list[Scalar]:
+        folds = (*self.folds, *self.column_folds, *([self.scan] if self.scan else []))
+        return [*(fold.summand for fold in folds), *(each.value for each in self.stores)]
 
 
 class Loops:
     def __init__(
         self, segment: Segment, schedule: Schedule, staged: Mapping[Prim, Stage], wanted: Container[Buffer]
     ) -> None:
-        """`wanted` holds the buffers that later kernels read."""
+        """`wanted` holds the buffers that later segments read."""
         self.schedule = schedule
+        self.layout = Layout(segment, schedule)
+        self.after_band: list[Pass] = []  # these store the totals of the column folds
         self._segment, self._staged = segment, staged
         self._pool = ScalarPool()
-        self._columns: dict[int, Columns] = {}
         self._values: dict[Stage, Scalar] = {}
         self._passes: dict[tuple[int, Columns], Pass] = {}
-
-        self.part = Var("part", schedule.row_threads)  # which of its row's threads this is
-        self.row: Var | None = None
-        self.row_lane: Var | None = None
-        self._row_index, self._row_valid = ZERO, ALWAYS
-        if schedule.kind == "pointwise":
-            chunks = self._columns_of(next(iter(segment.members.values())).columns).chunks
-            self.grid = -(-chunks.value // (schedule.block * schedule.steps))
-        else:
-            self._deal_rows()
 
         stored = [stage for stage in segment.members if stage.is_output or stage.buffer in wanted]
         live = set(stored)
@@ -87,68 +73,71 @@ class Loops:
                 levels[stage] = self._add(member, levels, stage in stored)
         self.passes = [self._passes[key] for key in sorted(self._passes, key=lambda key: key[0])]
 
-    def _deal_rows(self) -> None:
-        schedule, rows = self.schedule, self._segment.rows
-        lanes = schedule.lanes(rows) if schedule.kind == "outer" else 1
-        groups, per_block = rows // lanes, schedule.block // schedule.row_threads
-        self.grid = -(-groups.value // per_block)
-        self.row = Var("row", self.grid * per_block)
-        self.row_lane = Var("lane", lanes) if lanes > 1 else None
-        self._row_index = self.row.expr * lanes + (self.row_lane.expr if self.row_lane else ZERO)
-        self._row_valid = ALWAYS.within(self.row.expr, groups)
+    @property
+    def writes(self) -> list[Buffer]:
+        return [store.buffer for each in (*self.passes, *self.after_band) for store in each.stores]
 
-    def _columns_of(self, extent: Expr) -> Columns:
-        if extent.value not in self._columns:
-            self._columns[extent.value] = self._deal_columns(extent)
-        return self._columns[extent.value]
+    @property
+    def overwrites(self) -> bool:
+        """Whether it writes only some elements, of a buffer that an earlier launch filled."""
+        return isinstance(self._segment.first.prim, Scatter)
 
-    def _deal_columns(self, extent: Expr) -> Columns:
-        schedule = self.schedule
-        if extent.value == 1 and schedule.kind != "pointwise":
-            return Columns(None, ONE, None, self.row_lane, ZERO, ALWAYS.within(self.part.expr, ONE))
-        lanes = 1 if schedule.kind == "outer" else schedule.lanes(extent)
-        chunks = extent // lanes
-        steps, covered = None, chunks.value
-        if schedule.kind == "pointwise":
-            steps, tile = schedule.steps, schedule.block * schedule.steps
-            covered = -(-chunks.value // tile) * tile
-        elif schedule.persistent:
-            steps = ceil_div(chunks, schedule.row_threads).value
-            steps = steps if chunks.is_constant else power_of_two_above(steps)  # few variants over many sizes
-            covered = steps * schedule.row_threads
-        chunk, lane = Var("chunk", covered), Var("lane", lanes) if lanes > 1 else None
-        index = chunk.expr * lanes + (lane.expr if lane else ZERO)
-        return Columns(chunk, chunks, steps, lane or self.row_lane, index, ALWAYS.within(chunk.expr, chunks))
+    @property
+    def reads(self) -> set[Buffer]:
+        values = [value for each in self.passes for value in each.values]
+        return {item.buffer for item in post_order(values, ()) if isinstance(item, Load)}
 
     def _predicate(self, columns: Columns) -> Predicate:
-        return Predicate(self._row_valid.bounds + columns.valid.bounds)
+        return Predicate(self.layout.row_valid.bounds + columns.valid.bounds)
 
     def _pass(self, level: int, columns: Columns) -> Pass:
         return self._passes.setdefault((level, columns), Pass(columns))
 
     def _add(self, member: Member, levels: Mapping[Stage, int], stored: bool) -> int:
         """Adds a member to the earliest pass that can hold it. Returns the first that can use its value."""
-        stage, columns = member.stage, self._columns_of(member.columns)
+        layout, stage = self.layout, member.stage
+        columns = layout.columns(member.columns)
+        lanes = layout.lanes(columns)
         at_hand = {read.stage for read in member.reads}
         level = max((levels[read] for read in at_hand), default=0)
 
         def read(prim: Prim, index: Index, predicate: Predicate) -> Scalar:
             source = self._staged[prim]
             if source not in self._segment.members:
-                return load(self._pool, source.buffer, index, predicate, columns.lane)
+                return load(self._pool, source.buffer, index, predicate, lanes)
             # Segmentation saw every read that can happen; any other is under a predicate that never holds.
             return self._values[source] if source in at_hand else self._pool.unwanted(prim.dtype, predicate)
 
         # Every thread of a row computes the row's own values, though only the first stores them.
-        predicate = self._predicate(columns) if columns.chunk or self.row is None else self._row_valid
-        evaluator = Evaluator(self._pool, columns.lane, self._staged, read)
-        value = member.element(evaluator, self._row_index, columns.index, predicate)
+        predicate = self._predicate(columns) if columns.chunk else layout.row_valid
+        evaluator = Evaluator(self._pool, lanes, self._staged, read)
+        value = member.element(evaluator, layout.row, columns.index, predicate)
+        if member.down_columns:
+            self._fold_down(member, value, self._pass(level, columns))
+            return level
         if stage.reduction:
-            summand, value = value, Reduced(stage.prim.dtype, self._row_index)
-            self._pass(level, columns).folds.append(Fold(stage.reduction, summand, value))
-            level, columns = level + 1, self._columns_of(ONE)
+            summand, value = value, Reduced(stage.prim.dtype, layout.row)
+            self._pass(level, columns).folds.append(Fold(stage.reduction, summand, columns.valid, value))
+            level, columns = level + 1, layout.columns(ONE)
+        if isinstance(stage.prim, Scan) and stored:
+            summand, value = value, Reduced(stage.prim.dtype, layout.row, columns.index)
+            self._pass(level, columns).scan = Fold(stage.prim, summand, columns.valid, value)
         self._values[stage] = value
         if stored:
-            offset = dot(member.result_index(self._row_index, columns.index), stage.buffer.strides)
+            index = member.result_index(layout.row, columns.index)
+            if isinstance(stage.prim, Scatter):
+                index, checked = evaluator.indirect(stage.prim, index, predicate)
+                # Along an axis of one element the offset has no use for the position, but it is checked all the same.
+                value = self._pool.make(Compute, value.dtype, "((void){1}, {0})", value, checked)
+            offset = offset_in(stage.buffer, index)
             self._pass(level, columns).stores.append(Store(stage.buffer, offset, self._predicate(columns), value))
         return level
+
+    def _fold_down(self, member: Member, summand: Scalar, during: Pass) -> None:
+        layout, stage, columns = self.layout, member.stage, during.columns
+        assert stage.reduction and layout.slot
+        total = Reduced(stage.prim.dtype, columns.index)
+        during.column_folds.append(Fold(stage.reduction, summand, layout.row_valid, total))
+        offset = offset_in(stage.buffer, (layout.slot.expr, *unflatten(columns.index, stage.prim.shape[1:])))
+        predicate = Predicate(layout.slot_valid.bounds + columns.valid.bounds)
+        self.after_band.append(Pass(columns, stores=[Store(stage.buffer, offset, predicate, total)]))

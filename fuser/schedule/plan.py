@@ -1,29 +1,37 @@
 """The whole compiler for one call: a program and its arguments in, kernels and buffers out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 
 from fuser.codegen.kernel import Kernel, write_kernel
 from fuser.ir import Program, TensorInput, Type, verify
+from fuser.lower import build
 from fuser.lower.decompose import Decomposer
-from fuser.lower.graph import Buffer, HostScalar, Source
+from fuser.lower.graph import Buffer, HostScalar, Prim, Source, TorchResult
 from fuser.lower.sizes import History, Sizes
+from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
 from fuser.schedule.heuristics import choose_schedule
-from fuser.schedule.interface import Result, input_buffer, plan_outputs
+from fuser.schedule.interface import input_buffer, plan_outputs
+from fuser.schedule.launches import Part, pack
 from fuser.schedule.loops import Loops
 from fuser.schedule.segments import segment
-from fuser.schedule.split import reduce_in_pieces
+from fuser.schedule.split import split_reductions
 from fuser.schedule.stages import choose_stages
+from fuser.schedule.torch_steps import TorchStep, torch_step
 
 
 @dataclass(frozen=True)
 class Plan:
-    kernels: tuple[Kernel, ...]  # in launch order
-    results: tuple[Result, ...]
+    steps: tuple[Kernel | TorchStep, ...]
+    results: tuple[Strided, ...]
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """In launch order."""
+        return tuple(step for step in self.steps if isinstance(step, Kernel))
 
     @property
     def features(self) -> frozenset[str]:
@@ -39,10 +47,14 @@ class Plan:
 
     def __str__(self) -> str:
         lines = [f"{len(self.kernels)} launch{'' if len(self.kernels) == 1 else 'es'}"]
-        for kernel in self.kernels:
-            moved = sum(buffer.nbytes for buffer in (*kernel.reads, *kernel.writes))
-            lines.append(f"{kernel.name}: {kernel.schedule}, grid {kernel.grid}, buffers of {moved:,} bytes")
-            for verb, buffers in (("reads ", kernel.reads), ("writes", kernel.writes)):
+        for step in self.steps:
+            moved = sum(buffer.nbytes for buffer in (*step.reads, *step.writes))
+            if isinstance(step, Kernel):
+                lines.append(f"{step.name}: grid {step.grid}, buffers of {moved:,} bytes")
+                lines += (f"  runs   {schedule}" for schedule in step.schedules)
+            else:
+                lines.append(f"{step.call.name}, by torch: buffers of {moved:,} bytes")
+            for verb, buffers in (("reads ", step.reads), ("writes", step.writes)):
                 lines.append(f"  {verb} {', '.join(map(_describe, buffers)) or 'nothing'}")
         for number, result in enumerate(self.results):
             whole = result.buffer.position is None and result.sizes == result.buffer.sizes
@@ -65,7 +77,7 @@ def make_plan(
 ) -> Plan:
     types = verify(program, argument_types)
     sizes = Sizes(history)
-    decomposer = Decomposer(types, sizes, partial(reduce_in_pieces, profile, options.splits))
+    decomposer = Decomposer(types, sizes, build.reduce)
     for position, (spec, argument) in enumerate(zip(program.inputs, arguments, strict=True)):
         if isinstance(spec, TensorInput) and not spec.is_cpu:
             assert isinstance(argument, torch.Tensor)
@@ -77,13 +89,45 @@ def make_plan(
         decomposer.add(node)
 
     writes, results = plan_outputs(program, types, decomposer.prims)
-    stages, staged = choose_stages(writes)
-    # Last to first, since a stage is stored only if a later kernel turns out to load it.
-    kernels: list[Kernel] = []
+    return Plan(tuple(_steps(writes, profile, options)), tuple(results))
+
+
+def _steps(
+    writes: Sequence[tuple[Prim, Buffer]], profile: DeviceProfile, options: Options
+) -> Iterator[Kernel | TorchStep]:
+    new = split_reductions([prim for prim, _ in writes], profile, options.splits)
+    stages, staged = choose_stages([(new[prim], buffer) for prim, buffer in writes], profile)
+    segments = segment(stages, staged, profile)
+    launches = pack([(each, choose_schedule(each, staged, profile, options)) for each in segments], profile)
+
+    # Last to first, since a stage is stored only if a later segment turns out to load it.
+    loops: dict[Part, Loops] = {}
+    calls: dict[Part, TorchStep] = {}
     wanted: set[Buffer] = set()
-    for number, part in reversed(list(enumerate(segment(stages, staged, profile)))):
-        loops = Loops(part, choose_schedule(part, staged, profile, options), staged, wanted)
-        if loops.passes:
-            kernels.append(write_kernel(number, loops, options.wide_index))
-            wanted.update(kernels[-1].reads)
-    return Plan(tuple(reversed(kernels)), tuple(results))
+    for part in reversed([part for launch in launches for part in launch.parts]):
+        if isinstance(part.segment.first.prim, TorchResult):
+            calls[part] = torch_step(part.segment, staged)
+            wanted.update(calls[part].reads)
+        else:
+            loops[part] = Loops(part.segment, part.schedule, staged, wanted)
+            wanted |= loops[part].reads
+
+    number, cached = 0, set[Buffer]()
+    for launch in launches:
+        if launch.parts[0] in calls:
+            yield calls[launch.parts[0]]
+            continue
+        strands = [
+            live for strand in launch.strands if (live := [loops[part] for part in strand if loops[part].passes])
+        ]
+        if not strands:
+            continue
+        # What the device's cache still has of a large buffer is the end at which the last kernel stopped.
+        large = {each for part in launch.parts if part.large for each in (*loops[part].reads, *loops[part].writes)}
+        large = {buffer for buffer in large if buffer.nbytes > profile.cache_bytes}
+        backwards = not cached.isdisjoint(large) and strands[0][0].schedule.cluster == 1
+        cached = set() if backwards else large or cached
+        yield write_kernel(
+            number, strands, backwards=backwards, wide_index=options.wide_index, row_bytes=profile.shared_bytes
+        )
+        number += 1

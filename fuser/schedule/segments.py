@@ -2,6 +2,7 @@
 
 A segment has rows, and each of its stages has some number of columns in every row. A stage may read another of
 the same segment only at the very element that the other computes there: for a reduction, that is the row's own.
+A segment may also fold down its columns, a band of rows at a time; those totals are for later kernels only.
 """
 
 from __future__ import annotations
@@ -9,8 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from fuser.lower.access import Lanes
 from fuser.lower.evaluate import Evaluator
-from fuser.lower.graph import Barrier, Prim, Reduce
+from fuser.lower.graph import Bands, Prim, Reduce, Scan, Scatter, TorchCall, TorchResult
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, product, unflatten, variable
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Scalar, ScalarPool
@@ -18,9 +20,10 @@ from fuser.options import DeviceProfile
 from fuser.schedule.stages import Stage
 
 # Bounds on one kernel, for the sake of compile time and the limit on its arguments.
-_MAX_SIZE = 600
-_MAX_BUFFERS = 64
+MAX_SIZE = 600
+MAX_BUFFERS = 64
 _MAX_REDUCTIONS = 12
+_MAX_COLUMN_FOLDS = 4
 # How many of the latest segments a stage considers joining, besides the one that it reads last.
 _LOOKBACK = 8
 
@@ -35,6 +38,7 @@ class Member:
     columns: Expr
     locate: Locate  # (row, column) -> the index that it computes; for a reduction, the operand's index
     reads: list[Member] = field(default_factory=list)  # members whose values it takes without going through memory
+    down_columns: bool = False  # whether it folds bands of rows, rather than each row
 
     def element(self, evaluator: Evaluator, row: Expr, column: Expr, predicate: Predicate) -> Scalar:
         """The value that it stores there; for a reduction, the one that it folds in."""
@@ -56,7 +60,33 @@ class Segment:
 
     @property
     def reductions(self) -> list[Member]:
-        return [member for member in self.members.values() if member.stage.reduction]
+        return [member for member in self.members.values() if member.stage.reduction and not member.down_columns]
+
+    @property
+    def first(self) -> Stage:
+        return next(iter(self.members))
+
+    @property
+    def _banded(self) -> Prim | None:
+        return next((member.stage.prim for member in self.members.values() if member.down_columns), None)
+
+    @property
+    def band(self) -> Expr | None:
+        """The rows that one group of threads takes in turn, if the segment folds down its columns."""
+        return self._banded.operands[0].shape[1] if self._banded else None
+
+    @property
+    def bands(self) -> Expr | None:
+        return self._banded.shape[0] if self._banded else None
+
+    @property
+    def size(self) -> int:
+        return sum(stage.size for stage in self.members)
+
+    @property
+    def buffers(self) -> int:
+        """At most how many it reads and writes."""
+        return len(self.leaves) + len(self.members)
 
     @property
     def leaves(self) -> frozenset[Prim]:
@@ -67,30 +97,52 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
     """Segments in launch order."""
     segments: list[Segment] = []
     place: dict[Stage, int] = {}
+    calls: dict[TorchCall, int] = {}
+    # Folds down bands wait for the row reductions that they may join.
+    late: set[Stage] = set()
+    for stage in stages:
+        if isinstance(stage.prim, Bands) or not late.isdisjoint(stage.reads):
+            late.add(stage)
     # Updates in place come last and alone, when nothing will read the old contents again.
-    for stage in sorted(stages, key=lambda stage: stage.buffer.position is not None):
+    for stage in sorted(stages, key=lambda stage: (stage.buffer.position is not None, stage in late)):
+        if isinstance(stage.prim, TorchResult):  # the results of one call are one segment
+            place[stage] = calls.setdefault(stage.prim.call, len(segments))
+            if place[stage] < len(segments):
+                segments[place[stage]].members[stage] = _alone(stage)
+                continue
         first = max((place[read] for read in stage.reads), default=0)
         candidates = dict.fromkeys([first, *range(max(first, len(segments) - _LOOKBACK), len(segments))])
-        for position in candidates if segments and stage.buffer.position is None else ():
+        for position in candidates if segments and not stage.alone else ():
             if joined := _join(segments[position], stage, staged, profile):
                 segments[position], place[stage] = joined, position
                 break
         else:
             place[stage] = len(segments)
-            rows = product(stage.prim.shape) if stage.reduction else ONE
-            segments.append(Segment(rows, {stage: _alone(stage)}))
+            segments.append(Segment(product(_kept(stage.prim)), {stage: _alone(stage)}))
     return segments
+
+
+def _kept(prim: Prim) -> Index:
+    """The axes that make up the rows of a segment that starts with `prim`."""
+    if isinstance(prim, Scan):
+        return (*prim.shape[: prim.dim], *prim.shape[prim.dim + 1 :])
+    return prim.shape if isinstance(prim, Reduce) else ()
 
 
 def _alone(stage: Stage) -> Member:
     """The placement of a stage that has its own way."""
-    if (prim := stage.reduction) is None:
-        return Member(stage, product(stage.prim.shape), lambda _, column: _in_memory_order(stage, column))
-    folded = [prim.operands[0].shape[dim] for dim in prim.dims]
+    prim = stage.prim
+    if isinstance(prim, Scatter):
+        shape = prim.operands[1].shape
+        return Member(stage, product(shape), lambda _, column: unflatten(column, shape))
+    if not isinstance(prim, Reduce | Scan):
+        return Member(stage, product(prim.shape), lambda _, column: _in_memory_order(stage, column))
+    dims = prim.dims if isinstance(prim, Reduce) else (prim.dim,)
+    folded = [prim.operands[0].shape[dim] for dim in dims]
 
     def locate(row: Expr, column: Expr) -> Index:
-        kept, gone = iter(unflatten(row, prim.shape)), iter(unflatten(column, folded))
-        return tuple(next(gone if dim in prim.dims else kept) for dim in range(len(prim.operands[0].shape)))
+        kept, gone = iter(unflatten(row, _kept(prim))), iter(unflatten(column, folded))
+        return tuple(next(gone if dim in dims else kept) for dim in range(len(prim.operands[0].shape)))
 
     return Member(stage, product(folded), locate)
 
@@ -117,9 +169,10 @@ def _join(host: Segment, stage: Stage, staged: Mapping[Prim, Stage], profile: De
     """`host` with `stage` added, if it can take it."""
     inside = [read for read in stage.reads if read in host.members]
     if (
-        any(isinstance(read.prim, Barrier) for read in inside)
-        or stage.size + sum(other.size for other in host.members) > _MAX_SIZE
-        or len(host.leaves | stage.leaves) + len(host.members) >= _MAX_BUFFERS
+        host.first.alone
+        or any(read.ends_launch or host.members[read].down_columns for read in inside)
+        or stage.size + host.size > MAX_SIZE
+        or len(stage.leaves - host.leaves) + host.buffers >= MAX_BUFFERS
         or (stage.reduction and len(host.reductions) >= _MAX_REDUCTIONS)
     ):
         return None
@@ -135,7 +188,7 @@ def _placements(host: Segment, stage: Stage, related: bool, profile: DeviceProfi
     alone, reductions = _alone(stage), host.reductions
     count, rows = stage.prim.count, host.rows.value
     if not reductions:
-        elements = next(iter(host.members)).prim.count
+        elements = host.first.prim.count
         if stage.reduction is None and count == elements:
             yield host, alone
         elif stage.reduction and related and stage.prim.operands[0].count == elements:
@@ -144,10 +197,15 @@ def _placements(host: Segment, stage: Stage, related: bool, profile: DeviceProfi
                 member.reads = [members[read.stage] for read in host.members[other].reads]
             yield Segment(product(stage.prim.shape), members), alone
         return
+    if related and isinstance(stage.prim, Bands) and _takes_bands(host, stage.prim, profile):
+        yield host, _down_columns(stage)
+        return
     if not related or count % rows:
         return
     widest = max(member.columns.value for member in host.members.values())
     columns = alone.columns.value if stage.reduction else count // rows
+    if host.band and columns not in (1, widest):
+        return  # its columns would not fit in the registers that the band's were sized for
     if columns > max(widest, profile.block_elements) and rows < profile.multiprocessors:
         return  # a few blocks would do what a kernel of its own spreads over the device
     if stage.reduction:
@@ -159,6 +217,25 @@ def _placements(host: Segment, stage: Stage, related: bool, profile: DeviceProfi
             yield host, _following(alone, reduction)
     width = ONE if columns == 1 else product(stage.prim.shape) // host.rows
     yield host, Member(stage, width, lambda row, column: unflatten(row * width + column, stage.prim.shape))
+
+
+def _takes_bands(host: Segment, prim: Bands, profile: DeviceProfile) -> bool:
+    band, columns = prim.operands[0].shape[1], prim.count // prim.shape[0].value
+    folding = sum(member.down_columns for member in host.members.values())
+    return (
+        prim.rows.value == host.rows.value
+        and (host.band or band).value == band.value
+        and folding < _MAX_COLUMN_FOLDS
+        and all(member.columns.value in (1, columns) for member in host.members.values())
+        and 1 < columns <= profile.max_block * profile.max_cluster * profile.band_registers
+    )
+
+
+def _down_columns(stage: Stage) -> Member:
+    _, band, *kept = stage.prim.operands[0].shape
+    return Member(
+        stage, product(kept), lambda row, column: (*divmod(row, band), *unflatten(column, kept)), down_columns=True
+    )
 
 
 def _reads_own_elements(host: Segment, member: Member, staged: Mapping[Prim, Stage]) -> bool:
@@ -178,5 +255,5 @@ def _reads_own_elements(host: Segment, member: Member, staged: Mapping[Prim, Sta
         return Scalar(prim.dtype, *index)
 
     member.reads = []
-    member.element(Evaluator(pool, None, staged, read), row, column, ALWAYS)
+    member.element(Evaluator(pool, Lanes(), staged, read), row, column, ALWAYS)
     return sound

@@ -1,50 +1,137 @@
-"""Cuts a reduction with few, long rows into two, so that the first spreads over the whole device.
+"""Decides which reductions to cut into pieces, and rewrites the graph for it.
 
-Two launches need no atomics and no waiting between blocks, and give the same result every time.
+Pieces spread few, long rows over the whole device; let a row too long to hold be read once for both a max and a sum
+of exponentials, or both a mean and a variance; and let column sums ride along with a kernel that works on rows.
+A second launch finishes them, which needs no atomics, and gives the same result every time.
 """
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from fuser.ir import Number
-from fuser.lower import build
-from fuser.lower.graph import Prim
-from fuser.lower.index import ZERO, as_expr, ceil_div, product
+from fuser.lower.access import VECTOR_BYTES
+from fuser.lower.graph import Map, Overlay, Prim, Reduce, Scan, Source, View, in_order
+from fuser.lower.index import ZERO, Expr, Symbol, Var, as_expr, dot
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
+from fuser.schedule.kinds import parts_needed, power_of_two_above
+from fuser.schedule.pieces import Pieces, centred_on, in_one_pass, in_pieces, scan_in_pieces
 
 # Rows that one block covers when adjacent threads sit on adjacent rows.
 _OUTER_ROWS = 128
-_BLOCKS_PER_MULTIPROCESSOR = 8
+# Over fewer terms, putting each piece right costs more accuracy than a sum is allowed.
+_SHORTEST_ONE_PASS = 64
+_SHORTEST_BAND = 4
+_PRIMS_SEARCHED = 64
 
 
-def reduce_in_pieces(
-    profile: DeviceProfile, forced: int | None, source: Prim, dims: Sequence[int], combiner: str, identity: Number
-) -> Prim:
-    columns = product(source.shape[dim] for dim in dims)
-    pieces = min(forced or _pieces(profile, source, dims), columns.value) if source.count else 1
-    if pieces < 2:
-        return build.reduce(source, dims, combiner, identity)
+def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int | None) -> Mapping[Prim, Prim]:
+    """For each primitive under `roots`, the one to compute in its place."""
+    ordered = in_order(roots)
+    reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
+    seconds = {first: second for second in reductions if (first := centred_on(second))}
+    cutters = {prim: _Cutter(prim, profile) for prim in reductions}
+    sweeps = {cutter.sweep for cutter in cutters.values()}
+    new: dict[Prim, Prim] = {}
+    for prim in ordered:
+        if prim in new:
+            continue
+        operands = tuple(new[operand] for operand in prim.operands)
+        new[prim] = prim if operands == prim.operands else replace(prim, operands=operands)
+        if isinstance(prim, Scan):
+            new[prim] = _scan(replace(prim, operands=operands), profile, forced)
+        if not isinstance(prim, Reduce):
+            continue
+        cutter = cutters[prim]
+        crossed = (not cutter.outer, cutter.columns, prim.count) in sweeps  # the same matrix is reduced the other way
+        second = seconds.get(prim) if cutter.columns >= _SHORTEST_ONE_PASS else None
+        pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(second is not None, crossed)
+        if pieces and second:
+            new[prim], new[second] = in_one_pass(pieces, second, operands[0])
+        elif pieces:
+            new[prim] = in_pieces(pieces, operands[0])
+    return new
 
-    others = [dim for dim in range(len(source.shape)) if dim not in dims]
-    kept = tuple(source.shape[dim] for dim in others)
-    vector = VECTOR_WIDTHS[-1] if columns.value >= pieces * VECTOR_WIDTHS[-1] else 1
-    length = ceil_div(columns, pieces * vector) * vector
-    rows = build.reshape(build.permute(source, [*others, *dims]), (*kept, columns))
-    rows = build.pad(rows, (*kept, length * pieces), (ZERO,) * len(rows.shape), build.fill(identity, source.dtype))
-    rows = build.reshape(rows, (*kept, as_expr(pieces), length))
-    # Pieces go outermost, so that the kept axes stay adjacent in memory for both reductions.
-    last = len(kept) + 1
-    partial = build.reduce(build.permute(rows, [len(kept), *range(len(kept)), last]), [last], combiner, identity)
-    return build.reduce(partial, [0], combiner, identity)
+
+def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim:
+    columns = scan.shape[scan.dim].value
+    few_and_long = scan.count < columns * profile.multiprocessors and columns > profile.block_elements
+    length = parts_needed(columns, forced) if forced else profile.block_elements // 8 if few_and_long else columns
+    return scan_in_pieces(scan, as_expr(length)) if 1 < length < columns else scan
 
 
-def _pieces(profile: DeviceProfile, source: Prim, dims: Sequence[int]) -> int:
-    sizes = [extent.value for extent in source.shape]
-    rows = prod(size for dim, size in enumerate(sizes) if dim not in dims)
-    innermost = max((dim for dim, size in enumerate(sizes) if size > 1), default=0)
-    blocks = rows if innermost in dims else -(-rows // _OUTER_ROWS)
-    elements = source.count // blocks
-    if blocks >= profile.multiprocessors or elements <= profile.block_elements:
-        return 1
-    wanted = min(profile.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // blocks, 8 * elements // profile.block_elements)
-    return 1 << wanted.bit_length() - 1
+class _Cutter:
+    def __init__(self, reduction: Reduce, profile: DeviceProfile) -> None:
+        self._reduction, self._profile = reduction, profile
+        self._rows, self._count = reduction.count, reduction.operands[0].count
+        self.columns = self._count // self._rows
+        axis, self._itemsize = _axis_in_memory_order(reduction.operands[0])
+        self.outer = axis not in reduction.dims
+        self.sweep = (self.outer, self._rows, self.columns)
+
+    def forced(self, pieces: int, crossed: bool) -> Pieces | None:
+        if crossed and not self.outer:
+            return None  # the other's pieces need whole rows to ride along with
+        vector = VECTOR_WIDTHS[-1] if self.columns >= pieces * VECTOR_WIDTHS[-1] else 1
+        return self._of_length(parts_needed(self.columns, pieces * vector) * vector)
+
+    def chosen(self, twice: bool, crossed: bool) -> Pieces | None:
+        """`twice` if a second reduction would read the rows again."""
+        return self._of_length(self._outer_length(twice, crossed) if self.outer else self._inner_length(twice))
+
+    def _inner_length(self, twice: bool) -> int:
+        profile, cluster = self._profile, self._profile.max_cluster
+        if twice and self.columns * self._itemsize > cluster * profile.shared_bytes:
+            return profile.block_elements // 8
+        if self._rows * cluster >= profile.multiprocessors or self.columns <= cluster * profile.block_elements:
+            return self.columns
+        # Many more blocks than fit at once keep the last ones from running alone for long.
+        return max(profile.block_elements // 4, power_of_two_above(self._count // (32 * profile.multiprocessors) + 1))
+
+    def _outer_length(self, twice: bool, crossed: bool) -> int:
+        profile = self._profile
+        if crossed and not twice:
+            # One band for each group of threads that the device holds at once.
+            bands = max(1, profile.multiprocessors * profile.max_block * VECTOR_WIDTHS[-1] // self._rows)
+            if self.columns >= _SHORTEST_BAND * bands and bands >= profile.multiprocessors // profile.max_cluster:
+                return parts_needed(self.columns, bands)
+        blocks, side_by_side = parts_needed(self._rows, _OUTER_ROWS), min(self._rows, _OUTER_ROWS)
+        if self.columns * side_by_side <= profile.block_elements:
+            return self.columns
+        shortest = profile.block_elements // (8 * side_by_side)
+        if twice:  # short enough that the second reading comes from a cache
+            return power_of_two_above(4 * shortest + 1) // 2
+        if blocks >= 2 * profile.multiprocessors:
+            return self.columns
+        return power_of_two_above(max(shortest, self.columns * blocks // (8 * profile.multiprocessors), 1))
+
+    def _of_length(self, length: int) -> Pieces | None:
+        length = max(length, 2)
+        if length >= self.columns:
+            return None
+        symbolic = not all(self._reduction.operands[0].shape[dim].is_constant for dim in self._reduction.dims)
+        return Pieces(self._reduction, _symbol(length) if symbolic else as_expr(length), leading=self.outer)
+
+
+def _symbol(value: int) -> Expr:
+    factor = 1 if value % VECTOR_WIDTHS[-1] else VECTOR_WIDTHS[-1]
+    return Symbol(value // factor).expr * factor
+
+
+def _axis_in_memory_order(prim: Prim) -> tuple[int, int]:
+    """The axis along which `prim`'s largest input lies in memory, and that input's element size. A guess will do."""
+    axes = {dim: Var("axis", extent.value) for dim, extent in enumerate(prim.shape) if extent.value > 1}
+    best = (0, max(axes), min(prim.dtype.itemsize, VECTOR_BYTES))
+    pending = [(prim, tuple(axes[dim].expr if dim in axes else ZERO for dim in range(len(prim.shape))))]
+    for _ in range(_PRIMS_SEARCHED):
+        if not pending:
+            break
+        each, index = pending.pop()
+        if isinstance(each, View):
+            pending.append((each.operands[0], each.source_index(index)))
+        elif isinstance(each, Map | Overlay):
+            pending += ((operand, index) for operand in dict.fromkeys(each.operands) if operand.shape)
+        elif isinstance(each, Source) and each.buffer.nbytes > best[0]:
+            offset = dot(index, each.buffer.strides)
+            steps = {dim: abs(offset.at({axis: 1}) - offset.at({})) for dim, axis in axes.items()}
+            if all(steps.values()):
+                best = (each.buffer.nbytes, min(steps, key=steps.__getitem__), each.dtype.itemsize)
+    return best[1:]

@@ -1,17 +1,37 @@
 """Chooses the stages: the values that are computed once each, instead of wherever they are used."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from fuser.lower.graph import Barrier, Buffer, Gather, HostScalar, Map, Overlay, Prim, Reduce, Source, View, in_order
-from fuser.lower.index import dense_strides
+from fuser.lower.graph import (
+    Barrier,
+    Buffer,
+    Gather,
+    HostScalar,
+    Map,
+    Overlay,
+    Prim,
+    Reduce,
+    Scan,
+    Scatter,
+    Source,
+    TorchResult,
+    View,
+    in_order,
+)
+from fuser.lower.index import dense_strides, variable
+from fuser.options import DeviceProfile
 
 # Bounds on what one stage inlines. They keep planning linear, Python's stack shallow and kernels' arguments few.
 _MAX_DEPTH = 48
 _MAX_LEAVES = 32
 # A value that is wanted at more indices than this is cheaper stored. This stops diamonds from doubling the work.
 _MAX_USES = 6
+# Library functions, and about how many instructions each takes.
+_COSTLY = re.compile(r"\b(a?(sin|cos|tan)h?|atan2|pow|erf\w*|exp\w*|log(2|10|1p)?|[lt]gamma)f?\(")
+_COSTLY_INSTRUCTIONS = 20
 
 
 @dataclass(eq=False)
@@ -29,11 +49,24 @@ class Stage:
     def reduction(self) -> Reduce | None:
         return self.prim if isinstance(self.prim, Reduce) else None
 
+    @property
+    def alone(self) -> bool:
+        """Whether it needs a segment to itself."""
+        return self.buffer.position is not None or isinstance(self.prim, Scan | Scatter | TorchResult)
 
-def choose_stages(outputs: Sequence[tuple[Prim, Buffer]]) -> tuple[list[Stage], dict[Prim, Stage]]:
+    @property
+    def ends_launch(self) -> bool:
+        """Whether only a later launch may read it."""
+        return isinstance(self.prim, Barrier | Scatter | TorchResult)
+
+
+def choose_stages(
+    outputs: Sequence[tuple[Prim, Buffer]], profile: DeviceProfile
+) -> tuple[list[Stage], dict[Prim, Stage]]:
     """All stages, each after those that it reads; and by primitive, the ones that others read."""
     ordered = in_order(prim for prim, _ in outputs)
-    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Barrier)}
+    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Barrier | Scan | Scatter | TorchResult)}
+    _cut_costly_broadcasts(ordered, cuts, profile)
     _cut_large_expressions(ordered, cuts)
     _cut_popular_values(ordered, cuts, [prim for prim, _ in outputs])
 
@@ -48,12 +81,17 @@ def choose_stages(outputs: Sequence[tuple[Prim, Buffer]]) -> tuple[list[Stage], 
             # An input that is updated in place is no home for a value: others may still read its old contents.
             own = buffers.pop(0) if buffers and buffers[0].position is None else None
             buffer = own or Buffer(f"tmp{len(staged)}", prim.dtype, prim.shape, dense_strides(prim.shape))
-            stages.append(_stage(prim, buffer, own is not None, staged))
-            staged[prim] = stages[-1]
-        for buffer in buffers:
-            copy = View(prim.dtype, prim.shape, (prim,), lambda index: index)
-            stages.append(_stage(copy, buffer, True, staged))
+            staged[prim] = _stage(prim, buffer, own is not None, staged)
+            if isinstance(prim, Scatter):  # it writes over a copy of its base
+                stages.append(_stage(_copy(prim.operands[0]), buffer, True, staged))
+                staged[prim].reads += (stages[-1],)
+            stages.append(staged[prim])
+        stages += (_stage(_copy(prim), buffer, True, staged) for buffer in buffers)
     return stages, staged
+
+
+def _copy(prim: Prim) -> Prim:
+    return View(prim.dtype, prim.shape, (prim,), lambda index: index)
 
 
 def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage]) -> Stage:
@@ -67,6 +105,24 @@ def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage
             pending += fresh
     leaves = frozenset(each for each in seen if each in staged or isinstance(each, Source | HostScalar))
     return Stage(prim, buffer, is_output, tuple(staged[each] for each in seen if each in staged), leaves, len(seen))
+
+
+def _cut_costly_broadcasts(ordered: list[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:
+    """Stores a table, such as a rotary embedding's, where working it out for every use costs more than a launch."""
+    launch_instructions = 4 * profile.multiprocessors * profile.block_elements
+    cost: dict[Prim, int] = {}  # of one element, along its costliest path
+    origin: dict[Prim, Prim] = {}  # the value that a chain of views shows
+    for prim in ordered:
+        table = origin[prim] = origin[prim.operands[0]] if isinstance(prim, View) and prim not in cuts else prim
+        if isinstance(prim, View) and cost[table] * (prim.count - table.count) > launch_instructions:
+            # What is the same along the innermost axis is worked out once for a whole vector or row anyway.
+            *outer, inner = (variable("axis", extent.value) for extent in prim.shape)
+            if any(position.variables & inner.variables for position in prim.source_index((*outer, inner))):
+                cuts.add(table)
+                cost[table] = 0
+        costly = isinstance(prim, Map) and _COSTLY.search(prim.code) is not None
+        inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
+        cost[prim] = 0 if prim in cuts else inherited + costly * _COSTLY_INSTRUCTIONS
 
 
 def _cut_large_expressions(ordered: list[Prim], cuts: set[Prim]) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fuser import DeviceProfile, Options
-from fuser.options import BLOCK_SIZES, ROW_THREADS, VECTOR_WIDTHS
+from fuser.options import BLOCK_SIZES, CLUSTER_SIZES, ROW_THREADS, VECTOR_WIDTHS
 from fuzz.grammar.dice import Dice
 from fuzz.steering import Steering
 
@@ -18,7 +18,11 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
         for threads in ROW_THREADS
     },
     "persistent": {False: None, True: "schedule:inner-persistent schedule:outer-persistent"},
-    "splits": dict.fromkeys((1, 2, 3, 7)),
+    "shared": {False: None, True: "load:to-shared"},
+    "cluster": dict.fromkeys(CLUSTER_SIZES[1:], "reduce:across-blocks"),
+    "tiled": {True: "schedule:tiled"},
+    "unaligned": {True: "load:shifted load:near-end store:part-of-vector"},
+    "splits": dict.fromkeys((1, 2, 3, 7), "reduce:down-bands"),
     "wide_index": {True: "index:64-bit"},
     "reverse": {True: None},
 }
@@ -40,5 +44,7 @@ def draw_options(dice: Dice, steering: Steering) -> Options:
                 max_block=dice.choice(BLOCK_SIZES),
                 row_registers=dice.choice((1, 2, 4, 8, 64)),
                 block_elements=dice.choice((8, 32, 100, 1024)),
+                max_cluster=dice.choice(CLUSTER_SIZES),
+                shared_bytes=dice.choice((256, 4096, DeviceProfile().shared_bytes)),
             )
     return Options(**forced)

@@ -198,7 +198,7 @@ def test_a_bad_index_in_the_last_call_is_printed_at_exit():
 
 
 def test_a_bug_in_the_fuser_carries_a_script_that_shows_it(monkeypatch):
-    monkeypatch.setattr(plan, "choose_stages", lambda _: [][0])
+    monkeypatch.setattr(plan, "choose_stages", lambda *_: [][0])
     with pytest.raises(fuser.InternalError, match="IndexError") as caught:
         scaled_rows().execute([X, Y, 1], options=Options(vector=2))
     assert not isinstance(caught.value, FusionError)

@@ -22,6 +22,10 @@ FORCED = [
     Options(reduction="outer", row_threads=64, block=256, reverse=True),
     Options(reduction="outer", row_threads=2, block=256, vector=1),
     Options(splits=5, steps=4, block=32),
+    Options(splits=3, unaligned=True, row_threads=64),
+    Options(reduction="inner", unaligned=True, shared=True, row_threads=8, vector=8),
+    Options(reduction="inner", cluster=4, row_threads=32, reverse=True),
+    Options(reduction="outer", unaligned=True, row_threads=8, block=1024, vector=8),
 ]
 
 
@@ -46,6 +50,7 @@ def test_forcing_reaches_every_kind_of_reduction():
     reached = set().union(*(define(centre, x).explain([x], options=options).features for options in FORCED))
     kinds = {f"schedule:{kind}{how}" for kind in ("inner", "outer") for how in ("", "-persistent")}
     assert reached >= kinds | {"reduce:in-thread", "reduce:in-warp", "reduce:across-warps", "index:64-bit"}
+    assert reached >= {"reduce:across-blocks", "reduce:one-at-a-time", "load:to-shared"}
 
 
 def workload_plan(name):
@@ -89,7 +94,8 @@ def test_a_reduction_read_by_another_row_goes_through_memory():
     x = whole_numbers(8, 8)
     fd = define(lambda ops, x: ops.add(ops.permute(x, [1, 0]), ops.add(ops.sum(x, [1]), ops.sum(x, [1], True))), x)
     assert torch.equal(fd.execute([x])[0], x.t() + x.sum(1) + x.sum(1, True))
-    assert len(fd.explain([x]).kernels) == 2
+    (kernel,) = fd.explain([x]).kernels  # small enough for both to run in one block
+    assert len(kernel.schedules) == 2 and "launch:in-turn" in kernel.features
 
 
 def test_segment_set_ends_a_kernel():

@@ -2,6 +2,7 @@
 #pragma once
 
 #define FUSER_INLINE __device__ __forceinline__
+#define FUSER_MEMBER static FUSER_INLINE
 #define FUSER_COLD __device__ __noinline__
 
 namespace fuser {
@@ -26,11 +27,21 @@ FUSER_INLINE half float_to_half(float x) {
 #if __CUDA_ARCH__ >= 800
 #define FUSER_AMPERE_INSTRUCTIONS
 
-FUSER_INLINE bfloat16 float_to_bfloat16(float x) {
-  // The form for pairs runs on the ordinary pipeline; the single one queues behind exp and division.
+FUSER_INLINE unsigned narrowed_pair(float low, float high, bfloat16) {
   unsigned pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(x));
-  return {static_cast<unsigned short>(pair)};
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+FUSER_INLINE unsigned narrowed_pair(float low, float high, half) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// The form for pairs runs on the ordinary pipeline; the single one queues behind exp and division.
+FUSER_INLINE bfloat16 float_to_bfloat16(float x) {
+  return {static_cast<unsigned short>(narrowed_pair(x, 0.0f, bfloat16{}))};
 }
 
 FUSER_INLINE float maximum(float a, float b) {
@@ -69,13 +80,81 @@ FUSER_INLINE void copy_words(void* to, const void* from) {
   for (int word = 0; word < BYTES / WORD; ++word) static_cast<Type*>(to)[word] = static_cast<const Type*>(from)[word];
 }
 
+template <int BYTES>
+FUSER_INLINE void copy_bytes(void* to, const void* from) { memcpy(to, from, BYTES); }
+
 extern __shared__ __align__(16) char shared_memory[];
 
+// Slots are counted from `base` bytes on, and are at least a word wide.
 template <class T>
-FUSER_INLINE T load_shared(int slot) { return reinterpret_cast<T*>(shared_memory)[slot]; }
+FUSER_INLINE T* shared_slot(int slot, int base) {
+  return reinterpret_cast<T*>(shared_memory + base + slot * int(sizeof(T) < 4 ? 4 : sizeof(T)));
+}
+
+template <int BYTES, int WORD>
+FUSER_INLINE void copy_aligned(void* to, const void* from) {
+  if constexpr (WORD == 1) copy_bytes<BYTES>(to, from);
+  else copy_words<BYTES, WORD>(to, from);
+}
 
 template <class T>
-FUSER_INLINE void store_shared(int slot, T value) { reinterpret_cast<T*>(shared_memory)[slot] = value; }
+FUSER_INLINE T load_shared(int slot, int base = 0) {
+  T value;
+  copy_aligned<sizeof(T), alignof(T)>(&value, shared_slot<T>(slot, base));
+  return value;
+}
+
+template <class T>
+FUSER_INLINE void store_shared(int slot, T value, int base = 0) { *shared_slot<T>(slot, base) = value; }
+
+template <int BYTES, int WORD>
+FUSER_INLINE void start_copy(int shared_offset, const void* from) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned to = __cvta_generic_to_shared(shared_memory + shared_offset);
+#pragma unroll
+  for (int at = 0; at < BYTES; at += WORD) {
+    const char* word = static_cast<const char*>(from) + at;
+    if constexpr (WORD == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(word));
+    else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to + at), "l"(word), "n"(WORD));
+  }
+#else
+  copy_words<BYTES, WORD>(shared_memory + shared_offset, from);
+#endif
+}
+
+FUSER_INLINE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+FUSER_INLINE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+#if __CUDA_ARCH__ >= 900
+#define FUSER_CLUSTER(blocks) __cluster_dims__(blocks, 1, 1)
+
+// A block may store in another's shared memory only once that block has started: `await_cluster` waits until all
+// have passed `start_cluster`.
+FUSER_INLINE void start_cluster() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+FUSER_INLINE void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+FUSER_INLINE void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+template <class T>
+FUSER_INLINE void store_in_cluster(unsigned block, int slot, T value, int base) {
+  T* address;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(address) : "l"(shared_slot<T>(slot, base)), "r"(block));
+  *address = value;
+}
+#else
+// No plan for such a device has clusters. These only let any kernel's text be compiled for it.
+#define FUSER_CLUSTER(blocks)
+FUSER_INLINE void start_cluster() { __trap(); }
+FUSER_INLINE void await_cluster() {}
+FUSER_INLINE void cluster_barrier() {}
+template <class T> FUSER_INLINE void store_in_cluster(unsigned block, int slot, T value, int base) {}
+#endif
+
+FUSER_INLINE unsigned funnel_shift(unsigned low, unsigned high, int bits) { return __funnelshift_r(low, high, bits); }
 
 template <class T>
 FUSER_INLINE T shuffle_xor(T value, int mask) {

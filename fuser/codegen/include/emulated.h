@@ -2,17 +2,22 @@
 #pragma once
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#define FUSER_CLUSTER(blocks)
 #define FUSER_INLINE static inline
+#define FUSER_MEMBER static inline
 #define FUSER_COLD static inline
 
 extern "C" {
 struct FuserDim { unsigned x; };
-extern FuserDim fuser_thread, fuser_block;
+extern FuserDim fuser_thread, fuser_block, fuser_grid;
 void* fuser_access(const void* buffer, long long offset, int count, int alignment, bool write);
 void* fuser_shared(int offset, int size, bool write);
+void* fuser_shared_of(int block, int offset, int size);
+void* fuser_shared_later(int offset, int size);
+void fuser_wait_for_copies();
 void fuser_shuffle_xor(void* value, int size, int mask);
-void fuser_barrier();
+void fuser_barrier(bool cluster);
 void fuser_fail(const char* what);
 
 #define FUSER_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
@@ -28,10 +33,11 @@ FUSER_BINARY(pow)
 
 #define threadIdx fuser_thread
 #define blockIdx fuser_block
+#define gridDim fuser_grid
 
 namespace fuser {
 
-FUSER_INLINE void __syncthreads() { fuser_barrier(); }
+FUSER_INLINE void __syncthreads() { fuser_barrier(false); }
 FUSER_INLINE void __threadfence_system() {}
 FUSER_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 FUSER_INLINE float rsqrtf(float x) { return 1 / sqrt(x); }
@@ -72,12 +78,45 @@ FUSER_INLINE T* address_to_write(T* buffer, int64 offset, int count, int alignme
 template <int BYTES, int WORD>
 FUSER_INLINE void copy_words(void* to, const void* from) { __builtin_memcpy(to, from, BYTES); }
 
-template <class T>
-FUSER_INLINE T load_shared(int slot) { return *static_cast<T*>(fuser_shared(slot * sizeof(T), sizeof(T), false)); }
+template <int BYTES>
+FUSER_INLINE void copy_bytes(void* to, const void* from) { __builtin_memcpy(to, from, BYTES); }
 
 template <class T>
-FUSER_INLINE void store_shared(int slot, T value) {
-  *static_cast<T*>(fuser_shared(slot * sizeof(T), sizeof(T), true)) = value;
+FUSER_INLINE int shared_offset(int slot, int base) {
+  if (base % alignof(T)) fuser_fail("misaligned access to shared memory");
+  return base + slot * int(sizeof(T) < 4 ? 4 : sizeof(T));
+}
+
+template <class T>
+FUSER_INLINE T load_shared(int slot, int base = 0) {
+  return *static_cast<T*>(fuser_shared(shared_offset<T>(slot, base), sizeof(T), false));
+}
+
+template <class T>
+FUSER_INLINE void store_shared(int slot, T value, int base = 0) {
+  *static_cast<T*>(fuser_shared(shared_offset<T>(slot, base), sizeof(T), true)) = value;
+}
+
+template <int BYTES, int WORD>
+FUSER_INLINE void start_copy(int offset, const void* from) {
+  if (offset % WORD) fuser_fail("misaligned copy to shared memory");
+  __builtin_memcpy(fuser_shared_later(offset, BYTES), from, BYTES);
+}
+
+FUSER_INLINE void wait_for_copies() { fuser_wait_for_copies(); }
+FUSER_INLINE void prefetch_line(const void* address) {}
+
+FUSER_INLINE void start_cluster() {}
+FUSER_INLINE void await_cluster() { fuser_barrier(true); }
+FUSER_INLINE void cluster_barrier() { fuser_barrier(true); }
+
+template <class T>
+FUSER_INLINE void store_in_cluster(unsigned block, int slot, T value, int base) {
+  *static_cast<T*>(fuser_shared_of(block, shared_offset<T>(slot, base), sizeof(T))) = value;
+}
+
+FUSER_INLINE unsigned funnel_shift(unsigned low, unsigned high, int bits) {
+  return (static_cast<unsigned long long>(high) << 32 | low) >> bits;
 }
 
 template <class T>

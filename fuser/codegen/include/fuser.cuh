@@ -21,3 +21,4 @@ struct bfloat16 { unsigned short bits; };
 #include "inverse_erf.cuh"
 #include "memory.cuh"
 #include "reduce.cuh"
+#include "random.cuh"

@@ -14,6 +14,10 @@ template <class Index> FUSER_INLINE Index index_mod(Index numerator, Index divis
   return Unsigned<Index>(numerator) % Unsigned<Index>(divisor);
 }
 
+template <class Index> FUSER_INLINE Index clamp_index(Index position, Index extent) {
+  return position < 0 ? 0 : position < extent ? position : extent - 1;
+}
+
 // Stands for a value whose predicate never holds.
 template <class T> FUSER_INLINE T unwanted(bool wanted) {
   assume(!wanted, "use of a value that the compiler proved unused");
@@ -35,6 +39,7 @@ FUSER_COLD void report_bad_index(int64 position, int64 extent, const char* op, F
   record->position = position;
   record->extent = extent;
   int length = 0;
+#pragma unroll 1
   for (; op[length] && length < int(sizeof fault->op) - 1; ++length) record->op[length] = op[length];
   record->op[length] = 0;
   __threadfence_system();
@@ -47,10 +52,53 @@ FUSER_INLINE int64 checked_index(int64 position, int64 extent, bool wanted, cons
   return 0;
 }
 
-template <class T, int N>
+template <class T, int N, bool PACKED = (sizeof(T) < 4 && sizeof(T) * N >= 4)>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];
 };
+
+// As an array of narrow elements, it would be taken apart and put together again at every branch.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Vector<T, N, true> {
+  unsigned words[sizeof(T) * N / 4];
+};
+
+template <class T, int N> FUSER_INLINE T lane_of(const Vector<T, N, false>& vector, int lane) {
+  return vector.lanes[lane];
+}
+
+template <class T, int N> FUSER_INLINE T lane_of(const Vector<T, N, true>& vector, int lane) {
+  const unsigned bits = vector.words[lane * sizeof(T) / 4] >> lane * sizeof(T) % 4 * 8;
+  T value;
+  copy_bytes<sizeof(T)>(&value, &bits);
+  return value;
+}
+
+// Lanes must be set in order.
+template <class T, int N> FUSER_INLINE void set_lane(Vector<T, N, false>& vector, int lane, T value) {
+  vector.lanes[lane] = value;
+}
+
+template <class T, int N> FUSER_INLINE void set_lane(Vector<T, N, true>& vector, int lane, T value) {
+  unsigned bits = 0, &word = vector.words[lane * sizeof(T) / 4];
+  copy_bytes<sizeof(T)>(&bits, &value);
+  const int shift = lane * sizeof(T) % 4 * 8;
+  word = shift ? word | bits << shift : bits;
+}
+
+// To half or bfloat16, two lanes to an instruction.
+template <class T, int N> FUSER_INLINE Vector<T, N> narrowed(const Vector<float, N>& wide) {
+  Vector<T, N> vector;
+#pragma unroll
+  for (int word = 0; word < N / 2; ++word) {
+#ifdef FUSER_AMPERE_INSTRUCTIONS
+    vector.words[word] = narrowed_pair(wide.lanes[2 * word], wide.lanes[2 * word + 1], T{});
+#else
+    vector.words[word] = cast<T>(wide.lanes[2 * word]).bits | unsigned(cast<T>(wide.lanes[2 * word + 1]).bits) << 16;
+#endif
+  }
+  return vector;
+}
 
 template <class T> FUSER_INLINE T load(const T* buffer, int64 offset) {
   return *address_to_read(buffer, offset, 1, sizeof(T));
@@ -65,6 +113,69 @@ template <int N, class T> FUSER_INLINE Vector<T, N> load_vector(const T* buffer,
   Vector<T, N> vector;
   copy_words<sizeof vector, WORD>(&vector, address_to_read(buffer, offset, N, WORD));
   return vector;
+}
+
+template <int N, class T> FUSER_COLD Vector<T, N> load_straddling(const T* buffer, int64 offset, int64 span) {
+  Vector<T, N> vector;
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane) {
+    set_lane(vector, lane, offset + lane >= 0 && offset + lane < span ? load(buffer, offset + lane) : T{});
+  }
+  return vector;
+}
+
+template <int N, class Index, class Span> FUSER_INLINE bool lies_inside(Index offset, Span span) {
+  return offset >= 0 && offset <= span - N;
+}
+
+// Leaves out the lanes that lie outside the buffer's `span` of elements.
+template <int N, class T, class Index, class Span>
+FUSER_INLINE Vector<T, N> load_vector(const T* buffer, Index offset, Span span) {
+  return lies_inside<N>(offset, span) ? load_vector<N>(buffer, offset) : load_straddling<N>(buffer, offset, span);
+}
+
+// The N elements from `by` on, of `low` followed by `high`. Registers cannot be indexed, so they move by halving steps.
+template <class T, int N, int M>
+FUSER_INLINE Vector<T, N> shifted(const Vector<T, N>& low, const Vector<T, M>& high, int by) {
+  constexpr int LOW = sizeof low / 4, ALL = LOW + sizeof high / 4;
+  const int bytes = by * sizeof(T);
+  unsigned words[ALL];
+  copy_bytes<sizeof low>(words, &low);
+  copy_bytes<sizeof high>(words + LOW, &high);
+#pragma unroll
+  for (int step = (ALL - LOW) / 2; step > 0; step /= 2) {
+#pragma unroll
+    for (int at = 0; at + step < ALL; ++at) words[at] = bytes & 4 * step ? words[at + step] : words[at];
+  }
+  if constexpr (sizeof(T) < 4) {
+#pragma unroll
+    for (int at = 0; at < LOW; ++at) words[at] = funnel_shift(words[at], words[at + 1], bytes % 4 * 8);
+  }
+  Vector<T, N> vector;
+  copy_bytes<sizeof vector>(&vector, words);
+  return vector;
+}
+
+// Starts a copy of N elements into a slot of shared memory; wait_for_copies ends it.
+template <int N, class T> FUSER_INLINE void copy_to_shared(int slot, int base, const T* buffer, int64 offset) {
+  constexpr int BYTES = N * sizeof(T), WORD = alignof(Vector<T, N>);
+  if constexpr (N == 1) {
+    store_shared(slot, load(buffer, offset), base);
+  } else if constexpr (BYTES < 4) {
+    store_shared(slot, load_vector<N>(buffer, offset), base);
+  } else {
+    start_copy<BYTES, WORD>(base + slot * BYTES, address_to_read(buffer, offset, N, WORD));
+  }
+}
+
+template <int N, class T, class Index, class Span>
+FUSER_INLINE void copy_to_shared(int slot, int base, const T* buffer, Index offset, Span span) {
+  if (lies_inside<N>(offset, span)) copy_to_shared<N>(slot, base, buffer, offset);
+  else store_shared(slot, load_straddling<N>(buffer, offset, span), base);
+}
+
+template <class T, class Index, class Span> FUSER_INLINE void prefetch(const T* buffer, Index offset, Span span) {
+  if (lies_inside<1>(offset, span)) prefetch_line(address_to_read(buffer, offset, 1, 1));
 }
 
 template <int N, class T> FUSER_INLINE void store_vector(T* buffer, int64 offset, const Vector<T, N>& vector) {

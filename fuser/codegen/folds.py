@@ -1,0 +1,138 @@
+"""Writes reductions: each thread's running totals, and how the threads of a row combine theirs."""
+
+from collections.abc import Sequence
+
+from fuser.codegen.body import Body, guarded
+from fuser.codegen.shared import SharedMemory
+from fuser.codegen.text import C_TYPES, literal
+from fuser.lower.build import element_code
+from fuser.lower.index import Var
+from fuser.schedule.kinds import WARP
+from fuser.schedule.layout import Columns, Layout
+from fuser.schedule.loops import Fold
+
+_SHARED_WORD = 4
+
+
+class Folds:
+    def __init__(self, body: Body, layout: Layout, shared: SharedMemory) -> None:
+        self._body, self._layout, self._shared = body, layout, shared
+        self._totals: dict[Fold, str] = {}
+        schedule = layout.schedule
+        stride = schedule.block // schedule.row_threads if schedule.kind == "outer" else 1
+        self._team = f"Team<{schedule.row_threads}, {stride}, {schedule.cluster}>"
+        self._spans_warps = schedule.threads > 1 and schedule.threads * stride > WARP
+        # As in reduce.cuh: one for each row in each warp of the cluster.
+        self._slots = schedule.cluster * schedule.block // WARP * min(stride, WARP)
+        self._cluster_started = schedule.cluster == 1
+
+    def _declare(self, fold: Fold, count: int | None, subscript: str) -> None:
+        dtype, name = fold.result.dtype, self._body.fresh_name("total")
+        identity = literal(fold.reduction.identity, dtype)
+        if count is None:
+            self._body.line(f"{C_TYPES[dtype]} {name} = {identity};")
+        else:
+            self._body.line(f"{C_TYPES[dtype]} {name}[{count}];")
+            self._body.line(f"fill({name}, {identity});")
+        self._totals[fold] = name + subscript
+        self._body.bind(fold.result, name + subscript)
+
+    def start(self, fold: Fold) -> None:
+        """Declares a running total for each of the thread's rows."""
+        lane = self._layout.row_lane
+        self._declare(fold, *((lane.high + 1, "[lane]") if lane else (None, "")))
+
+    def start_down(self, fold: Fold, columns: Columns) -> None:
+        """Declares a running total for each of the thread's columns."""
+        assert columns.steps, "a band's columns are not unrolled"
+        lanes = columns.lane.high + 1 if columns.lane else 1
+        self._declare(fold, columns.steps * lanes, f"[step * {lanes} + lane]" if columns.lane else "[step]")
+
+    def add(self, fold: Fold) -> None:
+        body, total = self._body, self._totals[fold]
+        combined = _combined(fold, total, body.text(fold.summand))
+        body.line(guarded(body.text(fold.predicate), f"{total} = {combined};"))
+
+    def finish(self, folds: Sequence[Fold]) -> None:
+        """Gives each thread its row's results. Those of one pass share a barrier, if there is room for them all."""
+        body, schedule, lane = self._body, self._layout.schedule, self._layout.row_lane
+        if not folds:
+            return
+        span = "in-thread" if schedule.threads == 1 else "across-warps" if self._spans_warps else "in-warp"
+        body.features.add("reduce:across-blocks" if schedule.cluster > 1 else f"reduce:{span}")
+        if schedule.threads == 1:
+            return
+        with body.over_lanes(lane):
+            for fold in folds:
+                body.line(f"{self._totals[fold]} = {self._team}::in_warp({self._totals[fold]}, {_combiner(fold)});")
+        if not self._spans_warps:
+            return
+        if not self._cluster_started:
+            body.line("await_cluster();")
+            self._cluster_started = True
+        barrier = "cluster_barrier();" if schedule.cluster > 1 else "__syncthreads();"
+        places = self._places(folds)
+        if places is None:
+            body.features.add("reduce:one-at-a-time")
+            for fold in folds:
+                with body.over_lanes(lane):
+                    place = str(self._shared.scratch())
+                    for line in (self._publish(fold, place), barrier, self._collect(fold, place), barrier):
+                        body.line(line)
+            return
+        with body.over_lanes(lane):
+            for fold, place in zip(folds, places, strict=True):
+                body.line(self._publish(fold, place))
+        body.line(barrier)
+        with body.over_lanes(lane):
+            for fold, place in zip(folds, places, strict=True):
+                body.line(self._collect(fold, place))
+
+    def start_scan(self, fold: Fold) -> None:
+        dtype = fold.result.dtype
+        self._body.line(f"{C_TYPES[dtype]} carry = {literal(fold.reduction.identity, dtype)};")
+
+    def scan(self, fold: Fold, lane: Var | None) -> None:
+        """Works out the totals up to each lane of a chunk, and moves `carry` past this turn's chunks."""
+        body, dtype = self._body, fold.result.dtype
+        c_type, identity = C_TYPES[dtype], literal(fold.reduction.identity, dtype)
+        at = "[lane]" if lane else "[0]"
+        body.line(f"{c_type} own = {identity}, up_to[{lane.high + 1 if lane else 1}];")
+        self._totals[fold] = "own"
+        with body.over_lanes(lane):
+            self.add(fold)
+            body.line(f"up_to{at} = own;")
+        place = self._shared.scratch() if self._spans_warps else 0
+        call = f"{self._team}::scan<{c_type}>(own, carry, {identity}, {place}, {_combiner(fold)})"
+        body.line(f"const {c_type} before = {call};")
+        body.bind(fold.result, f"{c_type}({_combined(fold, 'before', f'up_to{at}')})")
+        body.features.add(f"scan:{'across-warps' if self._spans_warps else 'in-warp'}")
+
+    def _places(self, folds: Sequence[Fold]) -> list[str] | None:
+        """Where in shared memory each fold's partial results go."""
+        lane, turn = self._layout.row_lane, self._layout.turn
+        # Down a band, turns alternate between two places, as some threads start a turn before others end the last.
+        copies, which = (2, "turn % 2") if turn else (lane.high + 1, "lane") if lane else (1, "")
+        size = self._slots * max(_SHARED_WORD, *(fold.result.dtype.itemsize for fold in folds))
+        base = self._shared.for_exchange(len(folds) * copies * size)
+        if base is None:
+            return None
+        starts = range(base, base + len(folds) * copies * size, copies * size)
+        return [f"{start} + {which} * {size}" if which else str(start) for start in starts]
+
+    def _publish(self, fold: Fold, place: str) -> str:
+        return f"{self._team}::publish({self._totals[fold]}, {place});"
+
+    def _collect(self, fold: Fold, place: str) -> str:
+        c_type = C_TYPES[fold.result.dtype]
+        return f"{self._totals[fold]} = {self._team}::collect<{c_type}>({place}, {_combiner(fold)});"
+
+
+def _combined(fold: Fold, first: str, second: str) -> str:
+    dtype = fold.result.dtype
+    return element_code(fold.reduction.combiner, dtype)[0].format(first, second, type=C_TYPES[dtype])
+
+
+def _combiner(fold: Fold) -> str:
+    c_type = C_TYPES[fold.result.dtype]
+    return f"[]({c_type} a, {c_type} b) -> {c_type} {{ return {_combined(fold, 'a', 'b')}; }}"

@@ -1,0 +1,76 @@
+"""Turns an element's place in a buffer into the widest memory instructions that provably reach it."""
+
+from dataclasses import dataclass
+
+from fuser.lower.graph import Buffer
+from fuser.lower.index import Expr, Index, Var, dot, is_multiple, unclamped
+from fuser.lower.predicate import Predicate
+from fuser.lower.scalars import Compute, Load, Scalar, ScalarPool, Shifted
+
+VECTOR_BYTES = 16
+_REGISTER_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The unrolled variables along which a thread's elements may lie side by side in memory."""
+
+    variables: tuple[Var, ...] = ()
+    unaligned: bool = False  # whether to use vectors also where they straddle a boundary, or are not wanted whole
+
+
+def _granule(buffer: Buffer, lane: Var) -> int:
+    """The elements that one instruction moves."""
+    return min(lane.high + 1, VECTOR_BYTES // buffer.dtype.itemsize)
+
+
+def _first_lane(offset: Expr, lane: Var) -> Expr | None:
+    start = offset - lane.expr
+    return None if lane in start.variables else start
+
+
+def aligned_start(buffer: Buffer, offset: Expr, lane: Var) -> Expr | None:
+    """Lane 0's offset, if the lanes of this access provably form one aligned vector."""
+    start = _first_lane(offset, lane)
+    return start if start is not None and is_multiple(start + buffer.lead.value, _granule(buffer, lane)) else None
+
+
+def offset_in(buffer: Buffer, index: Index) -> Expr:
+    """Holds only under the predicate that keeps `index` in range, as every access is."""
+    return unclamped(dot(index, buffer.strides))
+
+
+def load(pool: ScalarPool, buffer: Buffer, index: Index, predicate: Predicate, lanes: Lanes) -> Scalar:
+    offset = offset_in(buffer, index)
+    predicate = predicate.relevant_to([offset])
+    for lane in lanes.variables:
+        if vector := _load_vector(pool, buffer, offset, predicate, lane, lanes.unaligned):
+            return pool.make(Compute, buffer.dtype, "lane_of({0}, {1})", vector, lane.expr)
+    return pool.make(Load, buffer, offset, predicate, 1, None)
+
+
+def _load_vector(
+    pool: ScalarPool, buffer: Buffer, offset: Expr, predicate: Predicate, lane: Var, unaligned: bool
+) -> Scalar | None:
+    width, granule = lane.high + 1, _granule(buffer, lane)
+    aligned = aligned_start(buffer, offset, lane)
+    if aligned is not None and lane not in predicate.variables:
+        return pool.make(Load, buffer, aligned, predicate, width, None)
+    start = _first_lane(offset, lane)
+    if start is None or not unaligned or width * buffer.dtype.itemsize < _REGISTER_BYTES:
+        return None
+    # Unwanted lanes are read along with the others, as long as they lie inside the buffer.
+    wanted = predicate.for_any(lane)
+    if aligned is not None:
+        return _load_inside(pool, buffer, aligned, wanted, width)
+    excess = (start + buffer.lead) % granule
+    low = _load_inside(pool, buffer, start - excess, wanted, width)
+    high = _load_inside(pool, buffer, start - excess + width, wanted, granule)
+    return pool.make(Shifted, low, high, excess)
+
+
+def _load_inside(pool: ScalarPool, buffer: Buffer, start: Expr, predicate: Predicate, width: int) -> Load:
+    span = buffer.span
+    if span.value % width == 0 and is_multiple(start, width):  # no vector straddles an end
+        return pool.make(Load, buffer, start, predicate.within(start, span), width, None)
+    return pool.make(Load, buffer, start, predicate, width, span)

@@ -1,0 +1,33 @@
+"""Recognizes a value that is only another way to look at memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fuser.lower.graph import Buffer, Prim, View
+from fuser.lower.index import ZERO, Division, Var, dot
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A view of a buffer, at `offset` elements from the buffer's first."""
+
+    buffer: Buffer
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+def strided_view(prim: Prim, memory_of: Callable[[Prim], Buffer | None]) -> Strided | None:
+    """`prim` as strides over the memory that holds what it views, if it is only that."""
+    axes = [Var("axis", max(extent.value, 1)) for extent in prim.shape]
+    index, base = tuple(axis.expr if axis.high else ZERO for axis in axes), prim
+    while isinstance(base, View):
+        index, base = base.source_index(index), base.operands[0]
+    if not prim.count or (buffer := memory_of(base)) is None:
+        return None
+    offset = dot(index, buffer.strides)
+    if any(isinstance(atom, Division) and atom.variables for atom in offset.atoms):
+        return None
+    first = offset.at({})
+    strides = tuple(offset.at({axis: 1}) - first if axis.high else 1 for axis in axes)
+    return Strided(buffer, tuple(extent.value for extent in prim.shape), strides, first)

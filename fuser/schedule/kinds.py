@@ -1,0 +1,68 @@
+"""What a schedule is."""
+
+from dataclasses import dataclass
+from math import gcd
+from typing import Literal
+
+from fuser.lower.index import Expr
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a segment's elements are dealt out to threads.
+
+    Without reductions:
+    pointwise: adjacent threads take adjacent vectors, and each takes `steps` of them.
+    tiled: the elements are seen as a matrix `width` wide. A thread takes a vector from each of `steps` adjacent rows,
+        so that it can load a transposed operand in vectors too. A block's tile is `row_threads` threads wide.
+
+    With reductions, where both are legal with any `row_threads` up to `block`:
+    inner: adjacent threads share a row, and vectors run along it.
+    outer: adjacent threads sit on adjacent rows, and vectors run across rows.
+    """
+
+    kind: Literal["pointwise", "tiled", "inner", "outer"]
+    vector: int  # the most elements at once
+    block: int
+    row_threads: int = 1  # of one block
+    steps: int = 1
+    persistent: bool = False  # loaded columns are kept for later passes
+    shared: bool = False  # they are kept in shared memory, not in registers
+    cluster: int = 1  # blocks that share a row; more than one needs an inner schedule with one row to a block
+    unaligned: bool = False  # vectors are used also where they do not divide an extent, or start off a boundary
+    width: Expr | None = None  # of a tiled matrix; in a pointwise schedule, of rows that each start a new vector
+
+    def __str__(self) -> str:
+        parts = [self.kind, f"vector {self.vector}{' unaligned' * self.unaligned}", f"block {self.block}"]
+        if self.kind == "pointwise":
+            parts.append(f"steps {self.steps}")
+        elif self.kind == "tiled":
+            parts.append(f"tile {self.block // self.row_threads * self.steps} x {self.row_threads * self.vector}")
+        else:
+            parts.append(f"{self.threads} threads a row")
+        parts += [f"cluster {self.cluster}"] * (self.cluster > 1)
+        parts += [f"persistent{' in shared memory' * self.shared}"] * self.persistent
+        return ", ".join(parts)
+
+    @property
+    def reduces(self) -> bool:
+        return self.kind in ("inner", "outer")
+
+    @property
+    def threads(self) -> int:
+        """All that share a row."""
+        return self.row_threads * self.cluster
+
+    def lanes(self, extent: Expr) -> int:
+        """The vector width for an extent."""
+        return self.vector if self.unaligned and extent.value >= self.vector else gcd(self.vector, extent.content)
+
+
+def power_of_two_above(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def parts_needed(whole: int, part: int) -> int:
+    return -(-whole // part)

@@ -1,0 +1,155 @@
+"""Which elements of a segment each thread works on, under a schedule."""
+
+from dataclasses import dataclass
+
+from fuser.lower.access import Lanes
+from fuser.lower.graph import Scan
+from fuser.lower.index import ONE, ZERO, Expr, Var, ceil_div, clamped
+from fuser.lower.predicate import ALWAYS, Predicate
+from fuser.schedule.kinds import Schedule, parts_needed, power_of_two_above
+from fuser.schedule.segments import Segment
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """One thread's share of a row's columns: chunks of `lane`'s width.
+
+    With `steps`, the loop has that many turns and its last may overshoot. Without a `chunk`, there is one column.
+    """
+
+    chunk: Var | None
+    chunks: Expr
+    steps: int | None
+    lane: Var | None  # of the columns, or in an outer schedule of the rows
+    index: Expr
+    valid: Predicate
+    across: Var | None = None  # which of its rows in a tile
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """An extent, cut into vectors."""
+
+    extent: Expr
+    lane: Var | None
+    peeled: bool = False  # rows start anywhere in a vector, so that vectors start on the boundaries of dense memory
+
+    @property
+    def lanes(self) -> int:
+        return self.lane.high + 1 if self.lane else 1
+
+    @property
+    def even(self) -> bool:
+        return self.extent.content % self.lanes == 0
+
+    @property
+    def vectors(self) -> Expr:
+        if self.even:
+            return self.extent // self.lanes
+        return ceil_div(self.extent + (self.lanes - 1 if self.peeled else 0), self.lanes)
+
+    def at(self, vector: Expr, row: Expr = ZERO) -> tuple[Expr, Predicate]:
+        """The position of each lane of that vector, and whether the axis has it."""
+        lane = self.lane.expr if self.lane else ZERO
+        if self.even:
+            return clamped(vector, self.vectors) * self.lanes + lane, ALWAYS.within(vector, self.vectors)
+        position = vector * self.lanes + lane - (row * self.extent % self.lanes if self.peeled else ZERO)
+        return clamped(position, self.extent), ALWAYS.within(position, self.extent)
+
+
+def _lane(lanes: int, name: str = "lane") -> Var | None:
+    return Var(name, lanes) if lanes > 1 else None
+
+
+class Layout:
+    """A *slot* is the group of threads that works on one row, on a vector of rows, or on a band of rows in turn."""
+
+    def __init__(self, segment: Segment, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.part = Var("part", schedule.threads)  # which of its slot's threads this is
+        self.slot: Var | None = None
+        self.turn: Var | None = None  # which row of the slot's band
+        self.band = segment.band
+        self._scans = isinstance(segment.first.prim, Scan)
+        self.row_lane: Var | None = None
+        self.row, self.row_valid, self.slot_valid = ZERO, ALWAYS, ALWAYS
+        self._columns: dict[int, Columns] = {}
+        if schedule.reduces:
+            self._deal_rows(segment)
+        else:
+            elements = next(iter(segment.members.values())).columns
+            deal = self._deal_tiles if schedule.kind == "tiled" else self._deal_elements
+            self._columns[elements.value] = deal(elements)
+
+    def columns(self, extent: Expr) -> Columns:
+        if extent.value not in self._columns:
+            self._columns[extent.value] = self._deal_columns(extent)
+        return self._columns[extent.value]
+
+    def lanes(self, columns: Columns) -> Lanes:
+        return Lanes(tuple(lane for lane in (columns.lane, columns.across) if lane), self.schedule.unaligned)
+
+    def _deal_rows(self, segment: Segment) -> None:
+        schedule = self.schedule
+        rows = _Axis(segment.rows, _lane(schedule.lanes(segment.rows)) if schedule.kind == "outer" else None)
+        slots = segment.bands or rows.vectors
+        per_block = schedule.block // schedule.row_threads
+        blocks = parts_needed(slots.value, per_block)
+        self.grid = blocks * schedule.cluster
+        self.slot, self.row_lane = Var("row", blocks * per_block), rows.lane
+        self.slot_valid = ALWAYS.within(self.slot.expr, slots)
+        if self.band is None:
+            self.row, self.row_valid = rows.at(self.slot.expr)
+        else:
+            self.turn = Var("turn", self.band.value)
+            self.row = self.slot.expr * self.band + self.turn.expr
+            self.row_valid = ALWAYS.within(self.row, segment.rows)
+
+    def _deal_columns(self, extent: Expr) -> Columns:
+        schedule = self.schedule
+        if extent.value == 1:
+            return Columns(None, ONE, None, self.row_lane, ZERO, ALWAYS.within(self.part.expr, ONE))
+        # Down a band, a thread must keep to its columns.
+        axis = _Axis(extent, _lane(schedule.lanes(extent)) if schedule.kind == "inner" else None, self.band is None)
+        steps, covered = None, axis.vectors.value
+        if schedule.persistent:
+            steps = parts_needed(covered, schedule.threads)
+            steps = steps if extent.is_constant else power_of_two_above(steps)  # few variants over many sizes
+            covered = steps * schedule.threads
+        elif self._scans:
+            covered = parts_needed(covered, schedule.threads) * schedule.threads
+        chunk = Var("chunk", covered)
+        return Columns(chunk, axis.vectors, steps, axis.lane or self.row_lane, *axis.at(chunk.expr, self.row))
+
+    def _spread(self, chunks: int, steps: int) -> Var:
+        """Sizes the grid for that many chunks."""
+        tile = self.schedule.block * steps
+        self.grid = parts_needed(chunks, tile)
+        return Var("chunk", self.grid * tile)
+
+    def _deal_elements(self, elements: Expr) -> Columns:
+        schedule = self.schedule
+        width = schedule.width or elements
+        axis = _Axis(width, _lane(schedule.lanes(width)), peeled=schedule.width is not None)
+        chunks = axis.vectors if schedule.width is None else elements // width * axis.vectors
+        chunk = self._spread(chunks.value, schedule.steps)
+        if schedule.width is None:
+            return Columns(chunk, chunks, schedule.steps, axis.lane, *axis.at(chunk.expr))
+        row, vector = divmod(chunk.expr, axis.vectors)
+        column, valid = axis.at(vector, row)
+        return Columns(chunk, chunks, schedule.steps, axis.lane, row * width + column, valid.within(chunk.expr, chunks))
+
+    def _deal_tiles(self, elements: Expr) -> Columns:
+        schedule, width = self.schedule, self.schedule.width
+        assert width is not None, "a tiled schedule has no width"
+        rows = _Axis(elements // width, _lane(schedule.steps, "across"))
+        columns = _Axis(width, _lane(schedule.lanes(width)))
+        wide, tall = schedule.row_threads, schedule.block // schedule.row_threads
+        tiles_wide = ceil_div(columns.vectors, wide)
+        chunks = ceil_div(rows.vectors, tall) * tiles_wide * schedule.block
+        chunk = self._spread(chunks.value, 1)
+        tile, thread = divmod(chunk.expr, schedule.block)
+        row, row_valid = rows.at(tile // tiles_wide * tall + thread // wide)
+        column, column_valid = columns.at(tile % tiles_wide * wide + thread % wide)
+        valid = Predicate(row_valid.bounds + column_valid.bounds)
+        return Columns(chunk, chunks, 1, columns.lane, row * width + column, valid, rows.lane)

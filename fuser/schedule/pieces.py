@@ -1,0 +1,160 @@
+"""Reductions worked out piece by piece: first within each piece of a row, then over the pieces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from fuser.ir import DataType, Number
+from fuser.lower import build, special
+from fuser.lower.graph import Bands, Coordinate, Deviations, Map, Prim, Reduce, Scan, View
+from fuser.lower.index import ONE, ZERO, Expr, Index, ceil_div, flatten, product, variable
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A way to cut the rows of a reduction's operand. The last piece is padded."""
+
+    reduction: Reduce
+    length: Expr
+    leading: bool  # whether the pieces' axes go before the kept ones, as they lie in memory
+
+    @cached_property
+    def columns(self) -> Expr:
+        return product(self.reduction.operands[0].shape[dim] for dim in self.reduction.dims)
+
+    @cached_property
+    def count(self) -> Expr:
+        return ceil_div(self.columns, self.length)
+
+    @property
+    def axis(self) -> int:
+        """Of the pieces; the next runs along each."""
+        return 0 if self.leading else len(self.reduction.shape)
+
+    def _shape(self, *axes: Expr) -> Index:
+        return (*axes, *self.reduction.shape) if self.leading else (*self.reduction.shape, *axes)
+
+    def cut(self, source: Prim, padding: Number) -> Prim:
+        dims = self.reduction.dims
+        kept = [dim for dim in range(len(source.shape)) if dim not in dims]
+        rows = build.permute(source, [*dims, *kept] if self.leading else [*kept, *dims])
+        rows = build.reshape(rows, self._shape(self.columns))
+        corner, filler = (ZERO,) * len(rows.shape), build.fill(padding, source.dtype)
+        rows = build.pad(rows, self._shape(self.count * self.length), corner, filler)
+        return build.reshape(rows, self._shape(self.count, self.length))
+
+    def within(self, cut: Prim, like: Reduce) -> Prim:
+        """Folds each piece."""
+        if not self.leading:
+            return build.reduce(cut, [self.axis + 1], like.combiner, like.identity)
+        return Bands(cut.dtype, self._shape(self.count), (cut,), like.combiner, like.identity, (1,), self.columns)
+
+    def across(self, partial: Prim, like: Reduce) -> Prim:
+        return build.reduce(partial, [self.axis], like.combiner, like.identity)
+
+    def to_elements(self, partial: Prim) -> Prim:
+        shape = self._shape(self.count, self.length)
+        return build.broadcast(partial, shape, _other_than(self.axis + 1, shape))
+
+    def to_pieces(self, result: Prim) -> Prim:
+        shape = self._shape(self.count)
+        return build.broadcast(result, shape, _other_than(self.axis, shape))
+
+    def sizes(self, dtype: DataType) -> Prim:
+        """How many real elements each piece has."""
+        shape = self._shape(self.count)
+        left = Coordinate(DataType.Int, shape, (), lambda index: self.columns - index[self.axis] * self.length)
+        return build.cast(build.arithmetic("minimum", shape, left, _number(self.length)), dtype)
+
+
+def _other_than(axis: int, shape: Index) -> Sequence[int]:
+    return [dim for dim in range(len(shape)) if dim != axis]
+
+
+def _number(extent: Expr) -> Prim:
+    return Coordinate(DataType.Int, (), (), lambda _: extent)
+
+
+def _op(name: str, *operands: Prim) -> Prim:
+    return build.arithmetic(name, operands[0].shape, *operands)
+
+
+def in_pieces(pieces: Pieces, source: Prim) -> Prim:
+    first = pieces.reduction
+    return pieces.across(pieces.within(pieces.cut(source, first.identity), first), first)
+
+
+def scan_in_pieces(scan: Scan, length: Expr) -> Prim:
+    """Scans each piece, and then puts in front of it the scan of the totals of the pieces before."""
+    kept, like = (*scan.shape[: scan.dim], *scan.shape[scan.dim + 1 :]), (scan.combiner, scan.identity)
+    pieces = Pieces(Reduce(scan.dtype, kept, scan.operands, *like, (scan.dim,)), length, leading=False)
+    within = special.scan(pieces.cut(scan.operands[0], scan.identity), pieces.axis + 1, *like)
+    totals = build.view(within, (*kept, pieces.count), lambda index: (*index, length - 1))
+    corner, identity = (*(ZERO,) * len(kept), ONE), build.fill(scan.identity, scan.dtype)
+    before = build.pad(special.scan(totals, pieces.axis, *like), totals.shape, corner, identity)
+    whole = _op(scan.combiner, pieces.to_elements(before), within)
+    dim = scan.dim
+    return build.view(whole, scan.shape, lambda index: (*index[:dim], *index[dim + 1 :], *divmod(index[dim], length)))
+
+
+def in_one_pass(pieces: Pieces, second: Reduce, source: Prim) -> tuple[Prim, Prim]:
+    """A reduction, and the `second` centred on it. Each piece is centred on its own result, and put right later."""
+    return (_sum_and_deviations if isinstance(second, Deviations) else _max_and_exponentials)(pieces, second, source)
+
+
+def _max_and_exponentials(pieces: Pieces, second: Reduce, source: Prim) -> tuple[Prim, Prim]:
+    """sum(exp(x - top)) = sum over pieces of exp(shift - top) * sum(exp(x - shift))."""
+    first = pieces.reduction
+    cut = pieces.cut(source, first.identity)
+    tops = pieces.within(cut, first)
+    top = pieces.across(tops, first)
+    # A piece that is all -inf must add nothing, where -inf less -inf would be NaN.
+    shifts = _op("maximum", tops, build.fill(torch.finfo(source.dtype.torch).min, source.dtype))
+    sums = pieces.within(_op("exp", _op("sub", cut, pieces.to_elements(shifts))), second)
+    return top, pieces.across(_op("mul", sums, _op("exp", _op("sub", shifts, pieces.to_pieces(top)))), second)
+
+
+def _sum_and_deviations(pieces: Pieces, second: Reduce, source: Prim) -> tuple[Prim, Prim]:
+    """Chan's formula: each piece adds its own deviations, and its size times its mean's deviation squared."""
+    first, dtype = pieces.reduction, source.dtype
+    cut, sizes = pieces.cut(source, 0), pieces.sizes(dtype)
+    sums = pieces.within(cut, first)
+    total, means = pieces.across(sums, first), _op("div", sums, sizes)
+    real = pieces.cut(build.fill(True, DataType.Bool, source.shape), False)
+    near = _op("sub", cut, pieces.to_elements(means))
+    near = build.apply(build.SELECT, dtype, cut.shape, (real, near, build.fill(0, dtype)))
+    far = _op("sub", means, pieces.to_pieces(_op("div", total, build.cast(_number(pieces.columns), dtype))))
+    squares = _op("add", pieces.within(_op("mul", near, near), first), _op("mul", sizes, _op("mul", far, far)))
+    return total, pieces.across(squares, first)
+
+
+def centred_on(second: Reduce) -> Reduce | None:
+    """The max in sum(exp(x - max(x))), or the sum in a variance, if `second` is one of those."""
+    if second.combiner != "add" or second.dtype not in (DataType.Float, DataType.Double):
+        return None
+    variance, summand = isinstance(second, Deviations), second.operands[0]
+    if not _is("mul" if variance else "exp", summand) or not _is("sub", summand.operands[0]):
+        return None
+    source, first = summand.operands[0].operands
+    if first.count != source.count and first.shape:
+        return None
+    index = tuple(variable("axis", extent.value) for extent in summand.shape)
+    kept = flatten([at for dim, at in enumerate(index) if dim not in second.dims], second.shape)
+    index = index if first.shape else ()
+    while isinstance(first, View) or (variance and _is("div", first)):
+        index, first = first.source_index(index) if isinstance(first, View) else index, first.operands[0]
+    if not isinstance(first, Reduce) or first.operands[0] is not source or first.dims != second.dims:
+        return None
+    return (
+        first if first.combiner == ("add" if variance else "maximum") and flatten(index, first.shape) == kept else None
+    )
+
+
+def _is(op: str, prim: Prim) -> bool:
+    return (
+        isinstance(prim, Map)
+        and prim.dtype.torch.is_floating_point
+        and prim.code == build.element_code(op, prim.dtype)[0]
+    )

@@ -1,0 +1,105 @@
+"""The tuned schedules: each is chosen where it is meant to be, and is right at awkward sizes and layouts."""
+
+import math
+
+import pytest
+import torch
+
+from fuser import DeviceProfile, Options
+from fuzz.grammar.dice import Dice
+from fuzz.grammar.schedules import draw_options
+from fuzz.steering import Steering
+from tests.benchmarks.workloads import FAMILIES, build
+from tests.compiler.helpers import define, run_checked, whole_numbers
+from tests.compiler.test_schedules import workload_plan
+
+SMALL = DeviceProfile(multiprocessors=1, max_block=64, row_registers=16, block_elements=256, shared_bytes=2048)
+
+
+@pytest.mark.parametrize(
+    ("name", "launches", "feature"),
+    [
+        ("transpose_add", 1, "schedule:tiled"),
+        ("pad_cat", 1, "load:shifted"),
+        ("layernorm_odd", 1, "store:part-of-vector"),
+        ("softmax_wide", 1, "reduce:across-blocks"),
+        ("batchnorm", 1, "load:to-shared"),
+        ("layernorm_backward", 2, "reduce:down-bands"),
+        ("amax_scale", 3, "launch:backwards"),
+    ],
+)
+def test_the_heuristics_choose(name, launches, feature):
+    plan = workload_plan(name)
+    assert len(plan.kernels) == launches and feature in plan.features
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "feature"),
+    [
+        ("transpose_add", [24, 40], Options(tiled=True), "schedule:tiled"),
+        ("transpose_add", [19, 35], Options(tiled=True, unaligned=True), "load:shifted"),
+        ("pad_cat", [3, 61], Options(unaligned=True), "load:near-end"),
+        ("bias_gelu", [5, 67], Options(unaligned=True), "store:part-of-vector"),
+        ("layernorm", [9, 515], Options(profile=SMALL), "store:part-of-vector"),
+        ("softmax", [3, 3001], Options(profile=SMALL, cluster=4, shared=True), "load:to-shared"),
+        ("layernorm_backward", [37, 72], Options(splits=5, row_threads=64), "reduce:down-bands"),
+        ("rmsnorm_backward", [21, 1032], Options(profile=SMALL), "reduce:across-blocks"),
+    ],
+)
+def test_agrees_with_the_oracle(device, name, shape, options, feature):
+    fd, inputs = build(name, device, shape)
+    assert feature in fd.explain(inputs, options=options).features
+    run_checked(fd, inputs, options=options)
+
+
+def off_boundary(tensor, lead):
+    storage = tensor.new_empty(tensor.numel() + lead)
+    return storage[lead:].view(tensor.shape).copy_(tensor)
+
+
+@pytest.mark.parametrize("seed", range(len(FAMILIES)))
+def test_workloads_at_random_sizes_and_schedules(device, seed):
+    dice, name = Dice(seed), list(FAMILIES)[seed % len(FAMILIES)]
+    shape = [dice.choice([2, 7, 16, 33, 70]), dice.choice([6, 50, 64, 130, 258, 1000, 1026])]
+    shape[1] += name != "swiglu_split" and dice.chance(0.4)
+    shape += [3, dice.choice([4, 5])] * (name == "batchnorm")
+    torch.manual_seed(seed)
+    fd, inputs = build(name, device, shape, dice.choice(["BFloat16", "Float"]))
+    options = draw_options(dice, Steering())
+    run_checked(fd, inputs, options=options)
+    run_checked(fd, [off_boundary(each, dice.choice([1, 2, 3, 5])) for each in inputs], options=options)
+
+
+def log_sum_exp(ops, x):
+    top = ops.max(x, [1], keepdim=True)
+    return top, ops.sum(ops.exp(ops.sub(x, top)), [1])
+
+
+def test_a_row_too_long_to_hold_is_read_once_for_its_max_and_sum(device):
+    x = whole_numbers(6, 8200, device=device)
+    x[1, :5000] = x[2] = -math.inf
+    x[3, 77], x[4, 8199], x[5] = math.inf, math.nan, x[5] * 1e30
+    fd, options = define(log_sum_exp, x), Options(profile=SMALL)
+    first, second = fd.explain([x], options=options).kernels
+    assert first.schedule.persistent and all(buffer.position is None for buffer in second.reads)
+    _, sums = run_checked(fd, [x], options=options)
+    assert sums.isnan().tolist() == [False, False, True, True, True, False]
+
+
+def test_a_sum_of_exponentials_around_another_rows_max_is_left_alone():
+    x = whole_numbers(64, 64)
+    fd = define(lambda ops, x: ops.sum(ops.exp(ops.sub(x, ops.max(x, [1]))), [1]), x)
+    run_checked(fd, [x], options=Options(splits=4))
+
+
+def test_independent_outputs_share_a_launch(device):
+    x, y = whole_numbers(700, device=device), whole_numbers(90, 40, device=device)
+    fd = define(lambda ops, x, y: (ops.neg(x), ops.sum(y, [0]), ops.max(y, [1]), ops.abs(y)), x, y)
+    assert "launch:side-by-side" in fd.explain([x, y]).features and len(fd.explain([x, y]).kernels) == 1
+    run_checked(fd, [x, y])
+
+
+def test_a_costly_table_is_computed_once():
+    angles, x = torch.empty(2048, 64), torch.empty(32, 2048, 64)
+    first, second = define(lambda ops, angles, x: ops.mul(x, ops.cos(angles)), angles, x).explain([angles, x]).kernels
+    assert "cosf" in first.source and "cosf" not in second.source
