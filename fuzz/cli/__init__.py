@@ -21,6 +21,7 @@ COMMANDS: dict[str, str] = {
     "minimize": "fuzz.cli.minimize",
     "classify": "fuzz.cli.classify",
     "show": "fuzz.cli.show",
+    "report": "fuzz.cli.report",
 }
 _RUN_CASES = ("run", "replay", "minimize")
 

@@ -105,6 +105,7 @@ def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> Non
     if not ledger.news:
         say("No new findings." if ledger.known else "No findings.", "bold green")
         return
+    say(f"For a page with each program drawn: {command_line('report', folder)}", "dim")
     duplicates = suspected_duplicates(ledger.news, folder)
     counts = [count(len(ledger.news), "finding")]
     if duplicates:

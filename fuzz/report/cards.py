@@ -1,0 +1,74 @@
+"""All that the page shows of one finding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from corpus import export
+from corpus.entry import Entry, EntryError
+from corpus.store import read_entry
+from fuzz.campaign.ledger import Finding, Ledger, by_severity
+from fuzz.campaign.repeats import suspected_duplicates
+from fuzz.cli.options import DEFAULT_TIMEOUT, replay_command
+from fuzz.report.graph import Drawing, draw
+
+_MAX_TEXT = 20_000  # characters of a failure's text
+_MAX_DRAWN_OPS = 60
+
+
+@dataclass(kw_only=True)
+class Card:
+    number: int
+    finding: Finding
+    contains: int | None  # the number of the finding that this one probably duplicates
+    command: str = ""
+    text: str = ""
+    script: str = ""
+    drawing: Drawing | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    troubles: list[str] = field(default_factory=list)  # why a part is missing
+
+    @property
+    def title(self) -> str:
+        return self.finding.signature.removeprefix(f"{self.finding.kind}: ")
+
+
+def cards(ledger: Ledger, folder: Path) -> list[Card]:
+    """The findings that are not known from elsewhere, worst first."""
+    findings = by_severity(ledger.news)
+    numbers = {finding.signature: number for number, finding in enumerate(findings, 1)}
+    duplicates = suspected_duplicates(findings, folder)
+    made = []
+    for number, finding in enumerate(findings, 1):
+        contains = numbers[duplicates[finding.signature]] if finding.signature in duplicates else None
+        made.append(card := Card(number=number, finding=finding, contains=contains, text=finding.message))
+        try:
+            _fill(card, read_entry(folder / finding.entry))
+        except EntryError as error:
+            card.troubles.append(f"Its entry cannot be read: {error}")
+        timeout = ledger.conditions.timeout if ledger.conditions else DEFAULT_TIMEOUT
+        card.command = replay_command(Path(finding.entry), finding.kind, card.environment.get("device"), timeout)
+    return made
+
+
+def _fill(card: Card, entry: Entry) -> None:
+    card.text, card.environment = _shortened(entry.details or entry.message), entry.environment
+    # Whatever is wrong with one entry must not cost the reader all the others.
+    try:
+        card.script = export.as_torch(entry) if entry.target.startswith("inductor") else export.as_script(entry)
+    except Exception as error:
+        card.troubles.append(f"No script could be made of it: {error}")
+    if len(entry.case.program.nodes) > _MAX_DRAWN_OPS:
+        card.troubles.append(f"A program of over {_MAX_DRAWN_OPS} ops is not drawn.")
+        return
+    try:
+        card.drawing = draw(entry.case)
+    except Exception as error:
+        card.troubles.append(f"Its program cannot be drawn: {error}")
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _MAX_TEXT:
+        return text
+    half = _MAX_TEXT // 2
+    return f"{text[:half]}\n[{len(text) - _MAX_TEXT:,} characters left out; the entry has them]\n{text[-half:]}"
