@@ -24,6 +24,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import IO, NoReturn
@@ -35,6 +36,7 @@ from fuzz.errors import HarnessError
 _LOG_TAIL_BYTES = 32 * 1024
 _MAX_LOG_BYTES = 16 * 2**20
 _EXIT_SECONDS = 20
+_REQUEST_BYTES = 64  # a target's name, padded
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Workers run one to a core. Thread pools would fight them, and do not survive a fork.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -127,14 +129,18 @@ def _server_lost() -> HarnessError:
     return HarnessError("the process that starts workers has ended" + (f":\n{output}" if output else ""))
 
 
-def spawn() -> Process:
-    """A new worker, with this process's folder, environment and import path. Does not wait for it."""
+def spawn(target: str = "") -> Process:
+    """A new worker, with this process's folder, environment and import path. Does not wait for it.
+
+    The server first loads what all workers of `target` can share.
+    """
+    request = target.encode(errors="replace").ljust(_REQUEST_BYTES)[:_REQUEST_BYTES]
     server = start()
     server.used = True
     (channel, their_channel), (leash, their_leash), log = Pipe(), Pipe(), _new_log()
     with their_channel, their_leash, _as_socket(server.control) as control:
         try:
-            socket.send_fds(control, [b"!"], [their_channel.fileno(), their_leash.fileno(), log.fileno()])
+            socket.send_fds(control, [request], [their_channel.fileno(), their_leash.fileno(), log.fileno()])
             channel.send((os.getcwd(), os.environ | _WORKER_ENVIRONMENT, sys.path))
         except OSError:
             raise _server_lost() from None
@@ -216,9 +222,14 @@ def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: 
 
 
 def _serve(control: socket.socket) -> None:
+    from fuzz.targets import preload
     from fuzz.worker import work
 
-    gc.freeze()  # or the first collection in each worker would copy every page that it shares with the server
+    @cache
+    def prepare_for(request: bytes) -> None:
+        preload(request.decode(errors="replace").rstrip())
+        gc.freeze()  # or the first collection in each worker would copy every page that it shares with the server
+
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a worker's orphans come here, whatever session they moved to
     signals, signals_in = socket.socketpair()
     signals_in.setblocking(False)
@@ -237,9 +248,10 @@ def _serve(control: socket.socket) -> None:
                     child.kill()
             _reap(children)
             if control in ready:
-                request, descriptors, _, _ = socket.recv_fds(control, 1, 3)
+                request, descriptors, _, _ = socket.recv_fds(control, _REQUEST_BYTES, 3)
                 if not request:
                     return
+                prepare_for(request)
                 channel_fd, leash_fd, log_fd = descriptors
                 leash, scratch = Connection(leash_fd), tempfile.mkdtemp(prefix="fusefuzz-")
                 if (pid := os.fork()) == 0:

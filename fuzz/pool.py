@@ -191,7 +191,7 @@ class Pool:
 
     def _spawn(self) -> _Worker:
         taken = {worker.slot for worker in self._workers}
-        worker = _Worker(forkserver.spawn(), next(slot for slot in count() if slot not in taken))
+        worker = _Worker(forkserver.spawn(self.target), next(slot for slot in count() if slot not in taken))
         worker.send(Setup(self.target, self.device, self.limits, worker.slot))
         self._workers.append(worker)
         return worker

@@ -47,7 +47,7 @@ TargetOption = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="fuser, nvfuser, or a module that offers FusionDefinition and DataType. Default: the entry's own.",
+        help="fuser, nvfuser, inductor, fuser-backend, or a module's name. Default: the entry's own.",
     ),
 ]
 WorkersOption = Annotated[

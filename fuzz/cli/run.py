@@ -67,7 +67,7 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="fuser (the default), nvfuser, or a module that offers FusionDefinition and DataType.",
+            help="fuser (the default), nvfuser, inductor, fuser-backend, or a module's name.",
         ),
     ] = None,
     device: DeviceOption = Device.auto,

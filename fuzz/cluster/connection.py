@@ -16,6 +16,7 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from corpus.spelling import NVFUSER_MODULES
 from fuzz.errors import UnavailableError
 
 LOCAL = "local"
@@ -95,8 +96,11 @@ def _stage(folder: Path, target: str) -> Path:
     folder.mkdir()
     specs = {name: find_spec(name) for name in _PACKAGES}
     uninstalled = [path for path in (*sys.path, os.getcwd()) if not _is_installed(Path(path))]
-    name = target.partition(".")[0]
-    specs.setdefault(name, PathFinder.find_spec(name, uninstalled))
+    name, dot, _ = target.partition(".")
+    found = PathFinder.find_spec(name, uninstalled)
+    # Any folder passes for a package, and nvFuser is built for its machine.
+    if found and (found.origin or dot) and name not in NVFUSER_MODULES:
+        specs.setdefault(name, found)
     for name, spec in specs.items():
         if spec and spec.submodule_search_locations:
             for location in spec.submodule_search_locations:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from corpus import export
 from corpus.entry import Entry, EntryError
+from corpus.export.compiled import BACKENDS
 from corpus.store import read_entry
 from fuzz.campaign.ledger import Finding, Ledger, by_severity
 from fuzz.campaign.repeats import suspected_duplicates
@@ -55,7 +56,7 @@ def _fill(card: Card, entry: Entry) -> None:
     card.text, card.environment = _shortened(entry.details or entry.message), entry.environment
     # Whatever is wrong with one entry must not cost the reader all the others.
     try:
-        card.script = export.as_torch(entry) if entry.target.startswith("inductor") else export.as_script(entry)
+        card.script = export.as_torch(entry) if entry.target in BACKENDS else export.as_script(entry)
     except Exception as error:
         card.troubles.append(f"No script could be made of it: {error}")
     if len(entry.case.program.nodes) > _MAX_DRAWN_OPS:

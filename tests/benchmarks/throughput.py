@@ -1,6 +1,8 @@
-"""Cases a second of a campaign against the fuser, and what they cost the manager and the workers.
+"""Cases a second of a campaign, and what they cost the manager and the workers.
 
-python -m tests.benchmarks.throughput [--device cuda] [--workers 1 14] [--cases 300]
+python -m tests.benchmarks.throughput [--target inductor] [--device cuda] [--workers 1 14] [--cases 300]
+
+The clock starts once one worker is ready. CPU-seconds include each worker's start-up, but not the fork server's.
 """
 
 import argparse
@@ -25,11 +27,13 @@ def buried_cpu_seconds():
 
 
 def measure(device, workers, cases, settings):
+    with Pool(settings.target, device, 1):
+        pass  # the fork server loads the target
     workers_before = buried_cpu_seconds()
     with (
         tempfile.TemporaryDirectory() as path,
         Folder(Path(path)) as folder,
-        Pool("fuser", device, workers, limits=settings.limits()) as pool,
+        Pool(settings.target, device, workers, limits=settings.limits()) as pool,
     ):
         campaign = Campaign(Ledger(settings=settings), folder, pool, Budget(cases=cases, minimize_seconds=None))
         manager_before = time.process_time()
@@ -46,13 +50,14 @@ def measure(device, workers, cases, settings):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", default="fuser")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--workers", type=int, nargs="+", default=[None])
     parser.add_argument("--cases", type=int, default=150, help="for each worker, if their number is given")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for workers in arguments.workers:
-        settings = Settings(seed=arguments.seed, min_ops=8, max_ops=12)
+        settings = Settings(seed=arguments.seed, target=arguments.target, min_ops=8, max_ops=12)
         measure(arguments.device, workers, arguments.cases * (workers or 1), settings)
 
 

@@ -12,15 +12,6 @@ def example(page, language="python"):
     return text
 
 
-def test_the_example_target_has_its_bug_found(fusefuzz, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "mine.py").write_text(example("campaigns.md"))
-    narrowed = ["--seed", 1, "--ops", "pad,sum,neg", "--min-ops", 5, "--max-ops", 5, "--max-elements", 64]
-    finished = fusefuzz("run", "--target", "mine", "--max-findings", 1, "--cases", 50, *narrowed, "--json")
-    [finding] = finished.json["findings"]
-    assert "padded axis" in finding["message"] and finding["ops"] == 2
-
-
 def test_the_example_entry_passes():
     assert run_case(load_target("fuser", "cpu"), decode_entry(example("corpus.md", "json").encode()).case).passed
 

@@ -12,7 +12,7 @@ __all__ = ["fusefuzz"]
 
 HOSTILE = (
     "</code></pre></title></svg></script><script>window.owned = 1</script>"
-    "<img src=x onerror='window.owned = 1'> \" onclick=\"window.owned = 1\" class=\"injected {{ 7 * 7 }} &amp; <!--"
+    '<img src=x onerror=\'window.owned = 1\'> " onclick="window.owned = 1" class="injected {{ 7 * 7 }} &amp; <!--'
 )
 
 

@@ -13,7 +13,12 @@ from tests.report.conftest import HOSTILE
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--disable-quic", "--disable-gpu"]
+OFFLINE = [
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--disable-background-networking",
+    "--disable-quic",
+    "--disable-gpu",
+]
 
 
 @pytest.fixture(scope="module")
@@ -85,5 +90,7 @@ def test_it_fits_the_window_and_follows_the_color_scheme(visit, scheme, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     contrast = brightness(page, "backgroundColor") - brightness(page, "color")
     assert contrast > 0.7 if scheme == "light" else contrast < -0.7
-    spills = "(all) => all.filter((text) => text.getBBox().width > text.parentNode.querySelector('rect').getBBox().width)"
+    spills = (
+        "(all) => all.filter((text) => text.getBBox().width > text.parentNode.querySelector('rect').getBBox().width)"
+    )
     assert page.locator(".graph text").evaluate_all(spills) == []

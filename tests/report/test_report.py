@@ -75,7 +75,10 @@ def test_holes_are_what_the_target_allows_and_no_case_had(hostile_campaign):
     ops = coverage.groups(ledger)[0]
     assert ops.seen == {"neg": 9} and "pad" in ops.holes and "cat" not in ops.holes
     pairs = coverage.pairs(ledger)
-    assert (pairs.consumers, pairs.rows) == (["pointwise", "pad"], {"input": [9, 0], "pointwise": [0, 0], "pad": [0, 0]})
+    assert (pairs.consumers, pairs.rows) == (
+        ["pointwise", "pad"],
+        {"input": [9, 0], "pointwise": [0, 0], "pad": [0, 0]},
+    )
 
 
 def test_throughput_follows_the_timeline(hostile_campaign):
