@@ -1,10 +1,11 @@
 import importlib.util
 import os
-from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from tests.reports import folder as reports_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -28,8 +29,8 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def reports():
-    """The folder of five public bug reports, which are other people's text and so live outside the project."""
-    folder = Path(os.environ.get("FUSEFUZZ_REPORTS", Path(__file__).parents[2] / "shared" / "reports"))
+    """The folder of five public bug reports."""
+    folder = reports_folder()
     if not folder.is_dir():
         pytest.skip("the five bug reports are absent; FUSEFUZZ_REPORTS names their folder")
     return folder

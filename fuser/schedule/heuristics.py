@@ -139,7 +139,9 @@ class _Chooser:
             threads *= 2
             if threads * neighbours >= 256 and slots * threads >= self._busy:
                 break
-        threads = min(options.row_threads or min(threads, power_of_two_above(columns)), profile.max_block)
+        threads = min(
+            options.row_threads or min(threads, power_of_two_above(parts_needed(columns, 4))), profile.max_block
+        )
         block = self._block(max(threads * neighbours, min(128, power_of_two_above(slots * threads))), threads)
         persistent = self._passes_again() and parts_needed(columns, threads) * vector <= profile.row_registers
         return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned)
@@ -159,7 +161,7 @@ class _Chooser:
         persistent = banded or self._passes_again()
 
         threads = self._row_threads(chunks, vector, chunk_bytes)
-        cluster = self._cluster(threads, chunks * chunk_bytes if persistent else 0)
+        cluster = self._cluster(threads, chunks * chunk_bytes, persistent)
         most = _ROOMY_BLOCK if self._slots * cluster >= profile.multiprocessors else profile.max_block
         threads = min(options.row_threads or min(max(threads // cluster, 1), most), profile.max_block)
         if cluster > 1:
@@ -185,18 +187,16 @@ class _Chooser:
             threads *= 2
         return min(threads, power_of_two_above(chunks))
 
-    def _cluster(self, threads: int, held_bytes: int) -> int:
+    def _cluster(self, threads: int, row_bytes: int, held: bool) -> int:
         """Blocks for a row: enough to fill the device and to hold it, if it has work for that many."""
-        profile, cluster = self._profile, 1
-        roomy = _ROOMY_BLOCK * _THREAD_BYTES if self._segment.band else profile.shared_bytes // 3
+        profile = self._profile
         if self._segment.band:
-            held_bytes = threads * _THREAD_BYTES
-        while cluster < profile.max_cluster and (
-            held_bytes > cluster * roomy
-            or (self._slots * cluster < 4 * profile.multiprocessors and threads > cluster * profile.max_block)
-        ):
-            cluster *= 2
-        return min(self._options.cluster or cluster, profile.max_cluster)
+            wanted = parts_needed(threads, _ROOMY_BLOCK)
+        else:
+            to_hold = parts_needed(3 * row_bytes, profile.shared_bytes) if held else 1
+            to_fill = parts_needed(4 * profile.multiprocessors, self._slots)
+            wanted = max(to_hold, min(to_fill, parts_needed(2 * row_bytes, profile.max_block * _THREAD_BYTES)))
+        return min(self._options.cluster or power_of_two_above(wanted), profile.max_cluster)
 
     def _holding_rows(self, schedule: Schedule, chunks: int, chunk_bytes: int) -> Schedule:
         """Rows go in registers if they fit with ease, else in shared memory; failing that they are read again."""

@@ -19,6 +19,7 @@ class Pieces:
     reduction: Reduce
     length: Expr
     leading: bool  # whether the pieces' axes go before the kept ones, as they lie in memory
+    bands: bool = False  # whether they are cut to be folded by a kernel that works across them
 
     @cached_property
     def columns(self) -> Expr:
@@ -47,7 +48,7 @@ class Pieces:
 
     def within(self, cut: Prim, like: Reduce) -> Prim:
         """Folds each piece."""
-        if not self.leading:
+        if not self.bands:
             return build.reduce(cut, [self.axis + 1], like.combiner, like.identity)
         return Bands(cut.dtype, self._shape(self.count), (cut,), like.combiner, like.identity, (1,), self.columns)
 

@@ -71,11 +71,17 @@ class _Cutter:
         if crossed and not self.outer:
             return None  # the other's pieces need whole rows to ride along with
         vector = VECTOR_WIDTHS[-1] if self.columns >= pieces * VECTOR_WIDTHS[-1] else 1
-        return self._of_length(parts_needed(self.columns, pieces * vector) * vector)
+        return self._of_length(parts_needed(self.columns, pieces * vector) * vector, bands=crossed)
 
     def chosen(self, twice: bool, crossed: bool) -> Pieces | None:
         """`twice` if a second reduction would read the rows again."""
-        return self._of_length(self._outer_length(twice, crossed) if self.outer else self._inner_length(twice))
+        profile = self._profile
+        if crossed and self.outer and not twice:
+            # One band for each group of threads that the device holds at once.
+            bands = max(1, profile.multiprocessors * profile.max_block * VECTOR_WIDTHS[-1] // self._rows)
+            if self.columns >= _SHORTEST_BAND * bands and bands >= profile.multiprocessors // profile.max_cluster:
+                return self._of_length(parts_needed(self.columns, bands), bands=True)
+        return self._of_length(self._outer_length(twice) if self.outer else self._inner_length(twice))
 
     def _inner_length(self, twice: bool) -> int:
         profile, cluster = self._profile, self._profile.max_cluster
@@ -86,13 +92,8 @@ class _Cutter:
         # Many more blocks than fit at once keep the last ones from running alone for long.
         return max(profile.block_elements // 4, power_of_two_above(self._count // (32 * profile.multiprocessors) + 1))
 
-    def _outer_length(self, twice: bool, crossed: bool) -> int:
+    def _outer_length(self, twice: bool) -> int:
         profile = self._profile
-        if crossed and not twice:
-            # One band for each group of threads that the device holds at once.
-            bands = max(1, profile.multiprocessors * profile.max_block * VECTOR_WIDTHS[-1] // self._rows)
-            if self.columns >= _SHORTEST_BAND * bands and bands >= profile.multiprocessors // profile.max_cluster:
-                return parts_needed(self.columns, bands)
         blocks, side_by_side = parts_needed(self._rows, _OUTER_ROWS), min(self._rows, _OUTER_ROWS)
         if self.columns * side_by_side <= profile.block_elements:
             return self.columns
@@ -103,12 +104,12 @@ class _Cutter:
             return self.columns
         return power_of_two_above(max(shortest, self.columns * blocks // (8 * profile.multiprocessors), 1))
 
-    def _of_length(self, length: int) -> Pieces | None:
+    def _of_length(self, length: int, bands: bool = False) -> Pieces | None:
         length = max(length, 2)
         if length >= self.columns:
             return None
         symbolic = not all(self._reduction.operands[0].shape[dim].is_constant for dim in self._reduction.dims)
-        return Pieces(self._reduction, _symbol(length) if symbolic else as_expr(length), leading=self.outer)
+        return Pieces(self._reduction, _symbol(length) if symbolic else as_expr(length), self.outer, bands)
 
 
 def _symbol(value: int) -> Expr:

@@ -1,78 +1,154 @@
-"""Device time of the fuser's kernels against a plain copy of the same bytes. Needs a GPU.
+"""The fuser against nvFuser, Inductor, eager and a plain copy, on the same definitions. Needs a GPU.
 
-python -m tests.benchmarks.kernels [WORKLOAD...]
+python -m tests.benchmarks.kernels [FUSION...] [--sweep] [--peers fuser,nvfuser] [--out DIR]
 
-Each time is the median of 25 calls between CUDA events. Before each call, 256 MB are read to empty the L2 cache,
-which also keeps the launch queue ahead of the device, so that host time is left out.
+Times are in microseconds, by the methods in timing.py. A star marks a result that the oracle rejects. First calls are
+made with every disk cache empty, after one trivial fusion has started each compiler up.
 """
 
-import statistics
+import json
+import os
+import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+from random import Random
 from typing import Annotated
 
 import torch
 import typer
 
 import oracles
+from tests import reports
+from tests.benchmarks import kernel_tables
+from tests.benchmarks.peers import PEERS, SKIP_ROUNDING, is_installed
+from tests.benchmarks.timing import copy_microseconds, device_microseconds, host_microseconds
 from tests.benchmarks.workloads import WORKLOADS, build
 
-REPEATS = 25
+_NORMS = ("softmax", "rmsnorm", "layernorm")
+SWEEP = {
+    f"{family} {dtype} {rows}x{width}": (family, [rows, width], dtype)
+    for family, dtype, rows, width in product(
+        (*_NORMS, *(f"{name}_backward" for name in _NORMS), "sum_rows", "sum_columns"),
+        ("BFloat16", "Float"),
+        (16, 1024, 8192, 65536),
+        (64, 127, 768, 2048, 4099, 16384, 50257, 131072),
+    )
+    if rows * width <= 2**27
+}
 
 
-def device_microseconds(call):
-    flush = torch.zeros(256 << 20, dtype=torch.uint8, device="cuda").view(torch.float32)
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
-    call()
-    torch.cuda._sleep(20_000_000)
-    for start, end in events:
-        flush.sum()
-        start.record()
-        call()
-        end.record()
-    torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in events) * 1000
+def _fusion(name):
+    if name in reports.NAMES:
+        return reports.load(name, "cuda")
+    family, *sizes = SWEEP.get(name, [name])
+    return build(family, "cuda", *sizes)
 
 
-def host_microseconds(call):
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for _ in range(100):
-        call()
-    return (time.perf_counter() - start) * 1e4
+def _compile(name, peers):
+    """The row so far, and each peer's call."""
+    fd, inputs = _fusion(name)
+    row = {"name": name, "report": name in reports.NAMES, "launches": len(fd.explain(inputs).kernels), "peers": {}}
+    calls, expectations = {}, {}
+    for peer in peers:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        try:
+            call = PEERS[peer](fd.program, inputs)
+            outputs = list(call())
+            torch.cuda.synchronize()
+        except Exception as error:
+            row["peers"][peer] = {"error": str(error)[:300]}
+            continue
+        first, lax = time.perf_counter() - start, peer in SKIP_ROUNDING
+        if lax not in expectations:
+            expectations = {lax: oracles.expect(fd.program, inputs, skips_rounding=lax)}
+        row["peers"][peer], calls[peer] = {"first": first, "agrees": expectations[lax].judge(outputs).ok}, call
+        row["bytes"] = sum(tensor.nbytes for tensor in (*inputs, *outputs))
+    return row, calls
 
 
-def copy_microseconds(tensors):
-    """A copy reads and writes each byte, so half of the tensors' bytes move as much as they do."""
-    source = torch.randint(256, (sum(tensor.nbytes for tensor in tensors) // 2,), dtype=torch.uint8, device="cuda")
-    target = torch.empty_like(source)
-    return device_microseconds(lambda: target.copy_(source))
+def _time(row, calls):
+    row["copy"] = copy_microseconds(row["bytes"])
+    for peer, call in calls.items():
+        row["peers"][peer]["device"] = device_microseconds(call)
+        if peer in ("fuser", "nvfuser"):
+            row["peers"][peer]["host"] = host_microseconds(call)
 
 
-def measure(name, check):
-    fd, inputs = build(name, "cuda")
-    start = time.perf_counter()
-    outputs = fd.execute(inputs)
-    first_call = time.perf_counter() - start
-    if check and not (verdict := oracles.check(fd, inputs, outputs)).ok:
-        raise SystemExit(f"{name}: {verdict}")
-    copy, fused = copy_microseconds([*inputs, *outputs]), device_microseconds(lambda: fd.execute(inputs))
-    host, launches = host_microseconds(lambda: fd.execute(inputs)), len(fd.explain(inputs).kernels)
-    return f"| {name} | {launches} | {copy:.1f} | {fused:.1f} | {fused / copy:.2f} | {host:.0f} | {first_call:.2f} |"
+def _measure(names, peers, barrier, lock):
+    """Workers compile at once, but time in turn, while the others wait. A name may be None, to keep in step."""
+    try:
+        fd, inputs = build("sum_rows", "cuda", [8, 8])
+        for peer in peers:
+            PEERS[peer](fd.program, inputs)()
+        rows = []
+        for name in names:
+            row, calls = _compile(name, peers) if name else (None, None)
+            torch.cuda.empty_cache()
+            barrier.wait()
+            if name:
+                with lock:
+                    _time(row, calls)
+                rows.append(row)
+                typer.echo(json.dumps(row), err=True)
+            barrier.wait()
+    except BaseException:
+        barrier.abort()
+        raise
+    return rows
+
+
+def measure(names, peers, jobs):
+    padded, context = [*names, *[None] * (-len(names) % jobs)], get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as caches,
+        context.Manager() as manager,
+        ProcessPoolExecutor(jobs, context) as pool,
+    ):
+        os.environ |= {"FUSER_CACHE_SIZE": "0", "CUDA_CACHE_DISABLE": "1", "TORCHINDUCTOR_CACHE_DIR": caches}
+        if jobs > 1:
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        barrier, lock = manager.Barrier(jobs), manager.Lock()
+        shares = [pool.submit(_measure, padded[job::jobs], peers, barrier, lock) for job in range(jobs)]
+        return sorted((row for share in shares for row in share.result()), key=lambda row: names.index(row["name"]))
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help="Workloads; all by default.")] = None,
-    check: Annotated[bool, typer.Option(help="Hold each result to the oracle.")] = True,
+    names: Annotated[list[str] | None, typer.Argument(help="Fusions; by default the workloads and reports.")] = None,
+    sweep: Annotated[bool, typer.Option(help="Normalizations and sums over many sizes instead.")] = False,
+    sample: Annotated[int, typer.Option(help="Only that many rows, drawn with a fixed seed.")] = 0,
+    peers: Annotated[str, typer.Option(help="Those that are not installed are skipped.")] = ",".join(PEERS),
+    jobs: Annotated[int, typer.Option(min=1, help="Processes that compile at once. They slow first calls.")] = 1,
+    out: Annotated[Path | None, typer.Option(help="A folder for the table, the chart and the raw figures.")] = None,
 ):
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a GPU.")
-    if unknown := set(names or ()) - WORKLOADS.keys():
-        raise SystemExit(f"Unknown workload {min(unknown)}; there are {', '.join(WORKLOADS)}.")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    print("| fusion | launches | copy, µs | fuser, µs | ratio | host, µs a call | first call, s |")
-    print("|---|---|---|---|---|---|---|")
-    for name in names or WORKLOADS:
-        print(measure(name, check), flush=True)
+    usual = [*WORKLOADS, *(reports.NAMES if reports.folder().is_dir() else ())]
+    for kind, asked, known in (("fusion", names or (), [*usual, *SWEEP]), ("peer", peers.split(","), PEERS)):
+        if unknown := set(asked) - set(known):
+            raise SystemExit(f"Unknown {kind} {min(unknown)!r}; there are {', '.join(list(known)[:24])}.")
+    names = names or (list(SWEEP) if sweep else usual)
+    if 0 < sample < len(names):
+        names = sorted(Random(0).sample(names, sample), key=names.index)
+    present = [peer for peer in peers.split(",") if is_installed(peer)]
+    rows = measure(names, present, min(jobs, len(names)))
+
+    title = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    text = f"{title}\n\n{kernel_tables.table(rows, present)}\n{kernel_tables.summary(rows)}"
+    print(text)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        stem = out / ("sweep" if sweep else "kernels")
+        stem.with_suffix(".md").write_text(text, encoding="utf-8")
+        stem.with_suffix(".json").write_text(json.dumps(rows), encoding="utf-8")
+        if find_spec("matplotlib"):
+            kernel_tables.chart(rows, present, title, stem.with_suffix(".svg"))
+    if not all(row["peers"].get("fuser", {"agrees": True}).get("agrees") for row in rows):
+        raise SystemExit("The fuser failed, or gave a wrong result.")
 
 
 if __name__ == "__main__":
