@@ -9,7 +9,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 from fuser.backend.builder import Builder, Operand, Rules
 from fuser.errors import UnsupportedError
 from fuser.frontend.handles import Scalar
-from fuser.ir import OPS, Kind
+from fuser.ir import Kind
 
 POINTWISE = Rules()
 
@@ -55,8 +55,7 @@ def _predicate(op: str, b: Builder, *operands: Operand) -> Any:
 
 
 for _op, _overloads in _ARITHMETIC.items():
-    if _op in OPS:
-        POINTWISE.of(*_overloads.split())(partial(_arithmetic, _op))
+    POINTWISE.of(*_overloads.split())(partial(_arithmetic, _op))
 for _op in _COMPARISONS:
     POINTWISE.of(f"{_op}.Tensor", f"{_op}.Scalar")(partial(_comparison, _op))
 for _op in _PREDICATES:
