@@ -34,7 +34,7 @@ def _iota(b: Builder, length: Extent, start: Extent, step: Extent, **_: object) 
     return b.ops.iota(length, start, step, fuser_dtype(b.dtype))
 
 
-@MOVEMENT.of("copy")
+@MOVEMENT.of("copy", "fill.Tensor")
 def _copy(b: Builder, x: Operand, src: Any, non_blocking: bool = False) -> Any:
     if not isinstance(src, Operand) or src.rank > x.rank:
         raise UnsupportedError("the source is no tensor that broadcasts to the destination")

@@ -21,7 +21,7 @@ _UNARY = """
 _ARITHMETIC = {
     **{name: name for name in (*_UNARY, "atan2", "gcd")},
     "mul": "mul.Tensor mul.Scalar",
-    "truediv": "div.Tensor div.Scalar",
+    "truediv": "div.Tensor div.Scalar true_divide.Tensor",
     "fmod": "fmod.Tensor fmod.Scalar",
     "remainder": "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
     "maximum": "maximum clamp_min clamp_min.Tensor",

@@ -9,7 +9,7 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from fuser.backend.values import SCALARS, example
+from fuser.backend.values import SCALARS, example, is_tensor
 
 aten: Any = torch.ops.aten
 _MEASURES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int, aten.sym_storage_offset.default)
@@ -37,13 +37,9 @@ def is_bookkeeping(node: Node) -> bool:
 
 def _work_out_sizes(graph: Graph) -> None:
     """Computes sizes from the graph's symbols. Reading one off a tensor would need that tensor in memory."""
-    tracer = GraphAppendingTracer(graph)
-    symbols = {
-        example(node).node.expr: Proxy(node, tracer)
-        for node in graph.find_nodes(op="placeholder")
-        if isinstance(example(node), torch.SymInt) and example(node).node.expr.is_Symbol
-    }
-    for node in [node for node in graph.nodes if node.target in _MEASURES]:
+    measures = [node for node in graph.nodes if node.target in _MEASURES]
+    symbols = _symbols(graph)
+    for node in measures:
         size = example(node)
         if not isinstance(size, torch.SymInt) or not size.node.expr.free_symbols:
             continue
@@ -54,3 +50,17 @@ def _work_out_sizes(graph: Graph) -> None:
             while (before := before.next) is not node:
                 before.meta["val"] = size  # of the partial results, only the type is ever asked
             graph.erase_node(node)
+
+
+def _symbols(graph: Graph) -> dict[object, Proxy]:
+    """A node for each symbol that is an input of the graph, or else the size of one."""
+    inputs = graph.find_nodes(op="placeholder")
+    found = {example(node).node.expr: node for node in inputs if isinstance(example(node), torch.SymInt)}
+    for node in filter(is_tensor, inputs):
+        for dim, size in enumerate(example(node).shape):
+            if isinstance(size, torch.SymInt) and size.node.expr not in found:
+                with graph.inserting_after(inputs[-1]):
+                    found[size.node.expr] = graph.call_function(aten.sym_size.int, (node, dim))
+                found[size.node.expr].meta["val"] = size
+    tracer = GraphAppendingTracer(graph)
+    return {expr: Proxy(node, tracer) for expr, node in found.items() if expr.is_Symbol}

@@ -19,6 +19,7 @@ from fuser.frontend.definition import FusionDefinition
 from fuser.ir import DataType, Program
 
 _RULES = {**POINTWISE, **VIEWS, **MOVEMENT, **REDUCTIONS}
+_COPIES = [getattr(torch.ops.aten, name).default for name in ("slice_scatter", "select_scatter", "copy", "copy_")]
 _LOG = logging.getLogger("fuser.backend")
 
 
@@ -39,7 +40,7 @@ def _check(node: Node, device_type: str) -> None:
     result = example(node)
     if not is_tensor(node) or result.device.type != device_type or node.kwargs.get("pin_memory"):
         raise UnsupportedError(f"its result is no ordinary {device_type} tensor")
-    if not is_plain(result) or not (node.target in VIEWS or is_dense(result)):
+    if not is_plain(result) or not (node.target in VIEWS or is_dense(result) or _is_only_copied(node)):
         raise UnsupportedError("the fuser cannot make a tensor of its dtype, sizes or layout")
     if result.is_complex():
         raise UnsupportedError("its result is complex")
@@ -50,6 +51,11 @@ def _check(node: Node, device_type: str) -> None:
                 raise UnsupportedError("the fuser cannot read an operand of that dtype, sizes, layout or device")
         elif not isinstance(operand, SCALARS):
             raise UnsupportedError("an operand is neither a tensor nor a number")
+
+
+def _is_only_copied(node: Node) -> bool:
+    """Then its layout is of no account. An assignment to a slice is traced so, with the slice's gaps."""
+    return all(user.target in _COPIES and user.args[0] is not node for user in node.users)
 
 
 def translate(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Node], device: torch.device) -> Program:
