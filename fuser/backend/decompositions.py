@@ -49,6 +49,7 @@ def decompositions() -> dict[Any, Decomposition]:
         **{op: partial(_widened, function) for op, function in _from_torch(_WIDENED).items()},
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
+        aten._efficientzerotensor.default: torch.zeros,  # whose own result has no memory for a kernel to read
         # The rest leave each node with one result, and with no operand that it needs only for its shape.
         aten.var_mean.correction: partial(_widened, _var_mean),
         aten.max.dim: partial(_extremum, torch.amax, torch.argmax),

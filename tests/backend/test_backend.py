@@ -114,5 +114,6 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "torch-compile.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert re.findall(r"```text\n(.*?)```", page, re.DOTALL)[0] in capsys.readouterr().out
+    [shown] = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    assert re.search(re.sub(r"\d+", r"\\d+", re.escape(shown)), capsys.readouterr().out)  # counts vary with torch
     assert find_entries(tmp_path / "my-regions")
