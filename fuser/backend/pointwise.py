@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._inductor import inductor_prims
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from fuser.backend.builder import Builder, Operand, Rules
@@ -71,6 +72,15 @@ def _scaled(op: str, b: Builder, x: Any, y: Any, alpha: Any = 1) -> Any:
 
 POINTWISE.of("add.Tensor", "add.Scalar")(partial(_scaled, "add"))
 POINTWISE.of("sub.Tensor", "sub.Scalar")(partial(_scaled, "sub"))
+
+
+def _multiply_add(b: Builder, *operands: Any) -> Any:
+    x, y, addend = (b.widened(each, b.dtype) for each in operands)
+    return b.ops.add(b.ops.mul(x, y), addend)
+
+
+if hasattr(inductor_prims, "fma"):  # Dynamo's spelling of addcmul_ and its like
+    POINTWISE.of("prims::fma")(_multiply_add)
 
 
 @POINTWISE.of("logical_xor")
