@@ -5,9 +5,10 @@ is called for. Its region then takes all that it needs and that has not run, and
 reads the same memory. Each region is placed after all that it reads, so there are no cycles to look for.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf
+from heapq import heappop, heappush
 
 import torch
 from torch.fx import Node
@@ -75,7 +76,8 @@ class _Partition:
 
     def _look_ahead(self, nodes: Sequence[Node]) -> None:
         self._stored: set[Node] = set()  # what has to be in memory, whatever the regions are
-        self._useful: dict[Node, float] = {}  # from when on it leads to a stored or urgent value that is ready
+        # A heap of each value's users, by the position after which they lead to a goal that can run.
+        self._readers: defaultdict[Node, list[tuple[int, int, Node]]] = defaultdict(list)
         awaited: set[Node] = set()  # what some node other than the graph's output will call for
         for node in reversed(nodes):
             if node not in self._fusable:
@@ -87,15 +89,20 @@ class _Partition:
                 awaited.add(node)
             elif node not in self._views:
                 self._urgent.add(node)
-            if self._is_goal(node):
-                self._useful[node] = self._ready[node]
-            else:
-                self._useful[node] = min((self._useful[user] for user in later), default=inf)
+            for operand in filter(is_tensor, node.all_input_nodes):
+                self._enlist(operand, node)
+
+    def _enlist(self, operand: Node, reader: Node) -> None:
+        if self._is_goal(reader):
+            heappush(self._readers[operand], (self._ready[reader], self._position[reader], reader))
+        elif further := self._readers[reader]:
+            heappush(self._readers[operand], (further[0][0], self._position[reader], reader))
 
     def _written_between(self, node: Node, user: Node) -> bool:
         return self._writes_before[node] != self._writes_before[user]
 
     def _is_goal(self, node: Node) -> bool:
+        """Whether `node` is worth computing for its own sake."""
         return node not in self._views and (node in self._stored or node in self._urgent)
 
     def _choose_recomputed(self, nodes: Sequence[Node]) -> None:
@@ -142,7 +149,7 @@ class _Partition:
     def _gather(self, roots: list[Node]) -> Group:
         members: set[Node] = set()
         inputs: dict[Node, None] = {}
-        visited: set[Node] = set()
+        followed: list[tuple[Node, Node]] = []
         while roots:
             touched: list[Node] = []
             while roots:  # back to what is in memory
@@ -155,23 +162,26 @@ class _Partition:
                     inputs[node] = None
                 touched.append(node)
             while touched:  # on to whatever else is worth computing now
-                if (node := touched.pop()) in visited:
-                    continue
-                visited.add(node)
-                if node not in members and node not in inputs and self._is_goal(node):
-                    roots.append(node)
-                touched += (user for user in node.users if self._follows(user, node, node in members))
+                node = touched.pop()
+                for reader in self._take_readers(node, node in members and node not in self._recomputed):
+                    followed.append((node, reader))
+                    (roots if self._is_goal(reader) else touched).append(reader)
         self._done |= members - self._recomputed
+        for node, reader in sorted(followed, key=lambda pair: -self._position[pair[1]]):
+            if reader in self._recomputed:  # it may lead to more goals later
+                self._enlist(node, reader)
         return Group(sorted(members, key=self._position.__getitem__), list(inputs), [])
 
-    def _follows(self, user: Node, node: Node, computed_here: bool) -> bool:
-        """Whether `user` can run by now, and had better do so while `node` is at hand."""
-        if self._useful.get(user, inf) >= self._now or (user in self._done and user not in self._views):
-            return False
-        if not is_tensor(node) or example(node).device != example(user).device:
-            return False
-        # Sharing a small operand saves nothing, and would pull together every layer that reads one table.
-        return count(node) >= count(user) or (computed_here and node not in self._recomputed)
+    def _take_readers(self, node: Node, only_here: bool) -> Iterator[Node]:
+        """The users that can run by now, and had better do so while `node` is at hand."""
+        readers = self._readers[node]
+        while readers and readers[0][0] < self._now:
+            *_, reader = heappop(readers)
+            if (reader in self._done and reader not in self._views) or example(node).device != example(reader).device:
+                continue
+            # Sharing a small operand saves nothing, and would pull together every layer that reads one table.
+            if only_here or count(node) >= count(reader):
+                yield reader
 
     def _choose_outputs(self) -> None:
         groups = [step for step in self.steps if isinstance(step, Group)]

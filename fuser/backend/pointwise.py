@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch._inductor import inductor_prims
+import torch._inductor.inductor_prims  # defines prims::fma
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 
 from fuser.backend.builder import Builder, Operand, Rules
@@ -74,13 +74,11 @@ POINTWISE.of("add.Tensor", "add.Scalar")(partial(_scaled, "add"))
 POINTWISE.of("sub.Tensor", "sub.Scalar")(partial(_scaled, "sub"))
 
 
+@POINTWISE.of("prims::fma")
 def _multiply_add(b: Builder, *operands: Any) -> Any:
+    """Dynamo's spelling of addcmul_ and its like."""
     x, y, addend = (b.widened(each, b.dtype) for each in operands)
     return b.ops.add(b.ops.mul(x, y), addend)
-
-
-if hasattr(inductor_prims, "fma"):  # Dynamo's spelling of addcmul_ and its like
-    POINTWISE.of("prims::fma")(_multiply_add)
 
 
 @POINTWISE.of("logical_xor")
