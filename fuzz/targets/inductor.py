@@ -64,8 +64,10 @@ def warm_up(device: str, shared_folder: Path) -> None:
     # By default these follow the temporary folder, which is new for each worker.
     codecache._HEADER_DIR = str(shared_folder / "precompiled_headers")
     codecache._HEADER_LOCK_DIR = str(shared_folder / "precompiled_headers" / "locks")
-    # Torch's own headers give hundreds of warnings a kernel, which cost time and bury an error.
-    flags = ["w", "g0", *(["fuse-ld=gold"] if shutil.which("ld.gold") else [])]
+    # Torch's own headers give hundreds of warnings a kernel, which cost time and bury an error. The other flags
+    # spare it debug tables, and exported copies of inline functions.
+    flags = ["w", "g0", "fvisibility-inlines-hidden", "fno-semantic-interposition"]
+    flags += ["fuse-ld=gold"] if shutil.which("ld.gold") else []
     cpp_builder._get_warning_all_cflag = lambda warning_all=True: list(flags)
     try:
         torch.compile(lambda x: (x + 1).sum(0), fullgraph=True, dynamic=True)(torch.ones(3, 5, device=device))
