@@ -1,6 +1,6 @@
 """Every pointwise op, cast and reduction on every dtype that a target takes, with special values.
 
-python -m tests.benchmarks.op_sweep --target inductor --out DIR
+python -m tests.benchmarks.op_sweep --target inductor --out DIR [--chained]
 
 A campaign gets to each of these in the end. Where a compile takes seconds this is quicker, as many share one. Each that
 fails by itself is saved as an entry, for `fusefuzz minimize`.
@@ -9,6 +9,8 @@ fails by itself is saved as an entry, for `fusefuzz minimize`.
 import argparse
 import re
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from corpus.case import Case, TensorRecipe, Values
@@ -51,26 +53,32 @@ def narrowed(ops, result, dtype, name):
     return ops.cast(result, dtype) if widens else result
 
 
-def case_of(batch, dtype):
-    """Each form has a width of its own, so that it gets a loop of its own: whole vectors and a tail."""
-    recipes = []
+def case_of(batch, dtype, chained):
+    """Each form has a size of its own, so that it gets a loop of its own: whole vectors and a tail.
+
+    With `chained`, inputs are strided, which compilers seldom vectorize, and results go on to Double. That shows an
+    intermediate which is kept in a wider type than its own.
+    """
+    recipes, step = [], 2 if chained else 1
+    low, high = (0, 1) if dtype is DataType.Bool else (max(-9, dtype.lowest), 9)
+
+    def new(width, seeds):
+        seed = next(seeds)
+        kind = "uniform" if dtype.kind is Kind.FLOAT and not seed else "integers"
+        values = Values(kind=kind, low=low, high=high, seed=seed, special=0.25)
+        recipes.append(TensorRecipe(dtype=dtype, shape=(5, width), strides=(step * width, step), values=values))
+        return fd.define_tensor(shape=[5, width], contiguity=[True, not chained], dtype=dtype)
+
     with FusionDefinition() as fd:
         for width, _, build in batch:
-
-            def new(width=width, first=len(recipes)):
-                low, high = (0, 1) if dtype is DataType.Bool else (max(-9, dtype.lowest), 9)
-                kind = "uniform" if dtype.kind is Kind.FLOAT and len(recipes) == first else "integers"
-                values = Values(kind=kind, low=low, high=high, seed=len(recipes) - first, special=0.25)
-                recipes.append(TensorRecipe(dtype=dtype, shape=(5, width), strides=(width, 1), values=values))
-                return fd.define_tensor(shape=[5, width], contiguity=True, dtype=dtype)
-
-            fd.add_output(build(fd.ops, new))
+            result = build(fd.ops, partial(new, width, count()))
+            fd.add_output(fd.ops.cast(result, DataType.Double) if chained else result)
     return Case(fd.program, (tuple(recipes),))
 
 
-def failures(pool, batch, dtype):
+def failures(pool, batch, dtype, chained):
     """Yields (name, case, outcome) for each form that does not pass by itself."""
-    case = case_of(batch, dtype)
+    case = case_of(batch, dtype, chained)
     pool.submit(Job(case))
     while not (done := list(pool.poll())):
         pass
@@ -83,7 +91,7 @@ def failures(pool, batch, dtype):
     wrong = outcome.failure and outcome.failure.kind == "wrong-result"
     named = sorted(set(map(int, re.findall(r"^output (\d+)", outcome.failure.text, re.MULTILINE)))) if wrong else []
     for part in [[batch[at]] for at in named] or [batch[: len(batch) // 2], batch[len(batch) // 2 :]]:
-        yield from failures(pool, part, dtype)
+        yield from failures(pool, part, dtype, chained)
 
 
 def main():
@@ -91,6 +99,7 @@ def main():
     parser.add_argument("--target", default="fuser")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtypes", nargs="+", default=[dtype.name for dtype in DTYPES])
+    parser.add_argument("--chained", action="store_true", help="strided inputs, and a cast after each op")
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -100,11 +109,12 @@ def main():
             for name, build in forms(pool.limits, dtype):
                 with suppress(FusionError):
                     form = (67 + 2 * (len(valid) % BATCH), name, build)
-                    case_of([form], dtype)
+                    case_of([form], dtype, arguments.chained)
                     valid.append(form)
             for start in range(0, len(valid), BATCH):
-                for name, case, outcome in failures(pool, valid[start : start + BATCH], dtype):
-                    print(f"  {name} on {dtype.name}: {outcome.failure.message if outcome.failure else outcome}")
+                for name, case, outcome in failures(pool, valid[start : start + BATCH], dtype, arguments.chained):
+                    said = outcome.failure.message if outcome.failure else outcome.skipped or outcome
+                    print(f"  {name} on {dtype.name}: {said}")
                     if outcome.failure:
                         entry = Entry(case, target=arguments.target, environment=pool.environment)
                         write_entry(with_failure(entry, outcome.failure), arguments.out / f"{name}-{dtype.name}.json")
