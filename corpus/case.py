@@ -18,7 +18,8 @@ class Values:
     `integers` are whole numbers from `low` to `high` inclusive, in any dtype. `uniform` are reals between them.
     `normal` is bell-shaped, with mean `low` and deviation `high`. `constant` is `low` everywhere. `arange` counts
     from `low` in storage order, and starts again after `high`. With `special`, that share of the elements is
-    replaced by the dtype's awkward values: NaN, infinities, signed zeros, subnormals and extremes.
+    replaced by the dtype's awkward values: NaN, infinities, signed zeros, subnormals and extremes. Both parts of a
+    complex number are drawn this way, except that a constant is real.
     """
 
     kind: ValueKind
@@ -39,7 +40,7 @@ class TensorRecipe:
 
 @dataclass(frozen=True)
 class ScalarRecipe:
-    value: Number
+    value: Number | complex
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from fuser.ir import (
     Input,
     Kind,
     Node,
+    Number,
     Output,
     Program,
     ScalarInput,
@@ -112,12 +113,25 @@ def decode_case(document: Cursor) -> Case:
     )
 
 
+def _encode_scalar(number: Number | complex) -> object:
+    if isinstance(number, complex):
+        return {"real": encode_number(number.real), "imag": encode_number(number.imag)}
+    return encode_number(number)
+
+
+def _decode_scalar(number: Cursor) -> Number | complex:
+    if not isinstance(number.data, dict):
+        return number.number()
+    number.allow("real", "imag")
+    return complex(*(float(str(+number[part].number())) for part in ("real", "imag")))
+
+
 def _encode_arg(arg: Arg) -> object:
     """Each form says what it is, so that the arguments of an invalid call are kept too."""
     if isinstance(arg, Value):
         return f"v{arg.id}"
     if isinstance(arg, Const):
-        return {"value": encode_number(arg.value), "dtype": arg.dtype.name}
+        return {"value": _encode_scalar(arg.value), "dtype": arg.dtype.name}
     if isinstance(arg, DataType):
         return arg.name
     return [_encode_arg(item) for item in arg] if isinstance(arg, tuple) else arg
@@ -130,7 +144,7 @@ def _decode_arg(arg: Cursor) -> Arg:
         return tuple(map(_decode_arg, arg.items(MAX_ITEMS)))
     if isinstance(arg.data, dict):
         arg.allow("value", "dtype")
-        value, dtype = arg["value"].number(), _decode_dtype(arg["dtype"])
+        value, dtype = _decode_scalar(arg["value"]), _decode_dtype(arg["dtype"])
         if dtype in _FLOAT_DTYPES and type(value) is int:
             value = float(str(value))  # some JSON tools write 2.0 as 2
         return Const(value, dtype)
@@ -224,7 +238,7 @@ def _decode_output(output: Cursor) -> Output:
 
 def _encode_recipe(recipe: Recipe) -> Line:
     if isinstance(recipe, ScalarRecipe):
-        return Line(scalar=encode_number(recipe.value))
+        return Line(scalar=_encode_scalar(recipe.value))
     if isinstance(recipe, SameAs):
         return Line(same_as=recipe.position)
     values = recipe.values
@@ -238,7 +252,7 @@ def _decode_call(call: Cursor) -> Call:
     for position, recipe in enumerate(call.items(MAX_ITEMS)):
         if "scalar" in recipe.read(dict):
             recipe.allow("scalar")
-            recipes.append(ScalarRecipe(recipe["scalar"].number()))
+            recipes.append(ScalarRecipe(_decode_scalar(recipe["scalar"])))
         elif "same_as" in recipe.data:
             recipe.allow("same_as")
             if not 0 <= (earlier := recipe["same_as"].read(int)) < position:

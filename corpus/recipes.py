@@ -6,6 +6,7 @@ numbers, no transcendental functions.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from corpus.case import MAX_TENSOR_BYTES, VALUE_KINDS, Call, SameAs, ScalarRecipe, TensorRecipe, Values
-from fuser.ir import DTYPES, DataType, Kind, Number, Program, TensorInput
+from fuser.ir import DTYPES, DataType, Kind, Program, TensorInput
+from fuser.ir.dtypes import FLOAT8_DTYPES
 
 __all__ = ["RecipeError", "check_call", "make_inputs", "make_tensor", "storage_size"]
 
@@ -26,13 +28,14 @@ _ROOT_THREE = 1.7320508075688772
 # The integer of each dtype's width. Elements travel as bit patterns, since libraries disagree on the bits of a NaN.
 _BITS: dict[int, type[np.integer[Any]]] = {1: np.uint8, 2: np.int16, 4: np.int32, 8: np.int64}
 _MANTISSA_BITS = {DataType.Half: 10, DataType.BFloat16: 7, DataType.Float: 23, DataType.Double: 52}
+_FLOAT8_FORMATS = {DataType.Float8_e4m3fn: (3, 7, 0x7E), DataType.Float8_e5m2: (2, 15, 0x7C)}  # digits, bias, last
 
 
 class RecipeError(ValueError):
     """A recipe describes no argument that can be built."""
 
 
-def make_inputs(call: Call, device: str | torch.device, program: Program) -> list[torch.Tensor | Number]:
+def make_inputs(call: Call, device: str | torch.device, program: Program) -> list[Any]:
     """Fresh arguments for one call. Those that `program` declares `is_cpu` stay on the host.
 
     Whether they suit the program's declarations is for the target to say.
@@ -41,7 +44,7 @@ def make_inputs(call: Call, device: str | torch.device, program: Program) -> lis
     on_host = {
         position for position, spec in enumerate(program.inputs) if isinstance(spec, TensorInput) and spec.is_cpu
     }
-    arguments: list[torch.Tensor | Number] = []
+    arguments: list[torch.Tensor | complex] = []
     for position, recipe in enumerate(call):
         if isinstance(recipe, ScalarRecipe):
             arguments.append(recipe.value)
@@ -55,7 +58,8 @@ def make_inputs(call: Call, device: str | torch.device, program: Program) -> lis
 def make_tensor(recipe: TensorRecipe, device: str | torch.device = "cpu") -> torch.Tensor:
     """A view of a storage that ends at its last element. Gaps and the offset hold values too: a stray read shows."""
     _check_tensor(recipe)
-    size, bits = storage_size(recipe), _BITS[recipe.dtype.itemsize]
+    size, bits = storage_size(recipe), _BITS[recipe.dtype.real.itemsize]
+    layout = (size, 2) if recipe.dtype.kind is Kind.COMPLEX else (size,)
     steps = [(extent, stride) for extent, stride in zip(recipe.shape, recipe.strides, strict=True) if stride]
     used = 0 if 0 in recipe.shape else math.prod(extent for extent, _ in steps)
     if size > _SPARSE_SIZE and size > _SPARSE_RATIO * used:
@@ -64,18 +68,18 @@ def make_tensor(recipe: TensorRecipe, device: str | torch.device = "cpu") -> tor
             positions = np.add.outer(positions, np.arange(extent, dtype=np.uint64) * np.uint64(stride)).ravel()
         elements = torch.from_numpy(_elements(recipe.values, recipe.dtype, positions))
         if torch.device(device).type == "cpu":
-            storage = torch.from_numpy(np.zeros(size, bits))  # unlike torch.zeros, touches no page
+            storage = torch.from_numpy(np.zeros(layout, bits))  # unlike torch.zeros, touches no page
         else:
-            storage = torch.zeros(size, dtype=elements.dtype, device=device)
+            storage = torch.zeros(layout, dtype=elements.dtype, device=device)
         storage[torch.from_numpy(positions.astype(np.int64)).to(device)] = elements.to(device)
     else:
         # Allocated by torch, so that the storage is aligned as every other tensor's is.
-        storage = torch.empty(size, dtype=getattr(torch, bits.__name__), device="cpu")
+        storage = torch.empty(layout, dtype=getattr(torch, bits.__name__), device="cpu")
         for start in range(0, size, _CHUNK):
             positions = np.arange(start, min(start + _CHUNK, size), dtype=np.uint64)
             storage.numpy()[start : start + _CHUNK] = _elements(recipe.values, recipe.dtype, positions)
         storage = storage.to(device)
-    return storage.view(recipe.dtype.torch).as_strided(recipe.shape, recipe.strides, recipe.offset)
+    return storage.view(-1).view(recipe.dtype.torch).as_strided(recipe.shape, recipe.strides, recipe.offset)
 
 
 def storage_size(recipe: TensorRecipe) -> int:
@@ -92,7 +96,7 @@ def check_call(call: Call) -> None:
             if isinstance(recipe, TensorRecipe):
                 _check_tensor(recipe)
             elif isinstance(recipe, ScalarRecipe):
-                _check_number("value", recipe.value)
+                _check_number("value", recipe.value.real if isinstance(recipe.value, complex) else recipe.value)
             elif not isinstance(recipe, SameAs):
                 raise RecipeError(f"expected a TensorRecipe, ScalarRecipe or SameAs, got {recipe!r:.60}")
             elif type(recipe.position) is not int or not 0 <= recipe.position < position:
@@ -188,7 +192,9 @@ def _bit_patterns(numbers: NDArray[Any], dtype: DataType) -> NDArray[Any]:
         if numbers.dtype == np.float64:
             numbers = np.clip(numbers, dtype.lowest, math.nextafter(dtype.highest + 1, 0))
         return numbers.astype(np.int64).astype(_BITS[dtype.itemsize])
-    if dtype is DataType.Double:
+    if dtype in FLOAT8_DTYPES:
+        bits = _float8_patterns(numbers.astype(np.float32), dtype)
+    elif dtype is DataType.Double:
         bits = numbers.astype(np.float64).view(np.int64)
     elif dtype is DataType.Float:
         bits = numbers.astype(np.float32).view(np.int32)
@@ -202,10 +208,24 @@ def _bit_patterns(numbers: NDArray[Any], dtype: DataType) -> NDArray[Any]:
     return bits
 
 
+def _float8_patterns(numbers: NDArray[Any], dtype: DataType) -> NDArray[Any]:
+    """The nearest, with ties to even. The last pattern is e5m2's infinity, or e4m3fn's largest number."""
+    digits, bias, last = _FLOAT8_FORMATS[dtype]
+    exponents, mantissas = np.divmod(np.arange(last + 1), 1 << digits)
+    sizes = np.ldexp(mantissas + (exponents > 0) * 2.0**digits, np.maximum(exponents, 1) - bias - digits)
+    ties = (sizes[:-1] + sizes[1:]) / 2
+    below, above = (np.searchsorted(ties, np.abs(numbers), side) for side in ("left", "right"))
+    return np.array(np.where(below % 2, above, below) + 0x80 * np.signbit(numbers), np.uint8)
+
+
 def _awkward(dtype: DataType) -> NDArray[Any]:
     """The bit patterns of a dtype's special values. For floats, NaN comes first."""
     if dtype.kind is not Kind.FLOAT:
         patterns = [dtype.lowest, dtype.highest, *([] if dtype is DataType.Bool else [dtype.lowest + 1, -1, 0])]
+    elif dtype in FLOAT8_DTYPES:
+        digits, _, last = _FLOAT8_FORMATS[dtype]
+        magnitudes = [last, 0, 1, 1 << digits, last - (dtype is DataType.Float8_e5m2)]
+        patterns = [0x7F, *magnitudes, *(magnitude + 0x80 for magnitude in magnitudes)]
     else:
         sign, normal = 1 << 8 * dtype.itemsize - 1, 1 << _MANTISSA_BITS[dtype]
         infinity = sign - normal
@@ -215,6 +235,12 @@ def _awkward(dtype: DataType) -> NDArray[Any]:
 
 
 def _elements(values: Values, dtype: DataType, positions: Positions) -> NDArray[Any]:
+    if dtype.kind is Kind.COMPLEX:
+        imaginary = replace(values, low=0) if values.kind == "constant" else values
+        parts = enumerate((values, imaginary))
+        return np.stack(
+            [_elements(part, dtype.real, positions * np.uint64(2) + np.uint64(at)) for at, part in parts], -1
+        )
     with np.errstate(all="ignore"):  # a value too large for its dtype rounds to infinity
         bits = _bit_patterns(_numbers(values, positions), dtype)
     if values.special:

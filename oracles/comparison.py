@@ -9,8 +9,9 @@ from math import inf, prod
 import torch
 from torch import Tensor
 
+from oracles import eager
 from oracles.blocks import block_size, blocks, cut
-from oracles.bounds.interval import Bounds, bits, rearrange
+from oracles.bounds.interval import Bounds, bits, plain, rearrange
 from oracles.verdict import Problem
 
 DECIDED_WIDTH = 0.002
@@ -33,7 +34,8 @@ def compare(name: str, actual: object, bounds: Bounds, stride_order: Sequence[in
             f"{name}: expected stride order {list(stride_order)}, "
             f"got strides {list(actual.stride())} for shape {list(actual.shape)}",
         )
-    return _compare_elements(name, actual.detach(), bounds)
+    heading = f"{name} ({actual.dtype}, shape {list(actual.shape)}{', in parts' * actual.is_complex()})"
+    return _compare_elements(heading, eager.plain(actual.detach()), plain(bounds))
 
 
 def _follows(tensor: Tensor, stride_order: Sequence[int]) -> bool:
@@ -56,7 +58,7 @@ class _Miss:
     text: str
 
 
-def _compare_elements(name: str, actual: Tensor, bounds: Bounds) -> Problem | None:
+def _compare_elements(heading: str, actual: Tensor, bounds: Bounds) -> Problem | None:
     count, only_nans = 0, True
     misses: list[_Miss] = []
     for block, part in _parts(bounds):
@@ -81,7 +83,7 @@ def _compare_elements(name: str, actual: Tensor, bounds: Bounds) -> Problem | No
     worst = max(misses, key=lambda miss: miss.distance)
     return Problem(
         "nan" if only_nans else "values",
-        f"{name} ({actual.dtype}, shape {list(actual.shape)}): {count:,} of {actual.numel():,} elements are wrong\n"
+        f"{heading}: {count:,} of {actual.numel():,} elements are wrong\n"
         f"  first at {misses[0].text}\n  worst at {worst.text}",
     )
 
@@ -104,6 +106,7 @@ def decided_share(bounds: Bounds) -> float:
     """The share of elements that are exact, or within 0.2% of their value or 4 ULPs. There must be elements."""
     if bounds.is_point and bounds.nan is None:
         return 1.0
+    bounds = plain(bounds)
     return sum(int(_decided(part).sum()) for _, part in _parts(bounds)) / prod(bounds.shape)
 
 

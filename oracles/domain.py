@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from fuser.errors import BadIndexError
 from oracles import eager, movement
 from oracles.promotion import working_dtype
-from oracles.table import POINTWISE, Row
+from oracles.table import Row, row_for
 
 
 class Elements(Protocol):
@@ -80,8 +81,8 @@ class Calculator(Generic[T]):
         self.device = device
 
     def number(self, number: Any, dtype: torch.dtype) -> T:
-        whole = hasattr(number, "__index__")
-        exact = torch.tensor(number, dtype=torch.int64 if whole else torch.float64, device=self.device)
+        wide = torch.float64 if isinstance(number, Real) else torch.complex128
+        exact = torch.tensor(number, dtype=torch.int64 if hasattr(number, "__index__") else wide, device=self.device)
         return self.domain.lift(eager.cast(exact, dtype))
 
     def working(self, arg: T, dtype: torch.dtype | None = None) -> T:
@@ -92,7 +93,7 @@ class Calculator(Generic[T]):
     def apply(self, op: str, first: T, *others: T | float) -> T:
         """A pointwise op in `first`'s dtype, which must be a working one."""
         operands = (self.number(each, first.dtype) if isinstance(each, int | float) else each for each in others)
-        return self.domain.pointwise(POINTWISE[op], [first, *operands])
+        return self.domain.pointwise(row_for(op, first.dtype), [first, *operands])
 
     def filled(self, arg: T, shape: Sequence[int]) -> T:
         return self.domain.move(lambda plane: plane.expand(shape), arg)

@@ -6,7 +6,7 @@ from math import inf, pi, sqrt
 import torch
 from torch import Tensor
 
-from oracles.promotion import NARROW
+from oracles.promotion import FLOAT8, NARROW, is_whole
 
 Function = Callable[..., Tensor]
 
@@ -14,7 +14,22 @@ Function = Callable[..., Tensor]
 def cast(arg: Tensor, dtype: torch.dtype) -> Tensor:
     if arg.dtype is dtype:
         return arg
-    return (arg.float() if dtype in NARROW else arg).to(dtype)
+    if arg.is_complex() and not dtype.is_complex:
+        return arg != 0 if dtype is torch.bool else cast(arg.real, dtype)
+    if dtype is torch.float8_e4m3fn:  # torch's releases differ on what overflows to
+        return arg.float().clamp(-448, 448).to(dtype)
+    return (arg.float() if dtype in NARROW or arg.dtype in FLOAT8 else arg).to(dtype)
+
+
+def plain(arg: Tensor) -> Tensor:
+    """The same numbers in a real dtype that torch computes on: a complex one as a last axis of two."""
+    if arg.is_complex():
+        return torch.view_as_real(arg.resolve_conj())
+    return arg.float() if arg.dtype in FLOAT8 else arg
+
+
+def imag(arg: Tensor) -> Tensor:
+    return arg.imag if arg.is_complex() else torch.zeros_like(arg)
 
 
 def _safe_divisor(divisor: Tensor) -> Tensor:
@@ -23,7 +38,7 @@ def _safe_divisor(divisor: Tensor) -> Tensor:
 
 
 def div(lhs: Tensor, rhs: Tensor) -> Tensor:
-    if lhs.is_floating_point():
+    if not is_whole(lhs.dtype):
         return lhs / rhs
     return torch.where(rhs == -1, -lhs, torch.div(lhs, _safe_divisor(rhs), rounding_mode="trunc"))
 
@@ -118,7 +133,7 @@ def limits(dtype: torch.dtype) -> tuple[float, float]:
     """The lowest value and the highest."""
     if dtype is torch.bool:
         return False, True
-    return (-inf, inf) if dtype.is_floating_point else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return (torch.iinfo(dtype).min, torch.iinfo(dtype).max) if is_whole(dtype) else (-inf, inf)
 
 
 def identity(op: str, dtype: torch.dtype) -> float:

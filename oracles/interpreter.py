@@ -15,8 +15,8 @@ from oracles import eager, movement
 from oracles.composites import COMPOSITES
 from oracles.contraction import may_reach_an_addition
 from oracles.domain import Calculator, Domain, T
-from oracles.promotion import Rule, Tier, operand_dtype, promoted, working_dtype
-from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row
+from oracles.promotion import Rule, Tier, is_whole, operand_dtype, promoted, working_dtype
+from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row, row_for
 
 
 def torch_dtype(dtype: DataType) -> torch.dtype:
@@ -136,8 +136,10 @@ class Interpreter(Generic[T]):
         working = [self._calculator.working(each.elements, dtype) for each in operands]
         if op == "logical_right_shift" and dtype.itemsize < 4:
             working[0] = self._calculator.apply("bitwise_and", working[0], 256**dtype.itemsize - 1)
-        result = self._domain.pointwise(row or POINTWISE[op], working)
-        return self._derived(self._domain.cast(result, torch.bool if rule is Rule.PREDICATE else dtype), *operands)
+        result = self._domain.pointwise(row if row and not dtype.is_complex else row_for(op, dtype), working)
+        if rule is not Rule.PREDICATE and result.dtype is working[0].dtype:  # some ops join or part complex numbers
+            result = self._domain.cast(result, dtype)
+        return self._derived(result, *operands)
 
     def _view(self, function: Callable[..., Tensor], arg: _Operand[T], *rest: Any) -> _Operand[T]:
         sizes = self._sizes(rest)
@@ -190,7 +192,7 @@ class Interpreter(Generic[T]):
         self, op: str, arg: _Operand[T], dims: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None
     ) -> _Operand[T]:
         if dtype is None:
-            counts = op in ("sum", "prod") and not arg.elements.dtype.is_floating_point
+            counts = op in ("sum", "prod") and is_whole(arg.elements.dtype)
             dtype = torch.int64 if counts else arg.elements.dtype
         terms, gone, shape = self._terms(arg.elements, dims, keepdim)
         if 0 in terms.shape:
@@ -217,20 +219,22 @@ class Interpreter(Generic[T]):
     def _op_var_mean(
         self, arg: _Operand[T], dims: Sequence[int] | None, correction: int, keepdim: bool
     ) -> tuple[_Operand[T], ...]:
-        dtype = arg.elements.dtype
+        dtype, calculator = arg.elements.dtype, self._calculator
         terms, gone, shape = self._terms(arg.elements, dims, keepdim)
+        dtypes = (dtype.to_real(), dtype)
         if 0 in terms.shape:
-            return (self._tensor(self._calculator.filled(self._calculator.number(nan, dtype), shape)),) * 2
+            nothing = complex(nan, nan)
+            return tuple(self._tensor(calculator.filled(calculator.number(nothing, each), shape)) for each in dtypes)
         divisor = max(0, prod(terms.shape[dim] for dim in gone) - correction)
         moments = self._domain.var_mean(self._calculator.working(terms, dtype), gone, divisor)
-        return tuple(self._tensor(self._finished(moment, dtype, shape)) for moment in moments)
+        return tuple(self._tensor(self._finished(*pair, shape)) for pair in zip(moments, dtypes, strict=True))
 
     def _op_welford(self, arg: _Operand[T], dims: Sequence[int] | None) -> tuple[_Operand[T], ...]:
         terms, gone, shape = self._terms(arg.elements, dims, False)
         count, calculator = prod(terms.shape[dim] for dim in gone), self._calculator
         squares, mean = self._op_var_mean(arg, dims, count - 1, False)
         if not count:
-            squares = self._tensor(calculator.filled(calculator.number(0, terms.dtype), shape))
+            squares = self._tensor(calculator.filled(calculator.number(0, terms.dtype.to_real()), shape))
         return mean, squares, self._tensor(calculator.filled(calculator.number(count, torch.int64), shape))
 
     def _terms(self, arg: T, dims: Sequence[int] | None, keepdim: bool) -> tuple[T, tuple[int, ...], list[int]]:

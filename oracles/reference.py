@@ -11,6 +11,7 @@ from oracles import eager
 from oracles.domain import Domain, check_indices
 from oracles.interpreter import Interpreter, device_of, requested_orders
 from oracles.movement import broadcast_shape, check_size, unexpanded, with_stride_order
+from oracles.promotion import FLOAT8
 from oracles.table import Row
 
 __all__ = ["evaluate"]
@@ -57,7 +58,7 @@ class Eager(Domain[Tensor]):
         return _elementwise(row.eager, *operands)
 
     def where(self, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-        return _elementwise(torch.where, condition, chosen, other)
+        return _elementwise(torch.where, condition, _movable(chosen), _movable(other)).view(chosen.dtype)
 
     def move(self, function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
         return function(*operands)
@@ -68,7 +69,7 @@ class Eager(Domain[Tensor]):
     def gather(self, arg: Tensor, index: Tensor, dim: int) -> Tensor:
         index, size = index.long(), arg.shape[dim]
         check_indices(index, (index < 0) | (index >= size), size)
-        return arg.gather(dim, index)
+        return _movable(arg).gather(dim, index).view(arg.dtype)
 
     def reduce(self, op: str, arg: Tensor, dims: tuple[int, ...]) -> Tensor:
         return eager.reduce(op, arg, dims)
@@ -77,6 +78,11 @@ class Eager(Domain[Tensor]):
         count = prod(arg.shape[dim] for dim in dims)
         variance, mean = torch.var_mean(arg, dims, correction=count - divisor if divisor else 0, keepdim=True)
         return variance if divisor else variance / 0, mean
+
+
+def _movable(arg: Tensor) -> Tensor:
+    """Few of torch's kernels take a float8."""
+    return arg.view(torch.uint8) if arg.dtype in FLOAT8 else arg
 
 
 def _elementwise(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from oracles import eager
 from oracles.bounds.interval import bits
 from oracles.movement import broadcast_shape, check_size, unexpanded
 
@@ -19,6 +20,8 @@ def _storage(tensor: Tensor) -> Tensor:
 
 def _copy(tensor: Tensor, device: torch.device) -> Tensor:
     """Bit for bit. A plain copy of bools would turn the stray bytes in a storage's gaps into ones."""
+    if tensor.is_complex():
+        return tensor.to(device, copy=True)
     return bits(tensor).to(device, copy=True).view(tensor.dtype)
 
 
@@ -60,6 +63,8 @@ class Snapshot:
             before, after, place = unexpanded(before), unexpanded(now.detach()), "index"
         if after.device != before.device:
             after = _copy(after, before.device)
+        if before.is_complex():
+            before, after = eager.plain(before), eager.plain(after)
         if torch.equal(bits(before), bits(after)):
             return None
         before, after = (each.expand(broadcast_shape(before.shape, after.shape)) for each in (before, after))

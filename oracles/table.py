@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from oracles import eager
-from oracles.bounds import exact, floats
+from oracles.bounds import complexes, exact, floats
 from oracles.bounds.interval import Bounds, either_zero
 from oracles.eager import Function
 from oracles.promotion import Rule
@@ -111,6 +111,10 @@ POINTWISE = {
     "mod": _row(Rule.ARITHMETIC, eager.fmod, unspecified=exact.by_zero),
     "fmod": _row(Rule.ARITHMETIC, eager.fmod, partial(floats.modulo, eager.fmod), unspecified=exact.by_zero),
     "remainder": _row(Rule.ARITHMETIC, eager.remainder, _remainder, unspecified=exact.by_zero),
+    "real": _ordering(Rule.KEEP, torch.real, lambda arg: arg),
+    "imag": _ordering(Rule.KEEP, eager.imag, lambda arg: Bounds.of(torch.zeros_like(arg.low))),
+    "isreal": _classifying(Rule.PREDICATE, torch.isreal),
+    "complex": _row(Rule.FLOATING, torch.complex, complexes.joined),
     "abs": _row(Rule.KEEP, torch.abs, floats.absolute),
     "frac": _row(Rule.KEEP, eager.frac, floats.frac),
     "ceil": _rounding(torch.ceil),
@@ -148,5 +152,49 @@ POINTWISE = {
     "logical_or": _row(Rule.LOGICAL, torch.logical_or),
 }
 
-# For a product that reaches no addition.
+
+def _analytic(function: Function, **keywords: float) -> tuple[Function, Enclosure]:
+    return function, partial(complexes.analytic, function, **keywords)
+
+
+_EXP_REACH = 40  # twice as far, an exponential inside the formula overflows Float
+
+# The ops that take complex operands: how each is computed, and bounded.
+ON_COMPLEX: dict[str, tuple[Function, Enclosure]] = {
+    **{op: _analytic(getattr(torch, op)) for op in ("sqrt", "rsqrt", "reciprocal", "div")},
+    **{
+        op: _analytic(getattr(torch, op), floor=1)
+        for op in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "log", "log10", "log1p", "log2")
+    },
+    **{
+        op: _analytic(getattr(torch, op), reach=_EXP_REACH)
+        for op in ("cos", "cosh", "sin", "sinh", "tan", "tanh", "exp", "exp2", "sigmoid", "pow")
+    },
+    "expm1": _analytic(torch.expm1, reach=_EXP_REACH, floor=1),
+    "silu": _analytic(lambda arg: arg * arg.sigmoid(), reach=_EXP_REACH),
+    "truediv": _analytic(torch.div),
+    "neg": (torch.neg, lambda arg: complexes.partwise(lambda part: either_zero(floats.neg(part)), arg)),
+    "abs": (torch.abs, complexes.absolute),
+    "real": (torch.real, lambda arg: complexes.parts(arg)[0]),
+    "imag": (torch.imag, lambda arg: complexes.parts(arg)[1]),
+    "isreal": (torch.isreal, complexes.isreal),
+    **{test.__name__: (test, partial(complexes.classify, test)) for test in (torch.isfinite, torch.isinf, torch.isnan)},
+    "add": (torch.add, complexes.add),
+    "sub": (torch.sub, complexes.sub),
+    "mul": (torch.mul, complexes.mul),
+    "eq": (torch.eq, complexes.eq),
+    "ne": (torch.ne, complexes.ne),
+    "lerp": (torch.lerp, complexes.lerp),
+    "addcmul": (eager.addcmul, complexes.addcmul),
+}
+
+
+def row_for(op: str, dtype: torch.dtype) -> Row:
+    """The row for operands of `dtype`."""
+    if not dtype.is_complex:
+        return POINTWISE[op]
+    return replace(POINTWISE[op], eager=ON_COMPLEX[op][0], on_floats=ON_COMPLEX[op][1])
+
+
+# For a real product that reaches no addition.
 ROUNDED_PRODUCT = replace(POINTWISE["mul"], on_floats=partial(floats.mul, fusable=False))

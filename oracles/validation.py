@@ -10,11 +10,12 @@ import fuser
 from fuser.errors import BadIndexError
 from fuser.ir import OPS, Family, Program, TensorType, Value, verify
 from fuser.ir.arguments import argument_types
+from oracles.bounds.complexes import joined
 from oracles.bounds.interval import Bounds
-from oracles.bounds.rounding import outward
+from oracles.bounds.rounding import cast, outward
 from oracles.comparison import compare
 from oracles.expectation import expect
-from oracles.promotion import NARROW
+from oracles.promotion import FLOAT8, NARROW
 from oracles.verdict import Problem, Verdict
 
 # nvFuser's customary absolute tolerances, by the most terms reduced into one element: (terms, Float, Half).
@@ -90,11 +91,14 @@ def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
 
 def _around(reference: Tensor, dtype: torch.dtype, terms: int) -> Bounds:
     """The customary tolerance around a reference, which for a float output may be of any precision."""
+    if dtype.is_complex and reference.is_complex():
+        return joined(*(_around(part, dtype.to_real(), terms) for part in (reference.real, reference.imag)))
     if not (dtype.is_floating_point and reference.is_floating_point()):
         return Bounds.of(reference)
     _, wide, narrow = next(row for row in _TOLERANCES if terms <= row[0])
-    absolute = (narrow if dtype in NARROW else wide) * (10 if dtype is torch.bfloat16 and terms > 1 else 1)
+    absolute = (narrow if dtype in NARROW else wide) * (10 if dtype in (torch.bfloat16, *FLOAT8) and terms > 1 else 1)
     relative = absolute / 100 if terms > 1 else 0.0078 if dtype in NARROW else 2.2e-6
     centre = Bounds.of(reference.double())
     slack = absolute + relative * centre.low.abs().nan_to_num(0, 0)
-    return outward(Bounds(centre.low - slack, centre.low + slack, centre.nan), dtype)
+    allowed = Bounds(centre.low - slack, centre.low + slack, centre.nan)
+    return cast(allowed, dtype, skips_rounding=True) if dtype in FLOAT8 else outward(allowed, dtype)

@@ -36,7 +36,8 @@ def page():
     pointwise = defaultdict(list)
     for op in OPS.values():
         if op.pointwise:
-            takes = "any" if op.pointwise.floats or not op.pointwise.ints else "integers and bools"
+            takes = "real" if op.pointwise.floats else "integers and bools" if op.pointwise.ints else "any"
+            takes = "any" if op.pointwise.complexes else takes
             pointwise[signature(op), takes, op.pointwise.typing.value].append(op.name)
     others = [op for family in Family for op in OPS.values() if op.family is family and not op.pointwise]
     lines = [

@@ -20,6 +20,7 @@ _IMPORTS = {
 _OPTIONAL = {
     "special": "special=",
     "sparse": "sparse=",
+    "paired": "torch.complex",
     "skip": "skip=",
     "undecided": "undecided=",
     "atol": "atol=None",

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from fuser.frontend.script import number_text
-from fuser.ir import DataType, Kind, Number
-from fuser.ir.dtypes import convert
+from fuser.ir import Const, DataType, Kind, Number
+from fuser.ir.dtypes import FLOAT8_DTYPES, convert, convert_complex
 
 _CASTS = {
     DataType.Bool: "bool",
@@ -18,6 +18,8 @@ _CASTS = {
     DataType.BFloat16: "bfloat16",
     DataType.Float: "float",
     DataType.Double: "double",
+    DataType.ComplexFloat: "cfloat",
+    DataType.ComplexDouble: "cdouble",
 }
 _FLOAT_RANGE = (1e-37, 1e38)
 
@@ -51,6 +53,8 @@ class Expression:
         """Cast as a kernel casts. A number stays one where torch would read it just so."""
         if dtype is self.dtype:
             return self
+        if self.dtype.kind is Kind.COMPLEX and Kind.BOOL < dtype.kind < Kind.COMPLEX:  # torch's own cast warns
+            return self.tensor().method("real", self.dtype.real).to(dtype)
         if self.value is not None:
             # torch rounds 0.1 to float32 by itself, and 0.1 reads better than 0.10000000149011612.
             low, high = _FLOAT_RANGE
@@ -60,10 +64,20 @@ class Expression:
             return replace(self, dtype=dtype)
         through_float = dtype.is_narrow and (self.dtype.kind is Kind.INT or self.dtype is DataType.Double)
         source = self.tensor().to(DataType.Float) if through_float else self.tensor()
-        return source.method(f"{_CASTS[dtype]}()", dtype)
+        return source.method(f"{_CASTS[dtype]}()" if dtype in _CASTS else f"to({dtype.torch})", dtype)
+
+    def computable(self) -> "Expression":
+        """Few of torch's ops take a float8."""
+        return self.to(DataType.Float) if self.dtype in FLOAT8_DTYPES else self
 
 
 _LOSSLESS_NUMBERS = frozenset({(DataType.Int32, DataType.Int), (DataType.Float, DataType.Double)})
+
+
+def constant(const: Const) -> Expression:
+    if isinstance(const.value, complex):
+        return Expression(number_text(convert_complex(const.value, const.dtype)), const.dtype, is_tensor=False)
+    return literal(convert(const.value, const.dtype), const.dtype)
 
 
 def literal(value: Number, dtype: DataType) -> Expression:

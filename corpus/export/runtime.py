@@ -36,21 +36,30 @@ def seeded_tensor(
         steps = [np.arange(n if step else 1) * step for n, step in zip(shape, strides, strict=True)]
         places = np.ravel(offset + sum(np.ix_(*steps))).astype(np.uint64)
     values: Any = SimpleNamespace(kind=kind, low=low, high=high, seed=seed)
+    paired, dtype = dtype.is_complex, dtype.to_real()
+    if paired:  # each part has a place of its own
+        places, size = np.add.outer(places * np.uint64(2), np.arange(2, dtype=np.uint64)).ravel(), 2 * size
     storage = torch.from_numpy(_numbers(values, places))
     if not dtype.is_floating_point and dtype is not torch.bool and storage.is_floating_point():
         storage = storage.clamp(torch.iinfo(dtype).min, math.nextafter(torch.iinfo(dtype).max + 1, 0))
-    storage = (storage.float() if dtype in (torch.float16, torch.bfloat16) else storage).to(dtype)
+    if dtype is torch.float8_e4m3fn:
+        storage = storage.clamp(-448, 448)
+    storage = (storage.float() if dtype.is_floating_point and dtype.itemsize < 4 else storage).to(dtype)
     if math.isnan(low) and dtype.is_floating_point:  # a cast may give any NaN
         storage.fill_(math.nan)
+    if paired and kind == "constant":
+        storage[1::2] = 0
     if special:
         draws, awkward = _hash(seed, 2, places), special_values(dtype)
         chosen = (draws >> np.uint64(32)) < np.uint64(int(special * 2**32))
-        storage[torch.from_numpy(chosen)] = awkward[(draws[chosen] % np.uint64(len(awkward))).tolist()]
+        storage[np.flatnonzero(chosen).tolist()] = awkward[(draws[chosen] % np.uint64(len(awkward))).tolist()]
     if sparse:
         zeros = torch.from_numpy(np.zeros(size * dtype.itemsize, np.uint8)).view(dtype)  # touches no page
         zeros[places.tolist()] = storage
-        return zeros.to(device).as_strided(shape, strides, offset)
-    return storage.to(device, copy=True).as_strided(shape, strides, offset)
+        storage = zeros
+    if paired:
+        storage = torch.view_as_complex(storage.as_strided((size // 2, 2), (2, 1)))
+    return storage.to(device, copy=not sparse).as_strided(shape, strides, offset)
 
 
 def special_values(dtype: torch.dtype) -> torch.Tensor:
@@ -60,8 +69,21 @@ def special_values(dtype: torch.dtype) -> torch.Tensor:
         lowest, highest = torch.iinfo(dtype).min, torch.iinfo(dtype).max
         return torch.tensor([lowest, highest, lowest + 1, -1, 0]).to(dtype)
     info = torch.finfo(dtype)
-    magnitudes = [math.inf, 0.0, info.tiny * info.eps, info.tiny, info.max]
+    magnitudes = [
+        info.max if dtype is torch.float8_e4m3fn else math.inf,
+        0.0,
+        info.tiny * info.eps,
+        info.tiny,
+        info.max,
+    ]
     return torch.tensor([math.nan, *magnitudes, *(-magnitude for magnitude in magnitudes)], dtype=dtype)
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """In a real dtype that torch can compare."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
 def check(
@@ -73,6 +95,8 @@ def check(
     undecided: int = 0,
 ) -> None:
     """Tolerances are as wide as rounding can explain for these inputs."""
+    if actual.dtype == expected.dtype:
+        actual, expected = plain(actual), plain(expected)
     if atol is None:  # relative to the largest value
         atol = rtol * float(expected.nan_to_num(0, 0, 0).abs().max())
     if skip and actual.shape == expected.shape:  # elements on which correct compilers may differ
@@ -99,5 +123,6 @@ def check_samples(
     assert (tensor.shape, tensor.dtype) == (shape, dtype), (
         f"expected {dtype} {shape}, got {tensor.dtype} {tensor.shape}"
     )
+    tensor = plain(tensor)
     for index, (low, high) in samples.items():
         assert low <= tensor[index].item() <= high, f"at {index}: expected {low} to {high}, got {tensor[index].item()}"

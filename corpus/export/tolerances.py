@@ -13,7 +13,7 @@ from fuser import BadIndexError
 from fuser.ir import DataType, Kind, Number, Program, TensorType
 from oracles import TooLarge
 from oracles.bounds.domain import Intervals
-from oracles.bounds.interval import Bounds
+from oracles.bounds.interval import Bounds, plain
 from oracles.interpreter import Interpreter
 
 _MAX_WORK = 2**24  # elements of all values together; past this, printing a repro would take many seconds
@@ -21,7 +21,10 @@ _MAX_SKIPPED = 64
 _SAMPLES = 6
 # An element whose bounds are wider than this share of a typical value sits on a branch or a pole.
 _OUTLIER = 0.05
-_FALLBACK_RTOL = {DataType.BFloat16: 2e-2, DataType.Half: 2e-3, DataType.Float: 1e-4, DataType.Double: 1e-10}
+_FALLBACK_RTOL = {
+    DataType.Float8_e5m2: 0.25, DataType.Float8_e4m3fn: 0.125, DataType.BFloat16: 2e-2, DataType.Half: 2e-3,
+    DataType.Float: 1e-4, DataType.Double: 1e-10,
+}  # fmt: skip
 
 
 class Demand(NamedTuple):
@@ -43,11 +46,11 @@ def demands(program: Program, call: Call) -> list[Demand]:
         try:
             inputs = make_inputs(call, "cpu", program)
             bounds = Interpreter(Intervals(False), torch.device("cpu")).run(program, inputs)
-            return [Demand(found, *_from_bounds(each)) for found, each in zip(outputs, bounds, strict=True)]
+            return [Demand(found, *_from_bounds(plain(each))) for found, each in zip(outputs, bounds, strict=True)]
         except (TooLarge, BadIndexError):
             pass
-    rtol = max((_FALLBACK_RTOL.get(found.dtype, 0.0) for found in tensors), default=0.0)
-    inexact = [found.dtype.kind is Kind.FLOAT and 0 not in found.shape for found in outputs]
+    rtol = max((_FALLBACK_RTOL.get(found.dtype.real, 0.0) for found in tensors), default=0.0)
+    inexact = [found.dtype.kind >= Kind.FLOAT and 0 not in found.shape for found in outputs]
     return [
         Demand(found, {"rtol": rtol, "atol": None} if loose else {}, {})
         for found, loose in zip(outputs, inexact, strict=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from corpus.case import Case
-from corpus.export.expressions import Expression, literal
+from corpus.export.expressions import Expression, constant
 from corpus.export.torch_pointwise import on_host, pointwise
 from corpus.export.torch_structure import PRINTERS, Site
 from corpus.layouts import call_types
@@ -26,13 +26,13 @@ from fuser.ir import (
     Value,
     verify,
 )
-from fuser.ir.dtypes import convert
 from fuser.ir.verify import const_type, name_of
 
 Types = Mapping[Value, Type]
 
 # Their results never share memory with an operand.
 _COMPUTED = (Family.POINTWISE, Family.REDUCTION, Family.GATHER, Family.FACTORY)
+_WIDEST = {Kind.FLOAT: DataType.Double, Kind.COMPLEX: DataType.ComplexDouble}
 
 
 def torch_function(case: Case, name: str) -> str:
@@ -48,14 +48,10 @@ def torch_function(case: Case, name: str) -> str:
 
 
 def in_float64(case: Case) -> Case:
-    """The case with every floating-point tensor and cast made Double."""
+    """The case with every floating-point tensor and cast made Double, and every complex one ComplexDouble."""
 
     def widened(arg: Any) -> Any:
-        return (
-            DataType.Double
-            if isinstance(arg, DataType) and arg is not DataType.Null and arg.kind is Kind.FLOAT
-            else arg
-        )
+        return _WIDEST.get(arg.kind, arg) if isinstance(arg, DataType) and arg is not DataType.Null else arg
 
     def with_dtype(item: Any) -> Any:
         return replace(item, dtype=widened(item.dtype)) if hasattr(item, "shape") else item
@@ -80,8 +76,8 @@ class _Printer:
             name = self.name(spec.value)
             if not isinstance(spec, ScalarInput):
                 lines += [f"{name} = {name}.to(device)"] * spec.is_cpu
-            elif spec.dtype.kind is Kind.FLOAT and spec.dtype is not DataType.Double:
-                given = Expression(name, DataType.Double, is_tensor=False)
+            elif (widest := _WIDEST.get(spec.dtype.kind, spec.dtype)) is not spec.dtype:
+                given = Expression(name, widest, is_tensor=False)
                 lines.append(f"{name} = {given.to(spec.dtype).number()}")
         return lines
 
@@ -97,7 +93,9 @@ class _Printer:
         # Every read comes before every write, so whatever may be a view of an input is copied first.
         views = {spec.value for spec in program.inputs} if written else set()
         for node in program.nodes:
-            if OPS[node.op].family not in _COMPUTED and not views.isdisjoint(node.operands):
+            if (OPS[node.op].family not in _COMPUTED or node.op in ("real", "imag")) and not views.isdisjoint(
+                node.operands
+            ):
                 views.update(node.results)
         targets = [self.name(alias) for alias, _ in written]
         lines, copies = [], {}
@@ -136,7 +134,7 @@ class _Printer:
             found = self._declared[arg]
             return Expression(self.name(arg), found.dtype, isinstance(found, TensorType))
         if isinstance(arg, Const):
-            return literal(convert(arg.value, arg.dtype), arg.dtype)
+            return constant(arg)
         return tuple(map(self._operand, arg)) if isinstance(arg, tuple) else arg
 
     def _values(self, node: Node) -> list[list[object]]:

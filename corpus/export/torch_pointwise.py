@@ -5,7 +5,7 @@ from typing import Any
 
 from corpus.export.expressions import Expression, call, infix, literal
 from fuser.ir import OPS, DataType, Kind, Type
-from fuser.ir.pointwise_rules import operand_dtype, promoted_dtype
+from fuser.ir.pointwise_rules import operand_dtype, promoted_dtype, result_dtype
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/",
@@ -35,7 +35,8 @@ def pointwise(op: str, operands: Sequence[Expression], types: Sequence[Type], re
     if rule is None:
         return _where(operands, promoted_dtype(types[1:]))
     dtype = operand_dtype(rule.typing, types)
-    operands = [operand.to(dtype) for operand in operands]
+    operands = [operand.to(dtype).computable() for operand in operands]
+    dtype = operands[0].dtype
     if dtype is DataType.Bool and op not in _ON_BOOLS:
         dtype = DataType.Int
         operands = [operand.to(dtype) for operand in operands]
@@ -46,7 +47,7 @@ def pointwise(op: str, operands: Sequence[Expression], types: Sequence[Type], re
             operands[0] = infix(operands[0].tensor(), "&", mask, dtype)
     if not any(operand.is_tensor for operand in operands):
         operands[0] = operands[0].tensor()
-    return _apply(op, operands, dtype, DataType.Bool if result is DataType.Bool and _tests(op) else dtype).to(result)
+    return _apply(op, operands, dtype, result_dtype(rule.typing, dtype)).to(result)
 
 
 def on_host(op: str, operands: Sequence[Expression], calls: Sequence[Sequence[Any]]) -> Expression | None:
@@ -62,13 +63,10 @@ def on_host(op: str, operands: Sequence[Expression], calls: Sequence[Sequence[An
     return Expression(f"-{operands[0]}", DataType.Int, is_tensor=False, compound=True) if op == "neg" else None
 
 
-def _tests(op: str) -> bool:
-    return op in _COMPARISONS or op.startswith("is") or op == "signbit"
-
-
 def _where(operands: Sequence[Expression], dtype: DataType) -> Expression:
-    chosen, other = (operand.to(dtype) for operand in operands[1:])
-    return call("torch.where", operands[0].tensor(), chosen if other.is_tensor else chosen.tensor(), other, dtype=dtype)
+    chosen, other = (operand.to(dtype).computable() for operand in operands[1:])
+    chosen = chosen if other.is_tensor else chosen.tensor()
+    return call("torch.where", operands[0].tensor(), chosen, other, dtype=chosen.dtype).to(dtype)
 
 
 def _apply(op: str, operands: Sequence[Expression], dtype: DataType, result: DataType) -> Expression:
@@ -92,6 +90,10 @@ def _apply(op: str, operands: Sequence[Expression], dtype: DataType, result: Dat
         return call("torch.clamp", tensors[0], *operands[1:], dtype=dtype)
     if op == "clamp":
         return call("torch.minimum", call("torch.maximum", *tensors[:2], dtype=dtype), tensors[2], dtype=dtype)
+    if op == "imag" and dtype.kind is not Kind.COMPLEX:
+        return call("torch.zeros_like", tensors[0], dtype=dtype)
+    if op == "silu" and dtype.kind is Kind.COMPLEX:
+        return infix(tensors[0], "*", call("torch.sigmoid", tensors[0], dtype=dtype), dtype)
     if op == "frac" and dtype.kind is Kind.INT:
         return infix(first, "*", literal(0, dtype), dtype)
     return call(_FUNCTIONS.get(op, f"torch.{op}"), *tensors, dtype=result)

@@ -85,7 +85,7 @@ def _slice(
 
 def _pad(site: Site, x: Expression, widths: Sequence[Extent], value: Expression | None) -> Expression:
     value = (literal(0, DataType.Int) if value is None else value).to(x.dtype)
-    fits_double = value.value is not None and (x.dtype.kind is Kind.FLOAT or abs(value.value) <= 2**53)
+    fits_double = value.value is not None and (x.dtype.kind >= Kind.FLOAT or abs(value.value) <= 2**53)
     if not widths:
         return x
     if fits_double and all(_torch_can_pad(operand, [known(w) or 0 for w in each]) for operand, each, _ in site.calls):
@@ -102,7 +102,8 @@ def _torch_can_pad(operand: TensorType, widths: Sequence[int]) -> bool:
 def _cat(site: Site, tensors: Sequence[Expression], dim: int, manual_padding: bool) -> Expression:
     dtype = site.result.dtype
     if manual_padding:
-        return Expression(" + ".join(map(str, tensors)), dtype, compound=len(tensors) > 1)
+        terms = [tensor.computable() for tensor in tensors]
+        return Expression(" + ".join(map(str, terms)), terms[0].dtype, compound=len(terms) > 1).to(dtype)
     return call("torch.cat", f"[{_listed(tensors)}]", f"dim={dim}", dtype=dtype)
 
 
@@ -114,9 +115,9 @@ def _over(dims: Sequence[int], rank: int, keepdim: bool, *more: str) -> str:
 def _accumulate(site: Site, x: Expression, dims: Sequence[int] | None, keepdim: bool, _: DataType) -> Expression:
     dtype, rank = site.result.dtype, site.operand.rank
     gone = reduced_dims(dims, rank)
-    x, partial = x.to(dtype), widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
+    x, partial = x.to(dtype).computable(), widen(dtype) if dtype.kind >= Kind.FLOAT else DataType.Int
     if site.op == "sum":
-        return x.method(f"sum({_over(gone, rank, keepdim)})", dtype if dtype.is_narrow else partial).to(dtype)
+        return x.method(f"sum({_over(gone, rank, keepdim)})", x.dtype if dtype.is_narrow else partial).to(dtype)
     x = x.to(widen(dtype))
     if len(gone) == rank and not (keepdim and rank):
         return x.method("prod()", partial).to(dtype)
@@ -126,17 +127,17 @@ def _accumulate(site: Site, x: Expression, dims: Sequence[int] | None, keepdim: 
 
 def _extremum(site: Site, x: Expression, dims: Sequence[int] | None, keepdim: bool, _: DataType) -> Expression:
     dtype, rank = site.result.dtype, site.operand.rank
-    gone, x = reduced_dims(dims, rank), x.to(dtype)
+    gone, x = reduced_dims(dims, rank), x.to(dtype).computable()
     if any(operand.shape[dim] == 0 for operand, *_ in site.calls for dim in gone):
         identity = literal(dtype.lowest if site.op == "max" else dtype.highest, dtype)
-        x = call("at_least_one", x, str(list(gone)), identity, dtype=dtype)
-    return x.method(f"a{site.op}({_over(gone, rank, keepdim)})")
+        x = call("at_least_one", x, str(list(gone)), identity, dtype=x.dtype)
+    return x.method(f"a{site.op}({_over(gone, rank, keepdim)})").to(dtype)
 
 
 def _variance(site: Site, x: Expression, dims: Sequence[int] | None, correction: int, keepdim: bool) -> Expression:
     dtype, rank = x.dtype, site.operand.rank
     gone, x = reduced_dims(dims, rank), x.to(widen(dtype))
-    results = [x.method(f"var({_over(gone, rank, keepdim, f'correction={correction}')})").to(dtype)]
+    results = [x.method(f"var({_over(gone, rank, keepdim, f'correction={correction}')})", x.dtype.real).to(dtype.real)]
     if site.op == "var_mean":  # torch.var_mean's own mean is NaN wherever there is an infinity
         results.append(x.method(f"mean({_over(gone, rank, keepdim)})").to(dtype))
     return Expression(_listed(results), dtype)
@@ -146,9 +147,9 @@ def _welford(site: Site, x: Expression, dims: Sequence[int] | None) -> Expressio
     dtype, gone, x = x.dtype, reduced_dims(dims, site.operand.rank), x.to(widen(x.dtype))
     over = _over(gone, site.operand.rank, False)
     mean, centre = (x.method(f"mean({_over(gone, site.operand.rank, keepdim)})") for keepdim in (False, True))
-    squares = infix(x, "-", centre, x.dtype).method("square()").method(f"sum({over})")
+    squares = infix(x, "-", centre, x.dtype).method("abs()", x.dtype.real).method(f"square().sum({over})")
     count = f"torch.ones_like({x.text}, dtype=torch.int64).sum({over})"
-    return Expression(_listed([mean.to(dtype), squares.to(dtype), count]), dtype)
+    return Expression(_listed([mean.to(dtype), squares.to(dtype.real), count]), dtype)
 
 
 def _embedding(
@@ -162,9 +163,10 @@ def _embedding(
 
 
 def _gather(site: Site, x: Expression, index: Expression, dim: int) -> Expression:
+    table, index, axis = x.computable(), index.to(DataType.Int), dim % site.operand.rank
     if site.op == "take_along_axis":
-        return call("torch.take_along_dim", x, index.to(DataType.Int), f"dim={dim % site.operand.rank}", dtype=x.dtype)
-    return call(f"torch.{site.op}", x, str(dim), index.to(DataType.Int), dtype=x.dtype)
+        return call("torch.take_along_dim", table, index, f"dim={axis}", dtype=table.dtype).to(x.dtype)
+    return call(f"torch.{site.op}", table, str(dim), index, dtype=table.dtype).to(x.dtype)
 
 
 def _full(_: Site, shape: Sequence[Extent], value: Expression, dtype: DataType) -> Expression:
@@ -205,7 +207,7 @@ PRINTERS: dict[str, Callable[..., Expression]] = {
     "var": _variance,
     "var_mean": _variance,
     "welford": _welford,
-    "triu": lambda _, x, diagonal: x.method(f"triu({diagonal})"),
+    "triu": lambda _, x, diagonal: x.computable().method(f"triu({diagonal})").to(x.dtype),
     "embedding_fwd": _embedding,
     "gather": _gather,
     "take_along_axis": _gather,

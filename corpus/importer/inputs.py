@@ -22,6 +22,7 @@ _MADE_VALUES = {
     Kind.BOOL: Values(kind="integers", low=0, high=1),
     Kind.INT: Values(kind="integers", low=1, high=9),
     Kind.FLOAT: NORMAL,
+    Kind.COMPLEX: NORMAL,
 }
 
 
@@ -72,10 +73,10 @@ class CallMaker:
         first_use: dict[object, int] = {}
         for position, argument in enumerate(arguments):
             spec = self._program.inputs[position] if position < len(self._program.inputs) else None
-            if not isinstance(argument, int | float | Sketch) and spec is not None:
+            if not isinstance(argument, int | float | complex | Sketch) and spec is not None:
                 argument = self._definition.examples.get(spec.value)
             if not isinstance(argument, Sketch):
-                recipes.append(ScalarRecipe(argument) if isinstance(argument, int | float) else None)
+                recipes.append(ScalarRecipe(argument) if isinstance(argument, int | float | complex) else None)
             elif (earlier := first_use.setdefault(argument, position)) != position:
                 recipes.append(SameAs(earlier))
             else:
@@ -119,7 +120,7 @@ class CallMaker:
     def _declared(self, spec: Input, sizes: Mapping[Size, int]) -> Recipe:
         kind = spec.dtype.kind
         if isinstance(spec, ScalarInput):
-            return ScalarRecipe({Kind.BOOL: True, Kind.INT: sizes.get(spec.value, 2), Kind.FLOAT: 1.5}[kind])
+            return ScalarRecipe({Kind.BOOL: True, Kind.INT: sizes.get(spec.value, 2)}.get(kind, 1.5))
         shape = tuple(sizes[spec.value, dim] if size == -1 else size for dim, size in enumerate(spec.shape))
         expanded = [dim for dim in range(len(shape)) if spec.axis_contiguity(dim) is None]
         strides = dense_strides(shape, spec.stride_order, expanded)
@@ -131,7 +132,7 @@ class CallMaker:
         for position in missing:
             unknown = execution.arguments if isinstance(execution.arguments, Unknown) else arguments[position]
             if unknown is not None and not isinstance(unknown, Unknown):
-                unknown = Unknown(execution.line, "expected a tensor or a real number")
+                unknown = Unknown(execution.line, "expected a tensor or a number")
             cause = str(unknown or "the report gives none")
             causes.setdefault(cause, []).append(str(position))
         for cause, positions in causes.items():

@@ -200,7 +200,7 @@ def _tensor(data: Any, dtype: Any = None, **options: Any) -> Sketch:
 
 def _make_tensor(*sizes: Any, low: Any = None, high: Any = None, **options: Any) -> Sketch:
     dtype = _dtype(options.get("dtype"), torch.float32)
-    if dtype.is_floating_point:
+    if dtype.is_floating_point or dtype.is_complex:
         values = Values(
             kind="uniform", low=_number(-9.0 if low is None else low), high=_number(9.0 if high is None else high)
         )

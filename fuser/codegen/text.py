@@ -17,10 +17,14 @@ C_TYPES = {
     DataType.Int16: "int16",
     DataType.Int32: "int",
     DataType.Int: "int64",
+    DataType.Float8_e4m3fn: "float8_e4m3",
+    DataType.Float8_e5m2: "float8_e5m2",
     DataType.Half: "half",
     DataType.BFloat16: "bfloat16",
     DataType.Float: "float",
     DataType.Double: "double",
+    DataType.ComplexFloat: "complex<float>",
+    DataType.ComplexDouble: "complex<double>",
 }
 
 
@@ -32,7 +36,7 @@ def literal(value: Number, dtype: DataType) -> str:
     """An expression of exactly this type and value, safe to put beside any operator."""
     if dtype.kind is Kind.BOOL:
         return "true" if value else "false"
-    if (working := working_dtype(dtype)) is not dtype:
+    if (working := working_dtype(dtype).real) is not dtype:
         return f"cast<{C_TYPES[dtype]}>({literal(value, working)})"
     if dtype.kind is Kind.INT:
         suffix = "LL" if dtype is DataType.Int else ""

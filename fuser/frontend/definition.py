@@ -238,6 +238,12 @@ class FusionDefinition:
         """The source of the kernels for these inputs; with `intrinsic_code`, after that of the headers."""
         return _cuda_code(self.explain(inputs), intrinsic_code)
 
+    def last_cuda_code(self, intrinsic_code: bool = False, **ignored: object) -> str:
+        plan = None if self._executor is None else self._executor.last_plan
+        if plan is None:
+            raise FusionError("last_cuda_code: expected an earlier execute, got none")
+        return _cuda_code(plan, intrinsic_code)
+
     def _start(self) -> None:
         self._recorder = Recorder()
         self._attempted = False  # whether `definition` has been called

@@ -1,20 +1,21 @@
 """Turns a script's calls into a Program, checking each as it comes so that errors point at the script's line."""
 
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
 from typing import Any, cast
 
 import numpy as np
 import torch
 
-from fuser.errors import FusionError, UnsupportedError
+from fuser.errors import FusionError
 from fuser.frontend.dialects import Args, Keywords, bind_op, is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.ir import Arg, Const, DataType, Input, Kind, Node, Number, Output, Program, Takes, TensorType, Type, Value
+from fuser.ir.dtypes import PYTHON_TYPES
 from fuser.ir.verify import blame, check_dtype, check_output, const_type, find_op, infer, input_type
 
 
-def as_number(arg: object) -> Number | None:
+def as_number(arg: object) -> Number | complex | None:
     """`arg` as a plain Python number, NumPy's included; None if it is no number."""
     if isinstance(arg, bool | np.bool_):
         return bool(arg)
@@ -22,9 +23,7 @@ def as_number(arg: object) -> Number | None:
         return int(arg)
     if isinstance(arg, Real):
         return float(arg)
-    if isinstance(arg, complex):
-        raise UnsupportedError(f"expected a real number, as the fuser has no complex types, got {arg}")
-    return None
+    return complex(arg) if isinstance(arg, Complex) else None
 
 
 def show(arg: object) -> str:
@@ -38,13 +37,13 @@ def _is_integral(arg: object) -> bool:
     return isinstance(arg, Integral) or (isinstance(arg, Handle) and arg.dtype().kind <= Kind.INT)
 
 
-def make_const(number: Number, dtype: DataType | None) -> Const:
+def make_const(number: Number | complex, dtype: DataType | None) -> Const:
     if dtype is None or dtype is DataType.Null:
         return Const.of(number)
     kind = check_dtype(dtype).kind
     try:
-        value: Number = float(number) if kind is Kind.FLOAT else int(number) if kind is Kind.INT else bool(number)
-    except (OverflowError, ValueError):
+        value = PYTHON_TYPES[kind](number)
+    except (OverflowError, TypeError, ValueError):
         raise FusionError(f"expected a constant that fits {dtype.name}, got {number}") from None
     return Const(value, dtype)
 
@@ -128,7 +127,7 @@ class Recorder:
         if isinstance(arg, Handle):
             self._check_owner(arg)
             literal = takes in (Takes.EXTENT, Takes.INT) and arg.dtype().kind is Kind.INT
-            return int(arg.ref.value) if literal and isinstance(arg.ref, Const) else arg.ref
+            return int(arg.ref.value.real) if literal and isinstance(arg.ref, Const) else arg.ref
         number = as_number(arg)
         if number is not None and takes in (Takes.OPERAND, Takes.SCALAR, Takes.SETTING):
             return Const.of(number)

@@ -74,6 +74,8 @@ def define(program: Program, fd: Any, data_types: Any = DataType) -> None:
 
 def number_text(number: object) -> str:
     """A number as Python source that gives it back exactly."""
+    if isinstance(number, complex):
+        return f"complex({number_text(number.real)}, {number_text(number.imag)})"
     return f'float("{number}")' if isinstance(number, float) and not math.isfinite(number) else repr(number)
 
 
@@ -115,7 +117,7 @@ def _argument_text(argument: object) -> str:
     sizes, strides, offset = tuple(argument.shape), argument.stride(), argument.storage_offset()
     where = f"dtype={argument.dtype}, device={str(argument.device)!r}"
     # Zeros, since integers may be indices, and reading the real ones back would wait for the device.
-    make = "randn" if argument.is_floating_point() else "zeros"
+    make = "randn" if (argument.is_floating_point() or argument.is_complex()) and argument.itemsize > 1 else "zeros"
     return f"torch.{make}({offset + span(argument)}, {where}).as_strided({sizes}, {strides}, {offset})"
 
 

@@ -1,12 +1,13 @@
 """Checks the arguments of a call against the program's declarations."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
+from typing import Any
 
 import torch
 
 from fuser.errors import FusionError
-from fuser.ir.dtypes import FROM_TORCH, DataType, Kind, convert
+from fuser.ir.dtypes import FROM_TORCH, DataType, Kind, Number, convert, convert_complex
 from fuser.ir.layout import check_strides
 from fuser.ir.program import Input, Program, ScalarInput, TensorInput
 from fuser.ir.types import Axis, ScalarType, TensorType, Type
@@ -48,6 +49,9 @@ def scalar_type(dtype: DataType, argument: object) -> ScalarType:
     if dtype.kind is Kind.BOOL:
         if isinstance(argument, bool):
             return ScalarType(dtype, argument)
+    elif dtype.kind is Kind.COMPLEX:
+        if isinstance(argument, Complex) and not isinstance(argument, bool):
+            return ScalarType(dtype)
     elif isinstance(argument, Integral) and not isinstance(argument, bool):
         limits = dtype if dtype.kind is Kind.INT else DataType.Int
         if not limits.lowest <= int(argument) <= limits.highest:
@@ -56,6 +60,12 @@ def scalar_type(dtype: DataType, argument: object) -> ScalarType:
     elif dtype.kind is Kind.FLOAT and isinstance(argument, Real) and not isinstance(argument, bool):
         return ScalarType(dtype, convert(float(argument), dtype))
     raise FusionError(f"expected a Python {dtype.kind.name.lower()} for dtype {dtype.name}, got {_describe(argument)}")
+
+
+def scalar_value(dtype: DataType, argument: Any) -> Number | complex:
+    """A scalar argument, checked, and rounded to its dtype."""
+    value = scalar_type(dtype, argument).value
+    return convert_complex(complex(argument), dtype) if value is None else value
 
 
 def _tensor_type(spec: TensorInput, tensor: object) -> TensorType:
@@ -95,6 +105,8 @@ def _check_memory(tensor: torch.Tensor) -> None:
     check_dense(tensor)
     if tensor.is_neg():
         raise FusionError("expected a tensor whose memory holds its values, got a negated view: call resolve_neg()")
+    if tensor.is_conj():
+        raise FusionError("expected a tensor whose memory holds its values, got a conjugate view: call resolve_conj()")
     if tensor.is_meta or not tensor.numel():
         return
     try:

@@ -12,6 +12,7 @@ class Kind(IntEnum):
     BOOL = 0
     INT = 1
     FLOAT = 2
+    COMPLEX = 3
 
 
 class DataType(Enum):
@@ -23,18 +24,18 @@ class DataType(Enum):
     Int16 = "int16"
     Int32 = "int32"
     Int = "int64"
+    Float8_e4m3fn = "float8_e4m3fn"
+    Float8_e5m2 = "float8_e5m2"
     Half = "float16"
     BFloat16 = "bfloat16"
     Float = "float32"
     Double = "float64"
+    ComplexFloat = "complex64"
+    ComplexDouble = "complex128"
     Index = Int
     Null = "null"  # "unspecified", where an op takes an optional dtype
 
-    ComplexFloat = "complex64"
-    ComplexDouble = "complex128"
     UInt64 = "uint64"
-    Float8_e4m3fn = "float8_e4m3fn"
-    Float8_e5m2 = "float8_e5m2"
     Float8_e8m0fnu = "float8_e8m0fnu"
     Float4_e2m1fn = "float4_e2m1fn"
     Float4_e2m1fn_x2 = "float4_e2m1fn_x2"
@@ -53,7 +54,12 @@ class DataType(Enum):
     @property
     def is_narrow(self) -> bool:
         """Whether this is a storage format, whose arithmetic happens in Float."""
-        return self in (DataType.Half, DataType.BFloat16)
+        return self in _NARROW
+
+    @property
+    def real(self) -> "DataType":
+        """The type of a complex number's parts; of any other, its own."""
+        return _PARTS.get(self, self)
 
     @property
     def lowest(self) -> bool | int | float:
@@ -75,17 +81,25 @@ _KINDS = {
     DataType.Int16: Kind.INT,
     DataType.Int32: Kind.INT,
     DataType.Int: Kind.INT,
+    DataType.Float8_e4m3fn: Kind.FLOAT,
+    DataType.Float8_e5m2: Kind.FLOAT,
     DataType.Half: Kind.FLOAT,
     DataType.BFloat16: Kind.FLOAT,
     DataType.Float: Kind.FLOAT,
     DataType.Double: Kind.FLOAT,
+    DataType.ComplexFloat: Kind.COMPLEX,
+    DataType.ComplexDouble: Kind.COMPLEX,
 }
+FLOAT8_DTYPES = (DataType.Float8_e4m3fn, DataType.Float8_e5m2)
+_NARROW = (DataType.Half, DataType.BFloat16, *FLOAT8_DTYPES)
+_PARTS = {DataType.ComplexFloat: DataType.Float, DataType.ComplexDouble: DataType.Double}
 DTYPES = tuple(_KINDS)
 _TO_TORCH: dict[DataType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DTYPES}
 FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
 INDEX_DTYPES = (DataType.Int32, DataType.Int)
 
 Number = bool | int | float
+PYTHON_TYPES = {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float, Kind.COMPLEX: complex}
 
 _LIMITS: dict[DataType, tuple[Number, Number]] = {
     **dict.fromkeys(DTYPES, (-float("inf"), float("inf"))),
@@ -104,7 +118,13 @@ def promote(first: DataType, second: DataType) -> DataType:
         return DataType.Float
     if {first, second} == {DataType.UInt8, DataType.Int8}:
         return DataType.Int16
+    if Kind.COMPLEX in (first.kind, second.kind):
+        return complex_of(promote(first.real, second.real))
     return max(first, second, key=DTYPES.index)
+
+
+def complex_of(dtype: DataType) -> DataType:
+    return DataType.ComplexDouble if dtype.real is DataType.Double else DataType.ComplexFloat
 
 
 def widen(dtype: DataType) -> DataType:
@@ -117,16 +137,27 @@ def working_dtype(dtype: DataType) -> DataType:
     return DataType.Int32 if dtype.kind <= Kind.INT and dtype.itemsize < 4 else widen(dtype)
 
 
-def convert(value: Number, dtype: DataType) -> Number:
-    """`value` cast as a kernel casts it: integers wrap, floats round, and floats saturate into integers."""
+def convert_complex(value: complex, dtype: DataType) -> complex:
+    return complex(convert(value.real, dtype), convert(value.imag, dtype))
+
+
+def convert(value: Number | complex, dtype: DataType) -> Number:
+    """`value` cast as a kernel casts it: integers wrap, floats round, and floats saturate into integers.
+
+    For a complex dtype it gives the real part.
+    """
     if dtype.kind is Kind.BOOL:
         return bool(value)
+    if isinstance(value, complex) or dtype.kind is Kind.COMPLEX:
+        return convert(value.real, dtype.real)
     if dtype is DataType.Double:
         return float(value)
     if dtype is DataType.Float and isinstance(value, float):
         return c_float(value).value  # each call converts its scalars, and a tensor takes microseconds to make
     if dtype.kind is Kind.FLOAT:
         source = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64, device="cpu")
+        if dtype is DataType.Float8_e4m3fn:  # it has no infinity, and torch's releases differ on what to give instead
+            source = source.clamp(-448, 448)
         return source.float().to(dtype.torch).item()
     if isinstance(value, float):
         return 0 if value != value else int(min(max(value, dtype.lowest), dtype.highest))

@@ -11,6 +11,34 @@ from fuser.ir.dtypes import DataType, Number
 from fuser.ir.program import Arg
 from fuser.ir.spec import Family, Op, Param, Pointwise, Takes, Typing
 
+_ANALYTIC = (
+    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh",
+    "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "sqrt", "rsqrt", "sigmoid", "silu",
+)  # fmt: skip
+# The pointwise ops that take complex operands. The helpers are in codegen/include/complex.cuh.
+_ON_COMPLEX = {
+    **{name: f"cast<{{type}}>(complex_{name}(in_double({{0}})))" for name in _ANALYTIC},
+    "pow": "cast<{type}>(complex_pow(in_double({0}), in_double({1})))",
+    "reciprocal": "cast<{type}>(1) / {0}",
+    "neg": "-{0}",
+    "abs": "hypot{f}({0}.re, {0}.im)",
+    "real": "{0}.re",
+    "imag": "{0}.im",
+    "isreal": "{0}.im == 0",
+    "isnan": "{0} != {0}",
+    "isinf": "fabs{f}({0}.re) == infinity() || fabs{f}({0}.im) == infinity()",
+    "isfinite": "fabs{f}({0}.re) < infinity() && fabs{f}({0}.im) < infinity()",
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "div": "{0} / {1}",
+    "truediv": "{0} / {1}",
+    "eq": "{0} == {1}",
+    "ne": "{0} != {1}",
+    "lerp": "{0} + {2} * ({1} - {0})",
+    "addcmul": "{0} + {1} * ({2} * {3})",
+}
+
 
 def _pointwise(
     name: str,
@@ -22,7 +50,7 @@ def _pointwise(
     host: Callable[..., Number] | None = None,
 ) -> Op:
     """`operands` names the parameters; a trailing ! marks one that must be a scalar."""
-    rule = Pointwise(typing, floats, ints, bools, host)
+    rule = Pointwise(typing, floats, ints, bools, host, _ON_COMPLEX.get(name))
     params = tuple(
         Param(word.rstrip("!"), Takes.SCALAR if word.endswith("!") else Takes.OPERAND) for word in operands.split()
     )
@@ -94,7 +122,7 @@ _POINTWISE = (
     _pointwise("sigmoid", _UNARY, _FLOATING, "1 / (1 + exp{f}(-{0}))"),
     _pointwise("silu", _UNARY, Typing.KEEP_FLOATING, "{0} / (1 + exp{f}(-{0}))"),
     _pointwise("neg", _UNARY, _ARITHMETIC, "-{0}", "wrapping_neg({0})", host=operator.neg),
-    _pointwise("abs", _UNARY, _KEEP, "fabs{f}({0})", "{0} < 0 ? wrapping_neg({0}) : {0}", host=abs),
+    _pointwise("abs", _UNARY, Typing.REAL, "fabs{f}({0})", "{0} < 0 ? wrapping_neg({0}) : {0}", host=abs),
     _pointwise("relu", _UNARY, _KEEP, "{0} < 0 ? 0 : {0}", "{0} < 0 ? 0 : {0}", host=lambda x: max(x, 0)),
     _pointwise("sign", _UNARY, _KEEP, _SIGN, _SIGN, host=lambda x: (x > 0) - (x < 0)),
     _pointwise("ceil", _UNARY, _KEEP, "ceil{f}({0})", "{0}", host=math.ceil),
@@ -107,6 +135,9 @@ _POINTWISE = (
     _pointwise("isnan", _UNARY, _PREDICATE, "{0} != {0}", "false"),
     _pointwise("isneginf", _UNARY, _PREDICATE, "{0} == -infinity()", "false"),
     _pointwise("isposinf", _UNARY, _PREDICATE, "{0} == infinity()", "false"),
+    _pointwise("isreal", _UNARY, _PREDICATE, "true", "true"),
+    _pointwise("real", _UNARY, Typing.REAL, "{0}", "{0}"),
+    _pointwise("imag", _UNARY, Typing.REAL, "0", "0"),
     _pointwise("signbit", _UNARY, _PREDICATE, "sign_bit({0})", "{0} < 0"),
     _pointwise("bitwise_not", _UNARY, _KEEP, ints="~{0}", bools="!{0}", host=_invert),
     _pointwise("logical_not", _UNARY, Typing.LOGICAL, bools="!{0}", host=operator.not_),
@@ -127,6 +158,7 @@ _POINTWISE = (
     ),
     _pointwise("pow", _BINARY, _ARITHMETIC, "pow{f}({0}, {1})", "int_pow({0}, {1})", host=_power),
     _pointwise("atan2", _BINARY, _FLOATING, "atan2{f}({0}, {1})"),
+    _pointwise("complex", "real imag", Typing.COMPLEX, "make_complex({0}, {1})"),
     _pointwise("nextafter", _BINARY, _FLOATING, "nextafter{f}({0}, {1})"),
     _pointwise("maximum", _BINARY, _ARITHMETIC, "maximum({0}, {1})", "maximum({0}, {1})", host=_maximum),
     _pointwise("minimum", _BINARY, _ARITHMETIC, "minimum({0}, {1})", "minimum({0}, {1})", host=_minimum),
@@ -238,8 +270,8 @@ WHY_UNSUPPORTED = {
 }
 # nvFuser's other ops, known by name so that using one says so instead of suggesting a typo.
 UNSUPPORTED_OPS = frozenset(
-    """argsort complex cummax cummin cumprod cumsum cutlass_nvfp4_grouped_mm
-    grouped_mm imag index_put_accumulate isreal linear matmul normal nv_block_quantize
-    nv_grouped_block_quantize preprocess_grouped_matmul_input_sf rand_like randn_like real scaled_mm scatter
+    """argsort cummax cummin cumprod cumsum cutlass_nvfp4_grouped_mm
+    grouped_mm index_put_accumulate linear matmul normal nv_block_quantize
+    nv_grouped_block_quantize preprocess_grouped_matmul_input_sf rand_like randn_like scaled_mm scatter
     sdpfa_bwd sdpfa_fwd topk uniform""".split()  # noqa: SIM905
 )

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import reduce
 
 from fuser.errors import FusionError
-from fuser.ir.dtypes import DataType, Kind, convert, promote, widen
+from fuser.ir.dtypes import DataType, Kind, complex_of, convert, promote, widen
 from fuser.ir.spec import Pointwise, Typing
 from fuser.ir.types import Axis, ScalarType, TensorType, Type
 
@@ -18,7 +18,13 @@ def promoted_dtype(operands: Sequence[Type]) -> DataType:
             tiers[2].append(widen(operand.dtype))
         else:
             tiers[0 if operand.axes or operand.reduced else 1].append(operand.dtype)
-    return max((reduce(promote, tier) for tier in tiers if tier), key=lambda dtype: dtype.kind)
+    return reduce(_across_tiers, (reduce(promote, tier) for tier in tiers if tier))
+
+
+def _across_tiers(higher: DataType, lower: DataType) -> DataType:
+    if higher.kind is Kind.FLOAT and lower.kind is Kind.COMPLEX:
+        return complex_of(higher)
+    return lower if lower.kind > higher.kind else higher
 
 
 def operand_dtype(typing: Typing, operands: Sequence[Type]) -> DataType:
@@ -28,9 +34,15 @@ def operand_dtype(typing: Typing, operands: Sequence[Type]) -> DataType:
     if typing is Typing.FIRST:
         return operands[0].dtype
     dtype = promoted_dtype(operands)
-    if typing in (Typing.FLOATING, Typing.KEEP_FLOATING) and dtype.kind is not Kind.FLOAT:
+    if typing in (Typing.FLOATING, Typing.KEEP_FLOATING, Typing.COMPLEX) and dtype.kind < Kind.FLOAT:
         return DataType.Float
-    return dtype if typing in (Typing.KEEP, Typing.KEEP_FLOATING) else widen(dtype)
+    return dtype if typing in (Typing.KEEP, Typing.KEEP_FLOATING, Typing.REAL) else widen(dtype)
+
+
+def result_dtype(typing: Typing, operands: DataType) -> DataType:
+    if typing is Typing.PREDICATE:
+        return DataType.Bool
+    return operands.real if typing is Typing.REAL else complex_of(operands) if typing is Typing.COMPLEX else operands
 
 
 def meet(first: Axis, second: Axis) -> Axis | None:
@@ -65,9 +77,11 @@ def broadcast_axes(tensors: Sequence[TensorType]) -> tuple[Axis, ...]:
 
 def infer_pointwise(rule: Pointwise, *operands: Type) -> Type:
     dtype = operand_dtype(rule.typing, operands)
-    if dtype.kind is Kind.FLOAT and rule.floats is None:
+    if dtype.kind >= Kind.FLOAT and rule.floats is None:
         raise FusionError(f"expected integer or bool operands, got {' and '.join(map(str, operands))}")
-    result = DataType.Bool if rule.typing is Typing.PREDICATE else dtype
+    if dtype.kind is Kind.COMPLEX and rule.complexes is None:
+        raise FusionError(f"expected real operands, got {' and '.join(map(str, operands))}")
+    result = result_dtype(rule.typing, dtype)
     if tensors := [operand for operand in operands if isinstance(operand, TensorType)]:
         return TensorType(result, broadcast_axes(tensors))
     known = [operand.value for operand in operands if isinstance(operand, ScalarType) and operand.value is not None]
@@ -91,7 +105,7 @@ def infer_where(condition: Type, chosen: Type, other: Type) -> Type:
 def infer_cast(arg: Type, dtype: DataType) -> Type:
     if isinstance(arg, TensorType):
         return TensorType(dtype, arg.axes)
-    return ScalarType(dtype, None if arg.value is None else convert(arg.value, dtype))
+    return ScalarType(dtype, None if arg.value is None or dtype.kind is Kind.COMPLEX else convert(arg.value, dtype))
 
 
 def infer_set(arg: Type) -> Type:

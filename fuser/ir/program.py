@@ -18,14 +18,16 @@ class Value:
 class Const:
     """A constant scalar operand. `value` is of `dtype`'s kind, and is rounded to `dtype` when used."""
 
-    value: Number
+    value: Number | complex
     dtype: DataType
 
     @staticmethod
-    def of(value: Number) -> "Const":
+    def of(value: Number | complex) -> "Const":
         """What a bare Python number means as an operand."""
         if isinstance(value, bool):
             return Const(value, DataType.Bool)
+        if isinstance(value, complex):
+            return Const(value, DataType.ComplexDouble)
         return Const(value, DataType.Int if isinstance(value, int) else DataType.Double)
 
     # Compared by spelling, so that NaN equals itself and -0.0 differs from 0.0.

@@ -198,33 +198,44 @@ def reduced_dims(dims: Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return tuple(sorted(wrap_dims(dims, rank)))
 
 
+def check_real(arg: TensorType) -> TensorType:
+    if arg.dtype.kind is Kind.COMPLEX:
+        raise FusionError(f"expected a real dtype, as complex numbers have no order, got {arg}")
+    return arg
+
+
 def extremum(arg: TensorType, dims: Sequence[int] | None, keepdim: bool, dtype: DataType) -> TensorType:
+    return check_real(_reduced(arg, dims, keepdim, dtype))
+
+
+def _reduced(arg: TensorType, dims: Sequence[int] | None, keepdim: bool, dtype: DataType) -> TensorType:
     gone = reduced_dims(dims, arg.rank)
     axes = [Axis.of(1) if dim in gone else axis for dim, axis in enumerate(arg.axes) if keepdim or dim not in gone]
     return TensorType(arg.dtype if dtype is DataType.Null else dtype, tuple(axes), reduced=bool(gone))
 
 
 def accumulation(arg: TensorType, dims: Sequence[int] | None, keepdim: bool, dtype: DataType) -> TensorType:
-    if dtype is DataType.Null and arg.dtype.kind is not Kind.FLOAT:
+    if dtype is DataType.Null and arg.dtype.kind < Kind.FLOAT:
         dtype = DataType.Int
-    return extremum(arg, dims, keepdim, dtype)
+    return _reduced(arg, dims, keepdim, dtype)
 
 
 def var(arg: TensorType, dims: Sequence[int] | None, correction: int, keepdim: bool) -> TensorType:
-    if arg.dtype.kind is not Kind.FLOAT:
+    if arg.dtype.kind < Kind.FLOAT:
         raise FusionError(f"arg: expected a floating-point tensor, got {arg}")
     if correction < 0:
         raise FusionError(f"correction: expected 0 or more, got {correction}")
-    return TensorType(arg.dtype, extremum(arg, dims, keepdim, DataType.Null).axes)
+    return TensorType(arg.dtype.real, _reduced(arg, dims, keepdim, DataType.Null).axes)
 
 
 def var_mean(arg: TensorType, dims: Sequence[int] | None, correction: int, keepdim: bool) -> tuple[TensorType, ...]:
-    return (var(arg, dims, correction, keepdim),) * 2
+    variance = var(arg, dims, correction, keepdim)
+    return variance, TensorType(arg.dtype, variance.axes)
 
 
 def welford(arg: TensorType, dims: Sequence[int] | None) -> tuple[TensorType, ...]:
-    moment = var(arg, dims, 0, False)
-    return moment, moment, TensorType(DataType.Int, moment.axes)
+    squares, mean = var_mean(arg, dims, 0, False)
+    return mean, squares, TensorType(DataType.Int, mean.axes)
 
 
 def triu(arg: TensorType, _: int) -> TensorType:
@@ -246,11 +257,11 @@ def full(shape: Sequence[Extent], _: ScalarType, dtype: DataType) -> TensorType:
 
 
 def iota(length: Extent, start: ScalarType | None, step: ScalarType | None, dtype: DataType) -> TensorType:
-    if dtype is DataType.Bool:
-        raise FusionError("dtype: expected an integer or floating-point type, got Bool")
+    if dtype.kind not in (Kind.INT, Kind.FLOAT):
+        raise FusionError(f"dtype: expected an integer or floating-point type, got {dtype.name}")
     for name, scalar in (("start", start), ("step", step)):
         if scalar is not None and scalar.dtype.kind > dtype.kind:
-            raise FusionError(f"{name}: expected an integer, as dtype is {dtype.name}, got a {scalar}")
+            raise FusionError(f"{name}: expected no higher kind than {dtype.name}, the dtype, got a {scalar}")
     if step is not None and step.value == 0:
         raise FusionError("step: expected a step other than 0, got 0")
     return TensorType(dtype, tuple(map(Axis.of, _sizes("length", [length], 0))))

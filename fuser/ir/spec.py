@@ -69,10 +69,12 @@ class Param:
 class Typing(Enum):
     """How a pointwise op gets its result's dtype from its operands' promoted one."""
 
-    ARITHMETIC = "16-bit floats give Float"
-    FLOATING = "16-bit floats, integers and bools give Float"
+    ARITHMETIC = "narrow floats give Float"
+    FLOATING = "narrow floats, integers and bools give Float"
     KEEP = "the promoted dtype"
     KEEP_FLOATING = "the promoted dtype; integers and bools give Float"
+    REAL = "the promoted dtype, or that of its parts"
+    COMPLEX = "the complex dtype that holds both"
     FIRST = "the first operand's dtype"
     PREDICATE = "Bool"
     LOGICAL = "Bool, from operands cast to Bool"
@@ -82,8 +84,8 @@ class Typing(Enum):
 class Pointwise:
     """How one element is computed: C++ expressions over operands {0}, {1}, ...
 
-    {f} is "f" on Float and empty on Double, as in C's math library. An op with no `floats` refuses floats.
-    Bools take `ints`, on 0 and 1, unless there is a `bools`.
+    {f} is "f" on Float and empty on Double, as in C's math library. An op with no `floats` refuses floats, and
+    likewise for `complexes`. Bools take `ints`, on 0 and 1, unless there is a `bools`.
     """
 
     typing: Typing
@@ -91,6 +93,7 @@ class Pointwise:
     ints: str | None = None
     bools: str | None = None
     host: Callable[..., Number] | None = None  # the same in Python, for scalars that end up in a shape
+    complexes: str | None = None
 
 
 @dataclass(frozen=True)

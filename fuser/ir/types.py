@@ -52,7 +52,7 @@ class TensorType:
 @dataclass(frozen=True, slots=True)
 class ScalarType:
     dtype: DataType
-    value: Number | None = None  # where the host can work it out
+    value: Number | None = None  # where the host can work it out, which it does for no complex one
 
     def __str__(self) -> str:
         return f"{self.dtype.name} scalar"

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import prod
 
 from fuser.errors import FusionError, UnsupportedError
-from fuser.ir.dtypes import DTYPES, DataType, Kind, convert
+from fuser.ir.dtypes import DTYPES, PYTHON_TYPES, DataType, Kind, convert
 from fuser.ir.ops import OPS, UNSUPPORTED_OPS, WHY_UNSUPPORTED
 from fuser.ir.pointwise_rules import meet
 from fuser.ir.program import Arg, Const, Input, Node, Output, Program, ScalarInput, Value
@@ -57,8 +57,10 @@ def check_dtype(dtype: object) -> DataType:
 
 def const_type(const: Const) -> ScalarType:
     dtype = check_dtype(const.dtype)
-    if type(const.value) is not {Kind.BOOL: bool, Kind.INT: int, Kind.FLOAT: float}[dtype.kind]:
+    if type(const.value) is not PYTHON_TYPES[dtype.kind]:
         raise FusionError(f"expected a constant of dtype {dtype.name}, got {const.value!r}")
+    if isinstance(const.value, complex):
+        return ScalarType(dtype)
     if dtype.kind is Kind.INT and not dtype.lowest <= const.value <= dtype.highest:
         raise FusionError(f"expected a constant that fits {dtype.name}, got {const.value}")
     return ScalarType(dtype, convert(const.value, dtype))

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from math import prod
 
 from fuser.ir import OPS, DataType, Kind, Number
-from fuser.ir.dtypes import convert, working_dtype
+from fuser.ir.dtypes import complex_of, convert, working_dtype
 from fuser.lower.graph import Coordinate, Fill, Gather, Map, Overlay, Prim, Reduce, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, unflatten
 
@@ -16,7 +16,9 @@ SELECT = "{0} ? {1} : {2}"
 _MAX_PIECES = 16
 
 
-def fill(value: Number, dtype: DataType, shape: Index = ()) -> Prim:
+def fill(value: Number | complex, dtype: DataType, shape: Index = ()) -> Prim:
+    if isinstance(value, complex) and dtype.kind is Kind.COMPLEX:  # a Fill holds no imaginary part
+        return from_parts(shape, fill(value.real, dtype.real), fill(value.imag, dtype.real))
     return Fill(dtype, shape, (), convert(value, dtype))
 
 
@@ -112,9 +114,9 @@ def element_code(op: str, dtype: DataType) -> tuple[str, DataType]:
     if dtype.kind is Kind.BOOL and rule.bools is not None:
         return rule.bools, dtype
     working = working_dtype(dtype)
-    code = rule.floats if working.kind is Kind.FLOAT else rule.ints
+    code = {Kind.INT: rule.ints, Kind.FLOAT: rule.floats, Kind.COMPLEX: rule.complexes}[working.kind]
     assert code is not None, f"{op} has no code for {dtype.name}"
-    return code.replace("{f}", "f" if working is DataType.Float else ""), working
+    return code.replace("{f}", "f" if working.real is DataType.Float else ""), working
 
 
 def arithmetic(op: str, shape: Index, *operands: Prim) -> Prim:
@@ -122,6 +124,10 @@ def arithmetic(op: str, shape: Index, *operands: Prim) -> Prim:
     dtype = operands[0].dtype
     code, working = element_code(op, dtype)
     return cast(apply(code, working, shape, [cast(operand, working) for operand in operands]), dtype)
+
+
+def from_parts(shape: Index, real: Prim, imaginary: Prim) -> Prim:
+    return apply(element_code("complex", real.dtype)[0], complex_of(real.dtype), shape, (real, imaginary))
 
 
 def pad(source: Prim, shape: Index, corner: Index, value: Prim) -> Prim:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import inf
 
-from fuser.ir import DataType, Number
+from fuser.ir import DataType, Kind, Number
 from fuser.ir.dtypes import widen
 from fuser.lower import build
 from fuser.lower.graph import Prim
@@ -22,7 +22,11 @@ def moments(source: Prim, dims: Sequence[int], reducer: Reducer) -> tuple[Prim, 
     mean = divided(reducer(source, dims, "add", 0), product(source.shape[dim] for dim in dims))
     centre = build.reshape(mean, build.with_unit_axes(source.shape, dims))
     deviation = build.arithmetic("sub", source.shape, source, centre)
-    return mean, reducer(build.arithmetic("mul", source.shape, deviation, deviation), dims, "add", 0)
+    if source.dtype.kind is Kind.COMPLEX:
+        squares = build.apply("{0}.re * {0}.re + {0}.im * {0}.im", source.dtype.real, source.shape, (deviation,))
+    else:
+        squares = build.arithmetic("mul", source.shape, deviation, deviation)
+    return mean, reducer(squares, dims, "add", 0)
 
 
 def upper_triangle(source: Prim, diagonal: int) -> Prim:

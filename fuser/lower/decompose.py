@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
-from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, TensorType, Type, Typing, Value
+from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, TensorType, Type, Value
 from fuser.ir.dtypes import widen
-from fuser.ir.pointwise_rules import operand_dtype
+from fuser.ir.pointwise_rules import operand_dtype, result_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
 from fuser.lower import build, composites
@@ -76,12 +76,12 @@ class Decomposer:
         dtype = operand_dtype(rule.typing, types)
         code, working = build.element_code(op, dtype)
         prims = [build.cast(self._prim(operand, dtype), working) for operand in operands]
-        if op == "pow" and working.kind is Kind.FLOAT and isinstance(prims[1], Fill) and prims[1].value in (2, 3):
+        if op == "pow" and working.kind >= Kind.FLOAT and isinstance(prims[1], Fill) and prims[1].value in (2, 3):
             code = " * ".join(["{0}"] * int(prims[1].value))  # within pow's error, at a tenth of its cost
         if op == "logical_right_shift" and dtype.itemsize < working.itemsize:  # widening has copied the sign bit
             mask = build.fill((1 << 8 * dtype.itemsize) - 1, working)
             prims[0] = build.arithmetic("bitwise_and", prims[0].shape, prims[0], mask)
-        result = DataType.Bool if rule.typing is Typing.PREDICATE else working
+        result = result_dtype(rule.typing, working)
         return build.cast(build.apply(code, result, self._shape, prims), self._dtype)
 
     def _where(self, condition: Operand, chosen: Operand, other: Operand) -> Prim:

@@ -64,7 +64,8 @@ class Term:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind is Kind.FLOAT
+        """Complex numbers count: their range is that of their parts."""
+        return self.dtype.kind >= Kind.FLOAT
 
     @property
     def is_tensor(self) -> bool:
@@ -146,6 +147,8 @@ class Builder:
         """`spec` must be named by `next_value()`, and each of `recipes` must satisfy it."""
         if spec.dtype not in self.limits.dtypes:
             raise Reject
+        if spec.dtype.kind is Kind.COMPLEX and (not isinstance(spec, TensorInput) or spec.is_cpu):
+            raise Reject  # kernels take no complex argument by value
         types: list[Type] = []
         found = []
         for call, recipe in enumerate(recipes):

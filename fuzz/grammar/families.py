@@ -79,7 +79,7 @@ def crossed_diamond(builder: Builder) -> Term:
 
 def cast_chain(builder: Builder) -> Term:
     tensor = pick(builder, "cast", dtypes=FLOATS)
-    narrow = draw_dtype(builder, (DataType.Half, DataType.BFloat16))
+    narrow = draw_dtype(builder, [dtype for dtype in FLOATS if dtype.is_narrow])
     if tensor.dtype is narrow or builder.dice.chance(0.4):
         tensor = arithmetic(builder, tensor)
     tensor = cast(builder, tensor, narrow)

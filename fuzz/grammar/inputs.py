@@ -68,9 +68,16 @@ def _held(number: Number, dtype: DataType) -> Number:
     return min(max(number if dtype.lowest else abs(number), dtype.lowest), dtype.highest)
 
 
+def _with_imaginary(builder: Builder, real: Number, dtype: DataType) -> Number | complex:
+    return complex(real, draw_number(builder, Kind.FLOAT, (-2, 2))) if dtype.kind is Kind.COMPLEX else real
+
+
 def new_scalar(builder: Builder, dtype: DataType, within: Bounds | None = None) -> Term:
     numbers = [_held(draw_number(builder, dtype.kind, within), dtype) for _ in range(builder.calls)]
-    return builder.add_input(ScalarInput(builder.next_value(), dtype), [ScalarRecipe(number) for number in numbers])
+    return builder.add_input(
+        ScalarInput(builder.next_value(), dtype),
+        [ScalarRecipe(_with_imaginary(builder, number, dtype)) for number in numbers],
+    )
 
 
 def size_input(builder: Builder, size: Size) -> Term:
@@ -84,6 +91,8 @@ def size_input(builder: Builder, size: Size) -> Term:
 def constant(builder: Builder, dtype: DataType, within: Bounds | None = None) -> Const:
     """A constant of `dtype`'s kind: mostly a bare Python number, sometimes one of that very dtype."""
     number = draw_number(builder, dtype.kind, within)
+    if dtype.kind is Kind.COMPLEX:
+        return Const(_with_imaginary(builder, number, dtype), dtype)
     return Const(_held(number, dtype), dtype) if builder.dice.chance(0.15) else Const.of(number)
 
 
@@ -93,7 +102,7 @@ def draw_number(builder: Builder, kind: Kind, within: Bounds | None = None) -> N
     if kind is Kind.BOOL:
         return low > 0 or dice.chance(0.5)
     if within is None and builder.has(Trait.SPECIAL, 0.15):
-        awkward = (math.inf, -math.inf, math.nan, -0.0, 1e-40, 65520.0) if kind is Kind.FLOAT else (2**31 - 1, -(2**31))
+        awkward = (math.inf, -math.inf, math.nan, -0.0, 1e-40, 65520.0) if kind >= Kind.FLOAT else (2**31 - 1, -(2**31))
         return dice.choice(awkward)
     if kind is Kind.INT or builder.has(Trait.EXACT) or dice.chance(0.25):
         first, last = _whole(low, high)
@@ -114,7 +123,7 @@ def draw_values(builder: Builder, dtype: DataType, count: int, within: Bounds | 
     if builder.has(Trait.SPECIAL, 0.6):
         # A few to a tensor, mostly: any more and every reduction is NaN.
         special = min(round(dice.choice((2, 6, 6, count / 8)) / count, 6), 0.3)
-        if within is None and dtype.kind is Kind.FLOAT and dice.chance(0.04):
+        if within is None and dtype.kind >= Kind.FLOAT and dice.chance(0.04):
             return Values(kind="constant", low=dice.choice((-math.inf, -math.inf, math.inf, -0.0)))
     if within is None and builder.has(Trait.NEGATIVE, 0.8):
         within = (-9, -1) if whole else (-4, -0.25)

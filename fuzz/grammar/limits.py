@@ -94,5 +94,7 @@ def _applies(op: Op, dtype: DataType, allowed: list[DataType]) -> bool:
     if op.indexing:
         return any(each in INDEX_DTYPES for each in allowed)
     if op.name in VARIANCES:
-        return dtype.kind is Kind.FLOAT and (op.name != "welford" or DataType.Int in allowed)
+        return dtype.kind >= Kind.FLOAT and dtype.real in allowed and (op.name != "welford" or DataType.Int in allowed)
+    if op.name in ("max", "min", "iota") and dtype.kind is Kind.COMPLEX:
+        return False
     return op.family is not Family.SIZE and (op.name, dtype) != ("iota", DataType.Bool)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fuser.ir import DTYPES, OPS, DataType, Family, Kind, Takes, Typing
+from fuser.ir.dtypes import FLOAT8_DTYPES
 from fuzz.grammar.builder import Builder, Operand, Reject, Term, elements
 from fuzz.grammar.inputs import NUMBERS, Bounds, draw_dtype, draw_values, new_scalar, new_tensor
 from fuzz.grammar.operands import fit, fits, partner, pick, scalar, spell_dim
@@ -145,7 +146,9 @@ def cast(builder: Builder, tensor: Term | None = None, dtype: DataType | None = 
     others = [each for each in builder.style.dtypes if each is not tensor.dtype or builder.dice.chance(0.05)]
     dtype = dtype or (builder.dice.choice(others) if others and builder.dice.chance(0.4) else None)
     dtype = dtype or draw_dtype(builder, others or DTYPES)
-    if dtype is DataType.Half or (dtype.kind is Kind.INT and tensor.is_float):
+    if dtype in FLOAT8_DTYPES and not builder.has(Trait.SPECIAL):
+        tensor = fit(builder, tensor, (-440, 440))
+    elif dtype is DataType.Half or (dtype.kind is Kind.INT and tensor.is_float):
         tensor = fit(builder, tensor, (max(dtype.lowest, -3e4), min(dtype.highest, 3e4)))
     return builder.emit("cast", tensor, dtype)
 

@@ -51,7 +51,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 _PROVEN_AT_CORNERS = frozenset({"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "clamp"})
 
 
-def of_number(number: Number) -> Range:
+def of_number(number: Number | complex) -> Range:
+    if isinstance(number, complex):
+        return hull([of_number(number.real), of_number(number.imag)])
     if isinstance(number, float):
         return Range(number, number, number.is_integer()) if abs(number) < _FAR else _UNKNOWN
     return Range(int(number), int(number), whole=True, sure=True)
@@ -75,7 +77,7 @@ def hull(ranges: Sequence[Range]) -> Range:
 
 def cast(found: Range, dtype: DataType) -> Range:
     low, high = min(max(found.low, -_FAR), _FAR), max(min(found.high, _FAR), -_FAR)
-    if dtype.kind is Kind.FLOAT:
+    if dtype.kind >= Kind.FLOAT:
         return Range(low, high, found.whole)
     if dtype.kind is Kind.BOOL:
         if low > 0 or high < 0 or low == high or (low < 0 and not found.whole):
@@ -154,7 +156,7 @@ def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
     if rule is None:
         return hull(operands[1:])
     first, last = operands[0], operands[-1]
-    whole = dtype.kind is not Kind.FLOAT or (keeps_whole(op) and all(operand.whole for operand in operands))
+    whole = dtype.kind < Kind.FLOAT or (keeps_whole(op) and all(operand.whole for operand in operands))
     if dtype.kind is Kind.INT:
         operands = [cast(operand, dtype) for operand in operands]
         first, last = operands[0], operands[-1]
@@ -179,7 +181,7 @@ def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
         return _EITHER if dtype is DataType.Bool else hull([*operands, _ZERO])._replace(whole=whole, sure=False)
 
     results = []
-    kind = float if dtype.kind is Kind.FLOAT else lambda number: number
+    kind = float if dtype.kind >= Kind.FLOAT else lambda number: number
     corners = [(each.low, each.high, 0) if each.low < 0 < each.high else each[:2] for each in operands]
     for point in product(*corners):
         with suppress(ArithmeticError, ValueError):

@@ -97,8 +97,10 @@ def _oddities(recipe: TensorRecipe) -> int:
     return (recipe.offset != 0) + (recipe.strides != dense_strides(recipe.shape, row_major(len(recipe.shape))))
 
 
-def _number_weight(number: Number) -> float:
+def _number_weight(number: Number | complex) -> float:
     """1 is plainest, since it disturbs little; then 0, other whole numbers by size, fractions, and non-finite ones."""
+    if isinstance(number, complex):
+        return _number_weight(number.real) + _number_weight(abs(number.imag) + 1)
     if not math.isfinite(number):
         return 4096
     return 0 if number == 1 else 1 + math.log2(1 + abs(number)) + (number < 0) + 1024 * (number != int(number))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from corpus.case import ScalarRecipe, TensorRecipe
-from fuser.ir import OPS, Arg, Const, Family, Input, Kind, Node, Program, TensorInput, Value
+from fuser.ir import OPS, Arg, Const, Family, Input, Node, Program, TensorInput, Value
 from fuzz.minimize.draft import Draft
 from fuzz.minimize.extents import AxisOf, Extents, Margin, named_args
 from fuzz.minimize.indices import index_limits, upstream_limits
@@ -109,7 +109,7 @@ def _rebounded(node: Node, bounds: Mapping[Value, tuple[int, int]]) -> Node:
     old, new = bounds[node.results[0]]
 
     def follow(arg: Arg) -> Arg:
-        if isinstance(arg, Const) and arg.dtype.kind is Kind.INT and arg.value >= new:
+        if isinstance(arg, Const) and type(arg.value) is int and arg.value >= new:
             return Const(new if arg.value == old or node.op in ("remainder", "mod", "fmod") else new - 1, arg.dtype)
         return arg
 

@@ -10,6 +10,7 @@ from corpus.case import TensorRecipe, Values
 from corpus.recipes import make_inputs, storage_size
 from fuser.ir import DataType, Kind, Number, Output, Program, TensorType, Type, Value
 from fuzz.minimize.draft import Draft, used_values
+from oracles.eager import plain
 from oracles.reference import evaluate
 
 # The reference runs in the minimizer's own process, so it gets this many elements in all and no more.
@@ -28,6 +29,7 @@ class Sample:
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Sample":
+        tensor = plain(tensor)
         if not tensor.is_floating_point():
             return Sample(int(tensor.min()), int(tensor.max()), whole=True) if tensor.numel() else Sample(0, 0, True)
         elements = tensor.double()
@@ -62,7 +64,7 @@ def constant(number: Number) -> Values:
 
 def guessed(dtype: DataType, seed: int) -> Values:
     """A recipe for a tensor that was too costly to look at."""
-    if dtype.kind is Kind.FLOAT:
+    if dtype.kind >= Kind.FLOAT:
         return Values(kind="normal", seed=seed)
     return Values(kind="integers", low=0, high=1 if dtype is DataType.Bool else 9, seed=seed)
 

@@ -7,12 +7,14 @@ from math import prod
 import torch
 from torch import Tensor
 
+from oracles import eager
 from oracles.blocks import block_size, blocks, cut
-from oracles.bounds import interval, reductions, rounding
+from oracles.bounds import complexes, floats, interval, reductions, rounding
 from oracles.bounds.interval import Bounds, either_zero, hull, rearrange, undecided
 from oracles.domain import Domain, check_indices
 from oracles.movement import TooLarge, broadcast_shape, check_size, unexpanded
-from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row
+from oracles.promotion import FLOAT8, is_whole
+from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row, row_for
 
 
 class Intervals(Domain[Bounds]):
@@ -37,37 +39,64 @@ class Intervals(Domain[Bounds]):
     def cast(self, arg: Bounds, dtype: torch.dtype) -> Bounds:
         if arg.dtype is dtype:
             return arg
-        return _elementwise(partial(rounding.cast, dtype=dtype, skips_rounding=self._skips_rounding), arg)
+        cast = complexes.cast if dtype.is_complex or arg.dtype.is_complex else rounding.cast
+        return _elementwise(partial(cast, dtype=dtype, skips_rounding=self._skips_rounding), arg)
 
     def pointwise(self, row: Row, operands: Sequence[Bounds]) -> Bounds:
         if row is ROUNDED_PRODUCT and self._skips_rounding:
             row = POINTWISE["mul"]
-        enclosure = row.on_floats if operands[0].dtype.is_floating_point else row.on_integers
+        enclosure = row.on_integers if is_whole(operands[0].dtype) else row.on_floats
         assert enclosure is not None, "the verifier keeps floats from integer ops"
         return _elementwise(enclosure, *operands)
 
     def where(self, condition: Bounds, chosen: Bounds, other: Bounds) -> Bounds:
-        return _elementwise(interval.where, condition, chosen, other)
+        return _on_plain(partial(_elementwise, interval.where, condition), chosen, other)
 
     def move(self, function: Callable[..., Tensor], *operands: Bounds) -> Bounds:
         return rearrange(function, *operands)
 
     def overlay(self, first: Bounds, second: Bounds) -> Bounds:
-        return either_zero(self.pointwise(POINTWISE["add"], [first, second]))
+        total = self.pointwise(row_for("add", first.dtype), [first, second])
+        return _on_plain(either_zero, total)
 
     def gather(self, arg: Bounds, index: Bounds, dim: int) -> Bounds:
         size, index = arg.shape[dim], index.map_ends(Tensor.long)
         check_indices(index.low, (index.high < 0) | (index.low >= size), size)
-        picks = [rearrange(partial(torch.gather, dim=dim, index=end.clamp(0, size - 1)), arg) for end in index.ends]
-        if index.is_point:
-            return picks[0]
-        return undecided(hull(*picks), (index.low < 0) | (index.high >= size) | (index.high - index.low > 1))
+
+        def picked(table: Bounds) -> Bounds:
+            ends = (end.clamp(0, size - 1) for end in index.ends)
+            picks = [rearrange(partial(torch.gather, dim=dim, index=end), table) for end in ends]
+            if index.is_point:
+                return picks[0]
+            return undecided(hull(*picks), (index.low < 0) | (index.high >= size) | (index.high - index.low > 1))
+
+        return _on_plain(picked, arg)
 
     def reduce(self, op: str, arg: Bounds, dims: tuple[int, ...]) -> Bounds:
-        return reductions.reduce(op, arg, dims)
+        if op == "prod" and arg.dtype.is_complex:
+            return complexes.multiplied(arg, partial(eager.reduce, dims=dims))
+        return _on_plain(partial(reductions.reduce, op, dims=dims), arg)
 
     def var_mean(self, arg: Bounds, dims: tuple[int, ...], divisor: int) -> tuple[Bounds, Bounds]:
-        return reductions.var_mean(arg, dims, divisor)
+        if not arg.dtype.is_complex:
+            return reductions.var_mean(arg, dims, divisor)
+        variances, means = zip(
+            *(reductions.var_mean(part, dims, divisor) for part in complexes.parts(arg)), strict=True
+        )
+        return rounding.rounded(
+            floats.add(*variances).map_ends(Tensor.double), variances[0].dtype, 1
+        ), complexes.joined(*means)
+
+
+def _on_plain(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
+    """Applies a function that keeps the dtype, and that knows neither complex numbers nor float8."""
+    dtype = operands[0].dtype
+    if dtype.is_complex:
+        return complexes.partwise(function, *operands)
+    if dtype not in FLOAT8:
+        return function(*operands)
+    result = function(*(operand.map_ends(Tensor.float) for operand in operands))
+    return result.map_ends(partial(eager.cast, dtype=dtype))
 
 
 def _elementwise(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:

@@ -1,5 +1,6 @@
 """The interval type, and the set operations on it."""
 
+from cmath import isfinite
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,7 +9,8 @@ from math import copysign, inf, nan
 import torch
 from torch import Tensor
 
-from oracles.eager import limits
+from oracles import eager
+from oracles.promotion import FLOAT8, is_whole
 
 _SAME_WIDTH = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -18,6 +20,7 @@ class Bounds:
     """Each element is a number from `low` to `high`, where -0 is below +0; or, where `nan` is set, perhaps NaN.
 
     The ends have the value's own dtype. Where they are NaN, the element is certainly NaN, and `nan` is set.
+    Complex ends bound each part, and `nan` stands for both.
     Two shortcuts carry most of the speed: `nan` is None if nothing is NaN, and `high` is `low` if all is exact.
     """
 
@@ -81,11 +84,11 @@ def bits(tensor: Tensor) -> Tensor:
 
 def all_finite(tensor: Tensor) -> bool:
     """One pass where isfinite takes four. It may say no when the total overflows, which only costs time."""
-    return abs(tensor.sum().item()) < inf
+    return isfinite(tensor.sum().item())
 
 
 def nans_in(tensor: Tensor) -> Tensor | None:
-    if not tensor.is_floating_point() or all_finite(tensor):
+    if is_whole(tensor.dtype) or (tensor.dtype not in FLOAT8 and all_finite(tensor)):
         return None
     found = tensor.isnan()
     return found if found.any() else None
@@ -99,6 +102,13 @@ def rearrange(function: Callable[..., Tensor], *operands: Bounds) -> Bounds:
     if all(operand.nan is None for operand in operands):
         return Bounds(low, high)
     return Bounds(low, high, function(*(operand.nan_mask() for operand in operands)))
+
+
+def plain(arg: Bounds) -> Bounds:
+    """Bounds on `eager.plain` of the value."""
+    ends = arg.map_ends(eager.plain)
+    nans = arg.nan[..., None] if arg.nan is not None and arg.dtype.is_complex else arg.nan
+    return Bounds(ends.low, ends.high).or_nan(nans)
 
 
 def span(candidates: Sequence[Tensor]) -> Bounds:
@@ -136,7 +146,7 @@ def undecided(arg: Bounds, mask: Tensor) -> Bounds:
     """Allows any value at all where `mask` is set."""
     if not mask.any():
         return arg
-    lowest, highest = limits(arg.dtype)
+    lowest, highest = eager.limits(arg.dtype)
     result = Bounds(torch.where(mask, lowest, arg.low), torch.where(mask, highest, arg.high))
     return result.or_nan(arg.nan, mask) if arg.dtype.is_floating_point else result
 

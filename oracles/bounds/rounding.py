@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oracles import eager
 from oracles.bounds.interval import Bounds, all_finite, between, bits, undecided
+from oracles.promotion import FLOAT8
 
 
 def outward(exact: Bounds, dtype: torch.dtype) -> Bounds:
@@ -83,6 +84,11 @@ def neighbours(closest: Tensor, exact: Tensor) -> list[Tensor]:
 
 
 def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
+    """Between real dtypes."""
+    if arg.dtype in FLOAT8:
+        arg = arg.map_ends(Tensor.float)
+    if dtype in FLOAT8:
+        return _to_float8(arg, dtype, skips_rounding)
     if dtype is torch.bool:
         nonzero, zero = (arg.low != 0) | (arg.high != 0), (arg.low <= 0) & (arg.high >= 0)
         return between(~zero, nonzero if arg.nan is None else nonzero | arg.nan)
@@ -100,3 +106,18 @@ def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
     if arg.is_point or torch.promote_types(arg.dtype, dtype) is dtype:
         return result
     return undecided(result, (arg.low != arg.high) & ((arg.low.long() < info.min) | (arg.high.long() > info.max)))
+
+
+def _to_float8(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
+    """What is too large may stop at the largest number, as in nvFuser, or overflow: to NaN if there is no infinity."""
+    largest = torch.finfo(dtype).max
+    wide = cast(arg, torch.float32, skips_rounding)
+    stopped = wide.map_ends(lambda end: end.clamp(-largest, largest))
+    result = outward(stopped, dtype) if skips_rounding else stopped.map_ends(lambda end: end.to(dtype))
+    falls, rises = wide.low < -largest, wide.high > largest
+    if not (falls | rises).any():
+        return result
+    if dtype is torch.float8_e4m3fn:
+        return result.or_nan(falls | rises)
+    low, high = result.low.float().masked_fill(falls, -inf), result.high.float().masked_fill(rises, inf)
+    return Bounds(low.to(dtype), high.to(dtype), result.nan)

@@ -45,9 +45,7 @@ BAD_CALLS = {
     r"where\(T1, T1, T1\): condition: expected dtype Bool, got Float\[5\]": lambda ops, x, y, i: ops.where(y, y, y),
     r"bitwise_and\(T1, T2\): expected integer or bool operands, got Float": lambda ops, x, y, i: ops.bitwise_and(y, i),
     r"cast: dtype: expected a DataType, got dtype torch.float16": lambda ops, x, y, i: ops.cast(x, torch.half),
-    r"cast\(T0\): dtype: expected one of Bool, .*got ComplexFloat": lambda ops, x, y, i: ops.cast(
-        x, DataType.ComplexFloat
-    ),
+    r"cast\(T0\): dtype: expected one of Bool, .*got UInt64": lambda ops, x, y, i: ops.cast(x, DataType.UInt64),
     r"iota\(\): step: expected a step other than 0": lambda ops, x, y, i: ops.iota(4, 0, 0),
     r"add: rhs: expected a tensor or a scalar, got str 'one'": lambda ops, x, y, i: ops.add(x, "one"),
     r"add: rhs: expected a tensor or a scalar, got no such argument": lambda ops, x, y, i: ops.add(x),

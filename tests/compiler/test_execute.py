@@ -49,9 +49,10 @@ def test_casts_round_as_torch_does(device, source):
     x = (torch.rand(512, generator=torch.Generator().manual_seed(0)) * 600 - 300).to(device, source.torch)
     outputs = define(lambda ops, x: [ops.cast(x, dtype) for dtype in DTYPES], x).execute([x])
     for output, dtype in zip(outputs, DTYPES, strict=True):
-        specified = (x.double() >= dtype.lowest) & (x.double() <= dtype.highest) | (source.kind < Kind.FLOAT)
+        real = x.real.double()
+        specified = (real >= dtype.lowest) & (real <= dtype.highest) | (source.kind < Kind.FLOAT)
         specified |= dtype is DataType.Bool
-        assert torch.equal(output[specified], x.to(dtype.torch)[specified])
+        assert output[specified].tolist() == x.real.to(dtype.torch)[specified].tolist()
 
 
 @pytest.mark.parametrize("dtype", [DataType.Half, DataType.BFloat16], ids=lambda dtype: dtype.name)

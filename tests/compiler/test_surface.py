@@ -37,8 +37,11 @@ def test_the_dialect_of_2022_divides_integers_truly():
 def test_kernel_text():
     x = whole_numbers(4)
     fd = define(lambda ops, x: ops.tanh(x), x)
-    code = fd.cuda_code_for([x])
-    assert code == fd.fec.get_cuda_kernel([x]) and "tanh" in code
+    with pytest.raises(FusionError, match="expected an earlier execute"):
+        fd.last_cuda_code()
+    fd.execute([x])
+    code = fd.last_cuda_code()
+    assert code == fd.cuda_code_for([x]) == fd.fec.get_cuda_kernel([x]) and "tanh" in code
     assert "int_gcd" in fd.cuda_code_for([x], intrinsic_code=True) and "int_gcd" not in code
 
 

@@ -128,7 +128,7 @@ def test_cases_depend_on_their_arguments_alone():
         ({"ops": "pad"}, "ops: expected a collection"),
         ({"ops": []}, "ops: expected a collection of at least one"),
         ({"dtypes": ["float128"]}, "dtypes: expected one of Bool, .* got 'float128'"),
-        ({"dtypes": [DataType.ComplexFloat]}, "dtypes: expected one of"),
+        ({"dtypes": [DataType.UInt64]}, "dtypes: expected one of"),
         ({"max_ops": 0}, "max_ops: expected a positive integer"),
         ({"max_elements": 1.5}, "max_elements: expected a positive integer"),
         ({"min_ops": 5, "max_ops": 4}, "max_ops: expected at least min_ops"),

@@ -85,7 +85,7 @@ def test_a_call_honours_host_tensors_scalars_and_sharing(device):
         (SameAs(0), "SameAs: expected the position of an earlier input"),
         (ScalarRecipe("1"), "value: expected a number"),
         (3, "expected a TensorRecipe"),
-        (replace(PLAIN, dtype=DataType.ComplexFloat), "dtype: expected one of"),
+        (replace(PLAIN, dtype=DataType.UInt64), "dtype: expected one of"),
         (replace(PLAIN, strides=(1, 1)), "strides: expected 1 entries"),
         (replace(PLAIN, strides=(-1,)), "strides: expected 64-bit integers of 0 or more"),
         (replace(PLAIN, offset=2**40), "expected a storage of at most 64 GiB"),

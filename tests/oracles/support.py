@@ -5,8 +5,11 @@ import torch
 from fuser import FusionDefinition
 from oracles.bounds.interval import bits, span
 
+COMPLEXES = (torch.complex64, torch.complex128)
+FLOAT8S = (torch.float8_e4m3fn, torch.float8_e5m2)
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 DTYPES = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, *FLOATS)
+ALL_DTYPES = (*DTYPES, *FLOAT8S, *COMPLEXES)
 
 
 def define(build, *inputs):
@@ -22,6 +25,9 @@ def awkward(dtype):
     """The values at which ops turn, jump, overflow or lose their meaning."""
     if dtype is torch.bool:
         return torch.tensor([False, True])
+    if dtype.is_complex:
+        parts = [0, -0.0, 0.5, 1, -1, pi / 2, -7, inf, nan]
+        return torch.tensor([complex(real, imaginary) for real in parts for imaginary in parts[:5]], dtype=dtype)
     if not dtype.is_floating_point:
         info = torch.iinfo(dtype)
         near = [info.min, info.min + 1, info.max, info.max - 1, info.max // 1000 * 2 + 1]
@@ -32,8 +38,19 @@ def awkward(dtype):
     return torch.tensor([nan, *sizes, *(-float(size) for size in sizes)], dtype=torch.float64).to(dtype)
 
 
+def awkward_pairs(dtype):
+    special = awkward(dtype)
+    return [special[column] for column in torch.cartesian_prod(*[torch.arange(len(special))] * 2).T]
+
+
 def mixed(dtype, count, generator):
     """Awkward values, small integers, and reals of ordinary and of any size."""
+    if dtype.is_complex:
+        plain = torch.randn(count, dtype=dtype, generator=generator) * 2
+        wild = torch.complex(*(mixed(dtype.to_real(), count, generator) for _ in range(2)))
+        return torch.where(torch.rand(count, generator=generator) < 0.5, plain, wild)
+    if dtype in FLOAT8S:
+        return torch.randint(256, (count,), dtype=torch.uint8, generator=generator).view(dtype)
     special = awkward(dtype)
     pools = [
         special[torch.randint(len(special), (count,), generator=generator)],

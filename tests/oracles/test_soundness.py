@@ -13,12 +13,24 @@ from fuser.ir import DTYPES as DATA_TYPES
 from fuser.ir import OPS, Takes
 from oracles import eager, movement, reference
 from oracles.bounds import reductions, rounding
-from oracles.bounds.interval import Bounds, bits
+from oracles.bounds.complexes import joined
+from oracles.bounds.interval import Bounds, bits, plain
 from oracles.composites import COMPOSITES
 from oracles.interpreter import Interpreter
 from oracles.promotion import Rule
-from oracles.table import POINTWISE
-from tests.oracles.support import DTYPES, FLOATS, awkward, define, mixed, outside, surround
+from oracles.table import ON_COMPLEX, POINTWISE
+from tests.oracles.support import (
+    ALL_DTYPES,
+    COMPLEXES,
+    DTYPES,
+    FLOATS,
+    awkward,
+    awkward_pairs,
+    define,
+    mixed,
+    outside,
+    surround,
+)
 
 
 @pytest.fixture
@@ -44,10 +56,9 @@ def test_the_oracle_knows_exactly_the_ops_of_the_op_table():
 def test_torch_is_inside_for_every_dtype(op, device, generator):
     params = OPS[op].params
     checked = 0
-    for dtype in DTYPES:
-        special = awkward(dtype)
+    for dtype in ALL_DTYPES:
         tensors = [mixed(dtype, 4000, generator) for param in params if param.takes is Takes.OPERAND]
-        for tensor, column in zip(tensors, torch.cartesian_prod(special, special).T, strict=False):
+        for tensor, column in zip(tensors, awkward_pairs(dtype), strict=False):
             tensor[: len(column)] = column
         tensors = [tensor.to(device) for tensor in tensors]
         scalars = len(params) - len(tensors)
@@ -56,12 +67,21 @@ def test_torch_is_inside_for_every_dtype(op, device, generator):
                 fd = define(lambda ops, *args, numbers=numbers: getattr(ops, op)(*args, *numbers), *tensors)
                 verdict = oracles.check(fd, tensors, reference.evaluate(fd.program, tensors))
                 assert verdict.ok, f"{dtype} {numbers}: {verdict}"
-                assert verdict.decided > 0.3
+                assert verdict.decided > 0.3, dtype
                 checked += 1
     assert checked >= 3
 
 
-@pytest.mark.parametrize("op", POINTWISE)
+@pytest.mark.parametrize("op", ON_COMPLEX)
+def test_complex_bounds_hold_the_result_for_any_operands_inside_theirs(op, generator):
+    function, enclosure = ON_COMPLEX[op]
+    for dtype in COMPLEXES:
+        members = [mixed(dtype, 2000, generator) for _ in OPS[op].params]
+        boxes = [joined(surround(each.real, generator), surround(each.imag, generator)) for each in members]
+        assert_inside(eager.plain(function(*members)), plain(enclosure(*boxes)))
+
+
+@pytest.mark.parametrize("op", [op for op in POINTWISE if op != "complex"])
 def test_bounds_hold_the_result_for_any_operands_inside_theirs(op, generator):
     row = POINTWISE[op]
     cases = [] if row.on_floats is None else [(dtype, row.on_floats) for dtype in (torch.float32, torch.float64)]
@@ -233,16 +253,17 @@ def test_integer_reductions_hold_any_terms_inside_theirs(op, dtype, generator):
     assert_inside(eager.reduce(op, terms, (1,)), reductions.reduce(op, surround(terms, generator), (1,)))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ALL_DTYPES)
 def test_torch_is_inside_for_the_structural_ops(dtype, device, generator):
     def build(ops, table, index):
+        reductions = (ops.sum, ops.prod) if dtype.is_complex else (ops.sum, ops.prod, ops.max, ops.min)
         padded = [ops.pad(table, widths) for widths in ([0, 5], [5, 0])]
         results = [
             *(ops.cast(table, target) for target in DATA_TYPES),
-            *(op(table, dims) for op in (ops.sum, ops.prod, ops.max, ops.min) for dims in (None, [0], [-1])),
+            *(op(table, dims) for op in reductions for dims in (None, [0], [-1])),
             *(op(table, index, 1) for op in (ops.gather, ops.take_along_axis)),
             ops.index_select(table, ops.select(index, 1, 0), 0),
-            ops.where(ops.gt(table, 0), table, 0.1),
+            ops.where(ops.gt(ops.real(table), 0), table, 0.1),
             ops.sum(table, [1], True, DataType.Half),
             ops.cat(padded, 1, True),
             ops.cat([table, ops.slice(table, [0, 1], [9, 4], [1, 2])], 1),
@@ -254,10 +275,11 @@ def test_torch_is_inside_for_the_structural_ops(dtype, device, generator):
             ops.embedding_fwd(index, table),
             ops.full([ops.size(table, 0)], 2.7, table.dtype()),
         ]
-        if dtype is not torch.bool:
+        if dtype is not torch.bool and not dtype.is_complex:
             results.append(ops.iota(300, -7, 0.1 if dtype in FLOATS else 3, table.dtype()))
-        if dtype in FLOATS:
+        if dtype.is_floating_point or dtype.is_complex:
             results += [ops.var(table, [0]), *ops.var_mean(table, [1], 0, True), *ops.welford(table, [1])]
+        if dtype.is_floating_point:
             results.append(ops.embedding_fwd(index, table, max_norm=2.0))
         return results
 

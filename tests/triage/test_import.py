@@ -135,7 +135,7 @@ def test_a_script_cut_anywhere_in_its_definition_is_truncated():
         ("    T5 =", "    ...\n    T5 =", "truncated", "left out"),
         ("[5, 2])", "[5, 2]]", "truncated", "line 10: cannot read"),
         ("fd.add_output(T8, stride_order=[0, 1])", "fd.add_output(T8, str", "truncated", "line 15"),
-        ("DataType.Half", "DataType.ComplexFloat", "unsupported", "ComplexFloat"),
+        ("DataType.Half", "DataType.UInt64", "unsupported", "UInt64"),
         ("ops.mul", "ops.frobnicate", "unsupported", "frobnicate"),
         ("dim=1", "dim=1, sparse=True", "unsupported", "sparse="),
         ("[5, 2])", "torch.load('shape.pt'))", "unsupported", "line 10: torch.load"),

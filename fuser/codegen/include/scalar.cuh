@@ -22,12 +22,25 @@ FUSER_INLINE bfloat16 float_to_bfloat16(float x) {
 template <class T> FUSER_INLINE T widened(T x) { return x; }
 FUSER_INLINE float widened(half x) { return half_to_float(x); }
 FUSER_INLINE float widened(bfloat16 x) { return bits_to_float(unsigned(x.bits) << 16); }
+FUSER_INLINE float widened(float8_e4m3 x) { return e4m3_to_float(x); }
+FUSER_INLINE float widened(float8_e5m2 x) { return e5m2_to_float(x); }
 
 template <class To> struct As {};
 template <class To, class From> FUSER_INLINE To converted(From x, As<To>) { return static_cast<To>(x); }
 template <class From> FUSER_INLINE half converted(From x, As<half>) { return float_to_half(float(x)); }
 template <class From> FUSER_INLINE bfloat16 converted(From x, As<bfloat16>) { return float_to_bfloat16(float(x)); }
+template <class From> FUSER_INLINE float8_e4m3 converted(From x, As<float8_e4m3>) { return float_to_e4m3(float(x)); }
+template <class From> FUSER_INLINE float8_e5m2 converted(From x, As<float8_e5m2>) { return float_to_e5m2(float(x)); }
+template <class T, class From> FUSER_INLINE complex<T> converted(From x, As<complex<T>>) { return {T(x), 0}; }
+
+template <class To, class T> FUSER_INLINE To from_complex(complex<T> z, As<To> to) { return converted(z.re, to); }
+template <class T> FUSER_INLINE bool from_complex(complex<T> z, As<bool>) { return z.re != 0 || z.im != 0; }
+template <class U, class T> FUSER_INLINE complex<U> from_complex(complex<T> z, As<complex<U>>) {
+  return {U(z.re), U(z.im)};
+}
+
 template <class To, class From> FUSER_INLINE To cast(From x) { return converted(widened(x), As<To>{}); }
+template <class To, class T> FUSER_INLINE To cast(complex<T> z) { return from_complex(z, As<To>{}); }
 
 // Both give NaN if either operand is NaN.
 template <class T> FUSER_INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }

@@ -9,6 +9,7 @@ from dataclasses import replace
 from corpus.case import ScalarRecipe, TensorRecipe, Values
 from corpus.layouts import dense_strides
 from fuser import Options
+from fuser.frontend.recorder import make_const
 from fuser.ir import OPS, Arg, Const, DataType, Input, Kind, Node, Number, TensorInput, Value
 from fuser.ir.dtypes import convert
 from fuser.ir.layout import row_major
@@ -52,7 +53,7 @@ def _retype(subject: Subject, block: Block, integers: DataType) -> Draft:
 def _as_dtype(recipe: TensorRecipe | ScalarRecipe, dtype: DataType) -> TensorRecipe | ScalarRecipe:
     if isinstance(recipe, TensorRecipe):
         return replace(recipe, dtype=dtype)
-    return ScalarRecipe(float(recipe.value)) if dtype.kind is Kind.FLOAT else recipe
+    return ScalarRecipe(float(recipe.value.real)) if dtype.kind is Kind.FLOAT else recipe
 
 
 def simplify_layouts(subject: Subject) -> Iterator[Edit]:
@@ -139,7 +140,7 @@ def simplify_arguments(subject: Subject) -> Iterator[Edit]:
 
 
 def _const(number: Number, dtype: DataType) -> Const:
-    return Const(convert(number, dtype), dtype)
+    return make_const(convert(number, dtype), dtype)
 
 
 def _plain_arguments(subject: Subject, block: Block) -> Draft:

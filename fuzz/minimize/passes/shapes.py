@@ -185,7 +185,7 @@ def with_constants(node: Node, constants: Mapping[Value, Const]) -> Node:
     """`node` with these scalars spelled out: as plain integers in a shape, and as constants elsewhere."""
 
     def in_shape(value: Value) -> Arg:
-        return int(constants[value].value) if value in constants else value
+        return int(constants[value].value.real) if value in constants else value
 
     def elsewhere(value: Value) -> Arg:
         return constants.get(value, value)
