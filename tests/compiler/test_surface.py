@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 import fuser
-from fuser import DataType, FusionDefinition, UnsupportedError, pytorch_utils
+from fuser import DataType, FusionDefinition, FusionError, UnsupportedError, pytorch_utils
 from tests.compiler.helpers import define, whole_numbers
 
 
