@@ -33,7 +33,7 @@ _FROM_TORCH = """
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
     binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
     smooth_l1_loss smooth_l1_loss_backward
-    arange select_backward slice_backward stack tril triu
+    arange pixel_shuffle pixel_unshuffle select_backward slice_backward stack tril triu
 """.split()  # noqa: SIM905
 # torch's partitioner would save what these views show. It recomputes through alias, permute and view.
 _RESPELLED = ("detach", "transpose", "_unsafe_view")

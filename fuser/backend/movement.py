@@ -60,6 +60,25 @@ def _repeat(b: Builder, x: Operand, repeats: Sequence[Extent]) -> Any:
     return b.ops.reshape(tiles, [b.product(pair) for pair in pairs])
 
 
+@MOVEMENT.of("flip")
+def _flip(b: Builder, x: Operand, dims: Sequence[int]) -> Any:
+    flipped = x.handle
+    for dim in dims if x.rank else ():
+        flipped = b.ops.index_select(flipped, b.ops.iota(x.size(dim), x.size(dim) - 1, -1), dim)
+    return flipped
+
+
+@MOVEMENT.of("roll")
+def _roll(b: Builder, x: Operand, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
+    if not dims or 0 in map(static, x.example.shape):
+        raise UnsupportedError("it rolls a flattened or an empty tensor")
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.size(dim)
+        cut = -shift % size if isinstance(shift, int) and isinstance(size, int) else b.ops.remainder(-shift, size)
+        x = x._replace(handle=b.ops.cat([slice_(b, x, dim, cut, None), slice_(b, x, dim, None, cut)], dim))
+    return x.handle
+
+
 @MOVEMENT.of("slice_scatter")
 def _slice_scatter(
     b: Builder,
@@ -113,7 +132,7 @@ def _embedding(b: Builder, weight: Operand, indices: Operand, *_: object, **__: 
     return _pick(b, weight.handle, 0, indices.handle)
 
 
-@MOVEMENT.of("index.Tensor")
+@MOVEMENT.of("index.Tensor", "_unsafe_index.Tensor")
 def _index(b: Builder, x: Operand, indices: Sequence[Operand | None]) -> Any:
     """Joins the indexed axes into one, and their indices likewise."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}

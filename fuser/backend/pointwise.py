@@ -102,6 +102,23 @@ def _divide(b: Builder, x: Any, y: Any, rounding_mode: str | None) -> Any:
 POINTWISE.of("floor_divide")(partial(_divide, rounding_mode="floor"))
 
 
+def _shift(op: str, b: Builder, x: Operand, count: Any) -> Any:
+    if not isinstance(count, int) or not 0 <= count < 8 * b.dtype.itemsize:
+        raise UnsupportedError("torch defines a shift past the width, and the fuser does not")
+    return _arithmetic(op, b, x, count)
+
+
+POINTWISE.of("bitwise_left_shift.Tensor_Scalar", "__lshift__.Scalar")(partial(_shift, "bitwise_left_shift"))
+POINTWISE.of("bitwise_right_shift.Tensor_Scalar", "__rshift__.Scalar")(partial(_shift, "bitwise_right_shift"))
+
+
+@POINTWISE.of("nextafter")
+def _nextafter(b: Builder, x: Operand, towards: Operand) -> Any:
+    if b.dtype.itemsize < 4:
+        raise UnsupportedError("the fuser steps in Float")
+    return _arithmetic("nextafter", b, x, towards)
+
+
 @POINTWISE.of("pow.Tensor_Scalar")
 def _power(b: Builder, x: Operand, exponent: Any) -> Any:
     """With eager's special cases, which are quicker than pow, and for the roots differ from it at -0 and -inf."""

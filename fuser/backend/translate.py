@@ -88,7 +88,11 @@ def _apply(fd: FusionDefinition, node: Node, values: dict[Node, Any]) -> Operand
     assert len(sizes) == handle.ndim and all(
         theirs is None or mine in (-1, theirs) for mine, theirs in zip(handle.type.shape, sizes, strict=True)
     ), f"{node.format_node()} was translated to {handle}, not to shape {sizes}"
-    return Operand(handle, builder.result)
+    result = Operand(handle, builder.result)
+    if any(mine == -1 and theirs is not None for mine, theirs in zip(handle.type.shape, sizes, strict=True)):
+        # torch knows a size that the fuser does not. If it is 1, the axis broadcasts, and outputs must know that.
+        return Operand(fd.ops.reshape(handle, result.shape), builder.result)
+    return result
 
 
 def _add_output(fd: FusionDefinition, output: Operand) -> None:

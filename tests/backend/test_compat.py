@@ -53,9 +53,16 @@ def test_a_script_runs_as_under_python(tmp_path):
     assert "__main__.py" not in done.stderr
 
 
-def test_a_script_keeps_its_exit_status(tmp_path):
-    (tmp_path / "script.py").write_text("raise SystemExit(7)")
-    assert run(tmp_path / "script.py").returncode == 7
+def test_a_script_keeps_its_exit_status(tmp_path, monkeypatch):
+    monkeypatch.setattr("fuser.__main__.install_as_nvfuser", lambda: None)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    for name in ("argv", "path"):
+        monkeypatch.setattr(sys, name, getattr(sys, name).copy())
+    script = tmp_path / "script.py"
+    script.write_text("import sys; sys.exit(int(sys.argv[1]))")
+    assert main([str(script), "0"]) == 0
+    with pytest.raises(SystemExit, match="7"):
+        main([str(script), "7"])
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def test_special_values(device):
 
 def test_integer_division(device):
     def function(x, y):
-        return x // y, x.div(y, rounding_mode="trunc"), x % y, x.fmod(y), x // -3, 7 % y
+        return x // y, x.div(y, rounding_mode="trunc"), x % y, x.fmod(y), x // -3, 7 % y, x << 2, x >> 1
 
     x, y = torch.arange(-7, 8, device=device), torch.tensor([[-3], [-1], [2], [7]], device=device)
     assert not compare(function, [x, y], **EXACT).left
@@ -83,9 +83,10 @@ def movement(x, index):
         [functional.pad(x, (2, -1, 0, 1), value=3), x.repeat(2, 1, 2), torch.stack([x, -x], 1), x.tril(1)],
         [x[index], x[:, index], x[index, index.t()], x[:, None, :][index, :, index[0]], x.gather(1, index.abs())],
         [functional.embedding(index.abs(), x), torch.arange(1, 2 * x.shape[0], 2, device=x.device), x * x.shape[1]],
+        [x.flip(0, 1), x.roll((2, -30), (0, 1))],
         [x.new_ones(x.shape[0] + 1), x.flatten()[x.shape[0] :], x.t().flatten()[-x.shape[0] :].amin()],
     )
-    return [each + 1 for row in results for each in row]
+    return [each + 1 for row in results for each in row], x[:, :1].expand(-1, 3).contiguous()
 
 
 def test_shape_and_index_ops(device):
