@@ -95,7 +95,7 @@ class CompiledTarget(Target):
             with warnings.catch_warnings(action="ignore"):
                 return observed(function(*inputs), inputs)
 
-        if failure.kind == "device-fault":
+        if failure.kind == "device-fault" or (self.device == "cuda" and _context_lost()):
             return None  # nothing more can run in this process
         try:
             expected = results(model, wide=False)
@@ -112,3 +112,11 @@ class CompiledTarget(Target):
         names: dict[str, Any] = {**vars(helpers), "device": self.device}
         exec(compile(source, "<model>", "exec"), names)
         return names
+
+
+def _context_lost() -> bool:
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
