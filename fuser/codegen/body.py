@@ -22,6 +22,7 @@ from fuser.lower.scalars import (
     Load,
     Scalar,
     Shifted,
+    Straddling,
     expressions_in,
     named_in,
     post_order,
@@ -101,10 +102,7 @@ class Body:
     def load_arguments(self, load: Load) -> str:
         self.reads[load.buffer] = None
         self.features.add(f"load:{load.width * load.dtype.itemsize}-byte{'-vector' * (load.width > 1)}")
-        if load.span is None:
-            return f"{load.buffer.name}, {self.text(load.offset)}"
-        self.features.add("load:near-end")
-        return f"{load.buffer.name}, {self.text(load.offset)}, {self.text(load.span)}"
+        return f"{load.buffer.name}, {self.text(load.offset)}"
 
     def load_text(self, load: Load) -> str:
         function = f"load_vector<{load.width}>" if load.width > 1 else "load"
@@ -112,7 +110,8 @@ class Body:
         if not load.predicate.bounds:
             return call
         self.features.add("load:predicated")
-        return f"{self.text(load.predicate)} ? {call} : {vector_type(load.dtype, load.width)}{{}}"
+        otherwise = self.text(load.otherwise) if load.otherwise else f"{vector_type(load.dtype, load.width)}{{}}"
+        return f"{self.text(load.predicate)} ? {call} : {otherwise}"
 
     def _name(self, item: Item) -> str:
         return next(scope.names[item] for scope in self._scopes if item in scope.names)
@@ -147,10 +146,11 @@ class Body:
                 self._declare(
                     item, "Index", "i", f"clamp_index<Index>({self._spell(item.raw)}, {self._spell(item.extent)})"
                 )
-            case Shifted():
-                call = f"shifted({', '.join(map(self._spell, item.uses))})"
+            case Straddling():
+                call = f"load_straddling<{item.width}>({item.buffer.name}, {', '.join(map(self._spell, item.uses))})"
                 self._declare(item, vector_type(item.dtype, item.width), "x", call)
-                self.features.add("load:shifted")
+                self.reads[item.buffer] = None
+                self.features.add("load:near-end")
             case DataIndex():
                 self._declare(item, "Index", "i", self._name(item.checked))
             case Load():
@@ -162,7 +162,9 @@ class Body:
                 self.features.add("index:checked")
             case Compute():
                 code = item.code.format(*map(self._spell, item.uses), type=C_TYPES[item.dtype])
-                self._declare(item, C_TYPES[item.dtype], "v", code)
+                self._declare(item, vector_type(item.dtype, item.width), "v", code)
+                if isinstance(item, Shifted):
+                    self.features.add("load:shifted")
             case _:
                 raise AssertionError(f"a {type(item).__name__} is used outside the loop that defines it")
 

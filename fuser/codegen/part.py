@@ -79,8 +79,9 @@ class PartWriter:
             yield
             return
         body.largest_index = max(body.largest_index, chunk.high + schedule.block * schedule.cluster)
-        # Unrolling keeps several loads in flight; in a short loop it only costs compile time.
-        partly = f"{_UNROLL} {4 if self._turns(columns) >= 4 else 1}"
+        # Unrolling keeps several loads in flight; in a short loop more only costs compile time.
+        deepest = 8 if schedule.kind == "outer" else 4
+        partly = f"{_UNROLL} {min(deepest, self._turns(columns)) if columns.chunks.is_constant else deepest}"
         if in_step:
             header = f"for (Index first = 0; first < {body.text(columns.chunks)}; first += {schedule.threads})"
             with body.loop(chunk, partly, header):
@@ -142,7 +143,7 @@ class PartWriter:
     def _hold_in_registers(self, current: Pass) -> None:
         """Starts all of a pass's loads before any is used, into registers that later passes use again."""
         body, columns = self._body, current.columns
-        # Both halves of a shifted vector would take twice the registers, for what a cache has anyway.
+        # The pieces of a shifted vector would take twice the registers, for what a cache has anyway.
         halves = {half for item in post_order(current.values, ()) if isinstance(item, Shifted) for half in item.uses}
         for load in self._unheld(current):
             if load in halves and self._schedule.reduces and not self._streams(load):

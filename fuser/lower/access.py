@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from fuser.lower.graph import Buffer
-from fuser.lower.index import Expr, Index, Var, dot, is_multiple, unclamped
-from fuser.lower.predicate import Predicate
-from fuser.lower.scalars import Compute, Load, Scalar, ScalarPool, Shifted
+from fuser.lower.index import ZERO, Expr, Index, Var, dot, is_multiple, unclamped
+from fuser.lower.predicate import ALWAYS, Predicate
+from fuser.lower.scalars import Compute, Either, Load, Scalar, ScalarPool, Shifted, Straddling
 
 VECTOR_BYTES = 16
 _REGISTER_BYTES = 4
@@ -60,17 +60,18 @@ def _load_vector(
     if start is None or not unaligned or width * buffer.dtype.itemsize < _REGISTER_BYTES:
         return None
     # Unwanted lanes are read along with the others, as long as they lie inside the buffer.
+    excess = ZERO if aligned is not None else (start + buffer.lead) % granule
+    reach = width if aligned is not None else width + granule
     wanted = predicate.for_any(lane)
-    if aligned is not None:
-        return _load_inside(pool, buffer, aligned, wanted, width)
-    excess = (start + buffer.lead) % granule
-    low = _load_inside(pool, buffer, start - excess, wanted, width)
-    high = _load_inside(pool, buffer, start - excess + width, wanted, granule)
-    return pool.make(Shifted, low, high, excess)
+    pieces = [_load_granule(pool, buffer, start - excess + at, wanted, granule) for at in range(0, reach, granule)]
+    return pieces[0] if len(pieces) == 1 else pool.make(Shifted, width, excess, *pieces)
 
 
-def _load_inside(pool: ScalarPool, buffer: Buffer, start: Expr, predicate: Predicate, width: int) -> Load:
-    span = buffer.span
-    if span.value % width == 0 and is_multiple(start, width):  # no vector straddles an end
-        return pool.make(Load, buffer, start, predicate.within(start, span), width, None)
-    return pool.make(Load, buffer, start, predicate, width, span)
+def _load_granule(pool: ScalarPool, buffer: Buffer, start: Expr, predicate: Predicate, width: int) -> Load:
+    """The granules that straddle the buffer's ends are put together once, ahead, so that no load needs a branch."""
+    span, lead = buffer.span, buffer.lead
+    head, tail = -(lead % width), span - (span + lead) % width
+    first = pool.make(Straddling, buffer, head, width) if head.value < 0 and start.low < 0 else None
+    last = pool.make(Straddling, buffer, tail, width) if tail.value < span.value and start.high >= tail.value else None
+    otherwise = pool.make(Either, ALWAYS.requiring(start), last, first) if first and last else first or last
+    return pool.make(Load, buffer, start, predicate.requiring(start).requiring(span - start - width), width, otherwise)

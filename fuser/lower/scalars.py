@@ -14,6 +14,8 @@ from fuser.lower.predicate import Predicate
 class Scalar:
     """`uses` lists all that it is computed from, and so which loop variables it depends on."""
 
+    width = 1  # more for a vector
+
     def __init__(self, dtype: DataType, *uses: Scalar | Expr | Predicate) -> None:
         self.dtype = dtype
         self.uses = uses
@@ -60,22 +62,39 @@ class Compute(Scalar):
 
 
 class Load(Scalar):
-    """`width` consecutive elements. Where the predicate fails, nothing is read and the value is zero.
+    """`width` consecutive elements. Where the predicate fails, nothing is read; it gives `otherwise`, or zero."""
 
-    With a `span`, they may reach past either end of the buffer, and those that do are left out.
-    """
+    def __init__(
+        self, buffer: Buffer, offset: Expr, predicate: Predicate, width: int, otherwise: Scalar | None
+    ) -> None:
+        super().__init__(buffer.dtype, offset, predicate, *([otherwise] if otherwise else []))
+        self.buffer, self.offset, self.predicate, self.width = buffer, offset, predicate, width
+        self.otherwise = otherwise
 
-    def __init__(self, buffer: Buffer, offset: Expr, predicate: Predicate, width: int, span: Expr | None) -> None:
-        super().__init__(buffer.dtype, offset, predicate, *([] if span is None else [span]))
-        self.buffer, self.offset, self.predicate, self.width, self.span = buffer, offset, predicate, width, span
+
+class Straddling(Scalar):
+    """Those of `width` consecutive elements that lie inside the buffer, loaded one by one."""
+
+    def __init__(self, buffer: Buffer, offset: Expr, width: int) -> None:
+        super().__init__(buffer.dtype, offset, buffer.span)
+        self.buffer, self.width = buffer, width
 
 
-class Shifted(Scalar):
-    """As many elements as `low` has, starting `by` elements into it and running on into `high`."""
+class Either(Compute):
+    """One of two vectors."""
 
-    def __init__(self, low: Load, high: Load, by: Expr) -> None:
-        super().__init__(low.dtype, low, high, by)
-        self.width = low.width
+    def __init__(self, condition: Predicate, chosen: Scalar, other: Scalar) -> None:
+        super().__init__(chosen.dtype, "{0} ? {1} : {2}", condition, chosen, other)
+        self.width = chosen.width
+
+
+class Shifted(Compute):
+    """`width` elements of the `pieces` laid end to end, starting `by` elements into the first."""
+
+    def __init__(self, width: int, by: Expr, *pieces: Load) -> None:
+        slots = ", ".join(f"{{{number}}}" for number in range(1 + len(pieces)))
+        super().__init__(pieces[0].dtype, f"shifted<{width}>({slots})", by, *pieces)
+        self.width = width
 
 
 class Checked(Scalar):

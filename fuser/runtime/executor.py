@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
@@ -13,7 +12,7 @@ from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
 from fuser.frontend.script import call_text, repro_script
 from fuser.ir import OPS, Program, ScalarInput, TensorInput, Value
-from fuser.ir.arguments import argument_types, scalar_type, span
+from fuser.ir.arguments import argument_types, scalar_value
 from fuser.ir.program import values_in
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.sizes import History
@@ -22,6 +21,7 @@ from fuser.runtime.cache import RecentCache
 from fuser.runtime.debug import show_plan
 from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
 from fuser.runtime.launcher import Launcher
+from fuser.runtime.repeats import Layouts
 from fuser.schedule.plan import Plan, make_plan
 
 _PLANS_KEPT = 256
@@ -32,7 +32,7 @@ class _Prepared:
     plan: Plan
     device: torch.device
     gpu: int | None  # its number
-    spans: list[tuple[int, int, int]]  # (input, its element size, elements of storage that it needs)
+    layouts: Layouts
     has_gradients: bool
     launcher: Launcher | None = None
 
@@ -41,6 +41,7 @@ class Executor:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._plans = RecentCache[_Prepared](_PLANS_KEPT)
+        self._last: tuple[object, _Prepared | None] = (None, None)
         self._history: History = {}
         shaping = _scalars_that_shape(program)
         inputs = list(enumerate(program.inputs))
@@ -91,23 +92,35 @@ class Executor:
             raise
 
     def _prepare(self, arguments: list[object], device: Device, options: Options | None) -> _Prepared:
+        """Rounds the scalars in `arguments` to their dtypes on the way."""
         try:
-            key = (self._key(arguments), device, options)
+            current = self._needs_device and torch.cuda.is_available() and torch.cuda.current_device()
+            setting = (device, options, current, self._shaping_scalars(arguments) if self._scalars else None)
+            last_setting, prepared = self._last
+            if prepared is not None and setting == last_setting and prepared.layouts.repeated_by(arguments):
+                return prepared
+            key = (self._key(arguments), setting)
             prepared = self._plans.find(key)
-        except (RuntimeError, TypeError, ValueError):
+        except (IndexError, RuntimeError, TypeError, ValueError):
             self._make(arguments, device, options)  # its checks name what is wrong
             raise
         if prepared is None:
             prepared = self._plans.get(key, lambda: self._make(arguments, device, options))
-        # A storage can shrink under a tensor that still looks the same, as sharded parameters do.
-        for position, itemsize, elements in prepared.spans:
-            tensor: Any = arguments[position]
-            if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + elements) * itemsize:
-                argument_types(self.program, arguments)
+        elif not prepared.layouts.memory_suits(arguments):
+            argument_types(self.program, arguments)
+        self._last = (setting, prepared)
         return prepared
 
+    def _shaping_scalars(self, arguments: list[object]) -> Hashable:
+        key = []
+        for position, dtype, shapes in self._scalars:
+            value = arguments[position] = scalar_value(dtype, arguments[position])
+            if shapes:
+                key.append(value)
+        return tuple(key)
+
     def _key(self, arguments: list[object]) -> Hashable:
-        """All that the checks and the plan depend on. Rounds the scalars in `arguments` to their dtypes on the way."""
+        """All about the tensors that the checks and the plan depend on."""
         if len(arguments) != len(self.program.inputs):
             raise TypeError("wrong number of inputs")
         key: list[Hashable] = []
@@ -117,12 +130,6 @@ class Executor:
                 raise TypeError(f"input {position} is no tensor")
             key += (tensor.shape, tensor.stride(), tensor.data_ptr() % VECTOR_BYTES, tensor.dtype, tensor.device)
             key += (tensor.requires_grad, tensor.is_neg(), tensor.is_conj())
-        for position, dtype, shapes in self._scalars:
-            value = arguments[position] = scalar_type(dtype, arguments[position]).value
-            if shapes:
-                key.append(value)
-        if self._needs_device and torch.cuda.is_available():
-            key.append(torch.cuda.current_device())
         return tuple(key)
 
     def _make(self, arguments: list[object], requested: Device, options: Options | None) -> _Prepared:
@@ -135,15 +142,10 @@ class Executor:
         self._first_call = self._first_call or call_text(arguments, options)
         with self._own_faults(arguments, options, "plan", (Exception,)):
             plan = make_plan(self.program, arguments, types, self._history, profile, chosen)
-        tensors = [(position, each) for position, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
-        spans = [(position, each.itemsize, span(each)) for position, each in tensors if each.numel()]
         show_plan(self.program, plan)
+        has_gradients = any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
         return _Prepared(
-            plan,
-            device,
-            device.index if device.type == "cuda" else None,
-            spans,
-            any(each.requires_grad for _, each in tensors),
+            plan, device, device.index if device.type == "cuda" else None, Layouts(arguments), has_gradients
         )
 
     def _repro(self, arguments: list[object], options: Options | None) -> str:

@@ -20,6 +20,8 @@ from fuser.schedule.torch_steps import TorchStep
 Launch = Callable[[Sequence[int | float]], None]  # takes a value for each of the kernel's parameters
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
 
+_reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+
 
 class Backend(Protocol):
     """Its launches and allocations go to the current device, which the caller must have made this one."""
@@ -157,5 +159,8 @@ def _passing(argument: Argument) -> Callable[[Any], int | float]:
 
 
 def _viewed(tensor: torch.Tensor, view: Strided) -> torch.Tensor:
+    if view.buffer.position is None:  # ours alone, so autograd need not know of the view
+        ours: torch.Tensor = _reinterpret(tensor, view.sizes, view.strides, view.offset)
+        return ours
     base = tensor.detach() if tensor.requires_grad else tensor
     return base.as_strided(view.sizes, view.strides, tensor.storage_offset() + view.offset)

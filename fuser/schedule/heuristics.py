@@ -23,7 +23,8 @@ _ROOMY_BLOCK = 512
 # What a thread loads ahead: enough to hide the latency of memory, and to spread the cost of combining threads.
 _THREAD_BYTES = 64
 # A row shorter than this wastes too many lanes on its ends to be worth vectors that do not divide it.
-_UNALIGNED_RUN = 48
+_UNALIGNED_RUN = 256
+_SECTOR = 32  # the least that memory moves at once, in bytes
 
 
 def choose_schedule(
@@ -44,8 +45,10 @@ class _Chooser:
         self._rows = segment.rows
         self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
         self._busy = profile.multiprocessors * _BUSY_THREADS
-        # With fewer elements than that, a thread for each is as fast as any vector, and compiles sooner.
-        self._unaligned = _either(options.unaligned, self._rows.value * self._columns.value >= self._busy)
+        count = self._rows.value * self._columns.value
+        self._unaligned = _either(options.unaligned, count >= self._busy)
+        # While one block has a thread for each element, that is as fast as any vector, and compiles sooner.
+        self._tiny = count <= min(256, profile.max_block) and not options.unaligned
         self._along_columns = [access for access in accesses if access.column_step == 1]
 
     def schedule(self) -> Schedule:
@@ -61,7 +64,8 @@ class _Chooser:
 
     def _widest(self, accesses: list[Access]) -> int:
         narrowest = min((access.itemsize for access in accesses), default=VECTOR_BYTES)
-        return self._options.vector or min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
+        widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
+        return self._options.vector or (1 if self._tiny else widest)
 
     def _vector(self, widest: int, extent: Expr) -> tuple[int, bool]:
         """The width to use along an extent, and whether it may be unaligned."""
@@ -129,19 +133,17 @@ class _Chooser:
     def _outer(self, along_rows: list[Access]) -> Schedule:
         options, profile, columns = self._options, self._profile, self._columns.value
         vector, unaligned = self._vector(self._widest(along_rows), self._rows)
-        # Few elements are better spread over more threads.
-        while options.vector is None and vector > 1 and self._rows.value * columns < vector * self._busy:
-            vector //= 2
         slots = parts_needed(self._rows.value, vector)
-        neighbours = min(WARP // min(vector, 2), power_of_two_above(slots))
-        threads, most = 1, max(1, min(profile.max_block, _ROOMY_BLOCK if vector > 2 else 1024) // neighbours)
-        while threads < most and (slots * threads < self._busy or columns > 16 * threads):
-            threads *= 2
-            if threads * neighbours >= 256 and slots * threads >= self._busy:
-                break
-        threads = min(
-            options.row_threads or min(threads, power_of_two_above(parts_needed(columns, 4))), profile.max_block
-        )
+        vector_bytes = vector * min((access.itemsize for access in along_rows), default=4)
+        # A block reads two cache lines of each column; or as little as a sector, if there would be too few blocks.
+        neighbours = min(WARP, 256 // vector_bytes, power_of_two_above(slots))
+        while neighbours * vector_bytes > _SECTOR and slots < neighbours * profile.multiprocessors and columns > 64:
+            neighbours //= 2
+        roomy = 256 if slots >= 4 * neighbours * profile.multiprocessors else _ROOMY_BLOCK
+        threads = min(power_of_two_above(parts_needed(columns, 4)), max(1, roomy // neighbours))
+        while threads > 1 and slots * threads > 4 * self._busy:
+            threads //= 2
+        threads = min(options.row_threads or threads, profile.max_block)
         block = self._block(max(threads * neighbours, min(128, power_of_two_above(slots * threads))), threads)
         persistent = self._passes_again() and parts_needed(columns, threads) * vector <= profile.row_registers
         return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned)
@@ -162,7 +164,11 @@ class _Chooser:
 
         threads = self._row_threads(chunks, vector, chunk_bytes)
         cluster = self._cluster(threads, chunks * chunk_bytes, persistent)
-        most = _ROOMY_BLOCK if self._slots * cluster >= profile.multiprocessors else profile.max_block
+        # A cluster's blocks must all start at once, which small ones do sooner.
+        if cluster > 1 and not banded:
+            most = 256 if chunks * chunk_bytes <= cluster * profile.shared_bytes // 3 else _ROOMY_BLOCK
+        else:
+            most = _ROOMY_BLOCK if banded or self._slots >= profile.multiprocessors else profile.max_block
         threads = min(options.row_threads or min(max(threads // cluster, 1), most), profile.max_block)
         if cluster > 1:
             threads = max(threads, WARP)
@@ -181,8 +187,8 @@ class _Chooser:
     def _row_threads(self, chunks: int, vector: int, chunk_bytes: int) -> int:
         """How many threads a row would like, in however many blocks."""
         share = max(8 // vector, 1) if self._segment.band else min(max(_THREAD_BYTES // chunk_bytes, 2), 32 // vector)
-        # A few chunks over are not worth twice the threads. Eight threads read a whole cache line of a row.
-        threads = max(power_of_two_above(parts_needed(4 * chunks, 5 * share)), 8)
+        # A few chunks over are not worth twice the threads. A row gets threads enough for two sectors.
+        threads = max(power_of_two_above(parts_needed(4 * chunks, 5 * share)), 8, WARP // vector)
         while self._slots * threads < self._busy and threads < chunks and not self._segment.band:
             threads *= 2
         return min(threads, power_of_two_above(chunks))
@@ -203,7 +209,11 @@ class _Chooser:
         steps = parts_needed(chunks, schedule.threads)
         in_registers = steps * schedule.vector <= self._profile.row_registers
         in_shared = steps * schedule.block * chunk_bytes <= self._profile.shared_bytes
-        cramped = steps * chunk_bytes > 3 * _THREAD_BYTES // 2 and schedule.block >= _ROOMY_BLOCK
+        # Operands that all rows share, such as weights, take registers too.
+        all_bytes = schedule.vector * _bytes([access for access in self._along_columns if access.is_load])
+        cramped = steps * all_bytes > 3 * _THREAD_BYTES // 2 and (
+            schedule.block >= _ROOMY_BLOCK or schedule.cluster > 1
+        )
         shared = in_shared and _either(self._options.shared, cramped or not in_registers)
         return replace(schedule, persistent=shared or in_registers, shared=shared)
 

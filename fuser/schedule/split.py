@@ -16,7 +16,7 @@ from fuser.schedule.kinds import parts_needed, power_of_two_above
 from fuser.schedule.pieces import Pieces, centred_on, in_one_pass, in_pieces, scan_in_pieces
 
 # Rows that one block covers when adjacent threads sit on adjacent rows.
-_OUTER_ROWS = 128
+_OUTER_ROWS, _FEWEST_OUTER_ROWS = 128, 16
 # Over fewer terms, putting each piece right costs more accuracy than a sum is allowed.
 _SHORTEST_ONE_PASS = 64
 _SHORTEST_BAND = 4
@@ -29,6 +29,7 @@ def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int 
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
     seconds = {first: second for second in reductions if (first := centred_on(second))}
     cutters = {prim: _Cutter(prim, profile) for prim in reductions}
+    widest = _widest_uses(roots, ordered)
     sweeps = {cutter.sweep for cutter in cutters.values()}
     new: dict[Prim, Prim] = {}
     for prim in ordered:
@@ -43,12 +44,22 @@ def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int 
         cutter = cutters[prim]
         crossed = (not cutter.outer, cutter.columns, prim.count) in sweeps  # the same matrix is reduced the other way
         second = seconds.get(prim) if cutter.columns >= _SHORTEST_ONE_PASS else None
-        pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(second is not None, crossed)
+        pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(second and widest[second], crossed)
         if pieces and second:
             new[prim], new[second] = in_one_pass(pieces, second, operands[0])
         elif pieces:
             new[prim] = in_pieces(pieces, operands[0])
     return new
+
+
+def _widest_uses(roots: Sequence[Prim], ordered: Sequence[Prim]) -> Mapping[Prim, int]:
+    """For each primitive, the elements of the largest output or reduced operand that depends on it."""
+    widest = {root: root.count for root in roots}
+    for prim in reversed(ordered):
+        mine = max(widest[prim], prim.operands[0].count if isinstance(prim, Reduce) else 0)
+        for operand in prim.operands:
+            widest[operand] = max(widest.get(operand, 0), mine)
+    return widest
 
 
 def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim:
@@ -73,20 +84,35 @@ class _Cutter:
         vector = VECTOR_WIDTHS[-1] if self.columns >= pieces * VECTOR_WIDTHS[-1] else 1
         return self._of_length(parts_needed(self.columns, pieces * vector) * vector, bands=crossed)
 
-    def chosen(self, twice: bool, crossed: bool) -> Pieces | None:
-        """`twice` if a second reduction would read the rows again."""
-        profile = self._profile
-        if crossed and self.outer and not twice:
-            # One band for each group of threads that the device holds at once.
-            bands = max(1, profile.multiprocessors * profile.max_block * VECTOR_WIDTHS[-1] // self._rows)
-            if self.columns >= _SHORTEST_BAND * bands and bands >= profile.multiprocessors // profile.max_cluster:
-                return self._of_length(parts_needed(self.columns, bands), bands=True)
-        return self._of_length(self._outer_length(twice) if self.outer else self._inner_length(twice))
+    def chosen(self, second_use: int | None, crossed: bool) -> Pieces | None:
+        """If a second reduction would read the rows again, `second_use` is the size of what needs its result."""
+        profile, twice = self._profile, second_use is not None
+        if not self.outer and second_use is not None and self._too_long_to_hold(second_use):
+            return self._of_length(profile.block_elements // 8)
+        if crossed and self.outer and not twice and (band := self._band()):
+            return self._of_length(band, bands=True)
+        return self._of_length(self._outer_length(twice) if self.outer else self._inner_length())
 
-    def _inner_length(self, twice: bool) -> int:
+    def _too_long_to_hold(self, second_use: int) -> bool:
+        """A cluster that holds a row is slower than pieces, unless that saves reading the row a third time."""
+        profile, row_bytes = self._profile, self.columns * self._itemsize
+        if second_use < self._count and self._count >= profile.multiprocessors * profile.block_elements:
+            return row_bytes > profile.shared_bytes // 3
+        return row_bytes > profile.max_cluster * profile.shared_bytes
+
+    def _band(self) -> int | None:
+        """Rows for each group of threads that the device holds at once, if bands are worth it."""
+        profile, width = self._profile, self._rows
+        one_block = profile.max_block * VECTOR_WIDTHS[-1] // 2
+        bands = max(1, 2 * profile.multiprocessors * one_block // width)
+        if width > one_block * (4 if width % VECTOR_WIDTHS[-1] == 0 else 1.25) or self.columns < _SHORTEST_BAND * bands:
+            return None
+        # Clusters cannot fill every multiprocessor, and a few that start late would double the time.
+        bands = max(1, bands * 7 // 8) if width > 1.25 * one_block else bands
+        return max(parts_needed(self.columns, bands), 2 * _SHORTEST_BAND)
+
+    def _inner_length(self) -> int:
         profile, cluster = self._profile, self._profile.max_cluster
-        if twice and self.columns * self._itemsize > cluster * profile.shared_bytes:
-            return profile.block_elements // 8
         if self._rows * cluster >= profile.multiprocessors or self.columns <= cluster * profile.block_elements:
             return self.columns
         # Many more blocks than fit at once keep the last ones from running alone for long.
@@ -95,7 +121,7 @@ class _Cutter:
     def _outer_length(self, twice: bool) -> int:
         profile = self._profile
         blocks, side_by_side = parts_needed(self._rows, _OUTER_ROWS), min(self._rows, _OUTER_ROWS)
-        if self.columns * side_by_side <= profile.block_elements:
+        if self.columns * min(side_by_side, _FEWEST_OUTER_ROWS) <= profile.block_elements:
             return self.columns
         shortest = profile.block_elements // (8 * side_by_side)
         if twice:  # short enough that the second reading comes from a cache

@@ -28,7 +28,7 @@ FAULTS = [
         ("vector load ignores the storage offset", "is_multiple(start + buffer.lead.value,", "is_multiple(start,"),
         ("vector load ignores a slice's start", "start + buffer.lead.value,", "start * 8 + buffer.lead.value,"),
         ("load drops its predicate", "predicate = predicate.relevant_to([offset])", "predicate = Predicate()"),
-        ("a shifted vector may read past the end", "if span.value % width == 0 and is", "if is"),
+        ("a shifted vector may read past the end", "(span - start - width)", "(span - start - 1)"),
     ),
     *_faults(
         "lowering",

@@ -23,6 +23,7 @@ SMALL = DeviceProfile(multiprocessors=1, max_block=64, row_registers=16, block_e
         ("pad_cat", 1, "load:shifted"),
         ("layernorm_odd", 1, "store:part-of-vector"),
         ("softmax_wide", 1, "reduce:across-blocks"),
+        ("cross_entropy", 2, "schedule:inner-persistent"),
         ("batchnorm", 1, "load:to-shared"),
         ("layernorm_backward", 2, "reduce:down-bands"),
         ("amax_scale", 3, "launch:backwards"),

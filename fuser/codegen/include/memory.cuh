@@ -115,7 +115,8 @@ template <int N, class T> FUSER_INLINE Vector<T, N> load_vector(const T* buffer,
   return vector;
 }
 
-template <int N, class T> FUSER_COLD Vector<T, N> load_straddling(const T* buffer, int64 offset, int64 span) {
+// Leaves out the lanes that lie outside the buffer's `span` of elements.
+template <int N, class T> FUSER_INLINE Vector<T, N> load_straddling(const T* buffer, int64 offset, int64 span) {
   Vector<T, N> vector;
 #pragma unroll
   for (int lane = 0; lane < N; ++lane) {
@@ -124,32 +125,23 @@ template <int N, class T> FUSER_COLD Vector<T, N> load_straddling(const T* buffe
   return vector;
 }
 
-template <int N, class Index, class Span> FUSER_INLINE bool lies_inside(Index offset, Span span) {
-  return offset >= 0 && offset <= span - N;
-}
-
-// Leaves out the lanes that lie outside the buffer's `span` of elements.
-template <int N, class T, class Index, class Span>
-FUSER_INLINE Vector<T, N> load_vector(const T* buffer, Index offset, Span span) {
-  return lies_inside<N>(offset, span) ? load_vector<N>(buffer, offset) : load_straddling<N>(buffer, offset, span);
-}
-
-// The N elements from `by` on, of `low` followed by `high`. Registers cannot be indexed, so they move by halving steps.
-template <class T, int N, int M>
-FUSER_INLINE Vector<T, N> shifted(const Vector<T, N>& low, const Vector<T, M>& high, int by) {
-  constexpr int LOW = sizeof low / 4, ALL = LOW + sizeof high / 4;
+// The N elements from `by` on, of the pieces laid end to end; `by` lies inside the first piece. Registers cannot be
+// indexed, so they move by halving steps.
+template <int N, class T, int M, bool PACKED, class... Rest>
+FUSER_INLINE Vector<T, N> shifted(int by, const Vector<T, M, PACKED>& first, const Rest&... rest) {
+  constexpr int PIECE = sizeof first / 4, WANTED = N * sizeof(T) / 4, ALL = WANTED + PIECE;
   const int bytes = by * sizeof(T);
+  const Vector<T, M> pieces[ALL / PIECE] = {first, rest...};
   unsigned words[ALL];
-  copy_bytes<sizeof low>(words, &low);
-  copy_bytes<sizeof high>(words + LOW, &high);
+  copy_bytes<sizeof words>(words, pieces);
 #pragma unroll
-  for (int step = (ALL - LOW) / 2; step > 0; step /= 2) {
+  for (int step = PIECE / 2; step > 0; step /= 2) {
 #pragma unroll
     for (int at = 0; at + step < ALL; ++at) words[at] = bytes & 4 * step ? words[at + step] : words[at];
   }
   if constexpr (sizeof(T) < 4) {
 #pragma unroll
-    for (int at = 0; at < LOW; ++at) words[at] = funnel_shift(words[at], words[at + 1], bytes % 4 * 8);
+    for (int at = 0; at < WANTED; ++at) words[at] = funnel_shift(words[at], words[at + 1], bytes % 4 * 8);
   }
   Vector<T, N> vector;
   copy_bytes<sizeof vector>(&vector, words);
@@ -168,14 +160,8 @@ template <int N, class T> FUSER_INLINE void copy_to_shared(int slot, int base, c
   }
 }
 
-template <int N, class T, class Index, class Span>
-FUSER_INLINE void copy_to_shared(int slot, int base, const T* buffer, Index offset, Span span) {
-  if (lies_inside<N>(offset, span)) copy_to_shared<N>(slot, base, buffer, offset);
-  else store_shared(slot, load_straddling<N>(buffer, offset, span), base);
-}
-
-template <class T, class Index, class Span> FUSER_INLINE void prefetch(const T* buffer, Index offset, Span span) {
-  if (lies_inside<1>(offset, span)) prefetch_line(address_to_read(buffer, offset, 1, 1));
+template <class T, class Index> FUSER_INLINE void prefetch(const T* buffer, Index offset, int64 span) {
+  if (offset >= 0 && offset < span) prefetch_line(address_to_read(buffer, offset, 1, 1));
 }
 
 template <int N, class T> FUSER_INLINE void store_vector(T* buffer, int64 offset, const Vector<T, N>& vector) {
