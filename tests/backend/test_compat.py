@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +27,8 @@ assert nvfuser is nvfuser._C is fuser and Fusion is fuser.Fusion
 for name in fuser.__all__:
     if isinstance(getattr(fuser, name), types.ModuleType):
         assert __import__(f"nvfuser_direct.{name}", fromlist=["*"]) is getattr(fuser, name)
-fuser.compat.install_as_nvfuser()
+from nvfuser.pytorch_utils import torch_dtype_to_nvfuser_dtype
+EXAMPLE
 
 class Mine: ...
 pickle.dumps(Mine())
@@ -45,7 +47,9 @@ def run(*arguments):
 
 def test_a_script_runs_as_under_python(tmp_path):
     (tmp_path / "neighbour.py").touch()
-    (tmp_path / "script.py").write_text(SCRIPT)
+    page = (ROOT / "docs" / "nvfuser-scripts.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "script.py").write_text(SCRIPT.replace("EXAMPLE", example))
     done = run(tmp_path / "script.py", "--help", "a b")
     assert done.stdout == "__main__ ['--help', 'a b'] [-1.0, -1.0]\n", done.stderr
     assert done.returncode == 1

@@ -40,6 +40,16 @@ def test_each_op_rounds_as_in_eager(dtype, device):
     assert not compare(function, [x, y], **EXACT).left
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_scaling_into_float8(dtype, device):
+    def function(x, stored):
+        scaled = (x * (256 / x.abs().amax())).to(dtype)
+        return scaled.view(torch.uint8), scaled.t().contiguous().view(torch.uint8), stored.bfloat16() + scaled.half()
+
+    x = torch.randn(4, 16, device=device).clamp(-1, 1)
+    assert not compare(function, [x, x.to(dtype)], **EXACT).left
+
+
 def test_special_values(device):
     def function(x, y):
         return (
