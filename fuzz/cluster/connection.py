@@ -5,10 +5,11 @@ import os
 import secrets
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,10 +18,11 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from corpus.spelling import NVFUSER_MODULES
-from fuzz.errors import UnavailableError
+from fuzz.errors import UnavailableError, UsageError
 
 LOCAL = "local"
 _PACKAGES = ("fuser", "oracles", "corpus", "fuzz")
+_CONNECT_SECONDS = 10
 _OBJECT_STORE_BYTES = 2**27  # cases are small, and Ray's default is a third of memory
 # Without the first, Ray listens on every interface, and finds its own address by way of a public DNS server's.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -52,12 +54,15 @@ def on_loopback() -> Iterator[None]:
 
 @contextmanager
 def connected(address: str, target: str) -> Iterator[None]:
+    host, port = _parsed(address)
     with ExitStack() as stack:
-        if address == LOCAL or _host(address) in ("127.0.0.1", "localhost", "::1"):
+        if address == LOCAL or host in ("127.0.0.1", "localhost", "::1"):
             stack.enter_context(on_loopback())
         if address == LOCAL:  # or Ray would leave a token in the home folder
             stack.enter_context(patch.dict(os.environ, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32)))
         ray = import_ray()
+        if host and port:
+            _check_reachable(host, port)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True)))
         private = {
             "include_dashboard": False,
@@ -68,14 +73,17 @@ def connected(address: str, target: str) -> Iterator[None]:
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints the cluster's errors, and stdout is for results
         handler = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
+        # Not as a `working_dir`, which a second node on a machine unpacks again under the first one's feet.
+        modules = _stage(scratch / "code", target)
         try:
-            ray.init(
-                address,
-                runtime_env={"working_dir": str(_stage(scratch / "code", target)), "env_vars": _ACTOR_ENVIRONMENT},
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                **(private if address == LOCAL else {}),
-            )
+            with chdir(scratch):  # Ray adds this folder to the nodes' import paths, where it could hide what is sent
+                ray.init(
+                    address,
+                    runtime_env={"py_modules": modules, "env_vars": _ACTOR_ENVIRONMENT},
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    **(private if address == LOCAL else {}),
+                )
         except Exception as error:
             raise UnavailableError(f"--ray {address}: cannot use Ray: {error}") from None
         finally:
@@ -84,14 +92,23 @@ def connected(address: str, target: str) -> Iterator[None]:
         yield
 
 
-def _host(address: str) -> str | None:
+def _parsed(address: str) -> tuple[str | None, int | None]:
     try:
-        return urlsplit(address if "://" in address else f"//{address}").hostname
-    except ValueError:
-        return None
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        return parts.hostname, parts.port
+    except ValueError as error:
+        raise UsageError(f"--ray: expected HOST:PORT, auto or local, got {address!r} ({error})") from None
 
 
-def _stage(folder: Path, target: str) -> Path:
+def _check_reachable(host: str, port: int) -> None:
+    """Ray would try for many minutes."""
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise UnavailableError(f"--ray: no cluster answers at {host}:{port}: {error.strerror or error}") from None
+
+
+def _stage(folder: Path, target: str) -> list[str]:
     """Copies fusefuzz into `folder`, so that every node runs this release; and the target, unless it is installed."""
     folder.mkdir()
     specs = {name: find_spec(name) for name in _PACKAGES}
@@ -109,7 +126,7 @@ def _stage(folder: Path, target: str) -> Path:
                 )
         elif spec and spec.origin:
             shutil.copy(spec.origin, folder)
-    return folder
+    return sorted(map(str, folder.iterdir()))
 
 
 def _is_installed(path: Path) -> bool:

@@ -17,7 +17,7 @@ from fuzz.pool import Job, Outcome, Pool
 from fuzz.worker import CaseSource
 
 _SCAN_SECONDS = 2
-_PATIENCE_SECONDS = 600  # with no node at all
+_QUIET_SECONDS, _PATIENCE_SECONDS = 90, 600  # with no node at all, until a warning and until the end
 _JOIN_SECONDS = _STOP_SECONDS = 10
 _MOST_LOSSES = 3  # of nodes under one case, and of a node's actor before it has finished any
 
@@ -63,7 +63,7 @@ class ClusterPool(Pool):
         self._job_losses: dict[Job, int] = {}
         self._node_losses: Counter[str] = Counter()
         self._left_out: dict[str, str] = {}  # nodes, with the reason
-        self._scan_at, self._served_at = 0.0, time.monotonic()
+        self._scan_at, self._warned_at, self._served_at = 0.0, 0.0, time.monotonic()
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -137,6 +137,9 @@ class ClusterPool(Pool):
             raise UnavailableError(next(iter(self._left_out.values()), f"no node of the Ray cluster has {wanted}"))
         elif time.monotonic() - self._served_at > _PATIENCE_SECONDS:
             raise HarnessError(f"no node of the Ray cluster has been alive and free for {_PATIENCE_SECONDS} seconds")
+        elif time.monotonic() - max(self._served_at, self._warned_at) > _QUIET_SECONDS:
+            self._warned_at = time.monotonic()
+            self._warn("waiting for a node of the Ray cluster to be alive, with CPUs and GPUs free")
 
     def _link(self, node: dict[str, Any], share: float) -> None:
         cpus, workers = int(node["Resources"]["CPU"]), None

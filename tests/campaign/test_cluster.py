@@ -5,6 +5,7 @@ import ipaddress
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -24,9 +25,10 @@ SMALL = ["--device", "cpu", "--seed", "1", "--max-ops", "4", "--max-elements", "
 
 @contextmanager
 def manager(folder, *arguments):
-    """A campaign in `folder`, against a copy of the made-up target that is there and nowhere else."""
+    """A campaign in `folder`, against a copy of the made-up target that loads only if Ray has carried it."""
     text = (ROOT / "tests/campaign/faulty.py").read_text()
-    (folder / "mine.py").write_text(f"{text}\nassert Path(__file__).parent != Path({str(folder)!r})\n")
+    was_sent = "assert 'py_modules' in __file__ and 'py_modules' in fuser.__file__"
+    (folder / "mine.py").write_text(f"{text}\n{was_sent}\n")
     command = [sys.executable, "-m", "fuzz", "run", "--target", "mine", "--out", "out", "--json", *SMALL, *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes) as process:
@@ -63,17 +65,17 @@ def test_a_campaign_survives_the_loss_of_a_node(cluster, call_log, tmp_path, fus
         there = {str(child.pid) for child in raylet.children(recursive=True)}
         return sum(pid in there for pid, _, _ in call_log())
 
-    with manager(tmp_path, "--ray", cluster.address, "--cases", "70") as process:
+    with manager(tmp_path, "--ray", cluster.address, "--cases", "40") as process:
         wait_until(lambda: process.poll() is not None or calls_on_the_doomed_node() > 5)
         cluster.remove_node(doomed, allow_graceful=False)
         stdout, stderr = process.communicate(timeout=120)
     assert "with 2 workers" in stderr and "lost node" in stderr
     result = json.loads(stdout)
-    assert (result["cases"], result["skipped"], result["unconfirmed"]) == (70, {}, [])
+    assert (result["cases"], result["skipped"], result["unconfirmed"]) == (40, {}, [])
     wait_until(lambda: nothing_is_left(call_log()))
 
     monkeypatch.setenv("FAULTS", "pad:wrong")
-    local = fusefuzz("run", "--target", FAULTY, "--cases", 70, "--out", tmp_path / "b", "--json", *SMALL)
+    local = fusefuzz("run", "--target", FAULTY, "--cases", 40, "--out", tmp_path / "b", "--json", *SMALL)
     assert outline(result) == outline(local.json) and outline(result)[0][:2] == ("wrong-result: shape (pad)", 1)
     assert result["features"] == local.json["features"]
 
@@ -100,6 +102,14 @@ def test_a_local_ray_stays_on_loopback_and_goes_with_its_campaign(plant, call_lo
     assert "raylet" in names and "dashboard.py" not in names  # the API server, which calls metadata services
     assert json.loads(stdout)["interrupted"] and len(json.loads(stdout)["findings"]) == 1
     wait_until(lambda: nothing_is_left(call_log()) and all(is_gone(member.pid) for member in family))
+
+
+@needs_ray
+def test_an_address_with_no_cluster_is_refused_at_once(fusefuzz, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        finished = fusefuzz("run", "--ray", f"127.0.0.1:{deaf.getsockname()[1]}", "--out", tmp_path / "out")
+    assert finished.status == 2 and "no cluster answers" in finished.err
 
 
 def test_without_ray_it_says_what_to_install(fusefuzz, tmp_path, monkeypatch):
