@@ -45,7 +45,7 @@ def cluster(plant, call_log, monkeypatch):
     with tempfile.TemporaryDirectory() as scratch, on_loopback():  # a short path, since it will hold sockets
         from ray.cluster_utils import Cluster
 
-        monkeypatch.setenv("RAY_TMPDIR", scratch)
+        os.environ["RAY_TMPDIR"] = scratch  # `on_loopback` restores the environment
         cluster = Cluster(shutdown_at_exit=False)
         try:
             for _ in range(2):
@@ -53,11 +53,10 @@ def cluster(plant, call_log, monkeypatch):
             yield cluster
         finally:
             cluster.shutdown()
-            monkeypatch.undo()
 
 
 @needs_ray
-def test_a_campaign_survives_the_loss_of_a_node(cluster, call_log, tmp_path, fusefuzz, monkeypatch):
+def test_a_campaign_survives_the_loss_of_a_node(cluster, call_log, tmp_path, fusefuzz):
     [doomed] = cluster.worker_nodes
     raylet = psutil.Process(doomed.all_processes["raylet"][0].process.pid)
 
@@ -74,7 +73,6 @@ def test_a_campaign_survives_the_loss_of_a_node(cluster, call_log, tmp_path, fus
     assert (result["cases"], result["skipped"], result["unconfirmed"]) == (40, {}, [])
     wait_until(lambda: nothing_is_left(call_log()))
 
-    monkeypatch.setenv("FAULTS", "pad:wrong")
     local = fusefuzz("run", "--target", FAULTY, "--cases", 40, "--out", tmp_path / "b", "--json", *SMALL)
     assert outline(result) == outline(local.json) and outline(result)[0][:2] == ("wrong-result: shape (pad)", 1)
     assert result["features"] == local.json["features"]
