@@ -169,7 +169,7 @@ class _KernelWriter:
         parts = [self._part(loops, shared) for loops in strand]
         self.shared_bytes = max(self.shared_bytes, shared.bytes)
         if len(parts) == 1:
-            return parts[0]
+            return [*shared.declarations, *parts[0]]
         assert all(loops.layout.grid == 1 for loops in strand), "a segment that runs in turn has several blocks"
         self.features.add("launch:in-turn")
         return [line for part in parts for line in ("__syncthreads();", "{", *_indented(part), "}")][1:]

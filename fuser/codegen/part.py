@@ -6,12 +6,12 @@ from contextlib import ExitStack, contextmanager
 
 from fuser.codegen.body import Body, guarded
 from fuser.codegen.folds import Folds
-from fuser.codegen.shared import SharedMemory
+from fuser.codegen.shared import ROWS, SharedMemory
 from fuser.codegen.text import C_TYPES, vector_type
 from fuser.ir import DataType
 from fuser.lower.access import aligned_start
 from fuser.lower.build import CAST
-from fuser.lower.index import Division, Var
+from fuser.lower.index import Division, Var, ceil_div
 from fuser.lower.scalars import Compute, Load, Scalar, Shifted, post_order
 from fuser.schedule.kinds import parts_needed
 from fuser.schedule.layout import Columns
@@ -94,7 +94,7 @@ class PartWriter:
                 yield
             return
         header = f"for (int step = 0; step < {columns.steps}; ++step)"
-        with body.loop(chunk, partly if schedule.shared else _UNROLL, header):
+        with body.loop(chunk, _UNROLL, header):
             if schedule.reduces:
                 position = f"step * {schedule.threads} + part"
             else:
@@ -180,10 +180,12 @@ class PartWriter:
             lanes = lane.high + 1 if lane else 1
             if self._uses[load] < 2 or (self._layout.grid > self._schedule.cluster and not self._streams(load)):
                 continue
-            base = self._shared.for_rows((columns.steps or 1) * lanes * block * max(size, _SHARED_WORD))
-            if base is None:
+            turns = ceil_div(columns.chunks, self._schedule.threads)
+            if (after := self._shared.for_rows(turns * (lanes * block * max(size, _SHARED_WORD)))) is None:
                 continue
-            slot = f"(step * {lanes} + lane)" if lane else "step"
+            base = f"{ROWS} + {body.text(after)}"
+            step = f"index_div<Index>(chunk, {self._schedule.threads})"
+            slot = f"({step} * {lanes} + lane)" if lane else step
             place = f"{slot} * {block} + threadIdx.x"
             with self._over_chunks(columns), body.over_lanes(lane):
                 copy = f"copy_to_shared<{load.width}>({place}, {base}, {body.load_arguments(load)});"

@@ -1,7 +1,10 @@
-"""Hands out a kernel's shared memory."""
+"""Hands out a kernel's shared memory: first the places where threads exchange results, and after them held rows."""
 
+from fuser.lower.index import ZERO, Expr
+
+ROWS = "rows_at"  # the kernel's name for where the rows start
 _ALIGNMENT = 16
-# For threads' partial results. One exchange needs at most this: 16 bytes for each thread of a block.
+# One exchange needs at most this: 16 bytes for each thread of a block.
 _EXCHANGE_BYTES = 16 * 1024
 
 
@@ -9,21 +12,30 @@ class SharedMemory:
     """Offsets are in bytes. Exchanges that each have their own place need no barrier between them."""
 
     def __init__(self, row_bytes: int) -> None:
-        self.bytes = 0
-        self._left_for_rows = row_bytes
+        self._row_limit = row_bytes
+        self._exchanges, self._rows = 0, ZERO
         self._left_for_exchanges = _EXCHANGE_BYTES
         self._scratch: int | None = None
 
+    @property
+    def bytes(self) -> int:
+        return self._exchanges + self._rows.value
+
+    @property
+    def declarations(self) -> list[str]:
+        return [f"constexpr int {ROWS} = {self._exchanges};"] if self._rows.value else []
+
     def _take(self, size: int) -> int:
-        start = self.bytes
-        self.bytes += -(-size // _ALIGNMENT) * _ALIGNMENT
+        start = self._exchanges
+        self._exchanges += -(-size // _ALIGNMENT) * _ALIGNMENT
         return start
 
-    def for_rows(self, size: int) -> int | None:
-        if size > self._left_for_rows:
+    def for_rows(self, size: Expr) -> Expr | None:
+        """Counted from ROWS."""
+        if self._rows.value + size.value > self._row_limit:
             return None
-        self._left_for_rows -= size
-        return self._take(size)
+        start, self._rows = self._rows, self._rows + size
+        return start
 
     def for_exchange(self, size: int) -> int | None:
         if size > self._left_for_exchanges:

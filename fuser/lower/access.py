@@ -32,7 +32,7 @@ def _first_lane(offset: Expr, lane: Var) -> Expr | None:
 def aligned_start(buffer: Buffer, offset: Expr, lane: Var) -> Expr | None:
     """Lane 0's offset, if the lanes of this access provably form one aligned vector."""
     start = _first_lane(offset, lane)
-    return start if start is not None and is_multiple(start + buffer.lead.value, _granule(buffer, lane)) else None
+    return start if start is not None and is_multiple(start + buffer.lead, _granule(buffer, lane)) else None
 
 
 def offset_in(buffer: Buffer, index: Index) -> Expr:
@@ -71,7 +71,10 @@ def _load_granule(pool: ScalarPool, buffer: Buffer, start: Expr, predicate: Pred
     """The granules that straddle the buffer's ends are put together once, ahead, so that no load needs a branch."""
     span, lead = buffer.span, buffer.lead
     head, tail = -(lead % width), span - (span + lead) % width
-    first = pool.make(Straddling, buffer, head, width) if head.value < 0 and start.low < 0 else None
-    last = pool.make(Straddling, buffer, tail, width) if tail.value < span.value and start.high >= tail.value else None
+    # Where sizes vary, an end is loaded whether or not this call needs it, so that the kernel stays the same.
+    reaches_head = not head.is_constant or start.low < 0 > head.value
+    reaches_tail = not tail.is_constant or start.high >= tail.value
+    first = pool.make(Straddling, buffer, head, width) if reaches_head else None
+    last = pool.make(Straddling, buffer, tail, width) if reaches_tail and tail != span else None
     otherwise = pool.make(Either, ALWAYS.requiring(start), last, first) if first and last else first or last
     return pool.make(Load, buffer, start, predicate.requiring(start).requiring(span - start - width), width, otherwise)

@@ -126,11 +126,6 @@ class Expr:
         """The largest integer that divides the expression whatever its atoms are; 0 for zero."""
         return gcd(*self.terms.values())
 
-    @property
-    def alignment(self) -> int:
-        """Like `content`, but counting on this call's values of the symbols."""
-        return gcd(*(_uniform_part(monomial, coefficient).value for monomial, coefficient in self.terms.items()))
-
     def __add__(self, other: Expr | int) -> Expr:
         return total((self, as_expr(other)))
 
@@ -232,7 +227,7 @@ def is_multiple(expr: Expr, factor: int) -> bool:
             atom.numerator - _division(Div, atom.numerator, atom.divisor) * atom.divisor if type(atom) is Mod else None
         )
 
-    return expr.alignment % factor == 0 or expr.replacing(unreduced).alignment % factor == 0
+    return expr.content % factor == 0 or expr.replacing(unreduced).content % factor == 0
 
 
 def _uniform_part(monomial: Monomial, coefficient: int) -> Expr:
@@ -272,7 +267,10 @@ def _exact_divmod(expr: Expr, divisor: Expr) -> tuple[Expr, Expr] | None:
     whole, rest = _split(expr, divisor)
     shift = rest.low // divisor.value
     # Folding a symbol's own quotient would write this call's size into the kernel.
-    reveals_size = not rest.variables and not (rest.is_constant and (divisor.is_constant or shift == 0))
+    if rest.variables:
+        reveals_size = shift not in (0, -1) and not all(atom.variables for atom in rest.atoms)
+    else:
+        reveals_size = not (rest.is_constant and (divisor.is_constant or shift == 0))
     if reveals_size or rest.high // divisor.value != shift:
         return None
     return (whole + shift, rest - divisor * shift) if shift else (whole, rest)

@@ -10,7 +10,7 @@ from fuser.lower.graph import Prim, Scan, TorchResult
 from fuser.lower.index import Expr
 from fuser.options import VECTOR_WIDTHS, DeviceProfile, Options
 from fuser.schedule.accesses import Access, find_accesses
-from fuser.schedule.kinds import WARP, Schedule, parts_needed, power_of_two_above
+from fuser.schedule.kinds import WARP, Schedule, parts_needed, power_of_two_above, steps_in_registers
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
@@ -22,8 +22,8 @@ _BUSY_THREADS = 1024
 _ROOMY_BLOCK = 512
 # What a thread loads ahead: enough to hide the latency of memory, and to spread the cost of combining threads.
 _THREAD_BYTES = 64
-# A row shorter than this wastes too many lanes on its ends to be worth vectors that do not divide it.
-_UNALIGNED_RUN = 256
+# A row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it.
+_SHORT_ROW = 256
 _SECTOR = 32  # the least that memory moves at once, in bytes
 
 
@@ -39,13 +39,23 @@ def _either(forced: _Choice | None, chosen: _Choice) -> _Choice:
     return chosen if forced is None else forced
 
 
+def _nominal(extent: Expr) -> int:
+    """The size to choose for. One that changes between calls stands for a whole range, which then shares a kernel."""
+    if extent.is_constant:
+        return extent.value
+    if extent.value <= _SHORT_ROW:
+        return _SHORT_ROW
+    return _SHORT_ROW * 16 ** parts_needed((extent.value - 1).bit_length() - 8, 4) // 2
+
+
 class _Chooser:
     def __init__(self, segment: Segment, accesses: list[Access], profile: DeviceProfile, options: Options) -> None:
         self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
         self._rows = segment.rows
         self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
         self._busy = profile.multiprocessors * _BUSY_THREADS
-        count = self._rows.value * self._columns.value
+        self._row_count, self._column_count = _nominal(self._rows), _nominal(self._columns)
+        count = self._row_count * self._column_count
         self._unaligned = _either(options.unaligned, count >= self._busy)
         # While one block has a thread for each element, that is as fast as any vector, and compiles sooner.
         self._tiny = count <= min(256, profile.max_block) and not options.unaligned
@@ -71,7 +81,7 @@ class _Chooser:
         """The width to use along an extent, and whether it may be unaligned."""
         if extent.content % widest == 0:
             return widest, self._unaligned
-        if self._unaligned and extent.value >= (widest if self._options.unaligned else _UNALIGNED_RUN):
+        if self._unaligned and extent.value > (widest - 1 if self._options.unaligned else _SHORT_ROW):
             return widest, True
         return gcd(widest, extent.content), False
 
@@ -89,7 +99,7 @@ class _Chooser:
         if width is not None and not self._vector(widest, width)[1]:
             width = None
         vector, unaligned = self._vector(widest, width or self._columns)
-        chunks = parts_needed(self._columns.value, vector)
+        chunks = parts_needed(self._column_count, vector)
         block = self._block(min(256, power_of_two_above(chunks)))
         # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
         steps = self._options.steps or (max(2, 4 // vector) if chunks >= 8 * self._busy else 1)
@@ -111,7 +121,7 @@ class _Chooser:
         # A vector that does not divide the width would be stored lane by lane.
         vector = gcd(self._widest(self._along_columns), width.content)
         tall = options.steps or max(self._widest([largest]), 4)
-        wide = options.row_threads or min(8 if vector >= 4 else WARP, power_of_two_above(width.value // vector))
+        wide = options.row_threads or min(8 if vector >= 4 else WARP, power_of_two_above(_nominal(width) // vector))
         block = self._block(128, wide)
         return Schedule("tiled", vector, block, min(wide, block), tall, unaligned=self._unaligned, width=width)
 
@@ -131,9 +141,9 @@ class _Chooser:
         return _either(self._options.persistent, again)
 
     def _outer(self, along_rows: list[Access]) -> Schedule:
-        options, profile, columns = self._options, self._profile, self._columns.value
+        options, profile, columns = self._options, self._profile, self._column_count
         vector, unaligned = self._vector(self._widest(along_rows), self._rows)
-        slots = parts_needed(self._rows.value, vector)
+        slots = parts_needed(self._row_count, vector)
         vector_bytes = vector * min((access.itemsize for access in along_rows), default=4)
         # A block reads two cache lines of each column; or as little as a sector, if there would be too few blocks.
         neighbours = min(WARP, 256 // vector_bytes, power_of_two_above(slots))
@@ -145,7 +155,10 @@ class _Chooser:
             threads //= 2
         threads = min(options.row_threads or threads, profile.max_block)
         block = self._block(max(threads * neighbours, min(128, power_of_two_above(slots * threads))), threads)
-        persistent = self._passes_again() and parts_needed(columns, threads) * vector <= profile.row_registers
+        persistent = (
+            self._passes_again()
+            and steps_in_registers(self._columns, threads, self._columns.value) * vector <= profile.row_registers
+        )
         return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned)
 
     def _inner(self) -> Schedule:
@@ -162,8 +175,9 @@ class _Chooser:
         chunk_bytes = vector * max(_bytes(streams), 2)
         persistent = banded or self._passes_again()
 
-        threads = self._row_threads(chunks, vector, chunk_bytes)
-        cluster = self._cluster(threads, chunks * chunk_bytes, persistent)
+        nominal = chunks if self._columns.is_constant or banded else self._column_count // vector
+        threads = self._row_threads(nominal, vector, chunk_bytes)
+        cluster = self._cluster(threads, nominal * chunk_bytes, chunks * chunk_bytes * persistent)
         # A cluster's blocks must all start at once, which small ones do sooner.
         if cluster > 1 and not banded:
             most = 256 if chunks * chunk_bytes <= cluster * profile.shared_bytes // 3 else _ROOMY_BLOCK
@@ -182,7 +196,7 @@ class _Chooser:
 
     @property
     def _slots(self) -> int:
-        return (self._segment.bands or self._rows).value
+        return self._segment.bands.value if self._segment.bands else self._row_count
 
     def _row_threads(self, chunks: int, vector: int, chunk_bytes: int) -> int:
         """How many threads a row would like, in however many blocks."""
@@ -193,13 +207,13 @@ class _Chooser:
             threads *= 2
         return min(threads, power_of_two_above(chunks))
 
-    def _cluster(self, threads: int, row_bytes: int, held: bool) -> int:
+    def _cluster(self, threads: int, row_bytes: int, held_bytes: int) -> int:
         """Blocks for a row: enough to fill the device and to hold it, if it has work for that many."""
         profile = self._profile
         if self._segment.band:
             wanted = parts_needed(threads, _ROOMY_BLOCK)
         else:
-            to_hold = parts_needed(3 * row_bytes, profile.shared_bytes) if held else 1
+            to_hold = max(1, parts_needed(3 * held_bytes, profile.shared_bytes))
             to_fill = parts_needed(4 * profile.multiprocessors, self._slots)
             wanted = max(to_hold, min(to_fill, parts_needed(2 * row_bytes, profile.max_block * _THREAD_BYTES)))
         return min(self._options.cluster or power_of_two_above(wanted), profile.max_cluster)
@@ -207,14 +221,18 @@ class _Chooser:
     def _holding_rows(self, schedule: Schedule, chunks: int, chunk_bytes: int) -> Schedule:
         """Rows go in registers if they fit with ease, else in shared memory; failing that they are read again."""
         steps = parts_needed(chunks, schedule.threads)
-        in_registers = steps * schedule.vector <= self._profile.row_registers
+        in_registers = (
+            steps_in_registers(self._columns, schedule.threads, chunks) * schedule.vector <= self._profile.row_registers
+        )
         in_shared = steps * schedule.block * chunk_bytes <= self._profile.shared_bytes
         # Operands that all rows share, such as weights, take registers too.
         all_bytes = schedule.vector * _bytes([access for access in self._along_columns if access.is_load])
         cramped = steps * all_bytes > 3 * _THREAD_BYTES // 2 and (
             schedule.block >= _ROOMY_BLOCK or schedule.cluster > 1
         )
-        shared = in_shared and _either(self._options.shared, cramped or not in_registers)
+        # In registers, each length would need a kernel of its own.
+        varies = not self._columns.is_constant
+        shared = in_shared and _either(self._options.shared, varies or cramped or not in_registers)
         return replace(schedule, persistent=shared or in_registers, shared=shared)
 
 

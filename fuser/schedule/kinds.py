@@ -66,3 +66,9 @@ def power_of_two_above(number: int) -> int:
 
 def parts_needed(whole: int, part: int) -> int:
     return -(-whole // part)
+
+
+def steps_in_registers(extent: Expr, threads: int, chunks: int) -> int:
+    """The turns of an unrolled loop over an extent's `chunks`; rounded up if it varies, for fewer variants."""
+    steps = parts_needed(chunks, threads)
+    return steps if extent.is_constant else power_of_two_above(steps)

@@ -6,7 +6,7 @@ from fuser.lower.access import Lanes
 from fuser.lower.graph import Scan
 from fuser.lower.index import ONE, ZERO, Expr, Var, ceil_div, clamped
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.schedule.kinds import Schedule, parts_needed, power_of_two_above
+from fuser.schedule.kinds import Schedule, parts_needed, steps_in_registers
 from fuser.schedule.segments import Segment
 
 
@@ -14,7 +14,7 @@ from fuser.schedule.segments import Segment
 class Columns:
     """One thread's share of a row's columns: chunks of `lane`'s width.
 
-    With `steps`, the loop has that many turns and its last may overshoot. Without a `chunk`, there is one column.
+    With `steps`, the loop is unrolled and its last step may overshoot. Without a `chunk`, there is one column.
     """
 
     chunk: Var | None
@@ -57,6 +57,11 @@ class _Axis:
         return clamped(position, self.extent), ALWAYS.within(position, self.extent)
 
 
+def _margin(extent: Expr) -> int:
+    """Added to a variable's range. It keeps the test against a varying extent at sizes that happen not to need it."""
+    return 0 if extent.is_constant else 1
+
+
 def _lane(lanes: int, name: str = "lane") -> Var | None:
     return Var(name, lanes) if lanes > 1 else None
 
@@ -96,7 +101,7 @@ class Layout:
         per_block = schedule.block // schedule.row_threads
         blocks = parts_needed(slots.value, per_block)
         self.grid = blocks * schedule.cluster
-        self.slot, self.row_lane = Var("row", blocks * per_block), rows.lane
+        self.slot, self.row_lane = Var("row", blocks * per_block + _margin(slots)), rows.lane
         self.slot_valid = ALWAYS.within(self.slot.expr, slots)
         if self.band is None:
             self.row, self.row_valid = rows.at(self.slot.expr)
@@ -112,27 +117,26 @@ class Layout:
         # Down a band, a thread must keep to its columns.
         axis = _Axis(extent, _lane(schedule.lanes(extent)) if schedule.kind == "inner" else None, self.band is None)
         steps, covered = None, axis.vectors.value
-        if schedule.persistent:
-            steps = parts_needed(covered, schedule.threads)
-            steps = steps if extent.is_constant else power_of_two_above(steps)  # few variants over many sizes
+        if schedule.persistent and not schedule.shared:
+            steps = steps_in_registers(extent, schedule.threads, covered)
             covered = steps * schedule.threads
         elif self._scans:
             covered = parts_needed(covered, schedule.threads) * schedule.threads
-        chunk = Var("chunk", covered)
+        chunk = Var("chunk", covered + _margin(extent) * (steps is not None or not axis.even))
         return Columns(chunk, axis.vectors, steps, axis.lane or self.row_lane, *axis.at(chunk.expr, self.row))
 
-    def _spread(self, chunks: int, steps: int) -> Var:
+    def _spread(self, chunks: Expr, steps: int) -> Var:
         """Sizes the grid for that many chunks."""
         tile = self.schedule.block * steps
-        self.grid = parts_needed(chunks, tile)
-        return Var("chunk", self.grid * tile)
+        self.grid = parts_needed(chunks.value, tile)
+        return Var("chunk", self.grid * tile + _margin(chunks) * tile)
 
     def _deal_elements(self, elements: Expr) -> Columns:
         schedule = self.schedule
         width = schedule.width or elements
         axis = _Axis(width, _lane(schedule.lanes(width)), peeled=schedule.width is not None)
         chunks = axis.vectors if schedule.width is None else elements // width * axis.vectors
-        chunk = self._spread(chunks.value, schedule.steps)
+        chunk = self._spread(chunks, schedule.steps)
         if schedule.width is None:
             return Columns(chunk, chunks, schedule.steps, axis.lane, *axis.at(chunk.expr))
         row, vector = divmod(chunk.expr, axis.vectors)
@@ -147,7 +151,7 @@ class Layout:
         wide, tall = schedule.row_threads, schedule.block // schedule.row_threads
         tiles_wide = ceil_div(columns.vectors, wide)
         chunks = ceil_div(rows.vectors, tall) * tiles_wide * schedule.block
-        chunk = self._spread(chunks.value, 1)
+        chunk = self._spread(chunks, 1)
         tile, thread = divmod(chunk.expr, schedule.block)
         row, row_valid = rows.at(tile // tiles_wide * tall + thread // wide)
         column, column_valid = columns.at(tile % tiles_wide * wide + thread % wide)

@@ -44,7 +44,8 @@ def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int 
         cutter = cutters[prim]
         crossed = (not cutter.outer, cutter.columns, prim.count) in sweeps  # the same matrix is reduced the other way
         second = seconds.get(prim) if cutter.columns >= _SHORTEST_ONE_PASS else None
-        pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(second and widest[second], crossed)
+        use = widest[second] if second else None
+        pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(use, crossed)
         if pieces and second:
             new[prim], new[second] = in_one_pass(pieces, second, operands[0])
         elif pieces:
@@ -134,7 +135,7 @@ class _Cutter:
         length = max(length, 2)
         if length >= self.columns:
             return None
-        symbolic = not all(self._reduction.operands[0].shape[dim].is_constant for dim in self._reduction.dims)
+        symbolic = not all(extent.is_constant for extent in self._reduction.operands[0].shape)
         return Pieces(self._reduction, _symbol(length) if symbolic else as_expr(length), self.outer, bands)
 
 

@@ -25,8 +25,8 @@ FAULTS = [
     *_faults(
         "lowering",
         "lower/access.py",
-        ("vector load ignores the storage offset", "is_multiple(start + buffer.lead.value,", "is_multiple(start,"),
-        ("vector load ignores a slice's start", "start + buffer.lead.value,", "start * 8 + buffer.lead.value,"),
+        ("vector load ignores the storage offset", "is_multiple(start + buffer.lead,", "is_multiple(start,"),
+        ("vector load ignores a slice's start", "start + buffer.lead,", "start * 8 + buffer.lead,"),
         ("load drops its predicate", "predicate = predicate.relevant_to([offset])", "predicate = Predicate()"),
         ("a shifted vector may read past the end", "(span - start - width)", "(span - start - 1)"),
     ),
@@ -109,8 +109,8 @@ FAULTS = [
         ("rows past the end are not masked", "self.row, self.row_valid = rows.at", "self.row, _ = rows.at"),
         (
             "a persistent row loses its tail",
-            "steps = parts_needed(covered, schedule.threads)\n",
-            "steps = max(1, covered // schedule.threads)\n",
+            "steps_in_registers(extent, schedule.threads, covered)",
+            "max(1, covered // schedule.threads)",
         ),
         ("a peeled row loses its last vector", "self.lanes - 1 if self.peeled else 0", "0"),
         ("every thread of a row stores its result", "ALWAYS.within(self.part.expr, ONE)", "ALWAYS"),

@@ -6,7 +6,7 @@ from math import prod
 
 import pytest
 
-from fuser.lower.index import Division, Symbol, Var, as_expr, flatten, unflatten
+from fuser.lower.index import Division, Symbol, Var, as_expr, flatten, is_multiple, unflatten
 from fuser.lower.predicate import ALWAYS, NEVER
 
 
@@ -61,7 +61,7 @@ def test_expressions_keep_their_values_and_ranges():
         expr, values = twin.expression(5)
         assert twin.at_points(expr) == values, seed
         assert expr.low <= min(values) and max(values) <= expr.high, seed
-        assert all(value % expr.alignment == 0 for value in values if expr.alignment), seed
+        assert all(value % factor == 0 for factor in (2, 3, 8) if is_multiple(expr, factor) for value in values), seed
         assert all(atom.numerator.low >= 0 for atom in divisions(expr)), seed
 
 

@@ -9,6 +9,7 @@ from fuser import DeviceProfile, Options
 from fuzz.grammar.dice import Dice
 from fuzz.grammar.schedules import draw_options
 from fuzz.steering import Steering
+from tests.benchmarks.planning import DYNAMIC, variants
 from tests.benchmarks.workloads import FAMILIES, build
 from tests.compiler.helpers import define, run_checked, whole_numbers
 from tests.compiler.test_schedules import workload_plan
@@ -104,3 +105,17 @@ def test_a_costly_table_is_computed_once():
     angles, x = torch.empty(2048, 64), torch.empty(32, 2048, 64)
     first, second = define(lambda ops, angles, x: ops.mul(x, ops.cos(angles)), angles, x).explain([angles, x]).kernels
     assert "cosf" in first.source and "cosf" not in second.source
+
+
+@pytest.mark.parametrize(("name", "axis"), [("softmax", 0), ("softmax", 1), ("column sums", 1)])
+def test_a_changing_extent_compiles_few_kernels(name, axis):
+    assert variants(DYNAMIC[name], axis, Dice(0).sample(range(1, 16385), 24)) <= 8
+
+
+def test_debug_levels(monkeypatch, capsys):
+    x = torch.ones(4)
+    for level, shown in enumerate([[], ["1 launch"], ["__global__"], ["fd.ops.neg"]]):
+        monkeypatch.setenv("FUSER_DEBUG", str(level))
+        define(lambda ops, x: ops.neg(x), x).explain([x])
+        printed = capsys.readouterr().err
+        assert all(text in printed for text in shown) and bool(printed) == bool(level)
