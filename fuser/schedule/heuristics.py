@@ -45,7 +45,8 @@ def _nominal(extent: Expr) -> int:
         return extent.value
     if extent.value <= _SHORT_ROW:
         return _SHORT_ROW
-    return _SHORT_ROW * 16 ** parts_needed((extent.value - 1).bit_length() - 8, 4) // 2
+    # Each further range is 16 times as long, and is planned for as if half full.
+    return 1 << 4 * parts_needed((extent.value - 1).bit_length(), 4) - 1
 
 
 class _Chooser:
