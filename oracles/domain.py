@@ -38,6 +38,10 @@ class Domain(ABC, Generic[T]):
     def setting(self, scalar: T) -> float: ...
 
     @abstractmethod
+    def unspecified(self, example: T) -> T:
+        """A result for which any value will do."""
+
+    @abstractmethod
     def cast(self, arg: T, dtype: torch.dtype) -> T: ...
 
     @abstractmethod
@@ -66,6 +70,30 @@ class Domain(ABC, Generic[T]):
     def var_mean(self, arg: T, dims: tuple[int, ...], divisor: int) -> tuple[T, T]:
         """As `reduce`. The variance is the sum of squared deviations over `divisor`."""
 
+    @abstractmethod
+    def scan(self, op: str, arg: T, dim: int) -> T:
+        """The running sum, prod, max or min of a tensor that is not empty."""
+
+    @abstractmethod
+    def scatter(self, arg: T, index: T, src: T, dim: int) -> T:
+        """As torch.scatter, where `src` has the shape of `index`, which is not empty. Calls `check_indices`."""
+
+    @abstractmethod
+    def random(self, normal: bool, shape: Sequence[int], first: T, second: T) -> T:
+        """Between two ends, or with a mean and a deviation, in their dtype."""
+
+    @abstractmethod
+    def matmul(self, lhs: T, rhs: T, bias: T | None) -> T:
+        """Of matrices or batches of them, none empty, in any dtype that torch multiplies."""
+
+    @abstractmethod
+    def attention(self, query: T, key: T, value: T, bias: T, dropout: float, scale: float) -> tuple[T, T]:
+        """The output and the log-sum-exp. There are queries, and `bias` is -inf for the keys left out."""
+
+    @abstractmethod
+    def sort(self, arg: T, dim: int, count: int, descending: bool, stable: bool, ordered: bool) -> tuple[T, T]:
+        """The first `count` values, which are at least one, and their positions; in any order unless `ordered`."""
+
 
 def check_indices(index: Tensor, bad: Tensor, size: int) -> None:
     if bad.any():
@@ -84,6 +112,9 @@ class Calculator(Generic[T]):
         wide = torch.float64 if isinstance(number, Real) else torch.complex128
         exact = torch.tensor(number, dtype=torch.int64 if hasattr(number, "__index__") else wide, device=self.device)
         return self.domain.lift(eager.cast(exact, dtype))
+
+    def integer(self, extent: T | int) -> int:
+        return extent if isinstance(extent, int) else self.domain.integer(extent)
 
     def working(self, arg: T, dtype: torch.dtype | None = None) -> T:
         """`arg` cast to `dtype`, and on to the dtype in which ops on that are carried out."""

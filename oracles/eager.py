@@ -142,6 +142,12 @@ def identity(op: str, dtype: torch.dtype) -> float:
     return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[op]
 
 
+def scan(op: str, arg: Tensor, dim: int) -> Tensor:
+    if op in ("sum", "prod"):
+        return (torch.cumsum if op == "sum" else torch.cumprod)(arg, dim, dtype=arg.dtype)
+    return arg.cummax(dim).values if op == "max" else arg.cummin(dim).values
+
+
 def reduce(op: str, arg: Tensor, dims: tuple[int, ...]) -> Tensor:
     """sum, prod, max or min in `arg`'s own dtype, keeping `dims`."""
     if op == "prod":

@@ -12,6 +12,7 @@ from oracles.bounds.domain import Intervals
 from oracles.bounds.interval import Bounds
 from oracles.comparison import compare, decided_share
 from oracles.interpreter import Interpreter, device_of, requested_orders
+from oracles.moments import check_spread, expected_spreads
 from oracles.movement import TooLarge, check_size, unexpanded
 from oracles.snapshot import Snapshot
 from oracles.verdict import Problem, Verdict
@@ -32,6 +33,7 @@ class Expectation:
         values = Interpreter(Intervals(skips_rounding), device).run(program, copies)
         positions = {spec.value: position for position, spec in enumerate(program.inputs)}
         self._orders = requested_orders(program)
+        self._spreads = expected_spreads(program, {value: inputs[at] for value, at in positions.items()})
         self._returned: list[Bounds] = []
         self._written: dict[int, Bounds] = {}
         for output, bounds in zip(program.outputs, values, strict=True):
@@ -55,8 +57,11 @@ class Expectation:
         if len(outputs) != len(self._returned):
             return [Problem("count", f"expected {len(self._returned)} outputs, got {len(outputs)}")]
         return [
-            compare(f"output {position}", *each)
-            for position, each in enumerate(zip(outputs, self._returned, self._orders, strict=True))
+            compare(f"output {position}", output, bounds, order)
+            or (check_spread(f"output {position}", output, spread) if spread else None)
+            for position, (output, bounds, order, spread) in enumerate(
+                zip(outputs, self._returned, self._orders, self._spreads, strict=True)
+            )
         ]
 
     def _judge_inputs(self, inputs: Sequence[object]) -> list[Problem | None]:

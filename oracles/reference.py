@@ -11,7 +11,7 @@ from oracles import eager
 from oracles.domain import Domain, check_indices
 from oracles.interpreter import Interpreter, device_of, requested_orders
 from oracles.movement import broadcast_shape, check_size, unexpanded, with_stride_order
-from oracles.promotion import FLOAT8
+from oracles.promotion import FLOAT8, widened
 from oracles.table import Row
 
 __all__ = ["evaluate"]
@@ -42,6 +42,9 @@ def evaluate(program: Program, inputs: Sequence[object], *, device: torch.device
 
 
 class Eager(Domain[Tensor]):
+    def __init__(self) -> None:
+        self._generator = torch.Generator().manual_seed(0)  # its own, so that a reference repeats and disturbs nothing
+
     def lift(self, tensor: Tensor) -> Tensor:
         return tensor
 
@@ -50,6 +53,9 @@ class Eager(Domain[Tensor]):
 
     def setting(self, scalar: Tensor) -> float:
         return float(scalar)
+
+    def unspecified(self, example: Tensor) -> Tensor:
+        return example
 
     def cast(self, arg: Tensor, dtype: torch.dtype) -> Tensor:
         return arg if arg.dtype is dtype else eager.cast(unexpanded(arg), dtype).expand(arg.shape)
@@ -78,6 +84,46 @@ class Eager(Domain[Tensor]):
         count = prod(arg.shape[dim] for dim in dims)
         variance, mean = torch.var_mean(arg, dims, correction=count - divisor if divisor else 0, keepdim=True)
         return variance if divisor else variance / 0, mean
+
+    def scan(self, op: str, arg: Tensor, dim: int) -> Tensor:
+        return eager.scan(op, arg, dim)
+
+    def scatter(self, arg: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
+        index, size = index.long(), arg.shape[dim]
+        check_indices(index, (index < 0) | (index >= size), size)
+        return _movable(arg).contiguous().scatter(dim, index, _movable(src)).view(arg.dtype)
+
+    def random(self, normal: bool, shape: Sequence[int], first: Tensor, second: Tensor) -> Tensor:
+        draws = (torch.randn if normal else torch.rand)(tuple(shape), dtype=first.dtype, generator=self._generator)
+        return first + (second if normal else second - first) * draws.to(first.device)
+
+    def matmul(self, lhs: Tensor, rhs: Tensor, bias: Tensor | None) -> Tensor:
+        return lhs @ rhs if bias is None else torch.addmm(bias, lhs, rhs)
+
+    def attention(
+        self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, dropout: float, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        wide = widened(query.dtype)
+        scores = query.to(wide) @ key.to(wide).mT * scale + bias.to(wide)
+        if dropout:
+            kept = torch.rand(scores.shape, generator=self._generator).to(scores.device) >= dropout
+            output = (scores.softmax(-1) * kept / (1 - dropout) @ value.to(wide)).to(query.dtype)
+        else:
+            query, key, value, bias = (
+                each.clone(memory_format=torch.contiguous_format) for each in (query, key, value, bias)
+            )
+            output = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
+        return output, scores.logsumexp(-1)
+
+    def sort(
+        self, arg: Tensor, dim: int, count: int, descending: bool, stable: bool, ordered: bool
+    ) -> tuple[Tensor, Tensor]:
+        values, indices = (
+            arg.sort(stable=True, dim=dim, descending=descending)
+            if stable
+            else arg.topk(count, dim, descending, ordered)
+        )
+        return values, indices
 
 
 def _movable(arg: Tensor) -> Tensor:

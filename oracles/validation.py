@@ -77,7 +77,7 @@ def _against_references(
 
 
 def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
-    """For each returned output, the largest product of reduced extents on a path to it."""
+    """For each returned output, the largest product of reduced or scanned extents on a path to it."""
     types = verify(program, argument_types(program, inputs))
     counts = {value: prod(found.shape) for value, found in types.items() if isinstance(found, TensorType)}
     terms: dict[Value, int] = {}
@@ -85,6 +85,10 @@ def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
         most = max((terms.get(value, 1) for value in node.operands), default=1)
         if OPS[node.op].family is Family.REDUCTION:
             most *= max(1, counts[node.operands[0]] // max(1, counts[node.results[0]]))
+        elif OPS[node.op].family in (Family.SCAN, Family.MATMUL):
+            operand, dim = types[node.operands[0]], node.args[1] if OPS[node.op].family is Family.SCAN else -1
+            assert isinstance(operand, TensorType) and isinstance(dim, int)
+            most *= max(1, operand.shape[dim])
         terms.update(dict.fromkeys(node.results, most))
     return [terms.get(output.value, 1) for output in program.outputs if output.alias is None]
 

@@ -20,7 +20,7 @@ def names(ops):
 
 def absent():
     reasons = {
-        **{f"fd.ops.{name}": WHY_UNSUPPORTED.get(name, "not yet") for name in UNSUPPORTED_OPS},
+        **{f"fd.ops.{name}": WHY_UNSUPPORTED[name] for name in UNSUPPORTED_OPS},
         **{f"fuser.{name}": reason for name, reason in ABSENT_NAMES.items()},
         **{f"FusionDefinition.{name}": reason for name, reason in ABSENT_HOOKS.items()},
         "fd.sched": MANUAL_SCHEDULING,
@@ -56,6 +56,8 @@ def page():
         "| Op | Family | Parameters |",
         "|---|---|---|",
         *(f"| `{op.name}` | {op.family.value} | {signature(op)} |" for op in others),
+        "",
+        "The families matmul and sort, and `index_put_accumulate`, run in torch, each as a segment of its own.",
         "",
         "`shape`, `tensor_sizes` and `at` stand for `size`; `add_alpha` and `sub_alpha` for a `mul` and an `add`",
         "or `sub`. `batch_norm(arg, weight, bias, running_mean, running_var, momentum, eps, training,",

@@ -58,3 +58,32 @@ def renormalized(rows: torch.Tensor, limit: torch.Tensor, order: float) -> torch
         return rows
     norm = rows.abs().amax(-1, True) if order == math.inf else (rows.abs() ** order).sum(-1, True) ** (1 / order)
     return rows * torch.where(norm > limit, limit / (norm + 1e-7), 1)
+
+
+def scattered(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
+    """Unlike torch's, this takes an index of one axis or none for whole slices, and a 0-d `src`."""
+    if index.ndim != x.ndim:
+        column = index.reshape([index.numel() if at == dim else 1 for at in range(x.ndim)])
+        index = column.expand([-1 if at == dim else size for at, size in enumerate(x.shape)])
+    return x.contiguous().scatter(dim, index, src if src.ndim else src.expand(index.shape))
+
+
+def attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    bias: torch.Tensor | None,
+    mask: torch.Tensor | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+) -> tuple[torch.Tensor, ...]:
+    """The output, each query's log-sum-exp, and zeros for the generator's state."""
+    wide = torch.promote_types(query.dtype, torch.float32)
+    scores = query.to(wide) @ key.to(wide).mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = scores if bias is None else scores + bias
+    scores = scores if mask is None else scores.masked_fill(~mask, -math.inf)
+    scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf) if causal else scores
+    output = torch.nn.functional.dropout(scores.softmax(-1), dropout) @ value.to(wide)
+    state = torch.zeros((), dtype=torch.int64, device=query.device)
+    return output.to(query.dtype), scores.logsumexp(-1), state, state

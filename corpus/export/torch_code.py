@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from corpus.case import Case
+from corpus.export import torch_library, torch_structure
 from corpus.export.expressions import Expression, constant
 from corpus.export.torch_pointwise import on_host, pointwise
-from corpus.export.torch_structure import PRINTERS, Site
+from corpus.export.torch_structure import Site
 from corpus.layouts import call_types
 from fuser import UnsupportedError
 from fuser.ir import (
@@ -30,6 +31,7 @@ from fuser.ir.verify import const_type, name_of
 
 Types = Mapping[Value, Type]
 
+PRINTERS = torch_structure.PRINTERS | torch_library.PRINTERS
 # Their results never share memory with an operand.
 _COMPUTED = (Family.POINTWISE, Family.REDUCTION, Family.GATHER, Family.FACTORY)
 _WIDEST = {Kind.FLOAT: DataType.Double, Kind.COMPLEX: DataType.ComplexDouble}

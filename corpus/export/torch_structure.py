@@ -23,12 +23,12 @@ class Site:
     calls: Sequence[tuple[Any, ...]]  # for each call, the arguments with every size and value known
 
 
-def _listed(items: Iterable[object]) -> str:
+def listed(items: Iterable[object]) -> str:
     return ", ".join(item.text if isinstance(item, Expression) else str(item) for item in items)
 
 
 def _arguments(items: Sequence[object]) -> str:
-    return _listed(items) or "()"
+    return listed(items) or "()"
 
 
 def _dims(dims: Sequence[int]) -> str:
@@ -62,7 +62,7 @@ def _broadcast_in_dim(site: Site, x: Expression, shape: Sequence[Extent], dims: 
 
 def _reshape(site: Site, x: Expression, shape: Sequence[Extent]) -> Expression:
     if any({0, -1} <= set(map(known, sizes)) for _, sizes in site.calls):
-        return call("reshape", x, f"[{_listed(shape)}]", dtype=x.dtype)
+        return call("reshape", x, f"[{listed(shape)}]", dtype=x.dtype)
     return x.method(f"reshape({_arguments(shape)})")
 
 
@@ -90,8 +90,8 @@ def _pad(site: Site, x: Expression, widths: Sequence[Extent], value: Expression 
         return x
     if fits_double and all(_torch_can_pad(operand, [known(w) or 0 for w in each]) for operand, each, _ in site.calls):
         filler = [] if repr(value.value) in ("0", "0.0", "False") else [f"value={value.text}"]
-        return call("torch.nn.functional.pad", x, f"({_listed(widths)})", *filler, dtype=x.dtype)
-    return call("pad", x, f"[{_listed(widths)}]", value.tensor(), dtype=x.dtype)
+        return call("torch.nn.functional.pad", x, f"({listed(widths)})", *filler, dtype=x.dtype)
+    return call("pad", x, f"[{listed(widths)}]", value.tensor(), dtype=x.dtype)
 
 
 def _torch_can_pad(operand: TensorType, widths: Sequence[int]) -> bool:
@@ -104,7 +104,7 @@ def _cat(site: Site, tensors: Sequence[Expression], dim: int, manual_padding: bo
     if manual_padding:
         terms = [tensor.computable() for tensor in tensors]
         return Expression(" + ".join(map(str, terms)), terms[0].dtype, compound=len(terms) > 1).to(dtype)
-    return call("torch.cat", f"[{_listed(tensors)}]", f"dim={dim}", dtype=dtype)
+    return call("torch.cat", f"[{listed(tensors)}]", f"dim={dim}", dtype=dtype)
 
 
 def _over(dims: Sequence[int], rank: int, keepdim: bool, *more: str) -> str:
@@ -140,7 +140,7 @@ def _variance(site: Site, x: Expression, dims: Sequence[int] | None, correction:
     results = [x.method(f"var({_over(gone, rank, keepdim, f'correction={correction}')})", x.dtype.real).to(dtype.real)]
     if site.op == "var_mean":  # torch.var_mean's own mean is NaN wherever there is an infinity
         results.append(x.method(f"mean({_over(gone, rank, keepdim)})").to(dtype))
-    return Expression(_listed(results), dtype)
+    return Expression(listed(results), dtype)
 
 
 def _welford(site: Site, x: Expression, dims: Sequence[int] | None) -> Expression:
@@ -149,7 +149,7 @@ def _welford(site: Site, x: Expression, dims: Sequence[int] | None) -> Expressio
     mean, centre = (x.method(f"mean({_over(gone, site.operand.rank, keepdim)})") for keepdim in (False, True))
     squares = infix(x, "-", centre, x.dtype).method("abs()", x.dtype.real).method(f"square().sum({over})")
     count = f"torch.ones_like({x.text}, dtype=torch.int64).sum({over})"
-    return Expression(_listed([mean.to(dtype), squares.to(dtype.real), count]), dtype)
+    return Expression(listed([mean.to(dtype), squares.to(dtype.real), count]), dtype)
 
 
 def _embedding(
@@ -158,7 +158,7 @@ def _embedding(
     rows, wide = call("torch.nn.functional.embedding", index, weight, dtype=weight.dtype), widen(weight.dtype)
     if limit is None:
         return rows
-    scaled = call("renormalized", rows.to(wide), limit.to(wide).tensor(), _listed([order or 2]), dtype=wide)
+    scaled = call("renormalized", rows.to(wide), limit.to(wide).tensor(), listed([order or 2]), dtype=wide)
     return scaled.to(weight.dtype)
 
 
@@ -173,12 +173,12 @@ def _full(_: Site, shape: Sequence[Extent], value: Expression, dtype: DataType) 
     value = value.to(dtype)
     if value.is_tensor:
         return value.method(f"expand({_arguments(shape)}).clone()")
-    return call("torch.full", f"[{_listed(shape)}]", value, f"dtype={dtype.torch}", "device=device", dtype=dtype)
+    return call("torch.full", f"[{listed(shape)}]", value, f"dtype={dtype.torch}", "device=device", dtype=dtype)
 
 
 def _iota(_: Site, length: Extent, start: Expression | None, step: Expression | None, dtype: DataType) -> Expression:
     wide = widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
-    counted = call("torch.arange", _listed([length]), "device=device", dtype=DataType.Int).to(wide)
+    counted = call("torch.arange", listed([length]), "device=device", dtype=DataType.Int).to(wide)
     if step is not None and step.value != 1:
         counted = infix(counted, "*", step.to(wide), wide)
     if start is not None and start.value != 0:
@@ -197,7 +197,7 @@ PRINTERS: dict[str, Callable[..., Expression]] = {
     "squeeze": _squeeze,
     "permute": lambda _, x, dims: x.method(f"permute({_arguments(dims)})"),
     "slice": _slice,
-    "select": lambda _, x, index, dim: x.method(f"select({_listed([dim, index])})"),
+    "select": lambda _, x, index, dim: x.method(f"select({listed([dim, index])})"),
     "pad": _pad,
     "cat": _cat,
     "sum": _accumulate,

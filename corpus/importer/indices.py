@@ -9,7 +9,7 @@ from fuser.ir import OPS, Const, Family, Node, Program, TensorType, Type, Value
 _PASSES_ON = frozenset(
     {"where", "clamp", "relu", "abs", "maximum", "minimum", "max", "min", "remainder", "mod", "fmod"}
 )
-_MOVES = frozenset(Family) - {Family.POINTWISE, Family.REDUCTION, Family.SIZE, Family.FACTORY}
+_MOVES = frozenset(Family) - {Family.POINTWISE, Family.REDUCTION, Family.SCAN, Family.SIZE, Family.FACTORY}
 
 
 class Range(NamedTuple):
@@ -45,7 +45,7 @@ def index_ranges(program: Program, types: Mapping[Value, Type]) -> dict[Value, R
 
 def _sources(node: Node, types: Mapping[Value, Type]) -> list[Value]:
     family = OPS[node.op].family
-    if family is Family.SIZE:
+    if family in (Family.SIZE, Family.RANDOM) or node.op == "argsort":
         return []
     operands: Any = node.args[1:] if node.op == "where" else node.operands
     if indexed := OPS[node.op].indexed(node.args):

@@ -12,6 +12,7 @@ from fuser.ir import OPS, Family, Kind, Node, Program, ScalarInput, TensorType, 
 from fuser.ir.shape_rules import reduced_dims
 
 _DEFAULT = 4
+_LIKE = ("rand_like", "randn_like", "argsort")
 
 Size = Hashable  # an int, a scalar's Value, or (Value, axis)
 
@@ -66,7 +67,7 @@ class _Solver:
         args: Any = node.args
         family, result = OPS[node.op].family, self.axes(node.results[0])
         operand = self.axes(args[0]) if isinstance(args[0], Value) else []
-        if family in (Family.POINTWISE, Family.CAST, Family.IDENTITY, Family.MASK):
+        if family in (Family.POINTWISE, Family.CAST, Family.IDENTITY, Family.MASK, Family.SCAN) or node.op in _LIKE:
             for value in node.operands:
                 self.match(self.axes(value), result, stretching=True)
         elif node.op in ("broadcast_in_dim", "expand"):
@@ -93,6 +94,18 @@ class _Solver:
             self._join(node, result)
         elif family is Family.EMBEDDING:
             self.match([*operand, self.axes(args[1])[1]], result)
+        elif family is Family.RANDOM:
+            self.match(result, args[2])
+        elif family is Family.SCATTER:
+            self.match(operand, result)
+            rows = [*self.axes(args[1]), *operand[1:]] if node.op != "scatter" else self.axes(args[1])
+            if isinstance(args[2], Value) and len(self.axes(args[2])) == len(rows):
+                self.match(self.axes(args[2]), rows)
+        elif family is Family.MATMUL:
+            self._multiply(node, operand, self.axes(args[1]), result)
+        elif node.op == "topk":
+            self._least += [(operand[args[2]], args[1])] if isinstance(args[1], int) else []
+            self.match(result, [args[1] if dim == args[2] % len(result) else size for dim, size in enumerate(operand)])
         elif node.op == "size":
             self.match([node.results[0]], [operand[args[1]]])
         elif family is Family.FACTORY:
@@ -114,6 +127,19 @@ class _Solver:
                         rest //= max(share, 1)
         for size, least in self._least:
             self._defaults[self._equal.find(size)] = max(self.value(size), min(least, 2**16))
+
+    def _multiply(self, node: Node, lhs: list[Size], rhs: list[Size], result: list[Size]) -> None:
+        if node.op == "sdpfa_fwd":
+            values = self.axes(node.operands[2])
+            self.match(rhs, [*lhs[:-2], values[-2], lhs[-1]])
+            self.match(values[:-1], rhs[:-1])
+            self.match(result, [*lhs[:-1], values[-1]])
+            return
+        if node.op == "linear":
+            rhs = rhs[::-1]
+            self.match([size for bias in node.operands[2:] for size in self.axes(bias)], rhs[1:])
+        self.match(lhs[-1:], rhs[-2:][:1])
+        self.match(result, [*lhs[:-1], *rhs[1:][-1:]])
 
     def _drop(self, node: Node, operand: list[Size], result: list[Size]) -> None:
         dims: Any = node.args[1]

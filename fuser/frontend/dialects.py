@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Integral
 
 from fuser.errors import FusionError
-from fuser.frontend.handles import Handle, Vector
+from fuser.frontend.handles import Handle, Tensor, Vector
 from fuser.ir import DataType, Op, Takes
 
 Args = tuple[object, ...]
@@ -60,7 +60,7 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
     """The arguments of a call to `op` in any dialect, by today's parameter names."""
     if op.name in ("reshape", "squeeze"):
         args, keywords = _without_original_shape(op, args, keywords)
-    names = [param.name for param in op.params]
+    names = _in_older_order(op, args)
     bound = bind(names, args, keywords)
     if isinstance(bound.get("dims"), DataType) and "dtype" in names and "dtype" not in bound:
         bound["dtype"] = bound.pop("dims")  # sum(x, dtype), which reduces every axis
@@ -75,6 +75,17 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
     if op.name == "clamp" and isinstance(clamped := bound.get("arg"), Handle):
         _fill_open_bounds(bound, clamped.dtype())
     return bound
+
+
+def _in_older_order(op: Op, args: Args) -> list[str]:
+    """The op's parameters, in the order that the dialect of this call has them."""
+    names = [param.name for param in op.params]
+    if op.name in ("uniform", "normal") and len(args) > 3 and isinstance(args[3], DataType):
+        return [*names[:3], "dtype", *names[3:5]]
+    if op.name == "sdpfa_fwd" and len(args) <= 6 and not any(isinstance(arg, Tensor) for arg in args[3:5]):
+        # Until 2026 there was no bias or mask. Only `None, None, dropout_p` reads both ways; it counts as the older.
+        return [*names[:3], *names[5:], *names[3:5]] if any(arg is not None for arg in args[3:]) else names
+    return names
 
 
 def _without_original_shape(op: Op, args: Args, keywords: Keywords) -> tuple[Args, Keywords]:

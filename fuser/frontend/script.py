@@ -34,7 +34,7 @@ def _call(node: Node) -> Call:
     for position, (param, arg) in enumerate(zip(OPS[node.op].params, node.args, strict=True)):
         if not param.required and arg == param.default and param.name != "dim":
             continue
-        if param.takes in _BY_POSITION and position == len(positional):
+        if param.takes in _BY_POSITION and position == len(positional) and not param.name.startswith("rng_"):
             positional.append(arg)
         else:
             keywords[param.name] = arg

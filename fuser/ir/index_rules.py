@@ -6,8 +6,8 @@ from math import inf
 from fuser.errors import FusionError
 from fuser.ir.dtypes import INDEX_DTYPES, Kind
 from fuser.ir.pointwise_rules import clash_hint, meet
-from fuser.ir.shape_rules import count_of, wrap_dim
-from fuser.ir.types import Axis, ScalarType, TensorType
+from fuser.ir.shape_rules import count_of, differ, wrap_dim
+from fuser.ir.types import Axis, ScalarType, TensorType, Type
 
 
 def _check_positions(name: str, index: TensorType) -> None:
@@ -71,3 +71,24 @@ def embedding_fwd(
     if norm_type is not None and norm_type.value is not None and not 0 < norm_type.value <= inf:
         raise FusionError(f"norm_type: expected a number above 0, got {norm_type.value}")
     return _gathered(weight, 0, [axis.size for axis in (*index.axes, weight.axes[1])])
+
+
+def scatter(arg: TensorType, index: TensorType, src: Type, dim: int) -> TensorType:
+    dim = _indexed_dim(arg, index, dim, tuple(sorted({0, 1, arg.rank})))
+    written = (gather if index.rank == arg.rank else index_select)(arg, index, dim)
+    if isinstance(src, TensorType):
+        if src.dtype is not arg.dtype or src.rank != arg.rank:
+            raise FusionError(f"src: expected a scalar, or the dtype and rank of {arg}, got {src}")
+        if any(0 <= size < needed for size, needed in zip(src.shape, written.shape, strict=True)):
+            raise FusionError(f"src: expected sizes of at least {list(written.shape)}, got {src}")
+    return arg.materialized
+
+
+def index_put_accumulate(acc: TensorType, index: TensorType, value: TensorType) -> TensorType:
+    _check_positions("index", index)
+    if not acc.rank:
+        raise FusionError(f"acc: expected a tensor of rank 1 or more, got {acc}")
+    written = _gathered(acc, 0, [axis.size for axis in (*index.axes, *acc.axes[1:])])
+    if value.dtype is not acc.dtype or differ(value.shape, written.shape):
+        raise FusionError(f"value: expected {written}, a row of acc for each index, got {value}")
+    return acc.materialized

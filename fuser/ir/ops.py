@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from fuser.ir import index_rules, pointwise_rules
+from fuser.ir import index_rules, library_rules, pointwise_rules
 from fuser.ir import shape_rules as rules
 from fuser.ir.dtypes import DataType, Number
 from fuser.ir.program import Arg
@@ -101,6 +101,10 @@ def _maximum(first: Number, second: Number) -> Number:
 
 def _minimum(first: Number, second: Number) -> Number:
     return second if math.isnan(second) else min(first, second)
+
+
+def _required(takes: Takes, *names: str) -> tuple[Param, ...]:
+    return tuple(Param(name, takes) for name in names)
 
 
 def _optional(name: str, takes: Takes, default: Arg = None) -> Param:
@@ -220,6 +224,24 @@ _EMBEDDING = (
     _optional("norm_type", Takes.SETTING),
     *(_optional(name, Takes.SCALAR) for name in ("scale_grad_by_freq", "sparse")),
 )
+_SCAN = (_ARG, _DIM, _optional("init", Takes.SCALAR))
+_SCATTER = (_ARG, Param("index", Takes.TENSOR), Param("src", Takes.OPERAND), _DIM)
+_KEY = (_optional("rng_seed", Takes.SCALAR), _optional("rng_offset", Takes.SCALAR))
+_DRAW = (_SHAPE, *_KEY, _optional("dtype", Takes.DTYPE, DataType.Float))
+_ATTENTION = (
+    *_required(Takes.TENSOR, "query", "key", "value"),
+    *(_optional(name, Takes.TENSOR) for name in ("bias", "mask")),
+    *(_optional(name, Takes.SETTING) for name in ("dropout_p", "is_causal", "scale")),
+)
+_TOPK = (
+    _ARG,
+    Param("k", Takes.EXTENT),
+    _optional("dim", Takes.INT, -1),
+    _optional("largest", Takes.BOOL, True),
+    _optional("sorted", Takes.BOOL, False),
+)
+_ARGSORT = (_ARG, _DIM, _optional("descending", Takes.BOOL, False), _optional("stable", Takes.BOOL, False))
+_FACTORS = _required(Takes.TENSOR, "arg1", "arg2")
 
 _STRUCTURAL = (
     Op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast),
@@ -249,17 +271,36 @@ _STRUCTURAL = (
     Op("var", Family.REDUCTION, _VARIANCE, rules.var),
     Op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, results=2),
     Op("welford", Family.REDUCTION, (_ARG, _optional("dims", Takes.INTS)), rules.welford, results=3),
+    *(Op(name, Family.SCAN, _SCAN, rules.running_total) for name in ("cumsum", "cumprod")),
+    *(Op(name, Family.SCAN, _SCAN, rules.running_extremum) for name in ("cummax", "cummin")),
     Op("gather", Family.GATHER, _INDEXED, index_rules.gather, indexing=("arg", "index")),
     Op("take_along_axis", Family.GATHER, _INDEXED, index_rules.take_along_axis, indexing=("arg", "index")),
     Op("index_select", Family.GATHER, _INDEXED, index_rules.index_select, indexing=("arg", "index")),
     Op("embedding_fwd", Family.EMBEDDING, _EMBEDDING, index_rules.embedding_fwd, indexing=("weight", "input")),
+    Op("scatter", Family.SCATTER, _SCATTER, index_rules.scatter, indexing=("arg", "index")),
+    Op(
+        "index_put_accumulate",
+        Family.SCATTER,
+        _required(Takes.TENSOR, "acc", "index", "value"),
+        index_rules.index_put_accumulate,
+        indexing=("acc", "index"),
+    ),
     Op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full),
     Op("iota", Family.FACTORY, _IOTA, rules.iota),
+    Op("uniform", Family.RANDOM, (*_required(Takes.SCALAR, "minval", "maxval"), *_DRAW), rules.random),
+    Op("normal", Family.RANDOM, (*_required(Takes.SCALAR, "mean", "std"), *_DRAW), rules.random),
+    *(Op(name, Family.RANDOM, (_ARG, *_KEY), rules.random_like) for name in ("rand_like", "randn_like")),
+    Op("matmul", Family.MATMUL, _FACTORS, library_rules.matmul),
+    Op("linear", Family.MATMUL, (*_FACTORS, _optional("bias", Takes.TENSOR)), library_rules.linear),
+    Op("sdpfa_fwd", Family.MATMUL, _ATTENTION, library_rules.sdpfa_fwd, results=4),
+    Op("topk", Family.SORT, _TOPK, library_rules.topk, results=2),
+    Op("argsort", Family.SORT, _ARGSORT, library_rules.argsort),
     Op("size", Family.SIZE, (_ARG, _DIM), rules.size),
 )
 
 OPS: dict[str, Op] = {op.name: op for op in (*_POINTWISE, *_STRUCTURAL)}
 
+# nvFuser's other ops, known by name so that using one says why instead of suggesting a typo.
 WHY_UNSUPPORTED = {
     **dict.fromkeys(
         ("grouped_mm", "scaled_mm", "cutlass_nvfp4_grouped_mm", "preprocess_grouped_matmul_input_sf"),
@@ -268,10 +309,4 @@ WHY_UNSUPPORTED = {
     **dict.fromkeys(("nv_block_quantize", "nv_grouped_block_quantize"), "float4 is out of its scope"),
     "sdpfa_bwd": "take attention's gradients from torch's autograd",
 }
-# nvFuser's other ops, known by name so that using one says so instead of suggesting a typo.
-UNSUPPORTED_OPS = frozenset(
-    """argsort cummax cummin cumprod cumsum cutlass_nvfp4_grouped_mm
-    grouped_mm index_put_accumulate linear matmul normal nv_block_quantize
-    nv_grouped_block_quantize preprocess_grouped_matmul_input_sf rand_like randn_like scaled_mm scatter
-    sdpfa_bwd sdpfa_fwd topk uniform""".split()  # noqa: SIM905
-)
+UNSUPPORTED_OPS = frozenset(WHY_UNSUPPORTED)

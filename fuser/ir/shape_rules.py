@@ -58,6 +58,13 @@ def count_of(sizes: Sequence[int | None]) -> int | None:
     return None if None in sizes else prod(size for size in sizes if size is not None)
 
 
+def differ(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether two shapes, with -1 for an unknown size, certainly do."""
+    return len(first) != len(second) or any(
+        -1 not in pair and pair[0] != pair[1] for pair in zip(first, second, strict=True)
+    )
+
+
 def expand(arg: TensorType, shape: Sequence[Extent]) -> TensorType:
     check_length("shape", shape, arg.rank)
     axes = []
@@ -238,6 +245,19 @@ def welford(arg: TensorType, dims: Sequence[int] | None) -> tuple[TensorType, ..
     return mean, squares, TensorType(DataType.Int, mean.axes)
 
 
+def running_extremum(arg: TensorType, dim: int, init: ScalarType | None) -> TensorType:
+    return check_real(_scanned(arg, dim, arg.dtype))
+
+
+def running_total(arg: TensorType, dim: int, init: ScalarType | None) -> TensorType:
+    return _scanned(arg, dim, DataType.Int if arg.dtype.kind < Kind.FLOAT else arg.dtype)
+
+
+def _scanned(arg: TensorType, dim: int, dtype: DataType) -> TensorType:
+    dim = wrap_dim(dim, arg.rank)
+    return TensorType(dtype, tuple(Axis.of(axis.size) if at == dim else axis for at, axis in enumerate(arg.axes)))
+
+
 def triu(arg: TensorType, _: int) -> TensorType:
     if arg.rank < 2:
         raise FusionError(f"arg: expected a tensor of rank 2 or more, got {arg}")
@@ -265,6 +285,28 @@ def iota(length: Extent, start: ScalarType | None, step: ScalarType | None, dtyp
     if step is not None and step.value == 0:
         raise FusionError("step: expected a step other than 0, got 0")
     return TensorType(dtype, tuple(map(Axis.of, _sizes("length", [length], 0))))
+
+
+def random(
+    first: ScalarType,
+    second: ScalarType,
+    shape: Sequence[Extent],
+    seed: ScalarType | None,
+    offset: ScalarType | None,
+    dtype: DataType,
+) -> TensorType:
+    return random_like(full(shape, first, dtype), seed, offset)
+
+
+def random_like(arg: TensorType, seed: ScalarType | None, offset: ScalarType | None) -> TensorType:
+    if arg.dtype.kind is not Kind.FLOAT:
+        raise FusionError(f"expected a floating-point dtype, got {arg.dtype.name}")
+    if (seed is None) != (offset is None):
+        raise FusionError("expected both rng_seed and rng_offset, or neither")
+    for name, scalar in (("rng_seed", seed), ("rng_offset", offset)):
+        if scalar is not None and scalar.dtype.kind is not Kind.INT:
+            raise FusionError(f"{name}: expected an integer, got a {scalar}")
+    return arg.materialized
 
 
 def size(arg: TensorType, dim: int) -> ScalarType:

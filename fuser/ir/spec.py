@@ -52,9 +52,14 @@ class Family(Enum):
     CAT = "cat"
     MASK = "mask"
     REDUCTION = "reduction"
+    SCAN = "scan"
     GATHER = "gather"
     EMBEDDING = "embedding"
+    SCATTER = "scatter"
     FACTORY = "factory"
+    RANDOM = "random"
+    MATMUL = "matmul"
+    SORT = "sort"
     SIZE = "size"
 
 

@@ -45,6 +45,11 @@ class TensorType:
         """Sizes, with -1 for an unknown one."""
         return tuple(-1 if axis.size is None else axis.size for axis in self.axes)
 
+    @property
+    def materialized(self) -> "TensorType":
+        """With no axis expanded."""
+        return TensorType(self.dtype, tuple(Axis.of(axis.size) for axis in self.axes))
+
     def __str__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
 

@@ -43,7 +43,7 @@ def find_op(name: str) -> Op:
     if name in OPS:
         return OPS[name]
     if name in UNSUPPORTED_OPS:
-        raise UnsupportedError(f"{name}: the fuser does not support this op; {WHY_UNSUPPORTED.get(name, 'not yet')}")
+        raise UnsupportedError(f"{name}: the fuser does not support this op; {WHY_UNSUPPORTED[name]}")
     raise FusionError(f"{name}: expected the name of an op, got an unknown one")
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from itertools import count as counter
 
-from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, TensorType, Type, Value
-from fuser.ir.dtypes import widen
+from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, TensorType, Type, Value
+from fuser.ir.dtypes import widen, working_dtype
 from fuser.ir.pointwise_rules import operand_dtype, result_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
-from fuser.lower import build, composites
+from fuser.lower import build, composites, library, random, special
 from fuser.lower.composites import Reducer
 from fuser.lower.graph import Barrier, Fill, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
@@ -26,6 +27,7 @@ class Decomposer:
         self._types = types
         self._sizes = sizes
         self._reducer = reducer
+        self._streams = counter()
 
     def shape_of(self, value: Value) -> Index:
         found = self._types[value]
@@ -47,6 +49,9 @@ class Decomposer:
     def _prim(self, operand: Operand, dtype: DataType | None = None) -> Prim:
         prim = build.fill(operand.value, operand.dtype) if isinstance(operand, Const) else self.prims[operand]
         return prim if dtype is None else build.cast(prim, dtype)
+
+    def _optional(self, operand: Operand | None) -> Prim | None:
+        return None if operand is None else self._prim(operand)
 
     def _number(self, extent: Extent) -> int:
         if isinstance(extent, int):
@@ -164,9 +169,21 @@ class Decomposer:
     def _triu(self, arg: Value, diagonal: int) -> Prim:
         return composites.upper_triangle(self.prims[arg], diagonal)
 
+    def _identity(self, combiner: str) -> Number:
+        return {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
+
+    def _scan(self, arg: Value, dim: int, init: Operand | None) -> Prim:
+        combiner, working = _COMBINERS[self._node.op.removeprefix("cum")], working_dtype(self._dtype)
+        result = special.scan(self._prim(arg, working), dim % len(self._shape), combiner, self._identity(combiner))
+        if init is not None:
+            result = build.arithmetic(combiner, self._shape, build.cast(self._prim(init, self._dtype), working), result)
+        return build.cast(result, self._dtype)
+
+    _cumsum = _cumprod = _cummax = _cummin = _scan
+
     def _reduction(self, arg: Value, dims: Sequence[int] | None, *_: object) -> Prim:
         source, combiner = self._prim(arg, self._dtype), _COMBINERS[self._node.op]
-        identity = {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
+        identity = self._identity(combiner)
         if self._dtype is DataType.Bool:  # counting the trues instead could wrap around to 0
             combiner = {"add": "maximum", "mul": "minimum"}.get(combiner, combiner)
         source = build.cast(source, build.element_code(combiner, self._dtype)[1])
@@ -221,6 +238,52 @@ class Decomposer:
         if max_norm is None:
             return rows
         return composites.renormalized(rows, self._prim(max_norm), self._setting(norm_type, 2), self._reducer)
+
+    def _scatter(self, arg: Value, index: Value, src: Operand, dim: int) -> Prim:
+        base, positions, values = self.prims[arg], self.prims[index], self._prim(src, self._dtype)
+        dim %= len(base.shape)
+        if len(positions.shape) != len(base.shape):
+            shape = build.with_item(base.shape, dim, product(positions.shape))
+            positions = build.broadcast(positions, shape, [dim] * len(positions.shape))
+        rank = len(values.shape)
+        values = build.view(values, positions.shape, lambda index: index[:rank])
+        return special.scatter(base, positions, values, dim, self._label(dim))
+
+    def _index_put_accumulate(self, acc: Value, index: Value, value: Value) -> Prim:
+        return library.accumulated(self.prims[acc], self.prims[index], self.prims[value], self._label(0))
+
+    def _draw(self, first: Operand, second: Operand, _: object, *key: Operand | None) -> Prim:
+        """With a seed and an offset of its own, an op gives the same values wherever it stands."""
+        seed, offset = map(self._optional, key[:2])
+        draw = random.uniform if self._node.op in ("uniform", "rand_like") else random.normal
+        stream = next(self._streams) if seed is None else 0
+        return draw(self._shape, (stream, seed, offset), self._prim(first), self._prim(second), self._dtype)
+
+    def _draw_like(self, arg: Value, *key: Operand | None) -> Prim:
+        return self._draw(Const.of(0), Const.of(1), arg, *key)
+
+    _uniform = _normal = _draw
+    _rand_like = _randn_like = _draw_like
+
+    def _matmul(self, lhs: Value, rhs: Value) -> Prim:
+        return library.matmul(self.prims[lhs], self.prims[rhs], self._shape)
+
+    def _linear(self, arg: Value, weight: Value, bias: Value | None) -> Prim:
+        return library.linear(self.prims[arg], self.prims[weight], self._optional(bias), self._shape)
+
+    def _sdpfa_fwd(
+        self, query: Value, key: Value, value: Value, bias: Value | None, mask: Value | None, *settings: Operand | None
+    ) -> tuple[Prim, ...]:
+        defaults = (0, False, self.prims[query].shape[-1].value ** -0.5)
+        dropout, causal, scale = map(self._setting, settings, defaults)
+        operands = (self.prims[query], self.prims[key], self.prims[value], self._optional(bias), self._optional(mask))
+        return *library.attention(*operands, dropout, bool(causal), scale), *[build.fill(0, DataType.Int)] * 2
+
+    def _topk(self, arg: Value, _: Extent, dim: int, largest: bool, __: bool) -> tuple[Prim, ...]:
+        return library.topk(self.prims[arg], dim, largest, self._shape)
+
+    def _argsort(self, arg: Value, dim: int, descending: bool, _: bool) -> Prim:
+        return library.argsort(self.prims[arg], dim, descending)
 
     def _full(self, _: object, value: Operand, dtype: DataType) -> Prim:
         return build.broadcast(self._prim(value, dtype), self._shape)

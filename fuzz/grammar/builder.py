@@ -147,8 +147,6 @@ class Builder:
         """`spec` must be named by `next_value()`, and each of `recipes` must satisfy it."""
         if spec.dtype not in self.limits.dtypes:
             raise Reject
-        if spec.dtype.kind is Kind.COMPLEX and (not isinstance(spec, TensorInput) or spec.is_cpu):
-            raise Reject  # kernels take no complex argument by value
         types: list[Type] = []
         found = []
         for call, recipe in enumerate(recipes):

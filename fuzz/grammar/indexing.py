@@ -6,7 +6,7 @@ from corpus.case import Values
 from fuser.ir import Const, DataType, Kind
 from fuser.ir.dtypes import INDEX_DTYPES
 from fuzz.grammar.builder import Builder, Reject, Shape, Size, Term, elements
-from fuzz.grammar.inputs import NUMBERS, draw_dtype, new_tensor
+from fuzz.grammar.inputs import FLOATS, NUMBERS, draw_dtype, new_tensor
 from fuzz.grammar.movement import broadcast_to, reshape_to, some_axes, with_size
 from fuzz.grammar.operands import extent, extent_operand, fit, pick, scalar, spell_dim
 from fuzz.grammar.pointwise import cast, join
@@ -85,6 +85,64 @@ def embedding(builder: Builder) -> Term:
     order = dice.choice((None, None, *map(Const.of, (1.0, 2.0, 3.5, math.inf))))
     limit = scalar(builder, DataType.Double, (0.5, 6))
     return builder.emit("embedding_fwd", index, fit(builder, table, (-100, 100)), padding, limit, order)
+
+
+def _distinct_index(builder: Builder, shape: Shape, dim: int, bound: Size) -> Term:
+    """No position comes twice along `dim`: they count in a step that shares no factor with `bound`."""
+    dice = builder.dice
+    step = dice.choice([step for step in (1, -1, 2, 3, 7) if all(math.gcd(step, size) == 1 for size in bound)])
+    start, dtype = Const.of(dice.randint(0, 5)), draw_dtype(builder, INDEX_DTYPES)
+    index = builder.emit("iota", extent(builder, shape[dim]), start, Const.of(step), dtype)
+    if len(shape) > 1:
+        shifts = new_tensor(builder, with_size(shape, dim, builder.fixed(1)), dtype, (0, 9))
+        index = builder.emit("add", broadcast_to(builder, index, shape, [dim]), shifts)
+    return builder.emit("remainder", index, extent_operand(builder, bound))
+
+
+def scatter(builder: Builder) -> Term:
+    base, dice = pick(builder, "scatter", min_rank=1), builder.dice
+    dim = dice.choice(some_axes(builder, base))
+    bound, whole_rows = base.shape[dim], dice.chance(0.25)
+    if 0 in bound:
+        raise Reject
+    divisor = dice.choice((1, 2, 2, 4, 1000))
+    shape = tuple(
+        tuple(-(-number // divisor) for number in size)
+        if other == dim or (not whole_rows and dice.chance(0.15))
+        else size
+        for other, size in enumerate(base.shape)
+    )
+    form, along = ((shape[dim],), 0) if whole_rows else (shape, dim)
+    is_scalar = dice.chance(0.25)
+    repeats = dice.chance(0.6 if is_scalar else 0.05)
+    distinct = None if repeats else builder.attempt(_distinct_index, form, along, bound)
+    index = distinct or index_input(builder, form, bound)
+    src = (
+        scalar(builder, base.dtype)
+        if is_scalar
+        else new_tensor(builder, dice.choice((shape, shape, base.shape)), base.dtype)
+    )
+    return builder.emit("scatter", base, index, src, spell_dim(builder, dim, base.rank))
+
+
+def accumulate_rows(builder: Builder) -> Term:
+    base = pick(builder, "index_put_accumulate", min_rank=1)
+    if 0 in base.shape[0]:
+        raise Reject
+    shape = draw_shape(builder, max_rank=2, room=min(4 * builder.max_elements // elements(base.shape), 24))
+    values = new_tensor(builder, (*shape, *base.shape[1:]), base.dtype)
+    return builder.emit("index_put_accumulate", base, index_input(builder, shape, base.shape[0]), values)
+
+
+def random(builder: Builder, name: str) -> Term:
+    """Its values are known only by their range, so what is computed from them tells little."""
+    dice = builder.dice
+    key = [scalar(builder, DataType.Int, (0, 1000)) for _ in range(2)] if dice.chance(0.3) else [None, None]
+    if name.endswith("_like"):
+        return builder.emit(name, pick(builder, name), *key)
+    first, second = (scalar(builder, DataType.Double, within) for within in ((-3, 0.5), (1, 4)))
+    shape = [extent(builder, size) for size in draw_shape(builder)]
+    return builder.emit(name, first, second, shape, *key, draw_dtype(builder, FLOATS))
 
 
 def iota(builder: Builder, length: Size, dtype: DataType) -> Term:

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from fuser import FusionError
 from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Node, Op, ScalarType, Takes, TensorType, Type, Value
-from fuser.ir.dtypes import INDEX_DTYPES
+from fuser.ir.dtypes import FLOAT8_DTYPES, INDEX_DTYPES, widen
 
 VARIANCES = ("var", "var_mean", "welford")
+_REAL_ONLY = ("max", "min", "cummax", "cummin", "iota", "sdpfa_fwd")
 _DTYPE_NAMES = {name.lower(): dtype for dtype in DTYPES for name in (dtype.name, dtype.value)}
 
 
@@ -95,6 +96,13 @@ def _applies(op: Op, dtype: DataType, allowed: list[DataType]) -> bool:
         return any(each in INDEX_DTYPES for each in allowed)
     if op.name in VARIANCES:
         return dtype.kind >= Kind.FLOAT and dtype.real in allowed and (op.name != "welford" or DataType.Int in allowed)
-    if op.name in ("max", "min", "iota") and dtype.kind is Kind.COMPLEX:
+    if dtype.kind is Kind.COMPLEX and (op.name in _REAL_ONLY or op.family is Family.SORT):
         return False
+    if op.family is Family.RANDOM:
+        return dtype.kind is Kind.FLOAT
+    if op.family is Family.MATMUL:
+        others = {DataType.Int, widen(dtype)} if op.name == "sdpfa_fwd" else set()
+        return dtype.kind >= Kind.FLOAT and dtype not in FLOAT8_DTYPES and others.issubset(allowed)
+    if op.family is Family.SORT or (op.name in ("cumsum", "cumprod") and dtype.kind < Kind.FLOAT):
+        return DataType.Int in allowed
     return op.family is not Family.SIZE and (op.name, dtype) != ("iota", DataType.Bool)

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Collection
 
-from fuser.ir import DTYPES, Const, DataType, Kind, ScalarType, TensorType
+from fuser.ir import DTYPES, OPS, Const, DataType, Family, Kind, ScalarType, TensorType
 from fuser.ir.pointwise_rules import meet
 from fuzz.features.forms import pair_feature
 from fuzz.grammar.builder import Builder, Operand, Reject, Shape, Size, Term
@@ -22,8 +22,9 @@ def pick(builder: Builder, op: str, min_rank: int = 0, dtypes: Collection[DataTy
         used, weights = builder.used(), {}
         for age, term in enumerate(reversed(found)):
             weight = (1 if term.value in used else 14) / (2 + age) * builder.steering.boost(pair_feature(term.op, op))
-            # A few elements, or equal ones, show few faults.
+            # A few elements, equal ones or random ones show few faults.
             dull = term.range.low == term.range.high or all(min(size) <= 1 for size in term.shape)
+            dull = dull or (term.op in OPS and OPS[term.op].family is Family.RANDOM)
             weights[term] = weight * (0.15 if dull or any(0 in size for size in term.shape) else 1)
         return dice.weighted(weights)
     return new_tensor(builder, dtype=draw_dtype(builder, usable), min_rank=min_rank)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fuser.ir import OPS, DataType, Family
-from fuzz.grammar import indexing, movement, pointwise, reductions
+from fuzz.grammar import indexing, library, movement, pointwise, reductions
 from fuzz.grammar.builder import Builder, Reject, Term
 from fuzz.grammar.families import FAMILIES
 from fuzz.grammar.motifs import MOTIFS
@@ -23,7 +23,9 @@ _BY_NAME: dict[str, Callable[[Builder], Term]] = {
     "cast": pointwise.cast, "broadcast": movement.broadcast, "broadcast_in_dim": movement.broadcast_in_dim,
     "expand": movement.expand, "reshape": movement.reshape, "squeeze": movement.squeeze, "permute": movement.permute,
     "slice": movement.slice_, "select": movement.select, "pad": movement.pad, "cat": movement.cat,
-    "triu": movement.triu, "embedding_fwd": indexing.embedding,
+    "triu": movement.triu, "embedding_fwd": indexing.embedding, "scatter": indexing.scatter,
+    "index_put_accumulate": indexing.accumulate_rows, "matmul": library.matmul, "linear": library.linear,
+    "sdpfa_fwd": library.attention,
 }  # fmt: skip
 _BY_FAMILY: dict[Family, Callable[..., Term]] = {
     Family.POINTWISE: pointwise.pointwise,
@@ -31,10 +33,16 @@ _BY_FAMILY: dict[Family, Callable[..., Term]] = {
     Family.REDUCTION: reductions.reduce,
     Family.GATHER: indexing.gather,
     Family.FACTORY: indexing.factory,
+    Family.SCAN: reductions.scan,
+    Family.RANDOM: indexing.random,
+    Family.SORT: library.sort,
 }
 _WEIGHTS = {
     "cast": 12, "reshape": 12, "slice": 13, "pad": 13, "cat": 11, "permute": 10, "broadcast_in_dim": 6, "sum": 16,
     "max": 8, "min": 5, "set": 1.5, "segment_set": 2, "triu": 2, "embedding_fwd": 2, "welford": 1.5,
+    "cumsum": 4, "scatter": 4, **dict.fromkeys(("cumprod", "cummax", "cummin", "matmul", "linear"), 1.5),
+    **dict.fromkeys(("index_put_accumulate", "sdpfa_fwd", "topk", "argsort"), 1),
+    **dict.fromkeys(("uniform", "normal", "rand_like", "randn_like"), 0.3),
 }  # fmt: skip
 _FAMILY_WEIGHT, _MOTIF_WEIGHT = 2.8, 2.2
 
@@ -61,7 +69,7 @@ def draw_menu(builder: Builder) -> dict[Production, float]:
     for production in PRODUCTIONS:
         if production.op is None or production.op in builder.limits.usable:
             weight = production.weight * builder.steering.boost(production.feature)
-            if builder.has(Trait.LONG) and production.op in ("sum", "max", "min", "var_mean"):
+            if builder.has(Trait.LONG) and production.op in ("sum", "max", "min", "var_mean", "cumsum"):
                 weight *= 10
             elif builder.has(Trait.INPLACE) and production.feature == Trait.INPLACE.value:
                 weight *= 8

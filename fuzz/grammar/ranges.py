@@ -96,6 +96,12 @@ def estimate(op: Op, args: Sequence[Any], operand: Type | None, results: Sequenc
         assert isinstance(operand, TensorType) and isinstance(results[0], TensorType)
         count = _count(operand) // max(_count(results[0]), 1)
         return [args[0]._replace(whole=False), Range(0, first.high * count), Range(count, count, whole=True)]
+    if op.family is Family.SORT:
+        assert isinstance(operand, TensorType)
+        positions = Range(0, max(operand.shape[args[-3]] - 1, 0), whole=True, sure=True)
+        return [first, positions][-len(results) :]
+    if op.name == "sdpfa_fwd":
+        return [args[2]._replace(whole=False), Range(-4, 8), *[Range(0, 1, whole=True)] * 2]
     return [first, args[0]._replace(whole=False)] if op.name == "var_mean" else [first]
 
 
@@ -116,6 +122,21 @@ def _first_result(op: Op, args: Sequence[Any], operand: Type | None, result: Typ
         found = hull([args[0], _ZERO])
     elif op.family is Family.EMBEDDING:
         found = args[1] if args[3] is None else hull([args[1], _ZERO])._replace(whole=False)
+    elif op.family is Family.SCAN:
+        assert isinstance(operand, TensorType)
+        found = hull([args[0], _reduction(op.name[3:], args[0], operand.shape[args[1]]), args[2] or args[0]])
+    elif op.name == "scatter":
+        found = hull([args[0], cast(args[2], result.dtype)])
+    elif op.name == "index_put_accumulate":
+        found = hull([args[0], _reduction("sum", hull([args[0], args[2]]), 3)])
+    elif op.family is Family.RANDOM:
+        first, second = (_ZERO, of_number(1)) if op.name.endswith("_like") else args[:2]
+        normal = op.name in ("normal", "randn_like")
+        found = Range(first.low - 3.5 * second.high * normal, first.high + 3.5 * second.high if normal else second.high)
+    elif op.name in ("matmul", "linear"):
+        assert isinstance(operand, TensorType)
+        size = args[0].magnitude * args[1].magnitude * math.sqrt(operand.shape[-1])
+        found = Range(-size, size, all(each.whole for each in args if each))
     elif op.name == "full":
         found = args[1]
     elif op.name == "iota":

@@ -8,7 +8,7 @@ from fuzz.grammar.builder import Builder, Reject, Term
 from fuzz.grammar.inputs import NUMBERS, draw_dtype
 from fuzz.grammar.limits import VARIANCES
 from fuzz.grammar.movement import broadcast, broadcast_to, product, some_axes, with_size
-from fuzz.grammar.operands import fit, pick, spell_dim
+from fuzz.grammar.operands import fit, pick, scalar, spell_dim
 from fuzz.grammar.style import Trait
 
 
@@ -56,6 +56,16 @@ def reduce(
         lowest = tensor.dtype.kind if dice.chance(0.8) else Kind.BOOL
         dtype = draw_dtype(builder, [each for each in builder.style.dtypes if each.kind >= lowest])
     return builder.emit(name, tensor, spelled, keepdim, dtype)
+
+
+def scan(builder: Builder, name: str) -> Term:
+    tensor, dice = pick(builder, name, min_rank=1), builder.dice
+    dim = dice.choice(reduced_axes(builder, tensor))
+    if name == "cumprod" and tensor.is_float and (count := max(tensor.shape[dim])) > 8:
+        spread = min(0.5, 1.5 / math.sqrt(count))
+        tensor = fit(builder, tensor, (1 - spread, 1 + spread))
+    init = scalar(builder, tensor.dtype) if dice.chance(0.25) else None
+    return builder.emit(name, tensor, spell_dim(builder, dim, tensor.rank), init)
 
 
 def restore(builder: Builder, reduced: Term, source: Term, dims: Sequence[int]) -> Term:

@@ -261,6 +261,76 @@ def _embedding(extents: Extents, node: Node, args: Args) -> None:
     extents.align([*extents.axes(args["input"]), table[1]], targets)
 
 
+def _along_axis(extents: Extents, node: Node, args: Args) -> None:
+    """A scan or a sort. The axis of a `topk` stays at least as long as its `k`."""
+    sources = extents.axes(args["arg"])
+    dim = args["dim"] % len(sources)
+    extents.needed.add(sources[dim])
+    for result in node.results:
+        extents.align(sources, extents.axes(result))
+    if "k" in args:
+        picked = AxisOf(node.results[0], dim)
+        extents.align(extents.axes(node.results[0]), extents.axes(node.results[1]))
+        extents.follow([args["k"]], [picked])
+        _at_most(extents, picked, sources[dim], Margin(*picked, 1))
+
+
+def _at_most(extents: Extents, part: AxisOf, whole: AxisOf, name: Name) -> None:
+    extents.lines.join(part, whole)
+    if spare := extents.system.sizes[whole] - extents.system.sizes[part]:
+        extents.system.ties.append(Tie([whole], [part, extents.system.add(name, spare, floor=0)]))
+    else:
+        extents.system.equal.join(part, whole)
+
+
+def _scatter(extents: Extents, node: Node, args: Args) -> None:
+    targets, places = extents.axes(node.results[0]), extents.axes(args["index"])
+    dim = args.get("dim", 0) % len(targets)
+    extents.align(extents.axes(node.operands[0]), targets)
+    extents.needed.add(targets[dim])
+    if "value" in args:
+        extents.align([*places, *targets[1:]], extents.axes(args["value"]))
+        return
+    sources = extents.axes(args["src"]) if isinstance(args["src"], Value) else []
+    if len(places) != len(targets):
+        extents.needed.update(places)
+        places = [*targets[:dim], *(places or sources[dim : dim + 1]), *targets[dim + 1 :]]
+    else:
+        for place, target in zip(places, targets, strict=True):
+            if target.dim != dim:
+                _at_most(extents, place, target, (*target, "unwritten"))
+        extents.lines.join(places[dim], targets[dim])
+    for place, source in zip(places, sources, strict=False):
+        _at_most(extents, place, source, (node.results[0], source.dim, "unread"))
+
+
+def _matmul(extents: Extents, node: Node, args: Args) -> None:
+    lhs, rhs, targets = (extents.axes(value) for value in (*node.operands[:2], node.results[0]))
+    if node.op == "sdpfa_fwd":
+        values, scores = extents.axes(args["value"]), [*lhs[:-1], rhs[-2]]
+        extents.needed.update((*lhs[-2:], *values[-2:]))
+        extents.align([*lhs[:-2], values[-2], lhs[-1]], rhs)
+        extents.align(rhs[:-1], values[:-1])
+        extents.align([*lhs[:-1], values[-1]], targets)
+        extents.align(lhs[:-1], extents.axes(node.results[1]))
+        for extra in filter(None, (args["bias"], args["mask"])):
+            extents.align(extents.axes(extra), scores, stretch=True)
+        return
+    if node.op == "linear":
+        rhs.reverse()
+        extents.align(extents.axes(args["bias"]) if args["bias"] else [], rhs[1:])
+    inner, own = max(len(rhs) - 2, 0), [*lhs[-2:-1], *(rhs[-1:] if len(rhs) > 1 else [])]
+    extents.needed.update((lhs[-1], *own))
+    extents.align(lhs[-1:], rhs[inner : inner + 1])
+    extents.align(own, targets)
+    for batch in (lhs[:-2], rhs[:-2]):
+        extents.align(batch, targets[: len(targets) - len(own)], stretch=True)
+
+
+def _random(extents: Extents, node: Node, args: Args) -> None:
+    (_factory if "shape" in args else _elementwise)(extents, node, args)
+
+
 def _factory(extents: Extents, node: Node, args: Args) -> None:
     axes = extents.axes(node.results[0])
     extents.follow(args["shape"] if "shape" in args else [args["length"]], axes)
@@ -287,5 +357,10 @@ _RULES: dict[Family, Callable[[Extents, Node, Args], None]] = {
     Family.GATHER: _gather,
     Family.EMBEDDING: _embedding,
     Family.FACTORY: _factory,
+    Family.SCAN: _along_axis,
+    Family.SORT: _along_axis,
+    Family.SCATTER: _scatter,
+    Family.MATMUL: _matmul,
+    Family.RANDOM: _random,
     Family.SIZE: _size,
 }

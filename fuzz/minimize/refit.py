@@ -66,11 +66,14 @@ def _resized_node(node: Node, old: Extents, sizes: Sizes) -> Node:
         pairs = zip(given, old.axes(result), strict=True)
         return tuple(size if old.number(size) == -1 else update(size, axis, sizes[axis]) for size, axis in pairs)
 
-    if family in (Family.BROADCAST, Family.RESHAPE, Family.FACTORY):
+    if family in (Family.BROADCAST, Family.RESHAPE, Family.FACTORY, Family.RANDOM):
         changes: dict[str, Arg] = {name: shape(args[name]) for name in ("shape", "new_shape") if name in args}
         if "length" in args:
             (changes["length"],) = shape([args["length"]])
         return with_args(node, **changes)
+    if "k" in args:
+        picked = old.axes(result)[args["dim"]]
+        return with_args(node, k=update(args["k"], picked, sizes[picked]))
     if family is Family.PAD:
         widths = []
         for position, width in enumerate(args["pad_widths"]):

@@ -17,6 +17,7 @@ from fuzz.grammar.operands import extent
 from fuzz.mutation.sizes import Sizes
 
 _EXTENTS = (Takes.EXTENT, Takes.EXTENTS)
+_KEEP_EXTENTS = (Family.RANDOM, Family.SORT)  # theirs need not follow an operand's
 _MAX_SCALAR_DEPTH = 32
 
 
@@ -67,7 +68,7 @@ class Replay:
         builder, op = self._builder, OPS[node.op]
         if not self.is_tensor(node.results[0]):
             return ()
-        if self._sizes and any(param.takes in _EXTENTS for param in op.params):
+        if self._sizes and any(param.takes in _EXTENTS for param in op.params) and op.family not in _KEEP_EXTENTS:
             return (self._resized(node, self._sizes),)
         tensors = [value for value in node.operands if self.is_tensor(value)]
         if len(tensors) < 2:

@@ -86,7 +86,7 @@ def _is_wild(arg: Bounds, root: int) -> Tensor:
     return _any(~(size < (info.max / 4) ** (1 / root)), (size > 0) & (size < info.tiny ** (1 / root)), arg.nan_mask())
 
 
-def _settled(real: Bounds, imaginary: Bounds, unsure: Tensor) -> Bounds:
+def settled(real: Bounds, imaginary: Bounds, unsure: Tensor) -> Bounds:
     return joined(*(undecided(either_zero(part), unsure.expand(part.shape)) for part in (real, imaginary)))
 
 
@@ -101,7 +101,7 @@ def absolute(arg: Bounds) -> Bounds:
 def linear(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
     """torch adds by way of a product with 1, through which an infinite part spoils the other."""
     unsure = _any(*(~_modulus(each).high.isfinite() | each.nan_mask() for each in operands))
-    return _settled(*parts(partwise(function, *operands)), unsure)
+    return settled(*parts(partwise(function, *operands)), unsure)
 
 
 def add(lhs: Bounds, rhs: Bounds) -> Bounds:
@@ -115,7 +115,7 @@ def sub(lhs: Bounds, rhs: Bounds) -> Bounds:
 def mul(lhs: Bounds, rhs: Bounds) -> Bounds:
     (a, b), (c, d) = parts(lhs), parts(rhs)
     real, imaginary = floats.sub(floats.mul(a, c), floats.mul(b, d)), floats.add(floats.mul(a, d), floats.mul(b, c))
-    return _settled(real, imaginary, _is_wild(lhs, 2) | _is_wild(rhs, 2))
+    return settled(real, imaginary, _is_wild(lhs, 2) | _is_wild(rhs, 2))
 
 
 def _corners(arg: Bounds, ulps: int) -> list[Tensor]:
@@ -134,7 +134,7 @@ def _around(values: list[Tensor], radius: Tensor, dtype: torch.dtype, unsure: Te
     sides = [span([part(value) for value in values]) for part in (torch.real, torch.imag)]
     grown = (Bounds(side.low - radius, side.high + radius) for side in sides)
     real, imaginary = (rounding.rounded(side, dtype.to_real()) for side in grown)
-    return _settled(real, imaginary, unsure)
+    return settled(real, imaginary, unsure)
 
 
 def analytic(function: Function, *operands: Bounds, reach: float = inf, floor: float = 0) -> Bounds:

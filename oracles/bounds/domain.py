@@ -9,12 +9,14 @@ from torch import Tensor
 
 from oracles import eager
 from oracles.blocks import block_size, blocks, cut
-from oracles.bounds import complexes, floats, interval, reductions, rounding
+from oracles.bounds import complexes, floats, interval, matrices, placement, reductions, rounding
 from oracles.bounds.interval import Bounds, either_zero, hull, rearrange, undecided
 from oracles.domain import Domain, check_indices
 from oracles.movement import TooLarge, broadcast_shape, check_size, unexpanded
 from oracles.promotion import FLOAT8, is_whole
 from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row, row_for
+
+_FARTHEST = 9  # deviations; 53 random bits give no more than 8.6
 
 
 class Intervals(Domain[Bounds]):
@@ -35,6 +37,9 @@ class Intervals(Domain[Bounds]):
         if low != high:
             raise TooLarge(f"a setting depends on rounding: it could be anything from {low} to {high}")
         return low
+
+    def unspecified(self, example: Bounds) -> Bounds:
+        return undecided(example, torch.ones_like(example.low, dtype=torch.bool))
 
     def cast(self, arg: Bounds, dtype: torch.dtype) -> Bounds:
         if arg.dtype is dtype:
@@ -74,7 +79,7 @@ class Intervals(Domain[Bounds]):
 
     def reduce(self, op: str, arg: Bounds, dims: tuple[int, ...]) -> Bounds:
         if op == "prod" and arg.dtype.is_complex:
-            return complexes.multiplied(arg, partial(eager.reduce, dims=dims))
+            return complexes.multiplied(arg, partial(reductions.fold, dims=dims))
         return _on_plain(partial(reductions.reduce, op, dims=dims), arg)
 
     def var_mean(self, arg: Bounds, dims: tuple[int, ...], divisor: int) -> tuple[Bounds, Bounds]:
@@ -86,6 +91,44 @@ class Intervals(Domain[Bounds]):
         return rounding.rounded(
             floats.add(*variances).map_ends(Tensor.double), variances[0].dtype, 1
         ), complexes.joined(*means)
+
+    def scan(self, op: str, arg: Bounds, dim: int) -> Bounds:
+        return self.reduce(op, arg, reductions.Prefixes([dim]))
+
+    def scatter(self, arg: Bounds, index: Bounds, src: Bounds, dim: int) -> Bounds:
+        size, index = arg.shape[dim], index.map_ends(Tensor.long)
+        check_indices(index.low, (index.high < 0) | (index.low >= size), size)
+        return _on_plain(partial(placement.scatter, index, dim), arg, src)
+
+    def random(self, normal: bool, shape: Sequence[int], first: Bounds, second: Bounds) -> Bounds:
+        one = floats.constant(1, first)
+        if normal:
+            drawn = floats.add(first, floats.mul(second, Bounds(one.low * -_FARTHEST, one.low * _FARTHEST)))
+        else:
+            drawn = hull(first, floats.add(first, floats.mul(floats.sub(second, first), Bounds(one.low * 0, one.low))))
+        return rearrange(lambda plane: plane.expand(shape), either_zero(drawn))
+
+    def matmul(self, lhs: Bounds, rhs: Bounds, bias: Bounds | None) -> Bounds:
+        if not lhs.dtype.is_complex:
+            return matrices.matmul(lhs, rhs, bias)
+        (a, b), (c, d) = complexes.parts(lhs), complexes.parts(rhs)
+        left = rearrange(lambda *planes: torch.cat(planes, -1), a, b)
+        rights = [rearrange(lambda *planes: torch.cat(planes, -2), *pair) for pair in ((c, floats.neg(d)), (d, c))]
+        shifts = (None, None) if bias is None else complexes.parts(bias)
+        real, imaginary = (matrices.matmul(left, right, shift) for right, shift in zip(rights, shifts, strict=True))
+        return complexes.settled(real, imaginary, real.nan_mask() | imaginary.nan_mask())
+
+    def attention(
+        self, query: Bounds, key: Bounds, value: Bounds, bias: Bounds, dropout: float, scale: float
+    ) -> tuple[Bounds, Bounds]:
+        return matrices.attention(query, key, value, bias, dropout, scale)
+
+    def sort(
+        self, arg: Bounds, dim: int, count: int, descending: bool, stable: bool, ordered: bool
+    ) -> tuple[Bounds, Bounds]:
+        swap = partial(rearrange, lambda plane: plane.transpose(dim, -1))
+        values, indices = placement.sort(swap(arg), count, descending, stable, ordered)
+        return swap(values), swap(indices)
 
 
 def _on_plain(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:

@@ -13,6 +13,14 @@ from oracles.bounds.rounding import rounded
 Dims = tuple[int, ...]
 
 
+class Prefixes(Dims):
+    """One axis, of which every prefix is reduced: a scan."""
+
+
+def fold(op: str, arg: Tensor, dims: Dims) -> Tensor:
+    return eager.scan(op, arg, dims[0]) if isinstance(dims, Prefixes) else eager.reduce(op, arg, dims)
+
+
 def reduce(op: str, arg: Bounds, dims: Dims) -> Bounds:
     if op in ("max", "min"):
         return either_zero(_endwise(op, arg, dims))
@@ -26,11 +34,11 @@ def _count(arg: Bounds | Tensor, dims: Dims) -> int:
 
 
 def _total(terms: Tensor, dims: Dims) -> Tensor:
-    return terms.sum(dims, keepdim=True)
+    return terms.cumsum(dims[0]) if isinstance(dims, Prefixes) else terms.sum(dims, keepdim=True)
 
 
 def _some(mask: Tensor, dims: Dims) -> Tensor:
-    return mask.any(dims, keepdim=True)
+    return _total(mask, dims) > 0 if isinstance(dims, Prefixes) else mask.any(dims, keepdim=True)
 
 
 def _some_nan(arg: Bounds, dims: Dims) -> Tensor | None:
@@ -47,7 +55,7 @@ def _only_nan(arg: Bounds, mask: Tensor) -> Bounds:
 
 
 def _endwise(op: str, arg: Bounds, dims: Dims) -> Bounds:
-    ends = arg.map_ends(lambda end: eager.reduce(op, end, dims))
+    ends = arg.map_ends(lambda end: fold(op, end, dims))
     return Bounds(ends.low, ends.high, _some_nan(arg, dims))
 
 
@@ -56,7 +64,7 @@ def _integers(op: str, arg: Bounds, dims: Dims) -> Bounds:
     result = _endwise(op, arg, dims)
     if arg.is_point:
         return result
-    reach = eager.reduce(op, torch.maximum(arg.low.double().abs(), arg.high.double().abs()), dims)
+    reach = fold(op, torch.maximum(arg.low.double().abs(), arg.high.double().abs()), dims)
     unordered = ~(reach < torch.iinfo(arg.dtype).max / 2)
     if op == "prod":
         unordered |= _some(arg.low < 0, dims)
@@ -84,13 +92,13 @@ def _sum_error(sizes: Tensor, dims: Dims, dtype: torch.dtype, *, skips_zeros: bo
 
     The worst case, n - 1 roundings of their total, accepts anything for a long sum. Independent errors stay below
     4 sqrt(n) roundings, so we allow that, and more for each way in which errors lean to one side. With `skips_zeros`, n
-    leaves out the terms that are zero: adding one never rounds.
+    leaves out the terms that are zero: adding one never rounds. A scan gets the worst case.
     """
     count, total = _count(sizes, dims), _total(sizes, dims)
     rounding = total * (torch.finfo(dtype).eps / 2)
     inexact = _total(sizes != 0, dims).double() if skips_zeros else torch.full_like(total, count)
     error = rounding * (inexact - 1).clamp(min=0)
-    if count - 1 > 4 * sqrt(count):
+    if count - 1 > 4 * sqrt(count) and not isinstance(dims, Prefixes):
         likely = rounding * (4 * inexact.sqrt())
         residues = _residues(sizes, total, dtype)
         if residues.any():
@@ -109,7 +117,8 @@ def _sum(arg: Bounds, dims: Dims) -> Bounds:
     known = torch.ones_like(error, dtype=torch.bool) if arg.is_point else ~_some(arg.low != arg.high, dims)
     if known.any():
         # Every partial sum is representable if the terms are whole multiples of the largest one's ULP.
-        rounds = _some(_residues(ends.low, torch.maximum(gains, losses), arg.dtype) != 0, dims)
+        reach = torch.maximum(gains, losses).amax(dims, keepdim=True)
+        rounds = _some(_residues(ends.low, reach, arg.dtype) != 0, dims)
         error = error.masked_fill(known & ~rounds, 0)
     low, high = _total(ends.low, dims) - error, _total(ends.high, dims) + error
 
@@ -130,7 +139,7 @@ def _product(arg: Bounds, dims: Dims) -> Bounds:
     sizes = floats.absolute(arg).map_ends(Tensor.double)
 
     def multiplied(factors: Tensor) -> Tensor:
-        return eager.reduce("prod", factors, dims)
+        return fold("prod", factors, dims)
 
     # Zeros and infinities aside, every partial product lies between these two.
     ordinary = sizes.map_ends(lambda end: end.masked_fill(~((end > 0) & (end < inf)), 1))

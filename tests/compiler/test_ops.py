@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fuser import DataType, FusionError
+from fuser import BadIndexError, DataType, FusionDefinition, FusionError, Options, synchronize
 from fuser.ir import OPS, Takes
 from tests.compiler.helpers import define, run_checked, whole_numbers
 from tests.oracles.support import COMPLEXES, FLOAT8S, awkward_pairs, mixed
@@ -76,3 +76,100 @@ def test_complex_numbers_promote_and_reduce_as_in_torch(device):
         define(body, x, z).execute([x, z.conj()])
     with pytest.raises(FusionError, match="complex numbers have no order"):
         define(lambda ops, z: ops.max(z), z)
+
+
+def test_scans_match_torch(device):
+    x = whole_numbers(3, 700, device=device)
+
+    def body(ops, x):
+        signs, extremes = ops.cast(ops.sign(x), DataType.Int8), [ops.cummax(x, 1), ops.cummin(x, 0, -2)]
+        return ops.cumsum(x, -1), ops.cumsum(x, 0, init=5), ops.cumprod(signs, 0), *extremes
+
+    expected = [x.cumsum(-1), x.cumsum(0) + 5, x.sign().long().cumprod(0), x.cummax(1)[0], x.cummin(0)[0].clamp(max=-2)]
+    torch.testing.assert_close(run_checked(define(body, x), [x]), expected, rtol=0, atol=0)
+
+
+def test_scatters_match_torch_and_report_a_bad_index(device):
+    x, src = whole_numbers(5, 4, device=device), whole_numbers(3, 4, low=10, high=99, device=device)
+    index, rows = whole_numbers(5, 4, device=device).argsort(0)[:3, :2], torch.tensor([4, 0, 2], device=device)
+
+    def body(ops, x, src, index, rows):
+        whole_rows = [ops.scatter(x, rows, src, 0), ops.index_put_accumulate(x, rows / 3, src)]
+        return ops.scatter(x, index, src, 0), ops.scatter(x, index, -1.5, 0), *whole_rows
+
+    inputs = [x, src, index, rows]
+    expected = [x.scatter(0, index, src), x.scatter(0, index, -1.5), x.index_copy(0, rows, src)]
+    fd = define(body, *inputs)
+    torch.testing.assert_close(run_checked(fd, inputs), [*expected, x.index_add(0, rows // 3, src)])
+    for op in ("scatter", "index_put_accumulate"):
+        fd = define(lambda ops, *args, op=op: getattr(ops, op)(*args, *[0] * (op == "scatter")), x, rows, src)
+        with pytest.raises(BadIndexError, match=rf"{op}\(.*expected an index from 0 to 4, got 5"):
+            fd.execute([x, rows + 1, src])
+            synchronize()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_random_ops_follow_torchs_generator_unless_given_a_key(dtype, device):
+    x = torch.zeros(1, dtype=dtype, device=device).expand(4000)
+
+    def body(ops, x):
+        key = {"rng_seed": 7, "rng_offset": 4, "dtype": x.dtype()}
+        drawn = [ops.rand_like(x), ops.rand_like(x), ops.randn_like(x), ops.normal(3.0, 0.5, [4000], x.dtype())]
+        return *drawn, ops.uniform(-2.0, 6.0, x.shape(), **key)
+
+    fd = define(body, x)
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        first, second = run_checked(fd, [x]), run_checked(fd, [x])
+        torch.manual_seed(1)
+        torch.testing.assert_close(fd.execute([x], options=Options(vector=1, block=32)), first, rtol=0, atol=0)
+    assert first[0].max() < 1 and first[-1].max() < 6 and torch.equal(first[-1], second[-1])
+    correlations = torch.stack([*first, *second[:-1], first[0].roll(1)]).double().corrcoef()
+    assert correlations.fill_diagonal_(0).abs().max() < 0.08
+
+
+def test_torch_segments_match_torch(device):
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=generator).to(device) for shape in ((2, 2, 6, 8), (3, 8), (3,)))
+
+    def body(ops, x, weight, bias):
+        products = [ops.matmul(x + 1, ops.permute(weight, [1, 0])), ops.relu(ops.linear(x, weight, bias))]
+        older, newer = ops.sdpfa_fwd(x, x, -x, None, True, 0.5), ops.sdpfa_fwd(x, x, x, None, ops.ne(ops.iota(6), 2))
+        return *products, *older[:2], newer[0], *ops.topk(x, 3, sorted=True), ops.argsort(x, 2, descending=True)
+
+    logits = (x @ x.mT * 0.5).masked_fill(torch.ones(6, 6, device=device).triu(1).bool(), -torch.inf)
+    masked = functional.scaled_dot_product_attention(x, x, x, (torch.arange(6, device=device) != 2).expand(6, 6))
+    expected = [(x + 1) @ weight.T, functional.linear(x, weight, bias).relu(), logits.softmax(-1) @ -x]
+    expected += [logits.logsumexp(-1), masked, *x.topk(3), x.argsort(2, descending=True)]
+    torch.testing.assert_close(run_checked(define(body, x, weight, bias), [x, weight, bias]), expected)
+
+
+REFUSED = {
+    r"arg2: expected size 3 at axis 0": lambda ops, x, i: ops.matmul(x, x),
+    r"arg1: expected floats of 16 bits or more": lambda ops, x, i: ops.matmul(i, i),
+    r"bias: expected Float\[2\]": lambda ops, x, i: ops.linear(x, x, x),
+    r"mask: expected a Bool that broadcasts to \[2, 2\]": lambda ops, x, i: ops.sdpfa_fwd(x, x, x, mask=x > 0),
+    r"dropout_p: expected at least 0 and less than 1": lambda ops, x, i: ops.sdpfa_fwd(x, x, x, dropout_p=1.5),
+    r"k: expected .* at most the size of axis 1": lambda ops, x, i: ops.topk(x, 4),
+    r"src: expected sizes of at least \[4, 3\]": lambda ops, x, i: ops.scatter(x, i, x, 0),
+    r"value: expected Float\[4, 3\]": lambda ops, x, i: ops.index_put_accumulate(x, i, x),
+    r"expected both rng_seed and rng_offset": lambda ops, x, i: ops.rand_like(x, rng_seed=1),
+    r"expected a floating-point dtype, got Int": lambda ops, x, i: ops.randn_like(i),
+    r"arg: expected a tensor of rank 2 or more": lambda ops, x, i: ops.triu(i),
+    r"input: expected dtype Int or Int32": lambda ops, x, i: ops.embedding_fwd(x, x),
+    r"expected real operands": lambda ops, x, i: ops.floor(x * 1j),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_bad_call_names_its_cause(message):
+    with pytest.raises(FusionError, match=message):
+        define(REFUSED[message], torch.zeros(2, 3), torch.zeros(4, dtype=torch.int64))
+
+
+def test_complex_scalars_and_host_tensors_reach_kernels(device):
+    with FusionDefinition() as fd:
+        x, scalar = fd.define_tensor([2]), fd.define_scalar(DataType.ComplexFloat)
+        fd.add_output(x * scalar + fd.define_tensor([], dtype=DataType.ComplexDouble, is_cpu=True))
+    inputs = [torch.tensor([1.0, 2.0], device=device), 3 - 1j, torch.tensor(5j, dtype=torch.complex128)]
+    assert run_checked(fd, inputs)[0].tolist() == [3 + 4j, 6 + 3j]

@@ -51,6 +51,12 @@ template <class T> FUSER_INLINE T lerp(T start, T end, T weight) {
   return fabs(weight) < T(0.5) ? start + weight * (end - start) : end - (end - start) * (1 - weight);
 }
 
+// Random bits as a float or a double from 0 to just below 1.
+template <class T> FUSER_INLINE T unit_interval(int64 bits) {
+  constexpr int DIGITS = sizeof(T) == 4 ? 24 : 53;
+  return T(Unsigned<int64>(bits) >> (64 - DIGITS)) * (T(1) / (1LL << DIGITS));
+}
+
 template <class T> FUSER_INLINE T wrapping_add(T a, T b) { return Unsigned<T>(a) + Unsigned<T>(b); }
 template <class T> FUSER_INLINE T wrapping_sub(T a, T b) { return Unsigned<T>(a) - Unsigned<T>(b); }
 template <class T> FUSER_INLINE T wrapping_mul(T a, T b) { return Unsigned<T>(a) * Unsigned<T>(b); }

@@ -1,0 +1,111 @@
+"""The ops that torch carries out, each as a segment of its own."""
+
+from collections.abc import Sequence
+from math import inf
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fuser.ir import DataType
+from fuser.ir.dtypes import FLOAT8_DTYPES, widen, working_dtype
+from fuser.lower import build
+from fuser.lower.graph import Prim
+from fuser.lower.index import Index, product
+from fuser.lower.special import torch_call
+
+
+def matmul(lhs: Prim, rhs: Prim, shape: Index) -> Prim:
+    if not lhs.count:
+        return build.fill(0, lhs.dtype, shape)
+    return torch_call("matmul", lambda *factors: [torch.matmul(*factors)], (lhs, rhs), [(lhs.dtype, shape)])[0]
+
+
+def linear(arg: Prim, weight: Prim, bias: Prim | None, shape: Index) -> Prim:
+    if not arg.count:
+        return build.fill(0, arg.dtype, shape) if bias is None else build.broadcast(bias, shape)
+
+    def run(arg: Tensor, weight: Tensor, *bias: Tensor) -> list[Tensor]:
+        result = functional.linear(arg, weight.reshape(-1, arg.shape[-1]), bias[0].reshape(-1) if bias else None)
+        return [result.squeeze(-1) if weight.dim() == 1 else result]
+
+    return torch_call("linear", run, (arg, weight) if bias is None else (arg, weight, bias), [(arg.dtype, shape)])[0]
+
+
+def attention(
+    query: Prim,
+    key: Prim,
+    value: Prim,
+    bias: Prim | None,
+    mask: Prim | None,
+    dropout: float,
+    causal: bool,
+    scale: float,
+) -> tuple[Prim, Prim]:
+    """The output, and each query's log-sum-exp. That is a second segment, which costs nothing unless it is used."""
+    scores, dtype = (*query.shape[:-1], key.shape[-2]), query.dtype
+    if causal and (bias or mask):  # torch takes one or the other
+        places = (build.coordinate(scores[-2:], 0), build.coordinate(scores[-2:], 1))
+        lower = build.apply("{0} >= {1}", DataType.Bool, scores[-2:], places)
+        mask, causal = build.apply("{0} && {1}", DataType.Bool, scores, (mask, lower)) if mask else lower, False
+    if mask:
+        bias = build.apply(build.SELECT, dtype, scores, (mask, bias or build.fill(0, dtype), build.fill(-inf, dtype)))
+    extras = [build.broadcast(bias, scores)] if bias else []
+
+    def attend(*operands: Tensor) -> list[Tensor]:
+        query, key, value, *bias = map(_aligned, operands)
+        arguments = (query, key, value, bias[0] if bias else None, dropout, causal)
+        return [functional.scaled_dot_product_attention(*arguments, scale=scale)]
+
+    def normalizer(*operands: Tensor) -> list[Tensor]:
+        query, key, *bias = (operand.to(widen(dtype).torch) for operand in operands)
+        logits = sum(bias, query @ key.mT * scale)
+        if causal:
+            logits = logits.masked_fill(torch.ones_like(logits, dtype=torch.bool).triu(1), -inf)
+        return [logits.logsumexp(-1)]
+
+    output = torch_call("attention", attend, (query, key, value, *extras), [(dtype, (*scores[:-1], value.shape[-1]))])
+    return output[0], torch_call("logsumexp", normalizer, (query, key, *extras), [(widen(dtype), scores[:-1])])[0]
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    """Torch's fused attention kernels load 16 bytes at a time, and check too little before they do."""
+    steps = (tensor.data_ptr(), *(stride * tensor.itemsize for stride in tensor.stride()[:-1]))
+    usable = tensor.stride(-1) == 1 and not any(step % 16 for step in steps)
+    return tensor if usable else tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _sortable(source: Prim) -> Prim:
+    needs_widening = source.dtype is DataType.Bool or source.dtype in FLOAT8_DTYPES
+    return build.cast(source, working_dtype(source.dtype)) if needs_widening else source
+
+
+def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
+    keys, count = _sortable(source), shape[dim].value
+    results = [(keys.dtype, shape), (DataType.Int, shape)]
+    values, indices = torch_call("topk", lambda keys: keys.topk(count, dim, largest), (keys,), results)
+    return build.cast(values, source.dtype), indices
+
+
+def argsort(source: Prim, dim: int, descending: bool) -> Prim:
+    def run(keys: Tensor) -> Sequence[Tensor]:
+        return [keys.argsort(stable=True, dim=dim, descending=descending)]
+
+    return torch_call("argsort", run, (_sortable(source),), [(DataType.Int, source.shape)])[0]
+
+
+def accumulated(base: Prim, positions: Prim, values: Prim, label: str) -> Prim:
+    """`base` with each row of `values` added at its position. Torch sorts the positions, so results repeat."""
+    if not values.count:
+        return base
+    # Torch would answer a bad position with an assert that ends the CUDA context, so a gather checks them first.
+    count = (product(positions.shape),)
+    checked = build.gather(build.coordinate(base.shape[:1], 0), build.reshape(positions, count), 0, label)
+    working = working_dtype(base.dtype)
+    rows = build.reshape(build.cast(values, working), (*count, *base.shape[1:]))
+
+    def run(base: Tensor, positions: Tensor, rows: Tensor) -> list[Tensor]:
+        return [base.clone(memory_format=torch.contiguous_format).index_put_((positions,), rows, accumulate=True)]
+
+    operands = (build.cast(base, working), checked, rows)
+    return build.cast(torch_call("index_put", run, operands, [(working, base.shape)])[0], base.dtype)

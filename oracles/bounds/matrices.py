@@ -1,0 +1,87 @@
+"""Bounds on products of matrices and on attention, from midpoints and radii in float64."""
+
+from math import inf
+
+import torch
+from torch import Tensor
+
+from oracles.bounds.interval import Bounds, either_zero, undecided
+from oracles.bounds.rounding import outward, rounded
+from oracles.promotion import NARROW, widened
+
+
+def _ball(arg: Bounds) -> tuple[Tensor, Tensor, Tensor]:
+    """(midpoint, radius, where it may not be finite); the first two are 0 there."""
+    low, high = arg.low.double(), arg.high.double()
+    wild = ~(low.isfinite() & high.isfinite()) | arg.nan_mask()
+    low, high = low.masked_fill(wild, 0), high.masked_fill(wild, 0)
+    return low + (high - low) / 2, (high - low) / 2, wild
+
+
+def _product(lhs: Bounds, rhs: Bounds) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Of the exact product: midpoint, radius, the sum of its terms' magnitudes, and where it may not be finite."""
+    (left, left_radius, left_wild), (right, right_radius, right_wild) = _ball(lhs), _ball(rhs)
+    reach = right.abs() + right_radius
+    radius = left.abs() @ right_radius + left_radius @ reach
+    wild = left_wild.any(-1, keepdim=True) | right_wild.any(-2, keepdim=True)
+    return left @ right, radius, (left.abs() + left_radius) @ reach, wild
+
+
+def _is_whole(arg: Bounds) -> Tensor:
+    return (arg.low == arg.high) & (arg.low.frac() == 0)
+
+
+def _within(middle: Tensor, radius: Tensor, dtype: torch.dtype, unsure: Tensor) -> Bounds:
+    exact = Bounds(middle - radius, middle + radius)
+    result = outward(rounded(exact, widened(dtype)), dtype)
+    return undecided(either_zero(result), (unsure | ~(middle.abs() + radius < torch.finfo(dtype).max / 2)))
+
+
+def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None) -> Bounds:
+    """Terms are summed in any order, in Float at least; narrow partial sums may also be rounded, as cuBLAS does."""
+    dtype, count = lhs.dtype, lhs.shape[-1]
+    middle, radius, size, wild = _product(lhs, rhs)
+    whole = _is_whole(lhs).all(-1, keepdim=True) & _is_whole(rhs).all(-2, keepdim=True)
+    if bias is not None:
+        shift, play, bias_wild = _ball(bias)
+        middle, radius, size = middle + shift, radius + play, size + shift.abs() + play
+        wild, whole = wild | bias_wild, whole & _is_whole(bias)
+    info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
+    share = (count + 2) * wide.eps + (info.eps if dtype in NARROW else 0)
+    error = size * share + (count + 2) * max(wide.tiny, info.tiny * info.eps)
+    # A kernel may also flush a subnormal factor, whatever it then multiplies.
+    error = error + wide.tiny * (_ball(lhs)[0].abs().sum(-1, keepdim=True) + _ball(rhs)[0].abs().sum(-2, keepdim=True))
+    error = error.masked_fill(whole & (size <= 2 / info.eps), 0)
+    return _within(middle, radius + error, dtype, wild | ~(size < info.max / 2))
+
+
+def attention(
+    query: Bounds, key: Bounds, value: Bounds, bias: Bounds, dropout: float, scale: float
+) -> tuple[Bounds, Bounds]:
+    """If no score moves by more than d, no weight moves by more than a factor of exp(2 d)."""
+    dtype, (keys, width) = query.dtype, key.shape[-2:]
+    info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
+    transposed = Bounds(key.low.mT, key.high.mT, None if key.nan is None else key.nan.mT)
+    scores, radius, size, wild = _product(query, transposed)
+    shift, play, bias_wild = _ball(bias)
+    left_out = (bias.high == -inf) & ~bias.nan_mask()
+    scores, size = scores * scale + shift, size * abs(scale) + shift.abs() + play
+    drift = radius * abs(scale) + play + (size + 1) * ((width + 16) * wide.eps)
+    drift = drift.masked_fill(left_out, 0).amax(-1, keepdim=True)
+    unsure = (wild | (bias_wild & ~left_out) | ~(size < info.max**0.5)).any(-1, keepdim=True)
+    unsure = unsure | left_out.expand(scores.shape).all(-1, keepdim=True) | ~(drift < 1)
+    scores = scores.masked_fill(left_out, -inf)
+
+    values, spread, value_wild = _ball(value)
+    weights, reach = scores.softmax(-1), values.abs() + spread
+    # Fused kernels round the weights to the operands' dtype, and small ones to nothing.
+    share = (2 * drift).expm1() + (keys + 16) * wide.eps + 2 * info.eps
+    middle, radius = weights @ values, weights @ spread + share * (weights @ reach)
+    radius = radius + info.tiny * (reach.sum(-2, keepdim=True) * (info.eps if dtype is torch.float16 else 1) + 1)
+    if dropout:  # any of the terms may be missing, and the rest are scaled up
+        gains, losses = (weights @ (sign * values).clamp(min=0) for sign in (1, -1))
+        middle, radius = (gains - losses) / (2 - 2 * dropout), ((gains + losses) / 2 + radius) / (1 - dropout)
+    overflows = (value_wild | ~(reach * keys < info.max / 2)).any(-2, keepdim=True)
+    output = _within(middle, radius, dtype, unsure | overflows)
+    slack = drift + (keys + 16) * wide.eps
+    return output, _within(scores.logsumexp(-1), slack[..., 0], widened(dtype), unsure[..., 0])
