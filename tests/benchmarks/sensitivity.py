@@ -16,8 +16,8 @@ import typer
 import oracles
 from corpus.recipes import make_inputs
 from fuser import DataType
-from fuser.errors import BadIndexError
-from fuser.ir import verify
+from fuser.errors import BadIndexError, FusionError
+from fuser.ir import OPS, Family, verify
 from fuzz.grammar import Limits, case_at
 from oracles.reference import evaluate
 from tests.benchmarks.case_workers import Cases, Seed, Workers, map_cases
@@ -57,6 +57,17 @@ def without_a_narrowing_cast(program):
                 yield kind, replace(program, nodes=(*program.nodes[:position], kept, *program.nodes[position + 1 :]))
 
 
+def mixes_factors(program):
+    """Whether a product of matrices or an attention has operands of two dtypes."""
+    for end, node in enumerate(program.nodes, 1):
+        if OPS[node.op].family is Family.MATMUL:
+            try:
+                verify(replace(program, nodes=program.nodes[:end], outputs=()))
+            except FusionError:
+                return True
+    return False
+
+
 def try_case(seed, index):
     """Counts (error, whether it was caught)."""
     case = case_at(seed, index, Limits())
@@ -69,6 +80,8 @@ def try_case(seed, index):
     floats = [position for position, output in enumerate(right) if output.dtype is torch.float32]
     planted = [(name, position, edit(right[position])) for name, edit in EDITS.items() for position in floats]
     for kind, faulty in without_a_narrowing_cast(program) if floats else ():
+        if mixes_factors(faulty):  # torch would refuse them, so there is no result to judge
+            continue
         try:
             outputs = evaluate(faulty, fresh_inputs())
         except BadIndexError:  # the fault led to a bad index, so there is no result to judge
