@@ -1,4 +1,4 @@
-"""Rules for reductions. As in eager, 16-bit floats accumulate in Float and are rounded once."""
+"""Rules for reductions and scans. As in eager, 16-bit floats accumulate in Float and are rounded once."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -42,6 +42,14 @@ def _var(b: Builder, x: Operand, dim: Dims = None, correction: Any = None, keepd
     if not isinstance(correction, int | float) or correction % 1 or x.example.is_complex():
         raise UnsupportedError("its operand is complex, or its correction is no whole constant")
     return b.ops.var(b.widened(x, b.dtype), _axes(x, dim), int(correction), keepdim)
+
+
+def _scan(op: str, b: Builder, x: Operand, dim: int, dtype: object = None) -> Any:
+    return getattr(b.ops, op)(b.widened(x, b.dtype), dim) if x.rank else x.handle
+
+
+REDUCTIONS.of("cumsum")(partial(_scan, "cumsum"))
+REDUCTIONS.of("cumprod")(partial(_scan, "cumprod"))
 
 
 def _truth(op: str, b: Builder, x: Operand, dim: Dims = None, keepdim: bool = False) -> Any:

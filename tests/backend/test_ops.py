@@ -21,6 +21,7 @@ def test_promotion_is_torchs(device):
             [half + half, half * 0.5, -brain, half + brain, brain * zero_d, integer * zero_d, integer + half],
             [integer * 0.5, integer / 4, byte + 200, byte - integer, byte * flag, flag + flag, flag + 1, flag * 0.5],
             [brain.sum(0), flag.sum(), byte.sum(1), integer.amax(0), half.mean(0), half.sum(dtype=torch.float32)],
+            [flag.cumsum(1), byte.cumsum(0, dtype=torch.int32), brain.cumsum(1), integer.cumprod(0)],
             [torch.where(flag, half, 1.0), torch.where(flag, byte, single), integer.clamp(0.5), half.maximum(byte)],
             [torch.cat([byte, half]), half > integer, integer <= 0.5, torch.sub(half, byte, alpha=2), ~flag, ~byte],
         )

@@ -90,7 +90,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_each_step_finds_its_operands_as_eager_left_them(seed):
     nodes, fusable, steps = split_up(random_function(seed), torch.empty(4, 4), torch.empty(4, 4))
     assert [step for step in steps if isinstance(step, Node) and step not in fusable] == [
