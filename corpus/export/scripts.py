@@ -18,7 +18,7 @@ from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
 from corpus.spelling import NVFUSER_MODULES, spelled_for
 from fuser import FusionError, Options
 from fuser.frontend.script import definition_text, number_text
-from fuser.ir import OPS, Family, Program, TensorInput, Value, verify
+from fuser.ir import OPS, Program, TensorInput, Value, verify
 from fuser.ir.layout import row_major
 from oracles.interpreter import requested_orders
 
@@ -185,7 +185,7 @@ def _makers(case: Case) -> dict[str, Call]:
 def _input_functions(case: Case) -> Iterator[str]:
     specs = case.program.inputs
     # On import, indices are repaired unless they come from `seeded_tensor`.
-    gathers = any(node.op in OPS and OPS[node.op].family is Family.GATHER for node in case.program.nodes)
+    gathers = any(node.op in OPS and OPS[node.op].indexing for node in case.program.nodes)
     for name, call in _makers(case).items():
         check_call(call)
         shared = {recipe.position for recipe in call if isinstance(recipe, SameAs)}

@@ -81,7 +81,11 @@ class _NativePrinter(_Printer):
         natural = _dtype_in_torch(probe, args, types)
         if natural is wanted:
             return bare
-        if natural is None or wanted is not DataType.Float or not all(_fits(arg, natural) for arg in args):
+        if (
+            natural not in (DataType.Half, DataType.BFloat16)
+            or wanted is not DataType.Float
+            or not all(_fits(arg, natural) for arg in args)
+        ):
             return None
         if not tests:  # torch rounds the result to 16 bits, so all its readers must too
             if self._read_as.get(node.results[0]) != {natural}:
@@ -100,8 +104,8 @@ def _stays_narrow(op: str, last: Expression) -> bool:
 def _fits(operand: Expression, dtype: DataType) -> bool:
     """Whether the operand is sure to be exact in a 16-bit float."""
     if operand.value is not None:
-        return dtype.is_narrow and convert(operand.value, dtype) == operand.value
-    return dtype.is_narrow and operand.is_tensor and operand.dtype in (dtype, DataType.Bool)
+        return convert(operand.value, dtype) == operand.value
+    return operand.is_tensor and operand.dtype in (dtype, DataType.Bool)
 
 
 def _dtype_in_torch(expression: Expression, operands: Sequence[Expression], types: Sequence[Type]) -> DataType | None:

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from corpus.case import Case
 from fuser.ir import Number
+from fuzz.errors import UnavailableError
 from fuzz.grammar import Limits
 from oracles.failures import Failure, classify_exception
 
@@ -60,3 +62,11 @@ class Target(ABC):
     def is_clean_refusal(self, error: BaseException) -> bool:
         """Whether `error` is a proper answer to an invalid program."""
         return classify_exception(error).kind in ("rejected", "exception")
+
+
+def narrowed(limits: Limits, **changes: Any) -> Limits:
+    """`limits` with `changes`, or an error for the user if nothing is left to generate."""
+    try:
+        return replace(limits, **changes)
+    except ValueError as error:
+        raise UnavailableError(f"the target offers too little of what was asked: {error}") from None

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,8 +15,9 @@ from corpus.export.comparing import agrees, observed, widened
 from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.recipes import make_inputs
 from fuser import FusionError
+from fuser.ir import OPS, Family
 from fuzz.grammar import Limits
-from fuzz.targets.base import Inputs, Prepared, Skip, Target
+from fuzz.targets.base import Inputs, Prepared, Skip, Target, narrowed
 from oracles.failures import Failure
 
 Model = Callable[..., tuple[torch.Tensor, ...]]
@@ -38,7 +38,12 @@ class CompiledTarget(Target):
         self.backend = backend
 
     def narrow(self, limits: Limits) -> Limits:
-        return replace(super().narrow(limits), options=False)
+        """Without random ops, whose draws eager would not repeat."""
+        ops = {name for name in limits.ops if OPS[name].family is not Family.RANDOM}
+        return narrowed(super().narrow(limits), ops=ops, options=False)
+
+    def unsupported(self, case: Case) -> str | None:
+        return "random ops" if any(OPS[node.op].family is Family.RANDOM for node in case.program.nodes) else None
 
     def stated_limit(self, error: BaseException) -> str | None:
         if isinstance(error, exc.FailOnRecompileLimitHit):

@@ -14,8 +14,10 @@ import torch._functorch.config
 from torch._inductor import codecache, config, cpp_builder, utils
 
 from corpus.case import Case
+from fuser.ir import DTYPES, DataType, Kind, verify
 from fuzz.errors import MissingTargetError
-from fuzz.targets.base import Inputs, Prepared
+from fuzz.grammar import Limits
+from fuzz.targets.base import Inputs, Prepared, narrowed
 from fuzz.targets.compiled import CompiledTarget
 
 _CASES_BETWEEN_SWEEPS = 200
@@ -34,6 +36,17 @@ class InductorTarget(CompiledTarget):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._cache)
         os.environ["TRITON_CACHE_DIR"] = str(self._cache / "triton")
         self._cases = 0
+        # It generates no code for complex numbers, and Triton has e4m3 only from compute capability 8.9.
+        self._dtypes = {dtype for dtype in DTYPES if dtype.kind is not Kind.COMPLEX}
+        if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
+            self._dtypes.remove(DataType.Float8_e4m3fn)
+
+    def narrow(self, limits: Limits) -> Limits:
+        return narrowed(super().narrow(limits), dtypes=self._dtypes.intersection(limits.dtypes))
+
+    def unsupported(self, case: Case) -> str | None:
+        lacking = {found.dtype for found in verify(case.program).values()} - self._dtypes
+        return min(dtype.name for dtype in lacking) if lacking else super().unsupported(case)
 
     def versions(self) -> dict[str, str]:
         if self.device == "cpu":

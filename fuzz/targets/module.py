@@ -1,7 +1,6 @@
 """Any module that offers nvFuser's FusionDefinition and DataType, driven through that API alone."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 
@@ -11,9 +10,9 @@ from corpus.case import Case
 from corpus.spelling import spelled_for
 from fuser.frontend.script import define
 from fuser.ir import DTYPES, OPS, Const, DataType, Program
-from fuzz.errors import MissingTargetError, UnavailableError
+from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
-from fuzz.targets.base import Inputs, Prepared, Skip, Target
+from fuzz.targets.base import Inputs, Prepared, Skip, Target, narrowed
 
 
 def import_target(name: str) -> ModuleType | None:
@@ -44,12 +43,7 @@ class ModuleTarget(Target):
 
     def narrow(self, limits: Limits) -> Limits:
         ops, dtypes = self.ops.intersection(limits.ops), self.dtypes.intersection(limits.dtypes)
-        try:
-            return replace(super().narrow(limits), ops=ops, dtypes=dtypes, options=False)
-        except ValueError as error:
-            raise UnavailableError(
-                f"target {self.module.__name__!r} offers too little of what was asked: {error}"
-            ) from None
+        return narrowed(super().narrow(limits), ops=ops, dtypes=dtypes, options=False)
 
     def versions(self) -> dict[str, str]:
         return {self.module.__name__: str(getattr(self.module, "__version__", "unknown"))}

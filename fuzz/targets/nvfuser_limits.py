@@ -43,7 +43,7 @@ STATED = {
     "Expected all inputs to be padded when manual_padding is True": "manual_padding over a pad of no width",
     "Closed-form scan of expanded dimension is not yet implemented": "a scan of an expanded axis",
     "Non-exact scatter is not yet supported": "a scatter with a smaller index",
-    "input must have floating point type": "a random op on integers",
+    "Illegal Cast value from": "a cast between those dtypes",
 }
 
 
@@ -58,6 +58,10 @@ def refuses(node: Node, types: Types) -> str | None:
         return _pointwise(node, types)
     if op.family is Family.REDUCTION:
         return _reduction(node, types)
+    if op.family in (Family.SCAN, Family.SCATTER, Family.SORT):
+        return _along_axis(node, types)
+    if node.op == "sdpfa_fwd":
+        return "attention, whose last results are its generator's state"
     if node.op in ("expand", "broadcast_in_dim", "squeeze") and _needs_unit_axis_to_broadcast(node, types):
         return "an axis declared -1 used as a broadcast"
     if node.op == "slice" and isinstance(strides := args["strides"], tuple) and set(strides) - {1}:
@@ -77,6 +81,10 @@ def _pointwise(node: Node, types: Types) -> str | None:
         return f"{node.op} of bools"
     if node.op == "nextafter" and promoted_dtype(operands).is_narrow:
         return "nextafter in 16 bits"
+    if node.op == "imag" and operands[0].dtype.kind is not Kind.COMPLEX:
+        return "imag of real numbers"
+    if node.op == "complex" and {operand.dtype for operand in operands} not in ({DataType.Float}, {DataType.Double}):
+        return "complex of anything but two Floats or two Doubles"
     kind = operands[0].dtype.kind if node.op in ("clamp", "threshold") else promoted_dtype(operands).kind
     if kind < _LOWEST_KIND.get(node.op, Kind.BOOL):
         return f"{node.op} of {'bools' if kind is Kind.BOOL else 'integers'}"
@@ -91,6 +99,19 @@ def _reduction(node: Node, types: Types) -> str | None:
         return "a reduction in 16 bits"  # the exception: its users know to cast to Float first
     if node.op in ("var", "var_mean", "welford") and not operand.rank:
         return "the variance of a 0-d tensor"
+    return None
+
+
+def _along_axis(node: Node, types: Types) -> str | None:
+    operand, args = _tensor(node.operands[0], types), arguments(node)
+    if not operand.rank:
+        return f"{node.op} of a 0-d tensor"
+    if node.op == "scatter" and _tensor(node.operands[1], types).rank != operand.rank:
+        return "a scatter whose index has another rank"
+    if args.get("init") is not None:
+        return "a scan's init"
+    if OPS[node.op].family is Family.SCAN and infer(node, types)[0].dtype is not operand.dtype:
+        return "a scan that widens its operand"
     return None
 
 
