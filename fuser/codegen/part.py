@@ -19,6 +19,7 @@ from fuser.schedule.loops import Loops, Pass, Store
 
 _UNROLL = "#pragma unroll"
 _SHARED_WORD = 4
+_BYTES_IN_FLIGHT = 192
 
 
 class PartWriter:
@@ -30,6 +31,13 @@ class PartWriter:
         self._loops, self._layout, self._schedule = loops, loops.layout, loops.schedule
         self._folds = Folds(body, loops.layout, shared)
         self._uses = Counter(load for each in loops.passes for load in _loads(each))
+        # Unrolling a long loop keeps several loads in flight; too many would not fit in registers.
+        widths = sum(load.width * load.dtype.itemsize for load in self._uses)
+        self._depth = (
+            1
+            << max(1, min(8 if self._schedule.kind == "outer" else 4, _BYTES_IN_FLIGHT // max(widths, 1))).bit_length()
+            - 1
+        )
         if self._layout.slot is not None:
             self._place_thread(self._layout.slot)
         for each in loops.passes:
@@ -79,9 +87,7 @@ class PartWriter:
             yield
             return
         body.largest_index = max(body.largest_index, chunk.high + schedule.block * schedule.cluster)
-        # Unrolling keeps several loads in flight; in a short loop more only costs compile time.
-        deepest = 8 if schedule.kind == "outer" else 4
-        partly = f"{_UNROLL} {min(deepest, self._turns(columns)) if columns.chunks.is_constant else deepest}"
+        partly = f"{_UNROLL} {min(self._depth, self._turns(columns)) if columns.chunks.is_constant else self._depth}"
         if in_step:
             header = f"for (Index first = 0; first < {body.text(columns.chunks)}; first += {schedule.threads})"
             with body.loop(chunk, partly, header):

@@ -17,6 +17,7 @@ class Lanes:
 
     variables: tuple[Var, ...] = ()
     unaligned: bool = False  # whether to use vectors also where they straddle a boundary, or are not wanted whole
+    valid: Predicate = ALWAYS  # which lanes exist; the others have clamped indices
 
 
 def _granule(buffer: Buffer, lane: Var) -> int:
@@ -42,6 +43,9 @@ def offset_in(buffer: Buffer, index: Index) -> Expr:
 
 def load(pool: ScalarPool, buffer: Buffer, index: Index, predicate: Predicate, lanes: Lanes) -> Scalar:
     offset = offset_in(buffer, index)
+    # Which lanes exist is nothing to a load that is the same for all, such as one of a row's own values.
+    ignored = set(lanes.variables) - offset.variables
+    predicate = predicate.beyond(Predicate(tuple(each for each in lanes.valid.bounds if each.variables & ignored)))
     predicate = predicate.relevant_to([offset])
     for lane in lanes.variables:
         if vector := _load_vector(pool, buffer, offset, predicate, lane, lanes.unaligned):
@@ -57,7 +61,7 @@ def _load_vector(
     if aligned is not None and lane not in predicate.variables:
         return pool.make(Load, buffer, aligned, predicate, width, None)
     start = _first_lane(offset, lane)
-    if start is None or not unaligned or width * buffer.dtype.itemsize < _REGISTER_BYTES:
+    if start is None or not unaligned or granule == 1 or width * buffer.dtype.itemsize < _REGISTER_BYTES:
         return None
     # Unwanted lanes are read along with the others, as long as they lie inside the buffer.
     excess = ZERO if aligned is not None else (start + buffer.lead) % granule

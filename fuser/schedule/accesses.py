@@ -22,6 +22,7 @@ class Access:
     row_step: int  # how far it moves in its buffer for a step to the next row
     column_step: int
     runs: tuple[Expr, ...]  # it jumps at each multiple of these columns
+    row_runs: tuple[Expr, ...]  # and of these rows
     transposed_at: Expr | None  # the step in columns that takes it to the next element in memory, if not 1
 
     @property
@@ -49,8 +50,9 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> list[Access
     def access(buffer: Buffer, offset: Expr, is_load: bool) -> Access:
         first = offset.at({})
         runs = tuple(each.divisor for each in _divisions(offset) if not each.variables.isdisjoint(next_column))
+        row_runs = tuple(each.divisor for each in _divisions(offset) if row in each.variables)
         steps = (offset.at({row: 1}) - first, offset.at(next_column) - first)
-        return Access(buffer, is_load, *steps, runs, _transposed_at(offset) if steps[1] > 1 else None)
+        return Access(buffer, is_load, *steps, runs, row_runs, _transposed_at(offset) if steps[1] > 1 else None)
 
     evaluator = Evaluator(pool, Lanes(), staged, read)
     stores = []

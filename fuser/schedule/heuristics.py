@@ -78,27 +78,26 @@ class _Chooser:
         widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
         return self._options.vector or (1 if self._tiny else widest)
 
-    def _vector(self, widest: int, extent: Expr) -> tuple[int, bool]:
+    def _vector(self, widest: int, extent: Expr, short: int = _SHORT_ROW) -> tuple[int, bool]:
         """The width to use along an extent, and whether it may be unaligned."""
         if extent.content % widest == 0:
             return widest, self._unaligned
-        if self._unaligned and extent.value > (widest - 1 if self._options.unaligned else _SHORT_ROW):
+        if self._unaligned and extent.value > (widest - 1 if self._options.unaligned else short):
             return widest, True
         return gcd(widest, extent.content), False
 
     def _block(self, chosen: int, least: int = WARP) -> int:
         return min(max(self._options.block or chosen, least, WARP), self._profile.max_block)
 
-    def _divides_columns(self, width: Expr) -> bool:
-        return 1 < width.value < self._columns.value and self._columns.value % width.value == 0
+    def _odd_run(self, runs: list[Expr], whole: Expr, widest: int) -> Expr | None:
+        """Where an operand jumps at odd intervals, the interval at which to start vectors afresh, if that pays."""
+        odd = [run for run in runs if run.content % widest and _divides(run, whole)]
+        shortest = min(odd, key=lambda run: run.value, default=None)
+        return shortest if shortest is not None and self._vector(widest, shortest)[1] else None
 
     def _pointwise(self) -> Schedule:
         widest = self._widest(self._along_columns)
-        # Where some operand has short rows of its own, vectors start afresh in each.
-        odd = [run for access in self._accesses for run in access.runs if run.content % widest]
-        width = min(filter(self._divides_columns, odd), key=lambda run: run.value, default=None)
-        if width is not None and not self._vector(widest, width)[1]:
-            width = None
+        width = self._odd_run([run for access in self._accesses for run in access.runs], self._columns, widest)
         vector, unaligned = self._vector(widest, width or self._columns)
         chunks = parts_needed(self._column_count, vector)
         block = self._block(min(256, power_of_two_above(chunks)))
@@ -110,7 +109,7 @@ class _Chooser:
     def _tiled(self) -> Schedule | None:
         """For a transposed operand that is too large to be served from a cache."""
         options, count = self._options, self._columns.value
-        turned = [each for each in self._accesses if each.transposed_at and self._divides_columns(each.transposed_at)]
+        turned = [each for each in self._accesses if each.transposed_at and _divides(each.transposed_at, self._columns)]
         if not turned:
             return None
         largest = max(turned, key=lambda access: access.buffer.nbytes)
@@ -143,7 +142,11 @@ class _Chooser:
 
     def _outer(self, along_rows: list[Access]) -> Schedule:
         options, profile, columns = self._options, self._profile, self._column_count
-        vector, unaligned = self._vector(self._widest(along_rows), self._rows)
+        widest, runs = self._widest(along_rows), [run for access in along_rows for run in access.row_runs]
+        width = self._odd_run(runs, self._rows, widest)
+        if width is None and options.vector is None:
+            widest = gcd(widest, *(run.content for run in runs))
+        vector, unaligned = self._vector(widest, width or self._rows)
         slots = parts_needed(self._row_count, vector)
         vector_bytes = vector * min((access.itemsize for access in along_rows), default=4)
         # A block reads two cache lines of each column; or as little as a sector, if there would be too few blocks.
@@ -160,7 +163,7 @@ class _Chooser:
             self._passes_again()
             and steps_in_registers(self._columns, threads, self._columns.value) * vector <= profile.row_registers
         )
-        return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned)
+        return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned, width=width)
 
     def _inner(self) -> Schedule:
         options, profile, banded = self._options, self._profile, self._segment.band is not None
@@ -168,7 +171,12 @@ class _Chooser:
         widest = self._widest(self._along_columns)
         if options.vector is None:
             widest = gcd(widest, *(run.content for access in streams for run in access.runs))
-        vector, unaligned = self._vector(widest, self._columns)
+            # Operands that all rows share must be shifted anew for each odd row, which wide vectors pay more for.
+            if self._columns.content % widest and any(not access.row_step for access in self._along_columns):
+                widest = min(widest, 4)
+        stores = any(not access.is_load for access in self._along_columns)
+        short = _SHORT_ROW if stores or not self._columns.is_constant else _SHORT_ROW // 4
+        vector, unaligned = self._vector(widest, self._columns, short)
         if banded and self._columns.content % vector:
             vector, unaligned = gcd(vector, self._columns.content), False
         # A peeled row can start in one vector more.
@@ -235,6 +243,10 @@ class _Chooser:
         varies = not self._columns.is_constant
         shared = in_shared and _either(self._options.shared, varies or cramped or not in_registers)
         return replace(schedule, persistent=shared or in_registers, shared=shared)
+
+
+def _divides(part: Expr, whole: Expr) -> bool:
+    return 1 < part.value < whole.value and whole.value % part.value == 0
 
 
 def _bytes(accesses: list[Access]) -> int:

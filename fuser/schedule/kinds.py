@@ -32,7 +32,9 @@ class Schedule:
     shared: bool = False  # they are kept in shared memory, not in registers
     cluster: int = 1  # blocks that share a row; more than one needs an inner schedule with one row to a block
     unaligned: bool = False  # vectors are used also where they do not divide an extent, or start off a boundary
-    width: Expr | None = None  # of a tiled matrix; in a pointwise schedule, of rows that each start a new vector
+    width: Expr | None = (
+        None  # of a tiled matrix; else of the runs of elements, or of outer rows, that start new vectors
+    )
 
     def __str__(self) -> str:
         parts = [self.kind, f"vector {self.vector}{' unaligned' * self.unaligned}", f"block {self.block}"]

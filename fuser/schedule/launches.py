@@ -5,7 +5,7 @@ its launch only if both are small enough to run in one block, with a barrier bet
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from fuser.lower.graph import Scatter, TorchResult
 from fuser.options import DeviceProfile
@@ -26,12 +26,8 @@ class Part:
 
     segment: Segment
     schedule: Schedule
-    threads: int  # of a block that could run it alone
+    one_block: int | None  # the size of a small block that could run it alone, if any
     large: bool  # whether it fills the device, so that its speed hangs on how many of its blocks fit at once
-
-    @property
-    def small(self) -> bool:
-        return self.threads <= _NEUTRAL_BLOCK
 
     @property
     def solitary(self) -> bool:
@@ -47,21 +43,21 @@ class Part:
 
 @dataclass(eq=False)
 class Launch:
-    block: int = 0
-    strands: list[list[Part]] = field(default_factory=list)  # each has its own blocks, and runs its parts in turn
+    block: int
+    strands: list[list[Part]]  # each has its own blocks, and runs its parts in turn
 
     @property
     def parts(self) -> list[Part]:
         return [part for strand in self.strands for part in strand]
 
-    def take(self, part: Part, reads: set[Part], profile: DeviceProfile) -> bool:
+    def take(self, part: Part, reads: set[Part]) -> bool:
         """Adds `part`, which reads those of this launch's parts, if it fits."""
         before = [strand for strand in self.strands if not reads.isdisjoint(strand)]
         strand = [*(each for earlier in before for each in earlier), part]
-        block = max(self.block, part.schedule.block, *(each.threads for each in strand if before))
-        if self.strands and not _can_share([*self.parts, part], block):
+        if before and not all(each.one_block for each in strand):
             return False
-        if before and (block > profile.max_block or not all(each.small for each in strand)):
+        block = max(self.block, part.schedule.block, *(each.one_block or 0 for each in strand if before))
+        if not _can_share([*self.parts, part], block):
             return False
         self.block, self.strands = block, [*(each for each in self.strands if each not in before), strand]
         return True
@@ -79,19 +75,29 @@ def _can_share(parts: list[Part], block: int) -> bool:
     )
 
 
+def _part(segment: Segment, schedule: Schedule, profile: DeviceProfile) -> Part:
+    grid = Layout(segment, schedule).grid
+    block = power_of_two_above(grid) * schedule.block
+    small = block <= min(_NEUTRAL_BLOCK, profile.max_block)
+    # A taller tile is no wider, so a larger block does not always mean fewer.
+    fits = small and (grid == 1 or Layout(segment, replace(schedule, block=block)).grid == 1)
+    elements = segment.rows.value * max(member.columns.value for member in segment.members.values())
+    large = grid > 2 * profile.multiprocessors and 8 * elements > profile.multiprocessors * profile.block_elements
+    return Part(segment, schedule, block if fits else None, large)
+
+
 def pack(scheduled: Sequence[tuple[Segment, Schedule]], profile: DeviceProfile) -> list[Launch]:
     """Launches in order. Each part's schedule is changed to its launch's block size."""
     launches: list[Launch] = []
     homes: dict[Stage, tuple[int, Part]] = {}
     for segment, schedule in scheduled:
-        grid = Layout(segment, schedule).grid
-        part = Part(segment, schedule, power_of_two_above(grid) * schedule.block, grid > 2 * profile.multiprocessors)
+        part = _part(segment, schedule, profile)
         reads = {read: homes[read] for stage in segment.members for read in stage.reads if read in homes}
         first = max((number + read.ends_launch for read, (number, _) in reads.items()), default=0)
         candidates = dict.fromkeys([first, *range(max(first, len(launches) - _LOOKAHEAD), len(launches))])
         sources = {source for _, source in reads.values()}
         for number in candidates:
-            if number < len(launches) and launches[number].take(part, sources, profile):
+            if number < len(launches) and launches[number].take(part, sources):
                 break
         else:
             number = len(launches)

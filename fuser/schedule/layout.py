@@ -56,6 +56,17 @@ class _Axis:
         position = vector * self.lanes + lane - (row * self.extent % self.lanes if self.peeled else ZERO)
         return clamped(position, self.extent), ALWAYS.within(position, self.extent)
 
+    def vectors_in(self, whole: Expr) -> Expr:
+        """In `whole` elements, which are this axis over and over."""
+        return self.vectors if whole == self.extent else whole // self.extent * self.vectors
+
+    def repeated_at(self, vector: Expr, whole: Expr) -> tuple[Expr, Predicate]:
+        if whole == self.extent:
+            return self.at(vector)
+        repeat, within = divmod(vector, self.vectors)
+        position, valid = self.at(within, repeat)
+        return repeat * self.extent + position, valid.within(vector, self.vectors_in(whole))
+
 
 def _margin(extent: Expr) -> int:
     """Added to a variable's range. It keeps the test against a varying extent at sizes that happen not to need it."""
@@ -92,19 +103,24 @@ class Layout:
         return self._columns[extent.value]
 
     def lanes(self, columns: Columns) -> Lanes:
-        return Lanes(tuple(lane for lane in (columns.lane, columns.across) if lane), self.schedule.unaligned)
+        variables = tuple(lane for lane in (columns.lane, columns.across) if lane)
+        return Lanes(variables, self.schedule.unaligned, self.valid(columns))
+
+    def valid(self, columns: Columns) -> Predicate:
+        return Predicate(self.row_valid.bounds + columns.valid.bounds)
 
     def _deal_rows(self, segment: Segment) -> None:
         schedule = self.schedule
-        rows = _Axis(segment.rows, _lane(schedule.lanes(segment.rows)) if schedule.kind == "outer" else None)
-        slots = segment.bands or rows.vectors
+        run = schedule.width or segment.rows
+        rows = _Axis(run, _lane(schedule.lanes(run)) if schedule.kind == "outer" else None)
+        slots = segment.bands or rows.vectors_in(segment.rows)
         per_block = schedule.block // schedule.row_threads
         blocks = parts_needed(slots.value, per_block)
         self.grid = blocks * schedule.cluster
         self.slot, self.row_lane = Var("row", blocks * per_block + _margin(slots)), rows.lane
         self.slot_valid = ALWAYS.within(self.slot.expr, slots)
         if self.band is None:
-            self.row, self.row_valid = rows.at(self.slot.expr)
+            self.row, self.row_valid = rows.repeated_at(self.slot.expr, segment.rows)
         else:
             self.turn = Var("turn", self.band.value)
             self.row = self.slot.expr * self.band + self.turn.expr
@@ -135,13 +151,9 @@ class Layout:
         schedule = self.schedule
         width = schedule.width or elements
         axis = _Axis(width, _lane(schedule.lanes(width)), peeled=schedule.width is not None)
-        chunks = axis.vectors if schedule.width is None else elements // width * axis.vectors
+        chunks = axis.vectors_in(elements)
         chunk = self._spread(chunks, schedule.steps)
-        if schedule.width is None:
-            return Columns(chunk, chunks, schedule.steps, axis.lane, *axis.at(chunk.expr))
-        row, vector = divmod(chunk.expr, axis.vectors)
-        column, valid = axis.at(vector, row)
-        return Columns(chunk, chunks, schedule.steps, axis.lane, row * width + column, valid.within(chunk.expr, chunks))
+        return Columns(chunk, chunks, schedule.steps, axis.lane, *axis.repeated_at(chunk.expr, elements))
 
     def _deal_tiles(self, elements: Expr) -> Columns:
         schedule, width = self.schedule, self.schedule.width

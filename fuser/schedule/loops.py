@@ -87,9 +87,6 @@ class Loops:
         values = [value for each in self.passes for value in each.values]
         return {item.buffer for item in post_order(values, ()) if isinstance(item, Load)}
 
-    def _predicate(self, columns: Columns) -> Predicate:
-        return Predicate(self.layout.row_valid.bounds + columns.valid.bounds)
-
     def _pass(self, level: int, columns: Columns) -> Pass:
         return self._passes.setdefault((level, columns), Pass(columns))
 
@@ -109,7 +106,7 @@ class Loops:
             return self._values[source] if source in at_hand else self._pool.unwanted(prim.dtype, predicate)
 
         # Every thread of a row computes the row's own values, though only the first stores them.
-        predicate = self._predicate(columns) if columns.chunk else layout.row_valid
+        predicate = layout.valid(columns) if columns.chunk else layout.row_valid
         evaluator = Evaluator(self._pool, lanes, self._staged, read)
         value = member.element(evaluator, layout.row, columns.index, predicate)
         if member.down_columns:
@@ -130,7 +127,7 @@ class Loops:
                 # Along an axis of one element the offset has no use for the position, but it is checked all the same.
                 value = self._pool.make(Compute, value.dtype, "((void){1}, {0})", value, checked)
             offset = offset_in(stage.buffer, index)
-            self._pass(level, columns).stores.append(Store(stage.buffer, offset, self._predicate(columns), value))
+            self._pass(level, columns).stores.append(Store(stage.buffer, offset, layout.valid(columns), value))
         return level
 
     def _fold_down(self, member: Member, summand: Scalar, during: Pass) -> None:

@@ -106,7 +106,7 @@ FAULTS = [
     *_faults(
         "schedules",
         "schedule/layout.py",
-        ("rows past the end are not masked", "self.row, self.row_valid = rows.at", "self.row, _ = rows.at"),
+        ("rows past the end are not masked", "self.row, self.row_valid = rows.", "self.row, _ = rows."),
         (
             "a persistent row loses its tail",
             "steps_in_registers(extent, schedule.threads, covered)",

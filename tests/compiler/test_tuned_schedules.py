@@ -42,6 +42,7 @@ def test_the_heuristics_choose(name, launches, feature):
         ("transpose_add", [19, 35], Options(tiled=True, unaligned=True), "load:shifted"),
         ("pad_cat", [3, 61], Options(unaligned=True), "load:near-end"),
         ("bias_gelu", [5, 67], Options(unaligned=True), "store:part-of-vector"),
+        ("sum_columns", [24, 67], Options(unaligned=True, splits=3), "load:shifted"),
         ("layernorm", [9, 515], Options(profile=SMALL), "store:part-of-vector"),
         ("softmax", [3, 3001], Options(profile=SMALL, cluster=4, shared=True), "load:to-shared"),
         ("layernorm_backward", [37, 72], Options(splits=5, row_threads=64), "reduce:down-bands"),
