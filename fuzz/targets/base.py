@@ -15,6 +15,9 @@ from oracles.failures import Failure, classify_exception
 
 Inputs = Sequence[torch.Tensor | Number]
 
+# For compilers that take seconds over a short program: a long one that takes them longer is no hang.
+COMPILE_SECONDS_AN_OP = 0.5
+
 
 class Skip(Exception):
     """A case is beyond what a target or the machine can do. The message is the reason, without sizes or names."""

@@ -17,7 +17,7 @@ from corpus.recipes import make_inputs
 from fuser import FusionError
 from fuser.ir import OPS, Family
 from fuzz.grammar import Limits
-from fuzz.targets.base import Inputs, Prepared, Skip, Target, narrowed
+from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, Skip, Target, narrowed
 from oracles.failures import Failure
 
 Model = Callable[..., tuple[torch.Tensor, ...]]
@@ -82,6 +82,7 @@ class CompiledTarget(Target):
         return Prepared(
             run,
             frozenset({f"shapes:{mode}"}),
+            COMPILE_SECONDS_AN_OP * len(case.program.nodes),
             excuse=lambda failure: (
                 None if call is None else self._excuse(case, call, defined["model"], actual, failure)
             ),

@@ -1,5 +1,6 @@
 """nvFuser: the module `nvfuser_direct`, or the older `nvfuser`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from types import ModuleType
 
@@ -8,6 +9,7 @@ from corpus.layouts import call_types
 from fuser.ir import verify
 from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
+from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared
 from fuzz.targets.module import ModuleTarget
 from fuzz.targets.nvfuser_limits import STATED, refuses, refuses_program
 
@@ -32,6 +34,9 @@ class NvFuserTarget(ModuleTarget):
         calls = [call_types(program, call) for call in case.calls]
         reasons = (refuses(node, types) for types in (verify(program), *calls) for node in program.nodes)
         return next(filter(None, reasons), None) or refuses_program(program, calls)
+
+    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+        return replace(super().prepare(case, calls), extra_seconds=COMPILE_SECONDS_AN_OP * len(case.program.nodes))
 
     def stated_limit(self, error: BaseException) -> str | None:
         return next((reason for words, reason in STATED.items() if words in str(error)), None)

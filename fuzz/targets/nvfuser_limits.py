@@ -108,6 +108,8 @@ def _along_axis(node: Node, types: Types) -> str | None:
         return f"{node.op} of a 0-d tensor"
     if node.op == "scatter" and _tensor(node.operands[1], types).rank != operand.rank:
         return "a scatter whose index has another rank"
+    if OPS[node.op].family is Family.SCAN and operand.dtype.is_narrow:
+        return "a scan in 16 bits"  # as for reductions
     if args.get("init") is not None:
         return "a scan's init"
     if OPS[node.op].family is Family.SCAN and infer(node, types)[0].dtype is not operand.dtype:

@@ -17,6 +17,7 @@ _NAMED = re.compile(
 )
 _PARALLEL_AXIS = re.compile(r"(?:Idx|Dim)\.[xyz]")
 _TENSOR_SUFFIX = re.compile(r"\b(?:ca_pos|produce_pos|maybe_max_produce_pos)\b")
+_AXIS_FLAGS = re.compile(r"(?<=\})(?:rf|_p)+\b")  # as in iS7{32}rf
 # What stands before a shape, or makes up a symbolic size.
 _SHAPE_WORD = re.compile(
     r"\b(?:Bool|Int32|Int|Half|BFloat16|Float|Double|torch\.Size|Max|Min|Mod|FloorDiv|CeilDiv|ModularIndexing)(?=[\[(])"
@@ -40,7 +41,7 @@ _GENERIC = re.compile(
 def mask(text: str) -> str:
     """`text` with a blank for each path, number, address, shape, and name of a tensor, axis or temporary."""
     text = _FILE.sub(BLANK, _URL_OR_PATH.sub(BLANK, text[:_READ]))
-    text = _SHAPE_WORD.sub(BLANK, _TENSOR_SUFFIX.sub(BLANK, text))
+    text = _SHAPE_WORD.sub(BLANK, _TENSOR_SUFFIX.sub(BLANK, _AXIS_FLAGS.sub("", text)))
     text = _without_groups(_WORD.sub(_mask_word, text))
     return " ".join(_RUN_OF_BLANKS.sub(BLANK, text).split())
 
@@ -89,7 +90,9 @@ def _without_groups(text: str) -> str:
             before = pieces[start - 1][-2:] if start else ""
             if _HAS_BLANK.search(group) or _HAS_BLANK.search(before) or group in ("[]", "{}"):
                 is_call = before[-1:].isalnum()
-                pieces[start:] = [f"{group[0]}{BLANK}{group[-1]}" if is_call else BLANK]
+                # A name and its extent make one blank, or a list of them would not be known for one.
+                joined = "" if before.endswith(BLANK) and _HAS_BLANK.search(before) else BLANK
+                pieces[start:] = [f"{group[0]}{BLANK}{group[-1]}" if is_call else joined]
     if opened and _HAS_BLANK.search("".join(pieces[opened[0][1] :])):  # the line ended inside a dump
         pieces[opened[0][1] :] = [BLANK]
     return "".join(pieces)

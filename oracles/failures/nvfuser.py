@@ -28,6 +28,7 @@ _GROUP = re.compile(r"Error from segmentation group (\d{1,9}):")
 _LEAD = re.compile(r"(?:Error|Exception|what\(\)|segmentation group \d+):(?: |$)|C\+\+ exception with description \"")
 _EXPECTED = re.compile(r"Expected (.{1,1000}?) (?:\.(?: |$)|to be true, but got false\..*)")
 _BLOCK_END = re.compile(rf"{BANNER} at|{TRAILER}|Error from segmentation group|^Traceback \(|^```")
+_UTILITIES = ("as", "valueOrError")  # called from everywhere, so their asserts do not say which caller is wrong
 _CHECK_REACH = 30
 _DISTINCT_CONDITION = 40  # characters; shorter ones, such as `it != map.end()`, recur all over a code base
 
@@ -126,7 +127,8 @@ def _failure(kind: str, log: Log, start: int, end: int, condition: str, message:
         return Failure(
             kind, f"{kind}: parallel compile failed, {CAUSE_CUT_OFF}", message, text, *place, names_cause=False
         )
-    return Failure(kind, f"{kind}: {_summary(condition, message, place)}", message or condition, text, *place)
+    symptom, shared = f"{kind}: {_summary(condition, message, place)}", place.function in _UTILITIES
+    return Failure(kind, symptom, message or condition, text, *place, names_cause=not shared)
 
 
 def _summary(condition: str, message: str, place: Place) -> str:
