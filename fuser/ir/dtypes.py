@@ -40,6 +40,8 @@ class DataType(Enum):
     Float4_e2m1fn = "float4_e2m1fn"
     Float4_e2m1fn_x2 = "float4_e2m1fn_x2"
 
+    __hash__ = object.__hash__  # Enum's own runs in Python, and these are looked up all the time
+
     def __repr__(self) -> str:
         return f"DataType.{self.name}"
 

@@ -26,6 +26,8 @@ class Takes(Enum):
     BOOLS = "a list of bools"
     DTYPE = "a DataType"
 
+    __hash__ = object.__hash__  # Enum's own runs in Python, and these are looked up all the time
+
     @property
     def on_host(self) -> bool:
         """Whether a plan depends on the argument's value."""

@@ -92,8 +92,8 @@ def _described(found: Type) -> str:
 
 def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
     """`arg` with its values replaced by their types, if it is what the parameter takes."""
-    if takes.item is not None and isinstance(arg, tuple):
-        return tuple(_typed(takes.item, item, types, at_call) for item in arg)
+    if isinstance(arg, tuple) and (each := takes.item) is not None:
+        return tuple([_typed(each, item, types, at_call) for item in arg])
     if takes in (Takes.INT, Takes.EXTENT) and type(arg) is int:
         if abs(arg) > _MAX_INT:
             raise FusionError(f"expected an integer that fits 64 bits, got {arg}")
@@ -126,8 +126,10 @@ def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
 def _typed_argument(param: Param, arg: Arg, types: Types, at_call: bool) -> object:
     if arg is param.default and not param.required:
         return arg
-    with blame(param.name):
+    try:  # as `blame`, which costs more than most checks
         return _typed(param.takes, arg, types, at_call)
+    except FusionError as error:
+        raise type(error)(f"{param.name}: {error}") from None
 
 
 def infer(node: Node, types: Types, at_call: bool = False) -> tuple[Type, ...]:

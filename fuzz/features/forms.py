@@ -1,12 +1,14 @@
 """Which ops a program uses, on what, and how it spells their arguments."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from fuser.ir import OPS, DataType, Family, Node, Program, ScalarType, Takes, TensorType
 from fuser.ir.program import values_in
 from fuser.ir.verify import Types
 
 
+@cache
 def pair_feature(producer: str, consumer: str) -> str:
     """Pointwise ops count as one here: which of them feeds a pad matters little to a compiler."""
     names = ("pointwise" if op in OPS and OPS[op].family is Family.POINTWISE else op for op in (producer, consumer))

@@ -56,6 +56,7 @@ class Term:
     types: tuple[Type, ...]  # in each call
     ranges: tuple[Range, ...]  # in each call
     shape: Shape  # empty for a scalar
+    range: Range  # in all calls
     on_host: bool = False
 
     @property
@@ -80,10 +81,6 @@ class Term:
         """As declared."""
         return self.declared.axes if isinstance(self.declared, TensorType) else ()
 
-    @property
-    def range(self) -> Range:
-        return ranges.hull(self.ranges)
-
 
 Operand: TypeAlias = Term | Const
 
@@ -107,6 +104,7 @@ class Builder:
         self.inputs: list[tuple[Input, tuple[Recipe, ...]]] = []  # each with its recipe in each call
         self.nodes: list[Node] = []
         self.terms: list[Term] = []  # indexed by the value's id
+        self._reads: list[tuple[Value, ...]] = []  # for each node
         self._declared: dict[Value, Type] = {}
         self._types: list[dict[Value, Type]] = [{} for _ in range(self.calls)]
 
@@ -123,7 +121,7 @@ class Builder:
 
     def used(self) -> set[Value]:
         """The values whose elements some op reads."""
-        return {value for node in self.nodes if node.op != "size" for value in node.operands}
+        return set().union(*self._reads)
 
     @contextmanager
     def undone_on_reject(self) -> Iterator[None]:
@@ -131,7 +129,7 @@ class Builder:
         try:
             yield
         except Reject:
-            del self.inputs[marks[0] :], self.nodes[marks[1] :], self.terms[marks[2] :]
+            del self.inputs[marks[0] :], self.nodes[marks[1] :], self._reads[marks[1] :], self.terms[marks[2] :]
             raise
 
     def attempt(self, production: Callable[..., T], *args: Any) -> T | None:
@@ -191,6 +189,7 @@ class Builder:
             for at, value in enumerate(values)
         )
         self.nodes.append(node)
+        self._reads.append(() if name == "size" else node.operands)
         return results
 
     def case(self, outputs: Sequence[Output], options: Options | None) -> Case:
@@ -219,7 +218,7 @@ class Builder:
         self._declared[value] = declared
         for known, each in zip(self._types, types, strict=True):
             known[value] = each
-        self.terms.append(Term(value, op, declared, tuple(types), tuple(found), shape, on_host))
+        self.terms.append(Term(value, op, declared, tuple(types), tuple(found), shape, ranges.hull(found), on_host))
         return self.terms[-1]
 
 

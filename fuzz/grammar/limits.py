@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from fuser import FusionError
 from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Node, Op, ScalarType, Takes, TensorType, Type, Value
@@ -50,13 +50,16 @@ class Limits:
     @cached_property
     def usable(self) -> dict[str, tuple[DataType, ...]]:
         """The ops that can give a tensor within these limits, each with the dtypes that its operand may have."""
-        dtypes = [dtype for dtype in DTYPES if dtype in self.dtypes]
-        found = {
-            name: tuple(dtype for dtype in dtypes if _applies(op, dtype, dtypes))
-            for name, op in OPS.items()
-            if name in self.ops
-        }
-        return {name: operands for name, operands in found.items() if operands}
+        return _usable(frozenset(self.ops), frozenset(self.dtypes))
+
+
+@lru_cache(maxsize=16)  # typing every op in every dtype takes as long as generating several cases
+def _usable(ops: frozenset[str], allowed: frozenset[DataType]) -> dict[str, tuple[DataType, ...]]:
+    dtypes = [dtype for dtype in DTYPES if dtype in allowed]
+    found = {
+        name: tuple(dtype for dtype in dtypes if _applies(op, dtype, dtypes)) for name, op in OPS.items() if name in ops
+    }
+    return {name: operands for name, operands in found.items() if operands}
 
 
 def _items(name: str, items: object) -> list[object]:

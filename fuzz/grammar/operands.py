@@ -16,7 +16,7 @@ from fuzz.grammar.style import Trait
 def pick(builder: Builder, op: str, min_rank: int = 0, dtypes: Collection[DataType] = DTYPES) -> Term:
     """A tensor for `op` to work on: mostly a recent one that nothing uses yet, so that graphs grow deep."""
     dice = builder.dice
-    usable = [dtype for dtype in builder.limits.usable.get(op, DTYPES) if dtype in dtypes]
+    usable = set(builder.limits.usable.get(op, DTYPES)).intersection(dtypes)
     found = [term for term in builder.tensors()[-12:] if term.rank >= min_rank and term.dtype in usable]
     if found and dice.chance(0.96):
         used, weights = builder.used(), {}

@@ -8,7 +8,7 @@ from fuzz.grammar.builder import Builder, Operand, Reject, Term, elements
 from fuzz.grammar.inputs import NUMBERS, Bounds, draw_dtype, draw_values, new_scalar, new_tensor
 from fuzz.grammar.operands import fit, fits, partner, pick, scalar, spell_dim
 from fuzz.grammar.ranges import keeps_whole
-from fuzz.grammar.style import Trait
+from fuzz.grammar.style import Trait, dtype_weight
 
 _ANY = None
 _POSITIVE, _DIVISOR, _SHIFT = (0.1, 1000), (0.5, 12), (0, 9)
@@ -144,7 +144,8 @@ def scalar_op(builder: Builder) -> Term:
 def cast(builder: Builder, tensor: Term | None = None, dtype: DataType | None = None) -> Term:
     tensor = tensor or pick(builder, "cast")
     others = [each for each in builder.style.dtypes if each is not tensor.dtype or builder.dice.chance(0.05)]
-    dtype = dtype or (builder.dice.choice(others) if others and builder.dice.chance(0.4) else None)
+    if dtype is None and others and builder.dice.chance(0.4):
+        dtype = builder.dice.weighted({each: dtype_weight(each) for each in others})
     dtype = dtype or draw_dtype(builder, others or DTYPES)
     if dtype in FLOAT8_DTYPES and not builder.has(Trait.SPECIAL):
         tensor = fit(builder, tensor, (-440, 440))

@@ -45,6 +45,8 @@ class Trait(Enum):
     LIVE_OUTPUTS = "family:live-output"
     INPLACE = "family:inplace-update"
 
+    __hash__ = object.__hash__  # Enum's own runs in Python, and these are looked up all the time
+
 
 _ODDS = {
     Trait.SYMBOLIC: 0.25, Trait.UNIT: 0.3, Trait.EMPTY: 0.05, Trait.ALIGNED: 0.4, Trait.PERMUTED: 0.3,
@@ -80,6 +82,11 @@ class Style:
     changes: tuple[Change, ...]  # one for each call after the first
     elements: int  # how large inputs may be
     dtypes: Mapping[DataType, float]  # the weight of each dtype that the limits allow
+
+
+def dtype_weight(dtype: DataType) -> float:
+    """How common a dtype is, before a case switches some off."""
+    return _DTYPE_WEIGHTS.get(dtype, _RARE_DTYPE_WEIGHT)
 
 
 # These two make the few draws that Hypothesis sees. It shrinks a draw toward 0, which is False or the first choice.
@@ -123,9 +130,7 @@ def draw_style(rng: Random, limits: Limits, steering: Steering) -> Style:
 
     allowed = [dtype for dtype in DTYPES if dtype in limits.dtypes]
     dtypes = {
-        dtype: _DTYPE_WEIGHTS.get(dtype, _RARE_DTYPE_WEIGHT)
-        * steering.boost(f"dtype:{dtype.name}")
-        * (1 if dice.chance(0.5) else 0.02)
+        dtype: dtype_weight(dtype) * steering.boost(f"dtype:{dtype.name}") * (1 if dice.chance(0.5) else 0.02)
         for dtype in allowed
     }
     if Trait.HUGE in traits:

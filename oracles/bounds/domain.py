@@ -110,12 +110,14 @@ class Intervals(Domain[Bounds]):
 
     def matmul(self, lhs: Bounds, rhs: Bounds, bias: Bounds | None) -> Bounds:
         if not lhs.dtype.is_complex:
-            return matrices.matmul(lhs, rhs, bias)
+            return matrices.matmul(lhs, rhs, bias, self._skips_rounding)
         (a, b), (c, d) = complexes.parts(lhs), complexes.parts(rhs)
         left = rearrange(lambda *planes: torch.cat(planes, -1), a, b)
         rights = [rearrange(lambda *planes: torch.cat(planes, -2), *pair) for pair in ((c, floats.neg(d)), (d, c))]
         shifts = (None, None) if bias is None else complexes.parts(bias)
-        real, imaginary = (matrices.matmul(left, right, shift) for right, shift in zip(rights, shifts, strict=True))
+        real, imaginary = (
+            matrices.matmul(left, right, shift, False) for right, shift in zip(rights, shifts, strict=True)
+        )
         return complexes.settled(real, imaginary, real.nan_mask() | imaginary.nan_mask())
 
     def attention(

@@ -1,13 +1,16 @@
 """Bounds on products of matrices and on attention, from midpoints and radii in float64."""
 
-from math import inf
+from math import expm1, inf
 
 import torch
 from torch import Tensor
 
 from oracles.bounds.interval import Bounds, either_zero, undecided
-from oracles.bounds.rounding import outward, rounded
+from oracles.bounds.rounding import cast, rounded
 from oracles.promotion import NARROW, widened
+
+# cuBLAS may cut a longer sum into pieces, and round each to the operands' dtype.
+_NEVER_SPLIT = 32
 
 
 def _ball(arg: Bounds) -> tuple[Tensor, Tensor, Tensor]:
@@ -31,28 +34,33 @@ def _is_whole(arg: Bounds) -> Tensor:
     return (arg.low == arg.high) & (arg.low.frac() == 0)
 
 
-def _within(middle: Tensor, radius: Tensor, dtype: torch.dtype, unsure: Tensor) -> Bounds:
-    exact = Bounds(middle - radius, middle + radius)
-    result = outward(rounded(exact, widened(dtype)), dtype)
+def _within(middle: Tensor, radius: Tensor, dtype: torch.dtype, unsure: Tensor, skips_rounding: bool = True) -> Bounds:
+    result = rounded(Bounds(middle - radius, middle + radius), widened(dtype))
+    result = cast(result, dtype, skips_rounding) if dtype in NARROW else result
     return undecided(either_zero(result), (unsure | ~(middle.abs() + radius < torch.finfo(dtype).max / 2)))
 
 
-def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None) -> Bounds:
-    """Terms are summed in any order, in Float at least; narrow partial sums may also be rounded, as cuBLAS does."""
+def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None, skips_rounding: bool) -> Bounds:
+    """Terms are summed in any order, in Float at least; a narrow product may be rounded before its bias is added."""
     dtype, count = lhs.dtype, lhs.shape[-1]
     middle, radius, size, wild = _product(lhs, rhs)
     whole = _is_whole(lhs).all(-1, keepdim=True) & _is_whole(rhs).all(-2, keepdim=True)
+    unbiased = middle.abs() + radius
     if bias is not None:
         shift, play, bias_wild = _ball(bias)
         middle, radius, size = middle + shift, radius + play, size + shift.abs() + play
         wild, whole = wild | bias_wild, whole & _is_whole(bias)
     info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
-    share = (count + 2) * wide.eps + (info.eps if dtype in NARROW else 0)
-    error = size * share + (count + 2) * max(wide.tiny, info.tiny * info.eps)
+    roundings = (count + 2) * (2 if dtype is torch.float64 else 1)  # our own float64 product errs too
+    error = size * expm1(roundings * wide.eps / 2) + roundings * wide.tiny
+    if dtype in NARROW and count > _NEVER_SPLIT:
+        error = error + (size + count * info.tiny) * info.eps
+    elif dtype in NARROW and bias is not None:
+        error = error + (unbiased + error + info.tiny) * (info.eps / 2)
     # A kernel may also flush a subnormal factor, whatever it then multiplies.
     error = error + wide.tiny * (_ball(lhs)[0].abs().sum(-1, keepdim=True) + _ball(rhs)[0].abs().sum(-2, keepdim=True))
     error = error.masked_fill(whole & (size <= 2 / info.eps), 0)
-    return _within(middle, radius + error, dtype, wild | ~(size < info.max / 2))
+    return _within(middle, radius + error, dtype, wild | ~(size < info.max / 2), skips_rounding)
 
 
 def attention(
