@@ -68,7 +68,7 @@ class Folds:
         if not self._spans_warps:
             return
         if not self._cluster_started:
-            body.line("await_cluster();")
+            body.line(guarded("turn == 0" if self._layout.turn else "true", "await_cluster();"))
             self._cluster_started = True
         barrier = "cluster_barrier();" if schedule.cluster > 1 else "__syncthreads();"
         places = self._places(folds)

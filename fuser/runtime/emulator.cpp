@@ -91,7 +91,8 @@ struct Thread {
   State state;
   int stack;
   int mask;
-  int waits;  // for its copies to shared memory
+  int waits;     // for its copies to shared memory
+  bool arrived;  // at its cluster's barrier
   unsigned __int128 offered, received;
 };
 
@@ -192,6 +193,7 @@ bool run_cluster(bool reverse) {
   for (int number = 0; number < size; ++number) {
     threads[number].state = State::NEW;
     threads[number].waits = 0;
+    threads[number].arrived = false;
   }
   for (int block = 0; block < cluster_size; ++block) {
     memset(shared[block], 0xff, shared_bytes);
@@ -295,8 +297,20 @@ void fuser_shuffle_xor(void* value, int size, int mask) {
   memcpy(value, &thread.received, size);
 }
 
-void fuser_barrier(bool cluster) {
-  if (cluster != (cluster_size > 1)) fail("a barrier for a %s", cluster ? "cluster, in none" : "block, in a cluster");
+void fuser_barrier() {
+  if (cluster_size > 1) fail("a barrier for one block of a cluster, which is not emulated");
+  wait(State::AT_BARRIER);
+}
+
+// A cluster's barrier has two halves, which must alternate.
+void fuser_arrive() {
+  if (threads[running].arrived) fail("a second arrival at a cluster's barrier, with no wait between");
+  threads[running].arrived = true;
+}
+
+void fuser_wait() {
+  if (!threads[running].arrived) fail("a wait at a cluster's barrier, with no arrival before it");
+  threads[running].arrived = false;
   wait(State::AT_BARRIER);
 }
 

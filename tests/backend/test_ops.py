@@ -100,16 +100,21 @@ def movement(x, index):
     return [each + 1 for row in results for each in row], x[:, :1].expand(-1, 3).contiguous()
 
 
+def host_constants(device):
+    """A list used as an index becomes a tensor on the host, which beside a GPU is torch's to copy."""
+    return {"aten.lift_fresh_copy.default"} if device == "cuda" else set()
+
+
 def test_shape_and_index_ops(device):
     index = torch.tensor([[0, -1], [2, -3]], device=device)
-    assert not compare(movement, [whole(5, 7, device=device), index], **EXACT).left
+    assert compare(movement, [whole(5, 7, device=device), index], **EXACT).left.keys() <= host_constants(device)
 
 
 def test_one_graph_serves_all_sizes(device):
     index = torch.tensor([[0, -1], [2, -3]], device=device)
     calls = [[whole(*shape, device=device), index] for shape in ((7, 11), (9, 14))]
     coverage = compare(movement, *calls, dynamic=True, **EXACT)
-    assert coverage.graphs == 1 and not coverage.left
+    assert coverage.graphs == 1 and coverage.left.keys() <= host_constants(device)
 
 
 def test_gradients_with_dynamic_sizes(device):

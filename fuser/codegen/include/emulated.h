@@ -17,7 +17,9 @@ void* fuser_shared_of(int block, int offset, int size);
 void* fuser_shared_later(int offset, int size);
 void fuser_wait_for_copies();
 void fuser_shuffle_xor(void* value, int size, int mask);
-void fuser_barrier(bool cluster);
+void fuser_barrier();
+void fuser_arrive();
+void fuser_wait();
 void fuser_fail(const char* what);
 
 #define FUSER_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
@@ -37,7 +39,7 @@ FUSER_BINARY(pow)
 
 namespace fuser {
 
-FUSER_INLINE void __syncthreads() { fuser_barrier(false); }
+FUSER_INLINE void __syncthreads() { fuser_barrier(); }
 FUSER_INLINE void __threadfence_system() {}
 FUSER_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 FUSER_INLINE float rsqrtf(float x) { return 1 / sqrt(x); }
@@ -106,9 +108,9 @@ FUSER_INLINE void start_copy(int offset, const void* from) {
 FUSER_INLINE void wait_for_copies() { fuser_wait_for_copies(); }
 FUSER_INLINE void prefetch_line(const void* address) {}
 
-FUSER_INLINE void start_cluster() {}
-FUSER_INLINE void await_cluster() { fuser_barrier(true); }
-FUSER_INLINE void cluster_barrier() { fuser_barrier(true); }
+FUSER_INLINE void start_cluster() { fuser_arrive(); }
+FUSER_INLINE void await_cluster() { fuser_wait(); }
+FUSER_INLINE void cluster_barrier() { fuser_arrive(), fuser_wait(); }
 
 template <class T>
 FUSER_INLINE void store_in_cluster(unsigned block, int slot, T value, int base) {
