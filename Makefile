@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: run test lint gpu-setup
+.PHONY: run test lint sanitize gpu-setup
 
 run: gpu-setup  ## a one-minute campaign: on the GPU if there is one, else on the emulator
 	$(BIN)/fusefuzz run --time 1m $(ARGS)
@@ -15,6 +15,13 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+sanitize: gpu-setup  ## every schedule under compute-sanitizer; needs a GPU
+	for tool in memcheck racecheck; do \
+		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--kernel-name 'regex=^(inner|outer|tiled|pointwise)_' \
+			$(BIN)/python -m pytest -m gpu tests/compiler/test_schedules.py tests/compiler/test_tuned_schedules.py || exit; \
+	done
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
