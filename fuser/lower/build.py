@@ -158,13 +158,13 @@ def gather(table: Prim, positions: Prim, dim: int, label: str) -> Prim:
     return Gather(table.dtype, positions.shape, (table, cast(positions, DataType.Int)), dim, label)
 
 
-def reduce(source: Prim, dims: Sequence[int], combiner: str, identity: Number) -> Prim:
+def reduce(source: Prim, dims: Sequence[int], combiner: str, identity: Number, kind: type[Reduce] = Reduce) -> Prim:
     shape = tuple(extent for dim, extent in enumerate(source.shape) if dim not in dims)
     if not source.count:
         return fill(identity, source.dtype, shape)
     if prod(source.shape[dim].value for dim in dims) == 1:
         return reshape(source, shape)
-    return Reduce(source.dtype, shape, (source,), combiner, convert(identity, source.dtype), tuple(dims))
+    return kind(source.dtype, shape, (source,), combiner, convert(identity, source.dtype), tuple(dims))
 
 
 def with_item(index: Index, dim: int, item: Expr) -> Index:

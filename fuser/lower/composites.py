@@ -1,32 +1,28 @@
 """Ops that take several primitives to spell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 
-from fuser.ir import DataType, Kind, Number
+from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import widen
 from fuser.lower import build
-from fuser.lower.graph import Prim
+from fuser.lower.graph import Deviations, Prim
 from fuser.lower.index import ONE, Expr, product
-
-# (source, dims, combiner, identity) -> result. The scheduler supplies it, as it may cut a reduction in two.
-Reducer = Callable[[Prim, Sequence[int], str, Number], Prim]
 
 
 def divided(total: Prim, count: Expr) -> Prim:
     return build.arithmetic("div", total.shape, total, build.cast(build.integer(count), total.dtype))
 
 
-def moments(source: Prim, dims: Sequence[int], reducer: Reducer) -> tuple[Prim, Prim]:
+def moments(source: Prim, dims: Sequence[int]) -> tuple[Prim, Prim]:
     """The mean and the sum of squared deviations. Two passes stay accurate when the mean dwarfs the deviations."""
-    mean = divided(reducer(source, dims, "add", 0), product(source.shape[dim] for dim in dims))
+    mean = divided(build.reduce(source, dims, "add", 0), product(source.shape[dim] for dim in dims))
     centre = build.reshape(mean, build.with_unit_axes(source.shape, dims))
     deviation = build.arithmetic("sub", source.shape, source, centre)
     if source.dtype.kind is Kind.COMPLEX:
         squares = build.apply("{0}.re * {0}.re + {0}.im * {0}.im", source.dtype.real, source.shape, (deviation,))
-    else:
-        squares = build.arithmetic("mul", source.shape, deviation, deviation)
-    return mean, reducer(squares, dims, "add", 0)
+        return mean, build.reduce(squares, dims, "add", 0)
+    return mean, build.reduce(build.arithmetic("mul", source.shape, deviation, deviation), dims, "add", 0, Deviations)
 
 
 def upper_triangle(source: Prim, diagonal: int) -> Prim:
@@ -43,7 +39,7 @@ def rows_at(table: Prim, positions: Prim, label: str) -> Prim:
     return build.reshape(build.gather(table, spread, 0, label), (*positions.shape, table.shape[1]))
 
 
-def renormalized(rows: Prim, limit: Prim, order: float, reducer: Reducer) -> Prim:
+def renormalized(rows: Prim, limit: Prim, order: float) -> Prim:
     """Scales each row whose norm of this `order` is above `limit` down to it, as torch's embedding does."""
     working, last = widen(rows.dtype), [len(rows.shape) - 1]
     wide, limit = build.cast(rows, working), build.cast(limit, working)
@@ -53,9 +49,9 @@ def renormalized(rows: Prim, limit: Prim, order: float, reducer: Reducer) -> Pri
 
     sizes = build.arithmetic("abs", rows.shape, wide)
     if order == inf:
-        norm = reducer(sizes, last, "maximum", 0)
+        norm = build.reduce(sizes, last, "maximum", 0)
     else:
-        norm = power(reducer(power(sizes, order), last, "add", 0), 1 / order)
+        norm = power(build.reduce(power(sizes, order), last, "add", 0), 1 / order)
     operands = (norm, limit, build.fill(1e-7, working))
     scale = build.apply("{0} > {1} ? {1} / ({0} + {2}) : 1", working, norm.shape, operands)
     return build.cast(build.arithmetic("mul", rows.shape, wide, build.reshape(scale, (*norm.shape, ONE))), rows.dtype)

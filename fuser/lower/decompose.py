@@ -10,7 +10,6 @@ from fuser.ir.pointwise_rules import operand_dtype, result_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
 from fuser.lower import build, composites, library, random, special
-from fuser.lower.composites import Reducer
 from fuser.lower.graph import Barrier, Fill, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
 from fuser.lower.sizes import Sizes
@@ -22,11 +21,10 @@ Extent = int | Value
 class Decomposer:
     """Has a method for each op that the table's pointwise rows do not cover, taking the op's own arguments."""
 
-    def __init__(self, types: Mapping[Value, Type], sizes: Sizes, reducer: Reducer) -> None:
+    def __init__(self, types: Mapping[Value, Type], sizes: Sizes) -> None:
         self.prims: dict[Value, Prim] = {}
         self._types = types
         self._sizes = sizes
-        self._reducer = reducer
         self._streams = counter()
 
     def shape_of(self, value: Value) -> Index:
@@ -187,7 +185,7 @@ class Decomposer:
         if self._dtype is DataType.Bool:  # counting the trues instead could wrap around to 0
             combiner = {"add": "maximum", "mul": "minimum"}.get(combiner, combiner)
         source = build.cast(source, build.element_code(combiner, self._dtype)[1])
-        result = self._reducer(source, reduced_dims(dims, len(source.shape)), combiner, identity)
+        result = build.reduce(source, reduced_dims(dims, len(source.shape)), combiner, identity)
         return build.reshape(build.cast(result, self._dtype), self._shape)
 
     _sum = _prod = _max = _min = _reduction
@@ -196,7 +194,7 @@ class Decomposer:
         """The mean, the sum of squared deviations, and how many terms each has."""
         source = self._prim(arg, widen(self.prims[arg].dtype))
         gone = reduced_dims(dims, len(source.shape))
-        return *composites.moments(source, gone, self._reducer), product(source.shape[dim] for dim in gone)
+        return *composites.moments(source, gone), product(source.shape[dim] for dim in gone)
 
     def _as_results(self, *prims: Prim) -> tuple[Prim, ...]:
         pairs = zip(prims, self._node.results, strict=False)
@@ -237,7 +235,7 @@ class Decomposer:
         rows = composites.rows_at(self.prims[weight], self.prims[index], self._label(0))
         if max_norm is None:
             return rows
-        return composites.renormalized(rows, self._prim(max_norm), self._setting(norm_type, 2), self._reducer)
+        return composites.renormalized(rows, self._prim(max_norm), self._setting(norm_type, 2))
 
     def _scatter(self, arg: Value, index: Value, src: Operand, dim: int) -> Prim:
         base, positions, values = self.prims[arg], self.prims[index], self._prim(src, self._dtype)

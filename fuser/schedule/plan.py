@@ -7,7 +7,6 @@ import torch
 
 from fuser.codegen.kernel import Kernel, write_kernel
 from fuser.ir import Program, TensorInput, Type, verify
-from fuser.lower import build
 from fuser.lower.decompose import Decomposer
 from fuser.lower.graph import Buffer, HostScalar, Prim, Source, TorchResult
 from fuser.lower.sizes import History, Sizes
@@ -77,7 +76,7 @@ def make_plan(
 ) -> Plan:
     types = verify(program, argument_types)
     sizes = Sizes(history)
-    decomposer = Decomposer(types, sizes, build.reduce)
+    decomposer = Decomposer(types, sizes)
     for position, (spec, argument) in enumerate(zip(program.inputs, arguments, strict=True)):
         if isinstance(spec, TensorInput) and not spec.is_cpu:
             assert isinstance(argument, torch.Tensor)

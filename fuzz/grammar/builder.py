@@ -58,6 +58,7 @@ class Term:
     shape: Shape  # empty for a scalar
     range: Range  # in all calls
     on_host: bool = False
+    hidden: bool = False  # no further op takes it, and it is no output
 
     @property
     def dtype(self) -> DataType:
@@ -117,7 +118,7 @@ class Builder:
 
     def tensors(self) -> list[Term]:
         """Those that any op may take. A tensor on the host only ever meets one on the device."""
-        return [term for term in self.terms if term.is_tensor and not term.on_host]
+        return [term for term in self.terms if term.is_tensor and not term.on_host and not term.hidden]
 
     def used(self) -> set[Value]:
         """The values whose elements some op reads."""

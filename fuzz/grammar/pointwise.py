@@ -8,7 +8,7 @@ from fuzz.grammar.builder import Builder, Operand, Reject, Term, elements
 from fuzz.grammar.inputs import NUMBERS, Bounds, draw_dtype, draw_values, new_scalar, new_tensor
 from fuzz.grammar.operands import fit, fits, partner, pick, scalar, spell_dim
 from fuzz.grammar.ranges import keeps_whole
-from fuzz.grammar.style import Trait, dtype_weight
+from fuzz.grammar.style import SIXTEEN_BIT, Trait, dtype_weight
 
 _ANY = None
 _POSITIVE, _DIVISOR, _SHIFT = (0.1, 1000), (0.5, 12), (0, 9)
@@ -81,7 +81,18 @@ def pointwise(builder: Builder, name: str, tensor: Term | None = None) -> Term:
             operands.append(partner(builder, tensor, dtypes, domain))
     if name not in _DOMAINS and [param.takes for param in op.params] == [Takes.OPERAND] * 2 and dice.chance(0.35):
         operands.reverse()
-    return builder.emit(name, *operands)
+    return _rounded_back(builder, builder.emit(name, *operands), tensor)
+
+
+def _rounded_back(builder: Builder, result: Term, operand: Term) -> Term:
+    """An op that widens 16 bits, and a cast back that alone reads it: what torch's own 16-bit op is."""
+    if operand.dtype not in SIXTEEN_BIT or result.dtype is not DataType.Float or not builder.has(Trait.ROUNDS_BACK):
+        return result
+    narrow = builder.attempt(Builder.emit, "cast", result, operand.dtype)
+    if narrow is None:
+        return result
+    builder.terms[result.value.id] = replace(result, hidden=True)
+    return narrow
 
 
 def _first_operand(builder: Builder, name: str, dtypes: tuple[DataType, ...]) -> Term:
@@ -167,7 +178,8 @@ def join(builder: Builder, first: Term, second: Operand) -> Term:
     if not names:
         raise Reject
     name = builder.dice.choice(names)
-    return builder.emit("add" if name == "mul" and first.range.magnitude > 300 else name, first, second)
+    result = builder.emit("add" if name == "mul" and first.range.magnitude > 300 else name, first, second)
+    return _rounded_back(builder, result, first)
 
 
 def arithmetic(builder: Builder, tensor: Term) -> Term:

@@ -17,6 +17,7 @@ from fuzz.steering import Steering
 T = TypeVar("T")
 
 _STEPS = 4096
+SIXTEEN_BIT = (DataType.Half, DataType.BFloat16)
 
 
 class Trait(Enum):
@@ -39,6 +40,7 @@ class Trait(Enum):
     SPECIAL = "input:special-values"
     LONG = "input:long-reduction"
     HUGE = "input:past-2^31"
+    ROUNDS_BACK = "family:cast-chain"
     COMPUTED_SIZES = "form:computed-size"
     NEGATIVE_DIMS = "form:negative-dim"
     OUTPUT_LAYOUT = "form:output-stride-order"
@@ -53,7 +55,7 @@ _ODDS = {
     Trait.GAPPED: 0.3, Trait.EXPANDED: 0.2, Trait.OVERLAPPING: 0.08, Trait.OFFSET: 0.35, Trait.SHARED: 0.25,
     Trait.HOST: 0.12, Trait.SCALARS: 0.3, Trait.EXACT: 0.35, Trait.NEGATIVE: 0.15, Trait.SPECIAL: 0.12,
     Trait.LONG: 0.045, Trait.HUGE: 0.035, Trait.COMPUTED_SIZES: 0.15, Trait.NEGATIVE_DIMS: 0.4,
-    Trait.OUTPUT_LAYOUT: 0.2, Trait.LIVE_OUTPUTS: 0.4, Trait.INPLACE: 0.15,
+    Trait.OUTPUT_LAYOUT: 0.2, Trait.LIVE_OUTPUTS: 0.4, Trait.INPLACE: 0.15, Trait.ROUNDS_BACK: 0.25,
 }  # fmt: skip
 
 
@@ -133,6 +135,8 @@ def draw_style(rng: Random, limits: Limits, steering: Steering) -> Style:
         dtype: dtype_weight(dtype) * steering.boost(f"dtype:{dtype.name}") * (1 if dice.chance(0.5) else 0.02)
         for dtype in allowed
     }
+    if Trait.ROUNDS_BACK in traits:
+        dtypes = {dtype: weight * (4 if dtype in SIXTEEN_BIT else 1) for dtype, weight in dtypes.items()}
     if Trait.HUGE in traits:
         dtypes = {dtype: 100 if dtype.is_narrow else weight for dtype, weight in dtypes.items()}
     return Style(frozenset(traits), changes, min(elements, limits.max_elements), dtypes)
