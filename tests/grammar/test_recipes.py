@@ -27,6 +27,13 @@ GOLDEN = {
     DataType.BFloat16: "cef98fae62029c55de24754d",
     DataType.Float: "bdb4f177cf237f1643b62fbc",
     DataType.Double: "67356bbe04514dc4abe10e47",
+    DataType.UInt8: "de579101d5139ab04b740b2b",
+    DataType.Int8: "d772a04bcb6e7af061095baa",
+    DataType.Int16: "2d01529236eda30d59c4bf8a",
+    DataType.Float8_e4m3fn: "251e49cd3cecd30eca19ce49",
+    DataType.Float8_e5m2: "c52761a0cf673c40faeec15c",
+    DataType.ComplexFloat: "1e8ded8556444d035b1fb9c4",
+    DataType.ComplexDouble: "4bac96a58f19b5d73d77c113",
 }
 PLAIN = TensorRecipe(dtype=DataType.Float, shape=(70000,), strides=(1,), values=KINDS[1])
 
@@ -37,7 +44,8 @@ def filled(values, dtype=DataType.Float, device="cpu"):
 
 @pytest.mark.parametrize("dtype", GOLDEN)
 def test_the_bytes_never_change(dtype, device):
-    data = b"".join(filled(values, dtype, device).view(torch.uint8).numpy().tobytes() for values in KINDS)
+    kinds = [replace(values, low=abs(values.low)) for values in KINDS] if dtype is DataType.UInt8 else KINDS
+    data = b"".join(filled(values, dtype, device).view(torch.uint8).numpy().tobytes() for values in kinds)
     assert hashlib.sha256(data).hexdigest()[:24] == GOLDEN[dtype]
 
 
@@ -52,7 +60,7 @@ def test_each_kind_has_its_distribution():
     assert special.isnan().any() and special.isneginf().any() and (special == torch.finfo().max).any()
 
 
-@pytest.mark.parametrize("dtype", [DataType.Half, DataType.BFloat16])
+@pytest.mark.parametrize("dtype", [DataType.Half, DataType.BFloat16, DataType.Float8_e4m3fn, DataType.Float8_e5m2])
 def test_narrow_floats_round_as_torch_does(dtype):
     assert torch.equal(filled(KINDS[2], dtype), filled(KINDS[2]).to(dtype.torch))
 
