@@ -179,7 +179,7 @@ class PartWriter:
     def _hold_in_shared(self, current: Pass) -> None:
         """Copies what later passes need again into slots that are this thread's own, so that no barrier is needed."""
         body, columns, block = self._body, current.columns, self._schedule.block
-        copied = False
+        pending: set[Load] = set()
         for load in self._unheld(current):
             size = load.width * load.dtype.itemsize
             lane = columns.lane if columns.lane in load.variables else None
@@ -189,6 +189,9 @@ class PartWriter:
             turns = ceil_div(columns.chunks, self._schedule.threads)
             if (after := self._shared.for_rows(turns * (lanes * block * max(size, _SHARED_WORD)))) is None:
                 continue
+            if not pending.isdisjoint(post_order([load], ())):  # a gather, whose positions are on their way too
+                body.line("wait_for_copies();")
+                pending.clear()
             base = f"{ROWS} + {body.text(after)}"
             step = f"index_div<Index>(chunk, {self._schedule.threads})"
             slot = f"({step} * {lanes} + lane)" if lane else step
@@ -197,8 +200,8 @@ class PartWriter:
                 copy = f"copy_to_shared<{load.width}>({place}, {base}, {body.load_arguments(load)});"
                 body.line(guarded(body.text(load.predicate), copy))
             body.reload(load, f"load_shared<{vector_type(load.dtype, load.width)}>({place}, {base})")
-            copied = True
-        if copied:
+            pending.add(load)
+        if pending:
             body.line("wait_for_copies();")
             body.features.add("load:to-shared")
 

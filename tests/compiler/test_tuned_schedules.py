@@ -89,6 +89,16 @@ def test_a_row_too_long_to_hold_is_read_once_for_its_max_and_sum(device):
     assert sums.isnan().tolist() == [False, False, True, True, True, False]
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_long_variance_takes_one_pass_and_survives_a_large_mean(device, dim):
+    x = whole_numbers(*[(2100, 8), (3, 8200)][dim], device=device) + 30000
+    fd, options = define(lambda ops, x: ops.var_mean(x, [dim], 1), x), Options(profile=SMALL)
+    first, second = fd.explain([x], options=options).kernels
+    assert first.reads[0].position == 0 and all(buffer.position is None for buffer in second.reads)
+    variance, _ = run_checked(fd, [x], options=options)
+    torch.testing.assert_close(variance, x.double().var(dim).float(), rtol=1e-3, atol=0)
+
+
 def test_a_sum_of_exponentials_around_another_rows_max_is_left_alone():
     x = whole_numbers(64, 64)
     fd = define(lambda ops, x: ops.sum(ops.exp(ops.sub(x, ops.max(x, [1]))), [1]), x)
