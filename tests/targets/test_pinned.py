@@ -1,13 +1,19 @@
 """The findings that ship are others' bugs, which come and go with their versions."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from corpus.entry import Entry
+from corpus.store import find_entries, read_entry, shipped_corpus
 from fuzz.pool import Pool
 from fuzz.replay import replay_on
 from tests.targets.helpers import case_of
+
+FINDINGS = {
+    path.name: entry for path in find_entries(shipped_corpus()) if (entry := read_entry(path)).status == "failing"
+}
 
 
 @pytest.fixture(scope="module")
@@ -23,3 +29,18 @@ def test_a_pinned_failure_that_passes_is_news_only_in_its_own_environment(pool):
     results = dict(replay_on(pool, [here, elsewhere, replace(elsewhere, origin={})]))
     assert [results[at].surprise is not None for at in range(3)] == [True, False, True]
     assert results[1].outcome.skipped == f"recorded with torch 1.0; with {pool.environment['torch']} it passes"
+
+
+def test_each_shipped_finding_is_pinned_listed_and_passes_on_the_fuser(pool):
+    page = (Path(__file__).parents[2] / "docs" / "findings.md").read_text(encoding="utf-8")
+    assert FINDINGS and all(f"/{name})" in page and entry.origin["pinned"] for name, entry in FINDINGS.items())
+    assert all(result.outcome.passed for _, result in replay_on(pool, list(FINDINGS.values())))
+
+
+def test_shipped_findings_recur_on_inductor():
+    """One wrong result and one compile error. In another environment they may pass, and are then skipped."""
+    entries = [FINDINGS[f"inductor-{name}.json"] for name in ("copy-of-own-transpose", "pad-of-bool-triu")]
+    with Pool("inductor", "cpu", 1) as pool:
+        for _, result in replay_on(pool, entries):
+            assert result.surprise is None
+            assert result.outcome.failure or result.outcome.skipped.startswith("recorded with")
