@@ -39,11 +39,8 @@ class DeviceProfile:
     max_cluster: int = 8
     # The shared memory in which one block may hold rows.
     shared_bytes: int = 192 * 1024
-
-    @property
-    def cache_bytes(self) -> int:
-        """About half of the last-level cache."""
-        return self.multiprocessors * self.shared_bytes
+    # The last-level cache.
+    cache_bytes: int = 50 * 2**20
 
     @property
     def band_registers(self) -> int:
@@ -53,7 +50,7 @@ class DeviceProfile:
     def __post_init__(self) -> None:
         _check_choice("max_block", self.max_block, BLOCK_SIZES)
         _check_choice("max_cluster", self.max_cluster, CLUSTER_SIZES)
-        for name in ("multiprocessors", "row_registers", "block_elements", "shared_bytes"):
+        for name in ("multiprocessors", "row_registers", "block_elements", "shared_bytes", "cache_bytes"):
             _check_positive(name, getattr(self, name))
 
 

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from fuser.codegen.body import Body, guarded
-from fuser.codegen.shared import SharedMemory
+from fuser.codegen.shared import SHARED_WORD, SharedMemory
 from fuser.codegen.text import C_TYPES, literal
 from fuser.lower.build import element_code
 from fuser.lower.index import Var
 from fuser.schedule.kinds import WARP
 from fuser.schedule.layout import Columns, Layout
 from fuser.schedule.loops import Fold
-
-_SHARED_WORD = 4
 
 
 class Folds:
@@ -113,7 +111,7 @@ class Folds:
         lane, turn = self._layout.row_lane, self._layout.turn
         # Down a band, turns alternate between two places, as some threads start a turn before others end the last.
         copies, which = (2, "turn % 2") if turn else (lane.high + 1, "lane") if lane else (1, "")
-        size = self._slots * max(_SHARED_WORD, *(fold.result.dtype.itemsize for fold in folds))
+        size = self._slots * max(SHARED_WORD, *(fold.result.dtype.itemsize for fold in folds))
         base = self._shared.for_exchange(len(folds) * copies * size)
         if base is None:
             return None

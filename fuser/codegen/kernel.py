@@ -20,7 +20,7 @@ HEADERS = tuple(sorted(each.name for each in INCLUDE.iterdir() if each.name.ends
 _MAX_NARROW_INDEX = 2**31 - 1
 
 
-class Shared(Enum):
+class Owned(Enum):
     """Arguments that the runtime owns."""
 
     FAULT = "the record in which kernels report a bad index"
@@ -32,7 +32,7 @@ class Parameter:
 
     c_type: str
     name: str
-    carries: Buffer | Argument | int | Shared
+    carries: Buffer | Argument | int | Owned
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def write_kernel(
         *(Parameter("int64", f"size{position}", size) for position, size in enumerate(writer.sizes)),
     ]
     if "index:checked" in writer.features:
-        parameters.append(Parameter("Fault*", "fault", Shared.FAULT))
+        parameters.append(Parameter("Fault*", "fault", Owned.FAULT))
 
     name = _name(number, parts)
     cluster = f" FUSER_CLUSTER({schedule.cluster})" * (schedule.cluster > 1)

@@ -6,19 +6,19 @@ from contextlib import ExitStack, contextmanager
 
 from fuser.codegen.body import Body, guarded
 from fuser.codegen.folds import Folds
-from fuser.codegen.shared import ROWS, SharedMemory
+from fuser.codegen.shared import ROWS, SHARED_WORD, SharedMemory
 from fuser.codegen.text import C_TYPES, vector_type
 from fuser.ir import DataType
 from fuser.lower.access import aligned_start
 from fuser.lower.build import CAST
 from fuser.lower.index import Division, Var, ceil_div
 from fuser.lower.scalars import Compute, Load, Scalar, Shifted, post_order
+from fuser.options import VECTOR_WIDTHS
 from fuser.schedule.kinds import parts_needed
 from fuser.schedule.layout import Columns
 from fuser.schedule.loops import Loops, Pass, Store
 
 _UNROLL = "#pragma unroll"
-_SHARED_WORD = 4
 _BYTES_IN_FLIGHT = 192
 
 
@@ -142,9 +142,10 @@ class PartWriter:
             load for load in _loads(current) if current.columns.chunk in load.variables and not self._body.holds(load)
         ]
 
-    def _streams(self, load: Load) -> bool:
-        """Whether each row reads other elements, so that no cache will have them."""
-        return any(load.offset.at({slot: 64}) - load.offset.at({}) >= 64 for slot in (self._layout.slot,) if slot)
+    def _same_for_all_rows(self, load: Load) -> bool:
+        """Then a cache will have it. Peeling moves its offset a little from row to row, but never onward."""
+        slot, rows = self._layout.slot, 8 * VECTOR_WIDTHS[-1]
+        return slot is not None and load.offset.at({slot: rows}) - load.offset.at({}) < rows
 
     def _hold_in_registers(self, current: Pass) -> None:
         """Starts all of a pass's loads before any is used, into registers that later passes use again."""
@@ -152,7 +153,7 @@ class PartWriter:
         # The pieces of a shifted vector would take twice the registers, for what a cache has anyway.
         halves = {half for item in post_order(current.values, ()) if isinstance(item, Shifted) for half in item.uses}
         for load in self._unheld(current):
-            if load in halves and self._schedule.reduces and not self._streams(load):
+            if load in halves and self._same_for_all_rows(load):
                 continue
             lanes = [lane for lane in (columns.across, columns.lane) if lane and lane in load.variables]
             name = body.fresh_name("held")
@@ -184,10 +185,10 @@ class PartWriter:
             size = load.width * load.dtype.itemsize
             lane = columns.lane if columns.lane in load.variables else None
             lanes = lane.high + 1 if lane else 1
-            if self._uses[load] < 2 or (self._layout.grid > self._schedule.cluster and not self._streams(load)):
+            if self._uses[load] < 2 or (self._layout.grid > self._schedule.cluster and self._same_for_all_rows(load)):
                 continue
             turns = ceil_div(columns.chunks, self._schedule.threads)
-            if (after := self._shared.for_rows(turns * (lanes * block * max(size, _SHARED_WORD)))) is None:
+            if (after := self._shared.for_rows(turns * (lanes * block * max(size, SHARED_WORD)))) is None:
                 continue
             if not pending.isdisjoint(post_order([load], ())):  # a gather, whose positions are on their way too
                 body.line("wait_for_copies();")

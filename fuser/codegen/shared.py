@@ -3,6 +3,7 @@
 from fuser.lower.index import ZERO, Expr
 
 ROWS = "rows_at"  # the kernel's name for where the rows start
+SHARED_WORD = 4  # no slot is narrower
 _ALIGNMENT = 16
 # One exchange needs at most this: 16 bytes for each thread of a block.
 _EXCHANGE_BYTES = 16 * 1024

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
+from threading import Lock
 
 import torch
 
@@ -13,6 +14,7 @@ from fuser.lower.index import Index, flatten
 from fuser.lower.views import strided_view
 
 _PHILOX_WORDS = 4  # torch's generator counts its offset in words, and a block has four
+_DRAWING = Lock()
 
 
 def scan(source: Prim, dim: int, combiner: str, identity: Number) -> Prim:
@@ -60,8 +62,9 @@ def _draw_key(device: torch.device) -> Sequence[torch.Tensor]:
         # The host's generator has no offset, and a captured graph must draw afresh at each replay.
         return torch.randint(2**62, (2,), device=device).unbind()
     generator = torch.cuda.default_generators[device.index]
-    seed, offset = generator.initial_seed(), generator.get_offset()
-    generator.set_offset(offset + _PHILOX_WORDS)
+    with _DRAWING:
+        seed, offset = generator.initial_seed(), generator.get_offset()
+        generator.set_offset(offset + _PHILOX_WORDS)
     key = ((seed + 2**63) % 2**64 - 2**63, offset // _PHILOX_WORDS)
     return [torch.full((), number, dtype=torch.int64, device=device) for number in key]
 

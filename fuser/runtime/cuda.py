@@ -34,6 +34,7 @@ class Gpu:
         properties = torch.cuda.get_device_properties(index)
         self.profile = DeviceProfile(
             multiprocessors=properties.multi_processor_count,
+            cache_bytes=properties.L2_cache_size,
             max_cluster=CLUSTER_SIZES[-1] if properties.major >= 9 else 1,
             shared_bytes=properties.shared_memory_per_block_optin - _SHARED_RESERVED,  # type: ignore[attr-defined]
         )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.autograd.graph import increment_version
 
-from fuser.codegen.kernel import Kernel, Shared
+from fuser.codegen.kernel import Kernel, Owned
 from fuser.ir import DataType
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.graph import Buffer
@@ -121,7 +121,7 @@ class Launcher:
         step = _Step(launch, self._allocations(kernel.writes), words, [], [], [])
         for word, parameter in enumerate(kernel.parameters):
             carried = parameter.carries
-            words.append(fault_address if carried is Shared.FAULT else carried if type(carried) is int else 0)
+            words.append(fault_address if carried is Owned.FAULT else carried if type(carried) is int else 0)
             if isinstance(carried, Buffer):
                 step.pointers.append((word, self._slot(carried)))
             elif isinstance(carried, Argument):

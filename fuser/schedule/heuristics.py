@@ -43,10 +43,8 @@ def _nominal(extent: Expr) -> int:
     """The size to choose for. One that changes between calls stands for a whole range, which then shares a kernel."""
     if extent.is_constant:
         return extent.value
-    if extent.value <= _SHORT_ROW:
-        return _SHORT_ROW
-    # Each further range is 16 times as long, and is planned for as if half full.
-    return 1 << 4 * parts_needed((extent.value - 1).bit_length(), 4) - 1
+    # The ranges end at powers of 16, and each is planned for as if half full.
+    return 1 << 4 * parts_needed(max(extent.value - 1, 1).bit_length(), 4) - 1
 
 
 class _Chooser:
@@ -121,7 +119,11 @@ class _Chooser:
         # A vector that does not divide the width would be stored lane by lane.
         vector = gcd(self._widest(self._along_columns), width.content)
         tall = options.steps or max(self._widest([largest]), 4)
-        wide = options.row_threads or min(8 if vector >= 4 else WARP, power_of_two_above(_nominal(width) // vector))
+        # A matrix of few rows gets a tile that is wide rather than mostly empty.
+        wide = max(
+            8 if vector >= 4 else WARP, 128 // power_of_two_above(parts_needed(_nominal(self._columns // width), tall))
+        )
+        wide = options.row_threads or min(wide, power_of_two_above(parts_needed(_nominal(width), vector)))
         block = self._block(128, wide)
         return Schedule("tiled", vector, block, min(wide, block), tall, unaligned=self._unaligned, width=width)
 
@@ -184,7 +186,7 @@ class _Chooser:
         chunk_bytes = vector * max(_bytes(streams), 2)
         persistent = banded or self._passes_again()
 
-        nominal = chunks if self._columns.is_constant or banded else self._column_count // vector
+        nominal = chunks if self._columns.is_constant or banded else parts_needed(self._column_count, vector)
         threads = self._row_threads(nominal, vector, chunk_bytes)
         cluster = self._cluster(threads, nominal * chunk_bytes, chunks * chunk_bytes * persistent)
         # A cluster's blocks must all start at once, which small ones do sooner.

@@ -42,7 +42,9 @@ class Part:
 
 
 @dataclass(eq=False)
-class Launch:
+class Grid:
+    """The blocks of one launch."""
+
     block: int
     strands: list[list[Part]]  # each has its own blocks, and runs its parts in turn
 
@@ -86,9 +88,9 @@ def _part(segment: Segment, schedule: Schedule, profile: DeviceProfile) -> Part:
     return Part(segment, schedule, block if fits else None, large)
 
 
-def pack(scheduled: Sequence[tuple[Segment, Schedule]], profile: DeviceProfile) -> list[Launch]:
+def pack(scheduled: Sequence[tuple[Segment, Schedule]], profile: DeviceProfile) -> list[Grid]:
     """Launches in order. Each part's schedule is changed to its launch's block size."""
-    launches: list[Launch] = []
+    launches: list[Grid] = []
     homes: dict[Stage, tuple[int, Part]] = {}
     for segment, schedule in scheduled:
         part = _part(segment, schedule, profile)
@@ -101,7 +103,7 @@ def pack(scheduled: Sequence[tuple[Segment, Schedule]], profile: DeviceProfile) 
                 break
         else:
             number = len(launches)
-            launches.append(Launch(schedule.block, [[part]]))
+            launches.append(Grid(schedule.block, [[part]]))
         homes.update(dict.fromkeys(segment.members, (number, part)))
     for launch in launches:
         for part in launch.parts:

@@ -87,17 +87,25 @@ def in_pieces(pieces: Pieces, source: Prim) -> Prim:
     return pieces.across(pieces.within(pieces.cut(source, first.identity), first), first)
 
 
-def scan_in_pieces(scan: Scan, length: Expr) -> Prim:
+def scan_in_pieces(scan: Scan, length: Expr, leading: bool) -> Prim:
     """Scans each piece, and then puts in front of it the scan of the totals of the pieces before."""
-    kept, like = (*scan.shape[: scan.dim], *scan.shape[scan.dim + 1 :]), (scan.combiner, scan.identity)
-    pieces = Pieces(Reduce(scan.dtype, kept, scan.operands, *like, (scan.dim,)), length, leading=False)
-    within = special.scan(pieces.cut(scan.operands[0], scan.identity), pieces.axis + 1, *like)
-    totals = build.view(within, (*kept, pieces.count), lambda index: (*index, length - 1))
-    corner, identity = (*(ZERO,) * len(kept), ONE), build.fill(scan.identity, scan.dtype)
-    before = build.pad(special.scan(totals, pieces.axis, *like), totals.shape, corner, identity)
+    dim, like = scan.dim, (scan.combiner, scan.identity)
+    pieces = Pieces(Reduce(scan.dtype, _without(scan.shape, dim), scan.operands, *like, (dim,)), length, leading)
+    axis = pieces.axis
+    within = special.scan(pieces.cut(scan.operands[0], scan.identity), axis + 1, *like)
+    totals = build.view(within, _without(within.shape, axis + 1), lambda index: _with(index, axis + 1, length - 1))
+    corner, identity = build.with_item((ZERO,) * len(totals.shape), axis, ONE), build.fill(scan.identity, scan.dtype)
+    before = build.pad(special.scan(totals, axis, *like), totals.shape, corner, identity)
     whole = _op(scan.combiner, pieces.to_elements(before), within)
-    dim = scan.dim
-    return build.view(whole, scan.shape, lambda index: (*index[:dim], *index[dim + 1 :], *divmod(index[dim], length)))
+    return build.view(whole, scan.shape, lambda index: _with(_without(index, dim), axis, *divmod(index[dim], length)))
+
+
+def _without(index: Index, dim: int) -> Index:
+    return (*index[:dim], *index[dim + 1 :])
+
+
+def _with(index: Index, dim: int, *items: Expr) -> Index:
+    return (*index[:dim], *items, *index[dim:])
 
 
 def in_one_pass(pieces: Pieces, second: Reduce, source: Prim) -> tuple[Prim, Prim]:

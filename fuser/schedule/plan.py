@@ -123,7 +123,7 @@ def _steps(
             continue
         # What the device's cache still has of a large buffer is the end at which the last kernel stopped.
         large = {each for part in launch.parts if part.large for each in (*loops[part].reads, *loops[part].writes)}
-        large = {buffer for buffer in large if buffer.nbytes > profile.cache_bytes}
+        large = {buffer for buffer in large if 2 * buffer.nbytes > profile.cache_bytes}
         backwards = not cached.isdisjoint(large) and strands[0][0].schedule.cluster == 1
         cached = set() if backwards else large or cached
         yield write_kernel(

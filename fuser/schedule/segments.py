@@ -1,4 +1,4 @@
-"""Groups stages into segments, each of which becomes one kernel.
+"""Groups stages into segments, each of which becomes one set of loops.
 
 A segment has rows, and each of its stages has some number of columns in every row. A stage may read another of
 the same segment only at the very element that the other computes there: for a reduction, that is the row's own.

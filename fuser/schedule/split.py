@@ -7,6 +7,7 @@ A second launch finishes them, which needs no atomics, and gives the same result
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import isqrt
 
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.graph import Map, Overlay, Prim, Reduce, Scan, Source, View, in_order
@@ -64,10 +65,17 @@ def _widest_uses(roots: Sequence[Prim], ordered: Sequence[Prim]) -> Mapping[Prim
 
 
 def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim:
-    columns = scan.shape[scan.dim].value
-    few_and_long = scan.count < columns * profile.multiprocessors and columns > profile.block_elements
-    length = parts_needed(columns, forced) if forced else profile.block_elements // 8 if few_and_long else columns
-    return scan_in_pieces(scan, as_expr(length)) if 1 < length < columns else scan
+    """A scan's row goes to one block, or in an outer schedule to one thread, so few rows leave the device idle."""
+    length = columns = scan.shape[scan.dim].value
+    rows, threads = scan.count // columns, profile.multiprocessors * profile.max_block
+    outer = _axis_in_memory_order(scan.operands[0])[0] != scan.dim
+    if forced:
+        length = parts_needed(columns, forced)
+    elif outer and 8 * rows < threads and scan.count > 4 * profile.block_elements:
+        length = power_of_two_above(max(scan.count // threads, isqrt(columns) // 4, 1))
+    elif not outer and rows < profile.multiprocessors and columns > profile.block_elements:
+        length = profile.block_elements // 8
+    return scan_in_pieces(scan, as_expr(length), outer) if 1 < length < columns else scan
 
 
 class _Cutter:

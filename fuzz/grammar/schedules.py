@@ -44,6 +44,7 @@ def draw_options(dice: Dice, steering: Steering) -> Options:
                 max_block=dice.choice(BLOCK_SIZES),
                 row_registers=dice.choice((1, 2, 4, 8, 64)),
                 block_elements=dice.choice((8, 32, 100, 1024)),
+                cache_bytes=dice.choice((64, DeviceProfile().cache_bytes)),
                 max_cluster=dice.choice(CLUSTER_SIZES),
                 shared_bytes=dice.choice((256, 4096, DeviceProfile().shared_bytes)),
             )

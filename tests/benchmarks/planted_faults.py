@@ -124,7 +124,7 @@ FAULTS = [
         "schedules",
         "codegen/folds.py",
         ("overshooting threads still accumulate", "guarded(body.text(fold.predicate),", 'guarded("true",'),
-        ("shared memory sized for floats", "max(_SHARED_WORD, *(fold.result.dtype.itemsize for fold in folds))", "4"),
+        ("shared memory sized for floats", "max(SHARED_WORD, *(fold.result.dtype.itemsize for fold in folds))", "4"),
         ("no barrier before reading partial results", "        body.line(barrier)\n", ""),
         ("a cluster is used before it has started", "if not self._cluster_started:", "if False:"),
     ),

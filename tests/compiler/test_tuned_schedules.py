@@ -1,6 +1,7 @@
 """The tuned schedules: each is chosen where it is meant to be, and is right at awkward sizes and layouts."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -130,3 +131,11 @@ def test_debug_levels(monkeypatch, capsys):
         define(lambda ops, x: ops.neg(x), x).explain([x])
         printed = capsys.readouterr().err
         assert all(text in printed for text in shown) and bool(printed) == bool(level)
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((1, 1003), 1), ((1003, 3), 0), ((2, 301, 3), 1)])
+def test_a_long_scan_is_cut_into_pieces(device, shape, dim):
+    x = whole_numbers(*shape, device=device)
+    fd, options = define(lambda ops, x: ops.cumsum(x, dim), x), Options(profile=replace(SMALL, multiprocessors=2))
+    assert sum(len(kernel.schedules) for kernel in fd.explain([x], options=options).kernels) == 3
+    assert torch.equal(fd.execute([x], options=options)[0], x.cumsum(dim))
