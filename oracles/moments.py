@@ -11,6 +11,7 @@ from fuser.ir import Const, Node, Program, Value
 from oracles.verdict import Problem
 
 _LEAST_DRAWS = 200
+_LEAST_FOR_DIGITS = 8
 _STANDARD_ERRORS = 8  # past which an honest sample strays less than once in a billion
 
 
@@ -38,10 +39,26 @@ def _spread(node: Node, numbers: Mapping[Value, object]) -> Spread | None:
     return Spread((first + second) / 2, abs(second - first) / sqrt(12), 1.8)
 
 
+def _is_coarse(output: Tensor) -> bool:
+    """Whether no element has more significant bits than a Half. Under one honest draw in twenty is like that."""
+    return bool(((output.double().frexp().mantissa * 2**11).frac() == 0).all())
+
+
 def check_spread(name: str, output: Tensor, spread: Spread) -> Problem | None:
     count, info = output.numel(), torch.finfo(output.dtype)
     size = abs(spread.mean) + 9 * spread.deviation
-    if count < _LEAST_DRAWS or not size < min(info.max, 1e30):
+    if not size < min(info.max, 1e30):
+        return None
+    if (
+        count >= _LEAST_FOR_DIGITS
+        and output.itemsize >= 4
+        and spread.deviation > size / 100 > 1e-30
+        and _is_coarse(output)
+    ):
+        return Problem(
+            "values", f"{name}: expected random {output.dtype} values, got {count:,} that 16 bits could hold"
+        )
+    if count < _LEAST_DRAWS:
         return None
     # Rounding moves each draw a little; and one that it takes to the upper end may go to the lower, a long way.
     step = max(info.eps, 2**-8) * size + info.tiny

@@ -54,7 +54,8 @@ def mutate(rng: Random, case: Case, limits: Limits, steering: Steering | None = 
     else:
         style = replace(style, changes=(Change.VALUES,) * (len(calls) - 1))
     builder = Builder(limits, style, steering, dice)
-    builder.max_elements = min(limits.max_elements, max(4 * largest, builder.max_elements))
+    growth = 64 if resizes else 4  # each of several axes may double
+    builder.max_elements = min(limits.max_elements, max(growth * largest, builder.max_elements))
     recipes = [resolved(call) for call in (case.calls[:1] * len(calls) if resizes else case.calls)]
     replay = Replay(
         builder, case.program, calls, recipes, Sizes(builder, largest) if resizes else None, _dtypes(builder)

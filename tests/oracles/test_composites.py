@@ -75,3 +75,4 @@ def test_random_values_are_held_to_their_range_and_moments(generator):
     assert oracles.check(fd, [], [flat, bell]).ok
     for wrong in ([flat + 0.01, bell], [flat * 0 + 3, bell], [flat.sqrt() * 2, bell], [flat, bell * 1.3]):
         assert oracles.check(fd, [], wrong).symptom == "values"
+    assert "16 bits" in str(oracles.check(fd, [], [flat, bell.half().float()]))
