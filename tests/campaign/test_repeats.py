@@ -69,7 +69,7 @@ def test_known_findings_are_counted_and_only_news_fails(run, plant, fusefuzz, tm
     }
 
     plant("pad:wrong,slice:internal,sum:wrong")
-    loud = fusefuzz("run", "--out", out, "--cases", 30, "--device", "cpu", "--json")  # it remembers --known
+    loud = fusefuzz("run", "--out", out, "--cases", 150, "--device", "cpu", "--json")  # it remembers --known
     assert (loud.status, [each["signature"] for each in loud.json["findings"]]) == (
         1,
         ["wrong-result: shape (reduction)"],

@@ -25,7 +25,7 @@ def test_a_bad_snapshot_is_refused(data):
 
 
 def count(wanted, steering):
-    return sum(wanted(case_at(0, index, Limits(max_ops=8), steering)) for index in range(200))
+    return sum(wanted(case_at(0, index, Limits(max_ops=8), steering)) for index in range(800))
 
 
 def test_a_rare_op_is_favoured():

@@ -108,7 +108,7 @@ def test_torch_defaults():
     ("calls", "cause"),
     [
         ("for n in sizes():\n    fd.execute([torch.ones(n, 2)])", "line 5: sizes is not defined"),
-        ("fd.execute([1j])", "line 5: expected a tensor or a real number"),
+        ("fd.execute(['text'])", "line 5: expected a tensor or a number"),
     ],
 )
 def test_made_inputs_say_why_the_given_ones_are_not_used(calls, cause):
