@@ -93,12 +93,21 @@ def strided(case, rng):
 
 def valued(case, rng):
     """An op fails on an operand that holds a NaN, an infinity, a zero, or a number below -2."""
+
+    def real(x):
+        return (x.real if x.is_complex() else x).double()
+
     traits = {"nan": torch.isnan, "inf": torch.isinf, "zero": lambda x: x == 0, "low": lambda x: x < -2}
 
     def sites(case, only=None):
         uses = [(op, operand) for op, operand, _ in operand_types(case) if only in (None, op)]
         values = computed(Case(case.program.renumbered(), case.calls), [operand for _, operand in uses])
-        return [(op, name) for (op, _), x in zip(uses, values, strict=True) for name in traits if traits[name](x).any()]
+        return [
+            (op, name)
+            for (op, _), x in zip(uses, values, strict=True)
+            for name in traits
+            if traits[name](real(x)).any()
+        ]
 
     site = rng.choice(sites(case) or [None])
     return site and when(lambda case: site in sites(case, site[0]))
