@@ -28,7 +28,7 @@ class PartWriter:
     def __init__(self, loops: Loops, body: Body, shared: SharedMemory) -> None:
         self.work = 0
         self._body, self._shared = body, shared
-        self._loops, self._layout, self._schedule = loops, loops.layout, loops.schedule
+        self._layout, self._schedule = loops.layout, loops.schedule
         self._folds = Folds(body, loops.layout, shared)
         self._uses = Counter(load for each in loops.passes for load in _loads(each))
         # Unrolling a long loop keeps several loads in flight; too many would not fit in registers.

@@ -1,6 +1,7 @@
 """Hands out a kernel's shared memory: first the places where threads exchange results, and after them held rows."""
 
 from fuser.lower.index import ZERO, Expr
+from fuser.schedule.kinds import parts_needed
 
 ROWS = "rows_at"  # the kernel's name for where the rows start
 SHARED_WORD = 4  # no slot is narrower
@@ -28,7 +29,7 @@ class SharedMemory:
 
     def _take(self, size: int) -> int:
         start = self._exchanges
-        self._exchanges += -(-size // _ALIGNMENT) * _ALIGNMENT
+        self._exchanges += parts_needed(size, _ALIGNMENT) * _ALIGNMENT
         return start
 
     def for_rows(self, size: Expr) -> Expr | None:

@@ -11,6 +11,12 @@ History = dict[Hashable, int | None]
 _VISIBLE_FACTOR = 8
 
 
+def symbolic(size: int) -> Expr:
+    """`size`, as something that a kernel takes as an argument."""
+    factor = 1 if size % _VISIBLE_FACTOR else _VISIBLE_FACTOR
+    return Symbol(size // factor).expr * factor
+
+
 class Sizes:
     """The sizes of one call."""
 
@@ -27,6 +33,5 @@ class Sizes:
             return as_expr(value)
         # Equal values share a symbol, so that one op's extent cancels against another's stride.
         if abs(value) not in self._symbols:
-            factor = 1 if value % _VISIBLE_FACTOR else _VISIBLE_FACTOR
-            self._symbols[abs(value)] = Symbol(abs(value) // factor).expr * factor
+            self._symbols[abs(value)] = symbolic(abs(value))
         return self._symbols[abs(value)] * (1 if value > 0 else -1)

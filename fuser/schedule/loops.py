@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fuser.lower.access import load, offset_in
 from fuser.lower.evaluate import Evaluator
@@ -82,7 +83,7 @@ class Loops:
         """Whether it writes only some elements, of a buffer that an earlier launch filled."""
         return isinstance(self._segment.first.prim, Scatter)
 
-    @property
+    @cached_property
     def reads(self) -> set[Buffer]:
         values = [value for each in self.passes for value in each.values]
         return {item.buffer for item in post_order(values, ()) if isinstance(item, Load)}

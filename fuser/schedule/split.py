@@ -11,7 +11,8 @@ from math import isqrt
 
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.graph import Map, Overlay, Prim, Reduce, Scan, Source, View, in_order
-from fuser.lower.index import ZERO, Expr, Symbol, Var, as_expr, dot
+from fuser.lower.index import ZERO, Var, as_expr, dot
+from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
 from fuser.schedule.kinds import parts_needed, power_of_two_above
 from fuser.schedule.pieces import Pieces, centred_on, in_one_pass, in_pieces, scan_in_pieces
@@ -143,13 +144,8 @@ class _Cutter:
         length = max(length, 2)
         if length >= self.columns:
             return None
-        symbolic = not all(extent.is_constant for extent in self._reduction.operands[0].shape)
-        return Pieces(self._reduction, _symbol(length) if symbolic else as_expr(length), self.outer, bands)
-
-
-def _symbol(value: int) -> Expr:
-    factor = 1 if value % VECTOR_WIDTHS[-1] else VECTOR_WIDTHS[-1]
-    return Symbol(value // factor).expr * factor
+        varies = not all(extent.is_constant for extent in self._reduction.operands[0].shape)
+        return Pieces(self._reduction, symbolic(length) if varies else as_expr(length), self.outer, bands)
 
 
 def _axis_in_memory_order(prim: Prim) -> tuple[int, int]:
