@@ -203,7 +203,7 @@ class FusionDefinition:
             self._last_repro = self.repro_script_for(inputs)
             if print_repro:
                 print(self._last_repro)
-        return executor.run(flatten(inputs), device, options)
+        return executor.run(inputs, device, options)
 
     def explain(self, inputs: Sequence[object], *, device: Device = None, options: Options | None = None) -> Plan:
         """The plan that `execute` follows for these inputs. Nothing is compiled or run."""

@@ -79,15 +79,22 @@ class Gpu:
         )
         current_stream, in_use = torch._C._cuda_getCurrentRawStream, Lock()
 
-        def launch(arguments: Sequence[int | float], _keeps_module: object = function) -> None:
+        fill = partial(pack, block, 0)
+
+        def launch(*arguments: int | float) -> None:
             with in_use:
-                pack(block, 0, *arguments)
+                fill(*arguments)
                 try:
-                    if not driver.ctxGetCurrent():  # a new thread has none until it calls the runtime
-                        cuda.runtime.free(0)
                     start(current_stream(index), addresses, 0)
-                except driver.CUDADriverError as error:
-                    raise InternalError(f"CUDA error: {error}, in {kernel.name}", "run") from None
+                except driver.CUDADriverError:
+                    retry(function)  # which also keeps the module loaded
+
+        def retry(_: object) -> None:
+            try:
+                cuda.runtime.free(0)  # a new thread has no context until it calls the runtime
+                start(current_stream(index), addresses, 0)
+            except (driver.CUDADriverError, cuda.runtime.CUDARuntimeError) as error:
+                raise InternalError(f"CUDA error: {error}, in {kernel.name}", "run") from None
 
         return launch
 

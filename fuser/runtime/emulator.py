@@ -90,7 +90,7 @@ class Emulator:
         entries = self._entries[sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING].get_all(kernels)
         return [partial(self._launch, *each, options.reverse) for each in zip(kernels, entries, strict=True)]
 
-    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, arguments: Sequence[int | float]) -> None:
+    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, *arguments: int | float) -> None:
         records: list[_Buffer] = []
         flags = []
         words = bytearray()

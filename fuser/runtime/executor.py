@@ -2,8 +2,8 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,7 +12,7 @@ from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
 from fuser.frontend.script import call_text, repro_script
 from fuser.ir import OPS, Program, ScalarInput, TensorInput, Value
-from fuser.ir.arguments import argument_types, scalar_value
+from fuser.ir.arguments import argument_types, flatten, scalar_value
 from fuser.ir.program import values_in
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.sizes import History
@@ -20,8 +20,7 @@ from fuser.options import DeviceProfile, Options
 from fuser.runtime.cache import RecentCache
 from fuser.runtime.debug import show_plan
 from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
-from fuser.runtime.launcher import Launcher
-from fuser.runtime.repeats import Layouts
+from fuser.runtime.launcher import Launcher, make_launcher
 from fuser.schedule.plan import Plan, make_plan
 
 _PLANS_KEPT = 256
@@ -31,8 +30,6 @@ _PLANS_KEPT = 256
 class _Prepared:
     plan: Plan
     device: torch.device
-    gpu: int | None  # its number
-    layouts: Layouts
     has_gradients: bool
     launcher: Launcher | None = None
 
@@ -41,18 +38,18 @@ class Executor:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._plans = RecentCache[_Prepared](_PLANS_KEPT)
-        self._last: tuple[object, _Prepared | None] = (None, None)
+        self._last: tuple[Launcher | None, Device, Options | None] = (None, None, None)
         self._history: History = {}
         shaping = _scalars_that_shape(program)
         inputs = list(enumerate(program.inputs))
         self._tensors = [position for position, spec in inputs if isinstance(spec, TensorInput)]
-        self._scalars = [
-            (at, spec.dtype, spec.value in shaping) for at, spec in inputs if isinstance(spec, ScalarInput)
-        ]
+        self._scalars = {
+            at: (spec.dtype, spec.value in shaping) for at, spec in inputs if isinstance(spec, ScalarInput)
+        }
         self._needs_device = all(isinstance(spec, ScalarInput) or spec.is_cpu for spec in program.inputs)
         self.last_plan: Plan | None = None
         self._first_call = ""
-        self._warned = False
+        self._should_warn = self._warned = False
 
     def plan(self, arguments: list[object], device: Device, options: Options | None) -> Plan:
         return self._prepare(arguments, device, options).plan
@@ -66,54 +63,58 @@ class Executor:
             with self._own_faults(calls[-1], options, "compile", (AssertionError,)):
                 backend_for(where).load(together, options or Options())
 
-    def run(self, arguments: list[object], device: Device, options: Options | None) -> list[torch.Tensor]:
+    def run(self, inputs: Sequence[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         for gpu in GPUS:
             if gpu.fault.complete:
                 gpu.raise_fault()
-        prepared = self._prepare(arguments, device, options)
-        if prepared.has_gradients and not self._warned and torch.is_grad_enabled():
-            self._warned = True
-            warnings.warn("an input requires gradients, but execute records none", stacklevel=3)
-        if prepared.launcher is None:
-            backend = backend_for(prepared.device)
-            with self._own_faults(arguments, options, "compile", (AssertionError,)):
-                prepared.launcher = Launcher(
-                    prepared.plan, len(arguments), prepared.device, backend, options or Options()
-                )
-        self.last_plan = prepared.plan
+        launcher, last_device, last_options = self._last
         try:
-            # torch's public getter takes longer than a launch.
-            if prepared.gpu is None or prepared.gpu == torch._C._cuda_getDevice():
-                return prepared.launcher(arguments)
-            with torch.cuda.device(prepared.gpu):
-                return prepared.launcher(arguments)
+            repeats = type(inputs) in (list, tuple) and options is last_options and device == last_device
+            results = launcher(inputs) if launcher and repeats else None
+            if results is None:
+                results = self._run_other(flatten(inputs), device, options)
         except InternalError as error:
-            error.repro = self._repro(arguments, options)
+            error.repro = error.repro or self._repro(flatten(inputs), options)
             raise
+        if self._should_warn and torch.is_grad_enabled():
+            self._should_warn, self._warned = False, True
+            warnings.warn("an input requires gradients, but execute records none", stacklevel=3)
+        return results
+
+    def _run_other(self, arguments: list[object], device: Device, options: Options | None) -> list[torch.Tensor]:
+        """A call that is not like the last."""
+        prepared = self._prepare(arguments, device, options)
+        where = prepared.device
+        if prepared.launcher is None:
+            argument_types(self.program, arguments)  # the plan may be from an earlier call, with other memory
+            with self._own_faults(arguments, options, "compile", (AssertionError,)):
+                prepared.launcher = make_launcher(
+                    prepared.plan, arguments, self._scalars, where, backend_for(where), options or Options()
+                )
+        self.last_plan, self._last = prepared.plan, (prepared.launcher, device, options)
+        self._should_warn = prepared.has_gradients and not self._warned
+        elsewhere = where.type == "cuda" and where.index != torch._C._cuda_getDevice()
+        with torch.cuda.device(where) if elsewhere else nullcontext():
+            results = prepared.launcher(arguments, matched=True)
+        if results is None:
+            argument_types(self.program, arguments)  # names the input whose memory is gone
+            raise InternalError("a plan does not suit the call that it was made for", "run")
+        return results
 
     def _prepare(self, arguments: list[object], device: Device, options: Options | None) -> _Prepared:
         """Rounds the scalars in `arguments` to their dtypes on the way."""
         try:
             current = self._needs_device and torch.cuda.is_available() and torch.cuda.current_device()
-            setting = (device, options, current, self._shaping_scalars(arguments) if self._scalars else None)
-            last_setting, prepared = self._last
-            if prepared is not None and setting == last_setting and prepared.layouts.repeated_by(arguments):
-                return prepared
-            key = (self._key(arguments), setting)
+            key = (self._key(arguments), self._shaping_scalars(arguments), device, options, current)
             prepared = self._plans.find(key)
         except (IndexError, RuntimeError, TypeError, ValueError):
             self._make(arguments, device, options)  # its checks name what is wrong
             raise
-        if prepared is None:
-            prepared = self._plans.get(key, lambda: self._make(arguments, device, options))
-        elif not prepared.layouts.memory_suits(arguments):
-            argument_types(self.program, arguments)
-        self._last = (setting, prepared)
-        return prepared
+        return prepared or self._plans.get(key, lambda: self._make(arguments, device, options))
 
     def _shaping_scalars(self, arguments: list[object]) -> Hashable:
         key = []
-        for position, dtype, shapes in self._scalars:
+        for position, (dtype, shapes) in self._scalars.items():
             value = arguments[position] = scalar_value(dtype, arguments[position])
             if shapes:
                 key.append(value)
@@ -144,9 +145,7 @@ class Executor:
             plan = make_plan(self.program, arguments, types, self._history, profile, chosen)
         show_plan(self.program, plan)
         has_gradients = any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
-        return _Prepared(
-            plan, device, device.index if device.type == "cuda" else None, Layouts(arguments), has_gradients
-        )
+        return _Prepared(plan, device, has_gradients)
 
     def _repro(self, arguments: list[object], options: Options | None) -> str:
         """Sizes that differ from the first call's are kernel arguments, so that call is part of the story."""

@@ -1,14 +1,20 @@
-"""Carries out a plan: allocates its buffers, launches its kernels and builds its results."""
+"""Carries out a plan, by writing a Python function that allocates its buffers, launches it and builds its results.
 
-from collections.abc import Callable, Sequence
-from operator import attrgetter
-from typing import Any, NamedTuple, Protocol
+A launch takes a few microseconds, so loops over the plan's steps would cost as much again. The function's text holds
+only numbers and names of our own.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
 
 import torch
 from torch.autograd.graph import increment_version
 
-from fuser.codegen.kernel import Kernel, Owned
+from fuser.codegen.kernel import Kernel, Owned, Parameter
+from fuser.errors import FusionError
 from fuser.ir import DataType
+from fuser.ir.arguments import scalar_value, span
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.graph import Buffer
 from fuser.lower.scalars import Argument
@@ -17,10 +23,11 @@ from fuser.options import DeviceProfile, Options
 from fuser.schedule.plan import Plan
 from fuser.schedule.torch_steps import TorchStep
 
-Launch = Callable[[Sequence[int | float]], None]  # takes a value for each of the kernel's parameters
+Launch = Callable[..., None]  # takes a value for each of the kernel's parameters
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
+Scalars = Mapping[int, tuple[DataType, bool]]  # by position: the dtype, and whether the plan depends on the value
 
-_reinterpret = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+_guards: Any = torch._C._dynamo.guards
 
 
 class Backend(Protocol):
@@ -33,134 +40,176 @@ class Backend(Protocol):
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Launch]: ...
 
 
-class _Allocation(NamedTuple):
-    slot: int
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
+class Launcher(Protocol):
+    def __call__(self, inputs: Sequence[object], matched: bool = False) -> list[torch.Tensor] | None:
+        """The results; or None, with nothing done, if the plan does not suit these inputs and the current device.
+
+        `matched` says that the caller has compared them already. Only their memory is checked then.
+        """
 
 
-class _Step(NamedTuple):
-    """One launch or torch call, with all that can be worked out ahead of the call."""
+def make_launcher(
+    plan: Plan, arguments: Sequence[Any], scalars: Scalars, device: torch.device, backend: Backend, options: Options
+) -> Launcher:
+    """For calls like the one with `arguments`, whose scalars are rounded to their dtypes."""
+    writer = _Writer(plan, device, backend)
+    writer.check_layouts(arguments, scalars)
+    writer.check_memory(arguments)
+    writer.run_steps(backend.load(plan.kernels, options))
+    source = "def launcher(inputs, matched=False):\n" + "".join(f"    {line}\n" for line in writer.lines)
+    exec(compile(source, "<fuser launcher>", "exec"), writer.names)
+    launcher: Launcher = writer.names.pop("launcher")  # in no cycle, so its kernels are unloaded with the plan
+    return launcher
 
-    run: Callable[[list[Any]], None]  # a launch takes its words, and a torch call the slots
-    allocations: list[_Allocation]
-    words: list[int | float] | None  # a launch's arguments, with holes for the next two
-    pointers: list[tuple[int, int]]  # (word, slot)
-    scalars: list[tuple[int, int, Callable[[Any], int | float]]]  # (word, slot, how to pass it)
-    released: list[int]  # slots that nothing needs afterwards
+
+def _listed(names: Iterable[str]) -> str:
+    return f"[{', '.join(names)}]"
 
 
-class Launcher:
-    """Keeps a call's tensors in numbered slots: its inputs first, then the buffers that it allocates."""
+class _Writer:
+    def __init__(self, plan: Plan, device: torch.device, backend: Backend) -> None:
+        self._plan, self._device, self._backend = plan, device, backend
+        self._tensors: dict[Buffer, str] = {}  # those that are not inputs
+        self.lines: list[str] = []
+        self.names: dict[str, Any] = {
+            "empty": backend.empty,
+            "increment_version": increment_version,
+            "reinterpret": _guards._reinterpret_tensor,
+            "view_of_input": _view_of_input,
+            "rounded": _rounded,
+        }
 
-    def __init__(self, plan: Plan, inputs: int, device: torch.device, backend: Backend, options: Options) -> None:
-        self._device, self._empty = device, backend.empty
-        self._inputs = inputs
-        self._slots: dict[Buffer, int] = {}
-        launches = iter(backend.load(plan.kernels, options))
-        self._steps = [
-            self._launch(step, next(launches), backend.fault_address) if isinstance(step, Kernel) else self._call(step)
-            for step in plan.steps
+    def _named(self, stem: str, value: object) -> str:
+        name = f"{stem}{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def check_layouts(self, arguments: Sequence[Any], scalars: Scalars) -> None:
+        tensors = {f"in{at}": each for at, each in enumerate(arguments) if at not in scalars}
+        # Dynamo's own check of class, dispatch keys, dtype, device, gradient flag, sizes and strides. It turns down
+        # one tensor passed twice, which only costs time.
+        guards = _guards.TensorGuards(*tensors.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        tests = [f"{self._named('laid_out_alike', guards.check)}({', '.join(tensors)})"]
+        if self._device.type == "cuda":  # torch's public getter takes longer than a launch
+            tests.append(f"{self._named('current_gpu', torch._C._cuda_getDevice)}() == {self._device.index}")
+        self.lines += [
+            f"if len(inputs) != {len(arguments)}: return None",
+            f"{_listed(f'in{at}' for at in range(len(arguments)))} = inputs",
+            f"if not (matched or {' and '.join(tests)}): return None",
         ]
-        self._empties = self._allocations([result.buffer for result in plan.results])
-        self._updated = [each.position for step in plan.steps for each in step.writes if each.position is not None]
-        self._unfilled = [None] * len(self._slots)
+        for at, (dtype, shapes) in scalars.items():
+            name, planned = f"in{at}", self._named("planned", arguments[at])
+            ready = f"type({name}) is float" if dtype is DataType.Double else f"{name} is {planned}"
+            if type(arguments[at]) is int:
+                ready = f"type({name}) is int and {dtype.lowest} <= {name} <= {dtype.highest}"
+            convert = f"({name} := rounded({self._named('dtype', dtype)}, {name})) is not None"
+            suits = f"({ready} or {convert})" + f" and {name} == {planned}" * shapes
+            self.lines.append(f"if not (matched or {suits}): return None")
 
-        returned = {result.buffer for result in plan.results}
-        last_use = {buffer: number for number, step in enumerate(plan.steps[:-1]) for buffer in step.reads}
-        for buffer, number in last_use.items():
-            if buffer in self._slots and buffer not in returned and buffer not in plan.steps[-1].reads:
-                self._steps[number].released.append(self._slots[buffer])
-        self._results = [self._place(result) for result in plan.results]
+    def check_memory(self, arguments: Sequence[Any]) -> None:
+        """A storage can shrink under a tensor that still looks the same, as sharded parameters do."""
+        for at, tensor in enumerate(arguments):
+            if not isinstance(tensor, torch.Tensor):
+                continue
+            name = f"in{at}"
+            self.lines.append(f"{name}_at = {name}.data_ptr()")
+            if tensor.numel():
+                needed = f"({name}.storage_offset() + {span(tensor)}) * {tensor.itemsize}"
+                moved = f"{name}_at % {VECTOR_BYTES} != {tensor.data_ptr() % VECTOR_BYTES}"
+                self.lines.append(f"if {moved} or {name}.untyped_storage().nbytes() < {needed}: return None")
 
-    def __call__(self, arguments: list[Any]) -> list[torch.Tensor]:
-        slots, empty = arguments + self._unfilled, self._empty
-        for run, allocations, words, pointers, scalars, released in self._steps:
-            for slot, sizes, strides, dtype in allocations:
-                slots[slot] = empty(sizes, strides, dtype)
-            if words is None:
-                run(slots)
+    def run_steps(self, launches: Sequence[Launch]) -> None:
+        steps, results, remaining = self._plan.steps, self._plan.results, iter(launches)
+        returned = {result.buffer for result in results}
+        last_use = {buffer: step for step in steps for buffer in step.reads if buffer not in returned}
+        for step in steps:
+            if isinstance(step, Kernel):
+                self._launch(step, next(remaining))
             else:
-                words = words.copy()
-                for word, slot in pointers:
-                    words[word] = slots[slot].data_ptr()
-                for word, slot, passed in scalars:
-                    words[word] = passed(slots[slot])
-                run(words)
-            for slot in released:
-                slots[slot] = None
-        for slot in self._updated:
-            increment_version(slots[slot])  # so that autograd refuses a tensor that it saved before the update
-        for slot, sizes, strides, dtype in self._empties:
-            slots[slot] = empty(sizes, strides, dtype)
-        return [slots[slot] if view is None else _viewed(slots[slot], view) for slot, view in self._results]
+                self._call_torch(step)
+            for buffer in dict.fromkeys(step.reads) if step is not steps[-1] else ():
+                if buffer.position is None and last_use.get(buffer) is step:
+                    self.lines.append(f"del {self._tensors[buffer]}")
+        # So that autograd refuses a tensor that it saved before the update.
+        updated = (each.position for step in steps for each in step.writes if each.position is not None)
+        self.lines += (f"increment_version(in{position})" for position in updated)
+        self._allocate(result.buffer for result in results)  # the empty ones
+        self.lines.append(f"return {_listed(map(self._tensor, results))}")
 
-    def _slot(self, buffer: Buffer) -> int:
-        return self._slots[buffer] if buffer.position is None else buffer.position
+    def _declare(self, buffer: Buffer) -> str:
+        return self._tensors.setdefault(buffer, f"buffer{len(self._tensors)}")
 
-    def _place(self, view: Strided) -> tuple[int, Strided | None]:
-        """Its slot; and itself, unless that slot's tensor will do as it is."""
-        buffer = view.buffer
-        steps = zip(view.sizes, view.strides, buffer.strides, strict=False)
-        whole = view.sizes == buffer.sizes and all(size < 2 or mine == its.value for size, mine, its in steps)
-        return self._slot(buffer), None if whole and buffer.position is None else view
-
-    def _allocations(self, buffers: Sequence[Buffer]) -> list[_Allocation]:
-        """Gives a slot to each buffer that has none."""
-        allocations = []
+    def _allocate(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.position is None and buffer not in self._slots:
-                self._slots[buffer] = self._inputs + len(self._slots)
-                strides = tuple(stride.value for stride in buffer.strides)
-                allocations.append(_Allocation(self._slots[buffer], buffer.sizes, strides, buffer.dtype.torch))
-        return allocations
+            if buffer.position is None and buffer not in self._tensors:
+                sizes, strides, dtype = _layout(buffer)
+                self.lines.append(f"{self._declare(buffer)} = empty({sizes}, {strides}, {self._named('dtype', dtype)})")
 
-    def _launch(self, kernel: Kernel, launch: Launch, fault_address: int) -> _Step:
-        words: list[int | float] = []
-        step = _Step(launch, self._allocations(kernel.writes), words, [], [], [])
-        for word, parameter in enumerate(kernel.parameters):
-            carried = parameter.carries
-            words.append(fault_address if carried is Owned.FAULT else carried if type(carried) is int else 0)
-            if isinstance(carried, Buffer):
-                step.pointers.append((word, self._slot(carried)))
-            elif isinstance(carried, Argument):
-                step.scalars.append((word, carried.position, _passing(carried)))
-        return step
+    def _tensor(self, view: Strided) -> str:
+        buffer, how = view.buffer, f"{view.sizes}, {view.strides}, {view.offset}"
+        if buffer.position is not None:
+            return f"view_of_input(in{buffer.position}, {how})"
+        steps = zip(view.sizes, view.strides, buffer.strides, strict=False)
+        if view.sizes == buffer.sizes and all(size < 2 or mine == its.value for size, mine, its in steps):
+            return self._tensors[buffer]
+        return f"reinterpret({self._tensors[buffer]}, {how})"  # ours alone, so autograd need not know of the view
 
-    def _call(self, step: TorchStep) -> _Step:
-        empty_operands = self._allocations(step.reads)
-        operands = [self._place(operand) for operand in step.operands]
-        results = dict(zip(step.results, self._allocations(step.writes), strict=True))
+    def _launch(self, kernel: Kernel, launch: Launch) -> None:
+        self._allocate(kernel.writes)
+        self.lines.append(f"{self._named('launch', launch)}({', '.join(map(self._word, kernel.parameters))})")
 
-        def run(slots: list[Any]) -> None:
-            tensors = [slots[slot] if view is None else _viewed(slots[slot], view) for slot, view in operands]
-            with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
-                made = step.call.function(*(tensors or [self._device]))
-            for number, (slot, sizes, strides, dtype) in results.items():
-                tensor = made[number]
-                if (tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr() % VECTOR_BYTES) != (
-                    sizes,
-                    strides,
-                    dtype,
-                    0,
-                ):
-                    tensor = self._empty(sizes, strides, dtype).copy_(tensor)
-                slots[slot] = tensor
+    def _word(self, parameter: Parameter) -> str:
+        match carried := parameter.carries:
+            case Buffer(position=None):
+                return f"{self._tensors[carried]}.data_ptr()"
+            case Buffer():
+                return f"in{carried.position}_at"
+            case Argument():
+                number = f"complex(in{carried.position}).{carried.part}" if carried.part else f"in{carried.position}"
+                return f"{'float' if carried.dtype is DataType.Double else 'int'}({number})"
+            case _:
+                return str(self._backend.fault_address if carried is Owned.FAULT else carried)
 
-        return _Step(run, empty_operands, None, [], [], [])
+    def _call_torch(self, step: TorchStep) -> None:
+        self._allocate(step.reads)  # the empty ones
+        layouts = {number: _layout(buffer) for number, buffer in step.results.items()}
+        call = self._named("call", partial(_call_torch, step.call.function, layouts, self._device, self._backend.empty))
+        operands = ", ".join(map(self._tensor, step.operands))
+        self.lines.append(f"{_listed(map(self._declare, step.writes))} = {call}({operands})")
 
 
-def _passing(argument: Argument) -> Callable[[Any], int | float]:
-    if argument.part:
-        part = attrgetter(argument.part)
-        return lambda number: float(part(complex(number)))
-    return float if argument.dtype is DataType.Double else int
+_Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 
 
-def _viewed(tensor: torch.Tensor, view: Strided) -> torch.Tensor:
-    if view.buffer.position is None:  # ours alone, so autograd need not know of the view
-        ours: torch.Tensor = _reinterpret(tensor, view.sizes, view.strides, view.offset)
-        return ours
+def _layout(buffer: Buffer) -> _Layout:
+    return buffer.sizes, tuple(stride.value for stride in buffer.strides), buffer.dtype.torch
+
+
+def _call_torch(
+    function: Callable[..., Sequence[torch.Tensor]],
+    layouts: Mapping[int, _Layout],
+    device: torch.device,
+    empty: Empty,
+    *operands: torch.Tensor,
+) -> list[torch.Tensor]:
+    """The results that `layouts` has by number, laid out as it says."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        made = function(*(operands or [device]))
+    results = []
+    for number, layout in layouts.items():
+        tensor = made[number]
+        suits = (tensor.shape, tensor.stride(), tensor.dtype) == layout and tensor.data_ptr() % VECTOR_BYTES == 0
+        results.append(tensor if suits else empty(*layout).copy_(tensor))
+    return results
+
+
+def _rounded(dtype: DataType, argument: object) -> object:
+    try:
+        return scalar_value(dtype, argument)
+    except FusionError:
+        return None
+
+
+def _view_of_input(tensor: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int) -> torch.Tensor:
     base = tensor.detach() if tensor.requires_grad else tensor
-    return base.as_strided(view.sizes, view.strides, tensor.storage_offset() + view.offset)
+    return base.as_strided(sizes, strides, tensor.storage_offset() + offset)

@@ -18,7 +18,7 @@ def _cell(found, key, digits):
 
 
 def table(rows, peers):
-    detailed = [peer for peer in ("fuser", "nvfuser") if peer in peers]
+    detailed = [peer for peer in peers if any("host" in row["peers"][peer] for row in rows)]
     head = ["fusion", "launches", "copy", *peers]
     head += [f"{peer}, {what}" for what in ("host", "first call (s)") for peer in detailed]
     lines = [head, ["---"] * len(head)]

@@ -11,6 +11,8 @@ import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from multiprocessing import get_context
@@ -27,6 +29,9 @@ from tests.benchmarks import kernel_tables
 from tests.benchmarks.peers import PEERS, SKIP_ROUNDING, is_installed
 from tests.benchmarks.timing import copy_microseconds, device_microseconds, host_microseconds
 from tests.benchmarks.workloads import WORKLOADS, build
+
+# The oracle needs tens of times the memory of what it judges.
+_SMALL_BYTES, _LARGE_JUDGED_AT_ONCE = 2**26, 3
 
 _NORMS = ("softmax", "rmsnorm", "layernorm")
 SWEEP = {
@@ -48,62 +53,74 @@ def _fusion(name):
     return build(family, "cuda", *sizes)
 
 
-def _compile(name, peers):
-    """The row so far, and each peer's call."""
+def _agreeing(program, inputs, outputs):
+    """The peers whose outputs the oracle accepts."""
+    expectation = oracles.expect(program, inputs)
+    agreeing = {peer for peer, results in outputs.items() if expectation.judge(results).ok}
+    if excusable := (outputs.keys() - agreeing) & SKIP_ROUNDING:
+        expectation = oracles.expect(program, inputs, skips_rounding=True)
+        agreeing |= {peer for peer in excusable if expectation.judge(outputs[peer]).ok}
+    return agreeing
+
+
+def _compile(name, peers, judging):
+    """The row so far, and each peer's function."""
     fd, inputs = _fusion(name)
     row = {"name": name, "report": name in reports.NAMES, "launches": len(fd.explain(inputs).kernels), "peers": {}}
-    calls, expectations = {}, {}
+    functions, outputs = {}, {}
     for peer in peers:
         torch.cuda.synchronize()
         start = time.perf_counter()
         try:
-            call = PEERS[peer](fd.program, inputs)
-            outputs = list(call())
+            function = PEERS[peer](fd.program, inputs)
+            outputs[peer] = list(function(inputs))
             torch.cuda.synchronize()
         except Exception as error:
             row["peers"][peer] = {"error": str(error)[:300]}
             continue
-        first, lax = time.perf_counter() - start, peer in SKIP_ROUNDING
-        if lax not in expectations:
-            expectations = {lax: oracles.expect(fd.program, inputs, skips_rounding=lax)}
-        row["peers"][peer], calls[peer] = {"first": first, "agrees": expectations[lax].judge(outputs).ok}, call
-        row["bytes"] = sum(tensor.nbytes for tensor in (*inputs, *outputs))
-    return row, calls
+        row["peers"][peer], functions[peer] = {"first": time.perf_counter() - start}, function
+        row["bytes"] = sum(tensor.nbytes for tensor in (*inputs, *outputs[peer]))
+    large = row["bytes"] > _SMALL_BYTES
+    with judging if large else nullcontext():
+        agreeing = _agreeing(fd.program, inputs, outputs)
+        torch.cuda.empty_cache()
+    for peer in outputs:
+        row["peers"][peer]["agrees"] = peer in agreeing
+    return row, functions
 
 
-def _time(row, calls):
+def _time(row, functions):
+    _, inputs = _fusion(row["name"])
     row["copy"] = copy_microseconds(row["bytes"])
-    for peer, call in calls.items():
+    for peer, function in functions.items():
+        call = partial(function, inputs)
         row["peers"][peer]["device"] = device_microseconds(call)
-        if peer in ("fuser", "nvfuser"):
+        if peer in ("fuser", "nvfuser") and row["name"] not in SWEEP:
             row["peers"][peer]["host"] = host_microseconds(call)
 
 
-def _measure(names, peers, barrier, lock):
-    """Workers compile at once, but time in turn, while the others wait. A name may be None, to keep in step."""
+def _measure(names, peers, judging, compiled, timing):
+    """Workers take names from a queue and compile at once. Then they time in turn, while the others wait."""
     try:
         fd, inputs = build("sum_rows", "cuda", [8, 8])
         for peer in peers:
-            PEERS[peer](fd.program, inputs)()
-        rows = []
-        for name in names:
-            row, calls = _compile(name, peers) if name else (None, None)
-            torch.cuda.empty_cache()
-            barrier.wait()
-            if name:
-                with lock:
-                    _time(row, calls)
-                rows.append(row)
-                typer.echo(json.dumps(row), err=True)
-            barrier.wait()
+            PEERS[peer](fd.program, inputs)(inputs)
+        found = [_compile(name, peers, judging) for name in iter(names.get, None)]
+        torch.cuda.empty_cache()
+        compiled.wait()
     except BaseException:
-        barrier.abort()
+        compiled.abort()
         raise
-    return rows
+    with timing:
+        for row, functions in found:
+            _time(row, functions)
+            typer.echo(json.dumps(row), err=True)
+        torch.cuda.empty_cache()
+    return [row for row, _ in found]
 
 
 def measure(names, peers, jobs):
-    padded, context = [*names, *[None] * (-len(names) % jobs)], get_context("spawn")
+    context = get_context("spawn")
     with (
         tempfile.TemporaryDirectory() as caches,
         context.Manager() as manager,
@@ -111,9 +128,12 @@ def measure(names, peers, jobs):
     ):
         os.environ |= {"FUSER_CACHE_SIZE": "0", "CUDA_CACHE_DISABLE": "1", "TORCHINDUCTOR_CACHE_DIR": caches}
         if jobs > 1:
-            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-        barrier, lock = manager.Barrier(jobs), manager.Lock()
-        shares = [pool.submit(_measure, padded[job::jobs], peers, barrier, lock) for job in range(jobs)]
+            os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
+        queue = manager.Queue()
+        for name in [*Random(0).sample(names, len(names)), *[None] * jobs]:
+            queue.put(name)
+        turns = (manager.Semaphore(_LARGE_JUDGED_AT_ONCE), manager.Barrier(jobs), manager.Lock())
+        shares = [pool.submit(_measure, queue, peers, *turns) for _ in range(jobs)]
         return sorted((row for share in shares for row in share.result()), key=lambda row: names.index(row["name"]))
 
 

@@ -1,4 +1,4 @@
-"""The compilers that the kernel benchmark compares. Each turns a program and its inputs into a call."""
+"""The compilers that the kernel benchmark compares. Each turns a program into a function of a list of inputs."""
 
 from functools import partial
 from importlib import import_module
@@ -16,7 +16,7 @@ from fuser.ir.dtypes import FROM_TORCH
 
 
 def _fuser(program, inputs):
-    return partial(fuser.FusionDefinition.from_program(program).execute, inputs)
+    return fuser.FusionDefinition.from_program(program).execute
 
 
 def _nvfuser_name():
@@ -27,7 +27,7 @@ def _nvfuser(program, inputs):
     module = import_module(_nvfuser_name())
     with module.FusionDefinition() as fd:
         define(spelled_for(module.__name__, program), fd, module.DataType)
-    return partial(fd.execute, inputs)
+    return fd.execute
 
 
 def _torch_function(program, inputs):
@@ -43,11 +43,13 @@ def _torch_function(program, inputs):
 
 
 def _eager(program, inputs):
-    return partial(_torch_function(program, inputs), *inputs)
+    function = _torch_function(program, inputs)
+    return lambda given: function(*given)
 
 
 def _inductor(program, inputs, mode=None):
-    return partial(torch.compile(_torch_function(program, inputs), fullgraph=True, dynamic=False, mode=mode), *inputs)
+    compiled = torch.compile(_torch_function(program, inputs), fullgraph=True, dynamic=False, mode=mode)
+    return lambda given: compiled(*given)
 
 
 PEERS = {
@@ -57,7 +59,7 @@ PEERS = {
     "tuned": partial(_inductor, mode="max-autotune-no-cudagraphs"),
     "eager": _eager,
 }
-SKIP_ROUNDING = ("inductor", "tuned")
+SKIP_ROUNDING = {"inductor", "tuned"}
 
 
 def is_installed(peer):

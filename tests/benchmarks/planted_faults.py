@@ -166,8 +166,8 @@ FAULTS = [
     *_faults(
         "launch",
         "runtime/launcher.py",
-        ("a view forgets its input's offset", "tensor.storage_offset() + view.offset", "view.offset"),
-        ("an output that kernels read is freed", " and buffer not in returned", ""),
+        ("a view forgets its input's offset", "tensor.storage_offset() + offset", "offset"),
+        ("an output that kernels read is freed", " if buffer not in returned", ""),
     ),
     *_faults(
         "launch",
