@@ -5,7 +5,7 @@ from torch.torch_version import TorchVersion
 from fuser import pytorch_utils
 from fuser._version import __version__
 from fuser.compat import install_as_nvfuser
-from fuser.errors import BadIndexError, FusionError, InternalError, ToolchainError, UnsupportedError
+from fuser.errors import ArgumentTypeError, BadIndexError, FusionError, InternalError, ToolchainError, UnsupportedError
 from fuser.frontend.absent import ABSENT_NAMES, Absent
 from fuser.frontend.definition import Fusion, FusionDefinition, FusionManager
 from fuser.frontend.handles import Scalar, Tensor, Vector
@@ -15,6 +15,7 @@ from fuser.options import DeviceProfile, Options
 from fuser.runtime.devices import synchronize
 
 __all__ = [
+    "ArgumentTypeError",
     "BadIndexError",
     "DataType",
     "DeviceProfile",

@@ -5,6 +5,10 @@ class FusionError(RuntimeError):
     """The program or its inputs are invalid."""
 
 
+class ArgumentTypeError(FusionError, TypeError):
+    """A call's arguments do not fit its parameters. Also a TypeError, which is what nvFuser raises."""
+
+
 class UnsupportedError(FusionError):
     """The program uses a part of nvFuser's API that the fuser does not offer."""
 

@@ -14,6 +14,10 @@ ABSENT_NAMES = {
         ("CacheOp", "IdMappingMode", "LoadStoreOpType", "MemoryType", "ParallelType", "SchedulerType", "schedule"),
         MANUAL_SCHEDULING,
     ),
+    **dict.fromkeys(
+        ("FusionCache", "disable_automatic_serialization", "enable_automatic_serialization"),
+        "the fuser caches kernels by their text, and FUSER_CACHE_DIR and FUSER_CACHE_SIZE steer that",
+    ),
 }
 # Methods that a subclass of FusionDefinition defines for nvFuser to call.
 ABSENT_HOOKS = {"schedule": MANUAL_SCHEDULING, "multidevice_schedule": MULTI_DEVICE}

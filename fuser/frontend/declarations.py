@@ -2,7 +2,7 @@
 
 from numbers import Integral
 
-from fuser.errors import FusionError
+from fuser.errors import ArgumentTypeError, FusionError
 from fuser.frontend.dialects import Args, Keywords, bind
 from fuser.ir import DataType, TensorInput, Value
 from fuser.ir.layout import compute_tensor_descriptor, innermost_first, row_major
@@ -16,7 +16,7 @@ def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
         if not 0 <= rank <= 64:
             raise FusionError(f"ndims: expected 0 to 64, got {rank}")
         bound["shape"] = [-1] * rank
-    elif "sizes" in keywords or "strides" in keywords or (len(args) > 1 and _are_strides(args[1])):
+    elif "sizes" in keywords or "strides" in keywords or _has_strides(args):
         bound = bind(("sizes", "strides", "dtype", "static_sizes", "is_cpu"), args, keywords)
         sizes, strides = integers("sizes", bound.get("sizes")), integers("strides", bound.get("strides"))
         if any(number < 0 for number in sizes + strides):
@@ -27,8 +27,7 @@ def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
         bound = bind(("shape", "contiguity", "dtype", "is_cpu", "stride_order"), args, keywords)
 
     shape = integers("shape", bound.get("shape"))
-    order = bound.get("stride_order")
-    order = integers("stride_order", () if order is None else order) or row_major(len(shape))
+    order = read_stride_order(bound.get("stride_order")) or row_major(len(shape))
     # A wrong order or count of flags is the verifier's to refuse, so that a Program can hold the mistake.
     in_memory = [shape[dim] for dim in reversed(innermost_first(order))] if len(order) == len(shape) else list(shape)
     with blame("dtype"):
@@ -40,15 +39,23 @@ def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
 def integers(name: str, items: object) -> tuple[int, ...]:
     if isinstance(items, list | tuple | range) and all(_is_integer(item) for item in items):
         return tuple(int(item) for item in items)
-    raise FusionError(f"{name}: expected a list of integers, got {items!r}")
+    raise ArgumentTypeError(f"{name}: expected a list of integers, got {items!r}")
+
+
+def read_stride_order(order: object) -> tuple[int, ...] | None:
+    """None and an empty list both leave the order open."""
+    return None if order is None else integers("stride_order", order) or None
 
 
 def _is_integer(item: object) -> bool:
     return isinstance(item, Integral) and not isinstance(item, bool)
 
 
-def _are_strides(arg: object) -> bool:
-    return isinstance(arg, list | tuple) and any(map(_is_integer, arg))
+def _has_strides(args: Args) -> bool:
+    """For rank 0 both forms start with two empty lists, and only the fifth argument tells them apart."""
+    if len(args) < 2 or not isinstance(args[1], list | tuple):
+        return False
+    return any(map(_is_integer, args[1])) or (not args[1] and len(args) == 5 and isinstance(args[4], bool))
 
 
 def _contiguity(flags: object, sizes: list[int]) -> tuple[bool | None, ...]:
@@ -56,7 +63,7 @@ def _contiguity(flags: object, sizes: list[int]) -> tuple[bool | None, ...]:
     if isinstance(flags, bool):
         flags = [flags] * len(sizes)
     if not isinstance(flags, list | tuple) or not all(flag is None or isinstance(flag, bool) for flag in flags):
-        raise FusionError(f"contiguity: expected a bool, or a list of True, False and None, got {flags!r}")
+        raise ArgumentTypeError(f"contiguity: expected a bool, or a list of True, False and None, got {flags!r}")
     if len(flags) != len(sizes) and len(flags) == sum(size != 1 for size in sizes):
         rest = iter(flags)
         flags = [None if size == 1 else next(rest) for size in sizes]

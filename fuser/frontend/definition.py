@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from threading import RLock
 from types import TracebackType
 from typing import Any, Self
 
 import torch
 
 from fuser.codegen.kernel import HEADERS, header_text
-from fuser.errors import FusionError, UnsupportedError
+from fuser.errors import ArgumentTypeError, FusionError, UnsupportedError
 from fuser.frontend.absent import ABSENT_HOOKS, MANUAL_SCHEDULING, Absent
-from fuser.frontend.declarations import declare_tensor, integers
+from fuser.frontend.declarations import declare_tensor, read_stride_order
 from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.frontend.operators import Operators
@@ -30,6 +31,8 @@ from fuser.schedule.plan import Plan
 _IGNORED_KEYWORDS = frozenset(
     {"override_user_schedule", "capture_debug_output", "profile", "_enable_options", "_disable_options"}
 )
+# A subclass's `definition` runs at its first use, which may come in several threads at once.
+_DEFINING = RLock()
 
 
 class FusionDefinition:
@@ -89,8 +92,10 @@ class FusionDefinition:
     @property
     def program(self) -> Program:
         """What has been recorded so far, or what a subclass's `definition` records."""
-        if self._has_definition() and not self._attempted and not self._recorder.types:
-            self._defined()
+        if self._executor is None and self._has_definition():
+            with _DEFINING:
+                if not self._attempted and not self._recorder.types:
+                    self._defined()
         return self._recorder.program() if self._executor is None else self._executor.program
 
     @property
@@ -111,7 +116,7 @@ class FusionDefinition:
     def from_pytorch(self, tensor: torch.Tensor, static_sizes: bool = False) -> Tensor:
         """Declares an input with `tensor`'s dtype and layout."""
         if not isinstance(tensor, torch.Tensor):
-            raise FusionError(f"from_pytorch: expected a torch tensor, got {type(tensor).__name__}")
+            raise ArgumentTypeError(f"from_pytorch: expected a torch tensor, got {type(tensor).__name__}")
         with blame("from_pytorch"):
             check_dense(tensor)
         if tensor.dtype not in FROM_TORCH:
@@ -135,7 +140,7 @@ class FusionDefinition:
                 return scalar
             number = as_number(value)
             if number is None:
-                raise FusionError(f"value: expected a number or None, got {show(value)}")
+                raise ArgumentTypeError(f"value: expected a number or None, got {show(value)}")
             return self._recorder.constant(make_const(number, dtype))
 
     define_constant = define_scalar
@@ -171,13 +176,13 @@ class FusionDefinition:
         stride_order: Sequence[int] | None = None,
     ) -> None:
         """Returns `output` from `execute`; or, with `alias_input`, writes it into that input instead."""
-        if isinstance(alias_input, list | tuple) and stride_order is None:
+        if isinstance(alias_input, list | tuple | range) and stride_order is None:
             alias_input, stride_order = None, alias_input
         with blame("add_output"):
             self._recorder.check_open()
             value = self._recorder.tensor_value(output)
             alias = None if alias_input is None else self._recorder.tensor_value(alias_input)
-            order = None if stride_order is None else integers("stride_order", stride_order) or None
+            order = read_stride_order(stride_order)
         self._recorder.add_output(Output(value, order, alias))
 
     def execute(
@@ -195,7 +200,7 @@ class FusionDefinition:
         Without tensor inputs it runs on `device`, else on CUDA if there is one. No gradients are recorded.
         """
         if ignored and (unknown := ignored.keys() - _IGNORED_KEYWORDS):
-            raise FusionError(f"execute: expected keywords such as device= and options=, got {min(unknown)}=")
+            raise ArgumentTypeError(f"execute: expected keywords such as device= and options=, got {min(unknown)}=")
         executor = self._executor or self._defined()
         if self._hooks and not ignored.get("override_user_schedule"):
             raise UnsupportedError(f"{type(self).__name__}.{self._hooks[0]}: {ABSENT_HOOKS[self._hooks[0]]}")
@@ -258,13 +263,14 @@ class FusionDefinition:
         return self._executor
 
     def _defined(self) -> Executor:
-        if self._executor is not None:
-            return self._executor
-        if self._has_definition() and self._attempted:
-            self._start()  # an earlier attempt failed partway
-        self._attempted = True
-        self.definition()
-        return self._finish(self._recorder.program())
+        with _DEFINING:
+            if self._executor is not None:
+                return self._executor
+            if self._has_definition() and self._attempted:
+                self._start()  # an earlier attempt failed partway
+            self._attempted = True
+            self.definition()
+            return self._finish(self._recorder.program())
 
 
 def _cuda_code(plan: Plan, with_headers: bool) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from numbers import Integral
 
-from fuser.errors import FusionError
+from fuser.errors import ArgumentTypeError
 from fuser.frontend.handles import Handle, Tensor, Vector
 from fuser.ir import DataType, Op, Takes
 
@@ -32,12 +32,17 @@ def is_list(arg: object) -> bool:
     return isinstance(arg, list | tuple | range | Vector)
 
 
+def as_flag(arg: object) -> object:
+    """The legacy dialect prints its flags as 0 and 1."""
+    return bool(arg) if type(arg) is int and arg in (0, 1) else arg
+
+
 def rename_keywords(keywords: Keywords, names: Sequence[str]) -> Keywords:
     renamed: Keywords = {}
     for key, arg in keywords.items():
         name = key if key in names else next((new for new in _RENAMED_KEYWORDS.get(key, ()) if new in names), key)
         if name in renamed:
-            raise FusionError(f"{name}: expected one value, got it twice")
+            raise ArgumentTypeError(f"{name}: expected one value, got it twice")
         renamed[name] = arg
     return renamed
 
@@ -45,13 +50,13 @@ def rename_keywords(keywords: Keywords, names: Sequence[str]) -> Keywords:
 def bind(names: Sequence[str], args: Args, keywords: Keywords) -> Keywords:
     """Arguments by parameter name, as Python would bind them."""
     if len(args) > len(names):
-        raise FusionError(f"expected at most {len(names)} arguments ({', '.join(names)}), got {len(args)}")
+        raise ArgumentTypeError(f"expected at most {len(names)} arguments ({', '.join(names)}), got {len(args)}")
     bound: Keywords = dict(zip(names, args, strict=False))
     for name, arg in rename_keywords(keywords, names).items():
         if name not in names:
-            raise FusionError(f"expected arguments among {', '.join(names)}, got {name}=")
+            raise ArgumentTypeError(f"expected arguments among {', '.join(names)}, got {name}=")
         if name in bound:
-            raise FusionError(f"{name}: expected one value, got it twice")
+            raise ArgumentTypeError(f"{name}: expected one value, got it twice")
         bound[name] = arg
     return bound
 
@@ -60,7 +65,7 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
     """The arguments of a call to `op` in any dialect, by today's parameter names."""
     if op.name in ("reshape", "squeeze"):
         args, keywords = _without_original_shape(op, args, keywords)
-    names = _in_older_order(op, args)
+    names = _in_older_order(op, args, keywords)
     bound = bind(names, args, keywords)
     if isinstance(bound.get("dims"), DataType) and "dtype" in names and "dtype" not in bound:
         bound["dtype"] = bound.pop("dims")  # sum(x, dtype), which reduces every axis
@@ -68,8 +73,10 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
         arg = bound.get(param.name)
         if param.name == "dims" and isinstance(arg, Integral) and not isinstance(arg, bool):
             bound["dims"] = [arg]
-        elif param.takes is Takes.BOOL and type(arg) is int and arg in (0, 1):  # legacy prints its flags as 0 and 1
-            bound[param.name] = bool(arg)
+        elif param.takes is Takes.BOOL and param.name in bound:
+            bound[param.name] = as_flag(arg)
+        elif param.takes is Takes.BOOLS and isinstance(arg, list | tuple):
+            bound[param.name] = [as_flag(item) for item in arg]
         elif param.takes is Takes.DTYPE and arg is None and not param.required:
             bound[param.name] = param.default
     if op.name == "clamp" and isinstance(clamped := bound.get("arg"), Handle):
@@ -77,14 +84,16 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
     return bound
 
 
-def _in_older_order(op: Op, args: Args) -> list[str]:
+def _in_older_order(op: Op, args: Args, keywords: Keywords) -> list[str]:
     """The op's parameters, in the order that the dialect of this call has them."""
     names = [param.name for param in op.params]
     if op.name in ("uniform", "normal") and len(args) > 3 and isinstance(args[3], DataType):
         return [*names[:3], "dtype", *names[3:5]]
     if op.name == "sdpfa_fwd" and len(args) <= 6 and not any(isinstance(arg, Tensor) for arg in args[3:5]):
         # Until 2026 there was no bias or mask. Only `None, None, dropout_p` reads both ways; it counts as the older.
-        return [*names[:3], *names[5:], *names[3:5]] if any(arg is not None for arg in args[3:]) else names
+        older = [*names[:3], *names[5:], *names[3:5]]
+        if any(arg is not None for arg in args[3:]) and keywords.keys().isdisjoint(older[: len(args)]):
+            return older
     return names
 
 

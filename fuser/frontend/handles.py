@@ -132,5 +132,12 @@ class Vector(Sequence[Scalar]):
             self._made[position] = self._make(position)
         return self._made[position]
 
+    def __add__(self, other: Sequence[object]) -> list[object]:
+        """The direct dialect's vectors are lists."""
+        return [*self, *other]
+
+    def __radd__(self, other: Sequence[object]) -> list[object]:
+        return [*other, *self]
+
     def __repr__(self) -> str:
         return f"Vector(size={self.size})"

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
+from inspect import Parameter, Signature
 from typing import Any
 
-from fuser.errors import FusionError
+from fuser.errors import ArgumentTypeError, FusionError
 from fuser.frontend.dialects import RENAMED_OPS
 from fuser.frontend.handles import Scalar, Tensor, Vector
 from fuser.frontend.normalization import batch_norm
 from fuser.frontend.recorder import Recorder, show
-from fuser.ir import OPS, UNSUPPORTED_OPS
+from fuser.ir import OPS, UNSUPPORTED_OPS, Op
 from fuser.ir.verify import blame
 
 SHORTHANDS = ("shape", "tensor_sizes", "at", "add_alpha", "sub_alpha", "batch_norm")
@@ -24,15 +25,13 @@ class Operators:
         self._recorder = recorder
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
+        """For the names that are no methods: old ones, and those of the ops that are left out."""
         op = RENAMED_OPS.get(name, name)
         if op not in OPS and op not in UNSUPPORTED_OPS:
             close = get_close_matches(name, OPS, n=1)
             hint = f"; did you mean {close[0]}?" if close else ""
             raise UnknownOpError(f"fd.ops.{name}: expected the name of an op, got an unknown one{hint}")
         return lambda *args, **keywords: self._recorder.call(op, args, keywords)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *OPS})
 
     def shape(self, arg: Tensor) -> Vector:
         with blame("shape: arg"):
@@ -45,7 +44,7 @@ class Operators:
     def at(self, arg: Vector, index: int) -> Scalar:
         with blame("at"):
             if not isinstance(arg, Vector | list | tuple):
-                raise FusionError(f"expected a vector, got {show(arg)}")
+                raise ArgumentTypeError(f"expected a vector, got {show(arg)}")
             return Vector(len(arg), arg.__getitem__)[index]
 
     def add_alpha(self, lhs: object, rhs: object, alpha: object) -> Any:
@@ -70,3 +69,23 @@ class Operators:
         affine, running = (weight, bias), (running_mean, running_var)
         with blame("batch_norm"):
             return batch_norm(self, self._recorder, arg, affine, running, momentum, eps, training, channels_last)
+
+
+def _method(op: Op) -> Callable[..., Any]:
+    """With a name and a signature, for `help` and for completion in a shell. Older spellings pass too."""
+
+    def method(self: Operators, /, *args: object, **keywords: object) -> Any:
+        return self._recorder.call(op.name, args, keywords)
+
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    params = [
+        Parameter(each.name, kind, default=Parameter.empty if each.required else each.default) for each in op.params
+    ]
+    method.__signature__ = Signature([Parameter("self", kind), *params])  # type: ignore[attr-defined]
+    method.__name__ = method.__qualname__ = op.name
+    method.__doc__ = "\n".join(f"{each.name}: {each.takes.value}" for each in op.params)
+    return method
+
+
+for _op in OPS.values():
+    setattr(Operators, _op.name, _method(_op))

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from fuser.errors import FusionError
+from fuser.errors import ArgumentTypeError, FusionError
 from fuser.frontend.dialects import Args, Keywords, bind_op, is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.ir import Arg, Const, DataType, Input, Kind, Node, Number, Output, Program, Takes, TensorType, Type, Value
@@ -90,7 +90,7 @@ class Recorder:
                     if param.name in bound:
                         converted.append(self._convert(param.takes, bound[param.name]))
                     elif param.required:
-                        raise FusionError(f"expected {param.takes.value}, got no such argument")
+                        raise ArgumentTypeError(f"expected {param.takes.value}, got no such argument")
                     else:
                         converted.append(param.default)
         # Only now, since converting a tensor's shape() records its sizes.
@@ -106,7 +106,7 @@ class Recorder:
 
     def tensor_value(self, arg: object) -> Value:
         if not isinstance(arg, Tensor):
-            raise FusionError(f"expected a tensor, got {show(arg)}")
+            raise ArgumentTypeError(f"expected a tensor, got {show(arg)}")
         self._check_owner(arg)
         return arg.ref
 
@@ -133,4 +133,4 @@ class Recorder:
             return Const.of(number)
         if isinstance(number, int):
             return number
-        raise FusionError(f"expected {takes.value}, got {show(arg)}")
+        raise ArgumentTypeError(f"expected {takes.value}, got {show(arg)}")

@@ -18,6 +18,11 @@ def _check_factors(least_rank: int, **operands: TensorType) -> None:
             raise FusionError(f"{name}: expected rank {least_rank} or more, got {operand}")
 
 
+def _stretches_to(operand: TensorType, shape: tuple[int, ...]) -> bool:
+    sizes = [-1 if axis.stretches else size for axis, size in zip(operand.axes, operand.shape, strict=True)]
+    return not differ(sizes, shape[max(len(shape) - operand.rank, 0) :])
+
+
 def matmul(lhs: TensorType, rhs: TensorType) -> TensorType:
     _check_factors(1, arg1=lhs, arg2=rhs)
     inner = max(rhs.rank - 2, 0)
@@ -31,8 +36,9 @@ def linear(arg: TensorType, weight: TensorType, bias: TensorType | None) -> Tens
     _check_factors(1, arg1=arg, arg2=weight)
     if weight.rank > 2 or differ(arg.shape[-1:], weight.shape[-1:]):
         raise FusionError(f"arg2: expected rank 1 or 2, and the last size of {arg}, got {weight}")
-    if bias is not None and (bias.dtype is not arg.dtype or differ(bias.shape, weight.shape[:-1])):
-        raise FusionError(f"bias: expected {TensorType(arg.dtype, weight.axes[:-1])}, got {bias}")
+    if bias is not None and (bias.dtype is not arg.dtype or not _stretches_to(bias, weight.shape[:-1])):
+        full = TensorType(arg.dtype, weight.axes[:-1])
+        raise FusionError(f"bias: expected {full}, or what broadcasts to it, got {bias}")
     return TensorType(arg.dtype, (*arg.axes[:-1], *weight.axes[:-1])).materialized
 
 
@@ -54,10 +60,8 @@ def sdpfa_fwd(
         raise FusionError(f"key: expected at least one key of at least one element, got {key}")
     scores = (*query.shape[:-1], key.shape[-2])
     for name, extra, dtype in (("bias", bias, query.dtype), ("mask", mask, DataType.Bool)):
-        if extra is not None:
-            sizes = [-1 if axis.stretches else size for axis, size in zip(extra.axes, extra.shape, strict=True)]
-            if extra.dtype is not dtype or differ(sizes, scores[max(len(scores) - extra.rank, 0) :]):
-                raise FusionError(f"{name}: expected a {dtype.name} that broadcasts to {list(scores)}, got {extra}")
+        if extra is not None and (extra.dtype is not dtype or not _stretches_to(extra, scores)):
+            raise FusionError(f"{name}: expected a {dtype.name} that broadcasts to {list(scores)}, got {extra}")
     if dropout_p is not None and dropout_p.value is not None and not 0 <= dropout_p.value < 1:
         raise FusionError(f"dropout_p: expected at least 0 and less than 1, got {dropout_p.value}")
     output = TensorType(query.dtype, (*query.axes[:-1], value.axes[-1])).materialized

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 
-from fuser.errors import FusionError, UnsupportedError
+from fuser.errors import ArgumentTypeError, FusionError, UnsupportedError
 from fuser.ir.dtypes import DTYPES, PYTHON_TYPES, DataType, Kind, convert
 from fuser.ir.ops import OPS, UNSUPPORTED_OPS, WHY_UNSUPPORTED
 from fuser.ir.pointwise_rules import meet
@@ -49,7 +49,8 @@ def find_op(name: str) -> Op:
 
 def check_dtype(dtype: object) -> DataType:
     if not isinstance(dtype, DataType) or dtype is DataType.Null:
-        raise FusionError(f"expected a DataType such as DataType.Float, got {dtype!r}")
+        error = FusionError if dtype is DataType.Null else ArgumentTypeError
+        raise error(f"expected a DataType such as DataType.Float, got {dtype!r}")
     if dtype not in DTYPES:
         raise UnsupportedError(f"expected one of {', '.join(each.name for each in DTYPES)}, got {dtype.name}")
     return dtype
@@ -103,7 +104,7 @@ def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
     if takes is Takes.DTYPE:
         return check_dtype(arg)
     if not isinstance(arg, Value | Const):
-        raise FusionError(f"expected {takes.value}, got {arg!r}")
+        raise ArgumentTypeError(f"expected {takes.value}, got {arg!r}")
     found = const_type(arg) if isinstance(arg, Const) else types.get(arg)
     if found is None:
         raise FusionError(f"expected a value defined earlier, got {arg!r}")
@@ -120,7 +121,7 @@ def _typed(takes: Takes, arg: Arg, types: Types, at_call: bool) -> object:
                 "uses an op that only kernels evaluate"
             )
         return found
-    raise FusionError(f"expected {takes.value}, got {_described(found)}")
+    raise ArgumentTypeError(f"expected {takes.value}, got {_described(found)}")
 
 
 def _typed_argument(param: Param, arg: Arg, types: Types, at_call: bool) -> object:

@@ -81,6 +81,24 @@ def test_an_invalid_declaration(message):
         BAD_DECLARATIONS[message](fd)
 
 
+@pytest.mark.parametrize(
+    ("call", "is_type_error"),
+    [
+        (lambda fd, x: fd.ops.add(x), True),
+        (lambda fd, x: fd.ops.sum(x, over=[0]), True),
+        (lambda fd, x: fd.ops.sum(x, [0.5]), True),
+        (lambda fd, x: fd.ops.pad(x, [1, 1], x), True),
+        (lambda fd, x: fd.add_output(x.size(0)), True),
+        (lambda fd, x: fd.define_tensor([2], dtype=torch.half), True),
+        (lambda fd, x: fd.ops.sum(x, [2]), False),
+    ],
+)
+def test_arguments_that_do_not_fit_are_type_errors_too(call, is_type_error):
+    with pytest.raises(FusionError) as raised, FusionDefinition() as fd:
+        call(fd, fd.define_tensor([4]))
+    assert isinstance(raised.value, TypeError) is is_type_error
+
+
 def scaled_rows():
     with FusionDefinition() as fd:
         x = fd.define_tensor(shape=[-1, 4], contiguity=[True, True])

@@ -1,8 +1,12 @@
 """nvFuser's dialects and typing rules, and programs as text."""
 
 import copy
+import inspect
 import itertools
 import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -22,6 +26,12 @@ SAME_CALLS = [
     (lambda ops, x: ops.sum(ops.permute(x, [2, 1, 0]), [0]), lambda ops, x: x.permute([2, 1, 0]).sum(axes=[0])),
     (lambda ops, x: ops.where(ops.eq(x, 0), ops.ne(x, 1.5), True), lambda ops, x: ops.where(x == 0, x != 1.5, True)),
     (lambda ops, x: ops.cat([x, x], dim=0), lambda ops, x: ops.cat([x, x], manual_padding=0)),
+    (lambda ops, x: ops.broadcast(x, [True, *[False] * 3]), lambda ops, x: ops.broadcast(x, [1, 0, 0, 0])),
+    (lambda ops, x: ops.reshape(x, [1, *x.shape(), 1]), lambda ops, x: ops.reshape(x, [1] + (x.shape() + [1]))),  # noqa: RUF005
+    (
+        lambda ops, x: ops.sdpfa_fwd(x, x, x, dropout_p=0.5, scale=2.0),
+        lambda ops, x: ops.sdpfa_fwd(x, x, x, None, None, 0.5, scale=2.0),
+    ),
     (lambda ops, x: ops.div(ops.neg(x), ops.sub(2, x)), lambda ops, x: -x / (2 - x)),
     (
         lambda ops, x: ops.broadcast_in_dim(x, [2, 4, 3], [0, 1, 2]),
@@ -49,6 +59,35 @@ def test_the_oldest_dialect_and_subclasses_run():
 
     for runner in (fusion, Triple()):
         assert runner.execute([torch.ones(2)])[0].tolist() == [3, 3]
+
+
+def test_a_host_scalar_is_declared_by_position_in_either_form():
+    with FusionDefinition() as fd:
+        fd.define_tensor([], [], DataType.Int, True, [])
+        fd.define_tensor([], [], DataType.Int, False, True)
+    assert [spec.is_cpu for spec in fd.program.inputs] == [True, True]
+
+
+def test_a_subclass_is_defined_once_when_threads_race_to_run_it():
+    calls, start = [], threading.Barrier(3)
+
+    class Slow(FusionDefinition):
+        def definition(self):
+            calls.append(x := self.define_tensor([-1]))
+            time.sleep(0.02)  # lets the others run
+            self.add_output(x * 3.0)
+
+    def run(fd):
+        start.wait()
+        return fd.execute([torch.ones(2)])[0].tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(run, [Slow()] * 3)) == [[3, 3]] * 3
+    assert len(calls) == 1
+
+
+def test_ops_have_signatures():
+    assert str(inspect.signature(FusionDefinition().ops.pad)) == "(arg, pad_widths, value=None)"
 
 
 TYPINGS = [

@@ -173,3 +173,9 @@ def test_complex_scalars_and_host_tensors_reach_kernels(device):
         fd.add_output(x * scalar + fd.define_tensor([], dtype=DataType.ComplexDouble, is_cpu=True))
     inputs = [torch.tensor([1.0, 2.0], device=device), 3 - 1j, torch.tensor(5j, dtype=torch.complex128)]
     assert run_checked(fd, inputs)[0].tolist() == [3 + 4j, 6 + 3j]
+
+
+def test_the_bias_of_linear_broadcasts(device):
+    x, weight, bias = (whole_numbers(*shape, device=device) for shape in ((2, 3, 4), (5, 4), (1,)))
+    fd = define(lambda ops, x, w, b: [ops.linear(x, w, each) for each in (b, ops.reshape(b, []))], x, weight, bias)
+    torch.testing.assert_close(run_checked(fd, [x, weight, bias]), [x @ weight.T + bias] * 2)
