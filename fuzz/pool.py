@@ -143,6 +143,11 @@ class Pool:
         """How many jobs have been submitted and not yet returned by `poll`."""
         return len(self._queue) + len(self._finished) + sum(worker.current is not None for worker in self._workers)
 
+    @property
+    def starts_slowly(self) -> bool:
+        """Whether a new worker takes as long as a dozen small cases, as one that makes a CUDA context does."""
+        return self.device == "cuda"
+
     def run(self, cases: Iterable[Case]) -> list[Outcome]:
         """Runs `cases` in parallel, and returns their outcomes in order. Not to be mixed with `submit`."""
         jobs = [self.submit(Job(case)) for case in cases]

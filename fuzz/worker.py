@@ -28,6 +28,8 @@ CaseSource = Callable[[int], Case]
 # Compilers keep every kernel that they load, so a worker is replaced before it grows large.
 _LIFETIME_CASES = 2000
 _LIFETIME_GROWTH_BYTES = 2**30
+# CUDA's libraries load on first use. Held to the usual limit, each new worker might be replaced for that alone.
+_YOUTH_CASES, _YOUTH_GROWTH_BYTES = 100, 4 * 2**30
 # Their disk caches are in the worker's temporary folder, which goes with it.
 _LIFETIME_DISK_BYTES = 2**29
 _DISK_CHECK_SECONDS = 5
@@ -119,7 +121,7 @@ def work(channel: Connection) -> None:
 
 def _serve(channel: Connection, target: Target) -> None:
     process, source, served = psutil.Process(), None, 0
-    memory_limit = process.memory_info().rss + _LIFETIME_GROWTH_BYTES
+    memory_at_birth = process.memory_info().rss
     disk_check = 0.0
     while True:
         request: Request = channel.recv()
@@ -130,11 +132,12 @@ def _serve(channel: Connection, target: Target) -> None:
         poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or _context_lost(target))
         if _ran_out_of_disk(outcome):
             outcome, poisoned = Outcome(skipped=DISK_FULL), False
+        young = target.device == "cuda" and served < _YOUTH_CASES
         worn_out = (
             outcome.fault is not None
             or outcome.skipped in (OUT_OF_MEMORY, DISK_FULL)
             or served >= _LIFETIME_CASES
-            or process.memory_info().rss > memory_limit
+            or process.memory_info().rss - memory_at_birth > (_YOUTH_GROWTH_BYTES if young else _LIFETIME_GROWTH_BYTES)
         )
         if not worn_out and time.monotonic() >= disk_check:
             disk_check = time.monotonic() + _DISK_CHECK_SECONDS

@@ -10,6 +10,7 @@ therefore runs once in a fresh worker; if it passes there, minimizing starts ove
 """
 
 import math
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -51,7 +52,8 @@ class _Shrinking:
 class Findings:
     """`minimize_seconds` is the budget for one case; None turns minimizing off. `announce` hears of new findings.
 
-    On a slow target, the budget grows to what `minimize_runs` runs take.
+    On a slow target, the budget grows to what `minimize_runs` runs take. `on_fault` hears of a bug in the minimizer,
+    with the case's index, its entry and the traceback; that case is filed as it stands.
     """
 
     def __init__(
@@ -62,9 +64,11 @@ class Findings:
         minimize_seconds: float | None,
         announce: Callable[[Finding], None],
         minimize_runs: int = 0,
+        on_fault: Callable[[int, Entry, str], None] = lambda *_: None,
     ) -> None:
         self._ledger, self._folder, self._pool = ledger, folder, pool
         self._minimize_seconds, self._minimize_runs = minimize_seconds, minimize_runs
+        self._on_fault = on_fault
         self._filing = Filing(ledger, folder, announce)
         self._shrinking: list[_Shrinking] = []
         self._before = replace(ledger.tally)
@@ -115,7 +119,7 @@ class Findings:
             # A win makes the attempts beside it moot, so one case gets several only while no other waits.
             at_once = 1 if self._next_suspect() else 4
             for shrinking in list(self._shrinking):
-                while room > 0 and len(shrinking.attempts) < at_once and (ask := shrinking.minimizer.ask()):
+                while room > 0 and len(shrinking.attempts) < at_once and (ask := self._ask(shrinking)):
                     shrinking.attempts[self._launch(shrinking, Job(ask.case, fresh=shrinking.fresh))] = ask
                     room -= 1
                 if shrinking.minimizer.done and shrinking.check is None:
@@ -141,7 +145,7 @@ class Findings:
         elif outcome.failure is not None and outcome.failure.symptom == shrinking.suspect.symptom:
             self._conclude(shrinking)
         else:
-            shrinking.minimizer = self._minimizer(shrinking.suspect, shrinking.entry)
+            shrinking.minimizer = self._minimizer(shrinking.suspect, shrinking.entry, fresh=True)
             shrinking.fresh, shrinking.check = True, None
 
     def close(self) -> None:
@@ -188,6 +192,13 @@ class Findings:
                 return suspect
         return None
 
+    def _ask(self, shrinking: _Shrinking) -> Attempt | None:
+        try:
+            return shrinking.minimizer.ask()
+        except Exception:  # that ends its search, and must not end the campaign
+            self._on_fault(shrinking.suspect.index, shrinking.entry, traceback.format_exc())
+            return None
+
     def _launch(self, shrinking: _Shrinking, job: Job) -> Job:
         self.attempts += 1
         self._ledger.tally.attempts += 1
@@ -218,13 +229,15 @@ class Findings:
         self._filing.file_repeat(suspect, repeat, presumed=True)
         return True
 
-    def _minimizer(self, suspect: Suspect, entry: Entry) -> Minimizer:
+    def _minimizer(self, suspect: Suspect, entry: Entry, fresh: bool = False) -> Minimizer:
         tally, before = self._ledger.tally, self._before
         runs = tally.cases - before.cases + self.attempts
         run_seconds = (tally.seconds - before.seconds) * self._pool.workers / max(runs, self._pool.workers)
         seconds = max(self._minimize_seconds or 0, self._minimize_runs * run_seconds)
         failure = Failure(suspect.kind, suspect.symptom, entry.message, names_cause=suspect.names_cause)
-        return Minimizer(entry.case, failure, seconds=seconds, max_attempts=_MAX_ATTEMPTS)
+        costs_workers = fresh or suspect.kind in ("crash", "device-fault")
+        frugal = suspect.kind == "hang" or (costs_workers and self._pool.starts_slowly)
+        return Minimizer(entry.case, failure, seconds=seconds, max_attempts=_MAX_ATTEMPTS, frugal=frugal)
 
     def _read(self, suspect: Suspect) -> Entry | None:
         try:

@@ -51,7 +51,9 @@ class Campaign:
     ) -> None:
         self.ledger, self.folder, self.pool, self.budget = ledger, folder, pool, budget
         self.tally = Tally()
-        self.findings = Findings(ledger, folder, pool, budget.minimize_seconds, announce, budget.minimize_runs)
+        self.findings = Findings(
+            ledger, folder, pool, budget.minimize_seconds, announce, budget.minimize_runs, self._note_fault
+        )
         self.faults = 0
         self._announce = announce
         self._feedback = Feedback(ledger, folder, pool.limits, seeds)
@@ -145,11 +147,7 @@ class Campaign:
             self._note(self.ledger.unconfirmed, UNCONFIRMED, outcome.unconfirmed.symptom, job.index, failed)
             news = True
         if fault := outcome.fault or (outcome.invalid and f"the grammar made an invalid case: {outcome.invalid}"):
-            self.faults += 1
-            summary = re.sub(r"\d+", "N", fault.strip().splitlines()[-1])[:200]
-            kept = entry and replace(entry, message=fault)
-            if incident := self._note(self.ledger.faults, FAULTS, summary, job.index, kept):
-                self._announce(replace(incident, summary=fault))
+            self._note_fault(job.index, entry, fault)
             news = True
         self._feedback.note(job, outcome)
         self.tally.add(record)
@@ -162,6 +160,12 @@ class Campaign:
     def _entry(self, case: Case, index: int) -> Entry:
         origin = {"source": "campaign", "seed": self.ledger.settings.seed, "case": index}
         return Entry(case, self.pool.target, origin=origin, environment=self.pool.environment)
+
+    def _note_fault(self, index: int, entry: Entry | None, fault: str) -> None:
+        self.faults += 1
+        summary = re.sub(r"\d+", "N", fault.strip().splitlines()[-1])[:200]
+        if incident := self._note(self.ledger.faults, FAULTS, summary, index, entry and replace(entry, message=fault)):
+            self._announce(replace(incident, summary=fault))
 
     def _note(
         self, incidents: list[Incident], subfolder: str, summary: str, index: int, entry: Entry | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from corpus.case import Case
-from fuser.ir import OPS, Family, Value
+from fuser.ir import OPS, DataType, Family, Kind, Value
 from fuzz.features import features
 
 _ANY_POINTWISE = "pointwise"
@@ -38,7 +38,9 @@ class Outline:
         for position, node in enumerate(nodes):
             feeders.append(sorted({makers[value] for value in node.operands if value in makers}))
             makers.update(dict.fromkeys(node.results, position))
-        conditions = [feature for feature in features(case) if feature.startswith(_CONDITIONS)]
+        present = features(case)
+        conditions = [feature for feature in present if feature.startswith(_CONDITIONS)]
+        conditions += {condition for feature in present for condition in _implied_conditions(feature)}
         if len(case.calls) > 1:
             conditions.append("several calls")
         if any(-1 in getattr(spec, "shape", ()) for spec in case.program.inputs):
@@ -81,6 +83,16 @@ class Outline:
             not 0 <= feeder < position for position, feeders in enumerate(self.feeders) for feeder in feeders
         ):
             raise ValueError("outline: expected each op's feeders to be earlier ops")
+
+
+def _implied_conditions(feature: str) -> Iterator[str]:
+    """The minimizer also moves each op to Float and drops axes. Any integer type, and any higher rank, may do."""
+    match feature.split(":"):
+        case ["typed", op, name] if (dtype := DataType[name]) is not DataType.Float:
+            which = _ANY_POINTWISE if _is(op, _ANY_POINTWISE) else op
+            yield f"{which} on {'integers' if dtype.kind is Kind.INT else name}"
+        case ["rank", rank]:
+            yield from (f"rank {least} or more" for least in range(2, int(rank) + 1))
 
 
 def _is(op: str, wanted: str) -> bool:

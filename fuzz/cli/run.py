@@ -12,6 +12,7 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Annotated, Any
 
+import torch
 import typer
 
 from corpus.case import Case
@@ -133,6 +134,7 @@ def command(
         minimize_seconds=(minimize_time or _MINIMIZE_SECONDS) if minimize else None,
         minimize_runs=0 if minimize_time else _MINIMIZE_RUNS,
     )
+    torch.set_num_threads(1)  # the minimizer evaluates the reference here, and the workers have the other cores
     path = out or Path("campaigns", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     with Interrupts() as interrupts, Folder(path) as folder:
         ledger = _open_ledger(folder, {name: value for name, value in given.items() if value is not None})

@@ -11,6 +11,7 @@ from corpus.recipes import make_inputs, storage_size
 from fuser.ir import DataType, Kind, Number, Output, Program, TensorType, Type, Value
 from fuzz.minimize.draft import Draft, used_values
 from oracles.eager import plain
+from oracles.movement import TooLarge
 from oracles.reference import evaluate
 
 # The reference runs in the minimizer's own process, so it gets this many elements in all and no more.
@@ -81,7 +82,7 @@ def sample_values(
     inputs = make_inputs(tuple(draft.calls[call][spec.value] for spec in program.inputs), "cpu", program)
     try:
         tensors = evaluate(program, inputs)
-    except (RuntimeError, IndexError):  # an index out of range, which callers take as "not known to be in range"
+    except (RuntimeError, IndexError, TooLarge):  # callers take a missing index as "not known to be in range"
         return {}
     return {output.value: Sample.of(tensor) for output, tensor in zip(program.outputs, tensors, strict=True)}
 

@@ -23,6 +23,7 @@ DataType = fuser.DataType
 
 _poisoned = False
 _calls = 0
+_leaked = []
 
 
 class FusionDefinition(fuser.FusionDefinition):
@@ -139,11 +140,17 @@ def cache(outputs):
     return outputs
 
 
+def leak(outputs):
+    _leaked.append(b"x" * 2**25)
+    return outputs
+
+
 def impatient(outputs):
-    """Makes the worker look at its folder after every case, and give up past three megabytes."""
+    """Makes the worker look at its folder after every case, and give up past 3 MiB there or 128 MiB of growth."""
     from fuzz import worker
 
     worker._DISK_CHECK_SECONDS, worker._LIFETIME_DISK_BYTES = 0, 3 * 2**20
+    worker._LIFETIME_GROWTH_BYTES = 2**27
     return outputs
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from corpus.store import find_entries, read_entry
+from fuzz.minimize import engine
 from fuzz.pool import Pool
 from tests.campaign.helpers import FAULTY, chain, nothing_is_left, wait_until
 
@@ -79,3 +80,32 @@ def test_a_targets_disk_cache_goes_with_its_worker_before_it_is_large(plant, cal
         assert all(outcome.passed for outcome in pool.run([chain("neg")] * 10))
     assert 3 <= max(Counter(pid for pid, _, _ in call_log()).values()) <= 4
     assert nothing_is_left(call_log()) and not (tmp_path / "the user's own").exists()
+
+
+def test_a_worker_that_leaks_is_replaced_before_it_is_large(plant, call_log):
+    plant("*:leak,*:impatient")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        assert all(outcome.passed for outcome in pool.run([chain("neg")] * 10))
+    assert 2 <= max(Counter(pid for pid, _, _ in call_log()).values()) <= 5
+
+
+def test_a_bug_in_the_minimizer_costs_neither_the_campaign_nor_the_finding(run, plant, monkeypatch):
+    plant("abs:internal,neg:wrong")
+    monkeypatch.setattr(engine, "_build", lambda *_: 1 / 0)
+    result = run(*TINY, "--minimize").json
+    assert result["cases"] == 12 and [each["minimized"] for each in result["findings"]] == [False, False]
+    [fault] = result["faults"]
+    assert "ZeroDivisionError" in read_entry(fault["entry"]).message
+
+
+def test_on_a_gpu_a_crash_is_minimized_with_fewer_workers_lost(run, plant, call_log, tmp_path, monkeypatch):
+    def workers_used(folder):
+        before = len(call_log())
+        [finding] = run("--cases", 1, "--ops", "neg", "--workers", 1, "--out", folder, "--json").json["findings"]
+        assert finding["minimized"] and finding["ops"] == 1
+        return len({pid for pid, _, _ in call_log()[before:]})
+
+    plant("neg:segfault")
+    usual = workers_used(tmp_path / "cpu")
+    monkeypatch.setattr(Pool, "starts_slowly", True)
+    assert workers_used(tmp_path / "gpu") < usual - 2

@@ -5,11 +5,16 @@ from random import Random
 
 import pytest
 
+from corpus.case import Case, TensorRecipe
 from corpus.entry import Entry
+from corpus.layouts import dense_strides
 from corpus.store import find_entries, save_entry
+from fuser import DataType, FusionDefinition
+from fuser.ir.layout import row_major
 from fuzz.campaign import ledger
 from fuzz.campaign.avoidance import Rule, Sample, learn
 from fuzz.campaign.outline import Outline
+from fuzz.minimize.sampling import constant
 from tests.campaign.helpers import chain
 
 
@@ -26,6 +31,23 @@ def test_containing_follows_the_flow_of_data():
 def test_a_condition_of_the_minimal_case_must_hold_too():
     empty = Outline.of(chain("neg", size=0))
     assert empty.contains(outline("neg")) and not outline("abs", "neg").contains(empty)
+
+
+def summed(dtype=DataType.Float, shape=(4,), beside=DataType.Float):
+    """The outline of a sum, beside an op on another input."""
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.sum(fd.define_tensor(shape=list(shape), contiguity=True, dtype=dtype)))
+        fd.add_output(fd.ops.set(fd.define_tensor(shape=list(shape), contiguity=True, dtype=beside)))
+    strides = dense_strides(shape, row_major(len(shape)))
+    call = (TensorRecipe(dtype=each, shape=shape, strides=strides, values=constant(1)) for each in (dtype, beside))
+    return Outline.of(Case(fd.program, (tuple(call),)))
+
+
+def test_an_op_must_meet_the_dtype_and_the_rank_that_minimizing_left():
+    assert not summed().contains(summed(DataType.ComplexFloat))
+    assert not summed(beside=DataType.Bool).contains(summed(DataType.Bool))
+    assert summed(DataType.Int32).contains(summed(DataType.Int))
+    assert summed(shape=(2, 2, 2)).contains(summed(shape=(2, 2))) and not summed().contains(summed(shape=(2, 2)))
 
 
 def test_two_pointwise_ops_in_one_place_stand_for_any():
