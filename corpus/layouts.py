@@ -1,6 +1,6 @@
 """Layouts without tensors: what a call's recipes say about types, and how outputs ask for their strides."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -38,10 +38,14 @@ def dense_strides(shape: Sequence[int], order: Sequence[int], expanded: Collecti
     return tuple(strides)
 
 
+def unused_values(program: Program) -> Iterator[Value]:
+    defined = [spec.value for spec in program.inputs] + [value for node in program.nodes for value in node.results]
+    return map(Value, count(max((value.id for value in defined), default=0) + 1))
+
+
 def with_layout_ops(program: Program) -> Program:
     """For nvFuser's direct bindings, which lay an output out by an op and not by an argument of `add_output`."""
-    defined = [spec.value for spec in program.inputs] + [value for node in program.nodes for value in node.results]
-    fresh = map(Value, count(max((value.id for value in defined), default=0) + 1))
+    fresh = unused_values(program)
     nodes, outputs = list(program.nodes), []
     for output in program.outputs:
         value = output.value

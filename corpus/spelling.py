@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from corpus.layouts import with_layout_ops
+from corpus.layouts import unused_values, with_layout_ops
 from fuser import FusionError
 from fuser.ir import OPS, Arg, Const, Family, Node, Program, Takes, TensorType, Type, Value, verify
 
@@ -21,9 +21,23 @@ def spelled_for(module: str, program: Program) -> Program:
     try:
         types = verify(program)
         program = replace(program, nodes=tuple(_spelled(node, types) for node in program.nodes))
+        program = _with_casts_before_writes(program, types)
     except FusionError:
         pass  # an invalid program goes as it is
     return with_layout_ops(program) if module == "nvfuser_direct" else program
+
+
+def _with_casts_before_writes(program: Program, types: Mapping[Value, Type]) -> Program:
+    """nvFuser writes a value into its `alias_input` as it is, and overruns a buffer of a narrower dtype."""
+    fresh = unused_values(program)
+    nodes, outputs = list(program.nodes), []
+    for output in program.outputs:
+        value = output.value
+        if output.alias is not None and (dtype := types[output.alias].dtype) is not types[value].dtype:
+            value = next(fresh)
+            nodes.append(Node("cast", (output.value, dtype), (value,)))
+        outputs.append(replace(output, value=value))
+    return replace(program, nodes=tuple(nodes), outputs=tuple(outputs))
 
 
 def _spelled(node: Node, types: Mapping[Value, Type]) -> Node:

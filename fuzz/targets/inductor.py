@@ -83,6 +83,8 @@ def warm_up(device: str, shared_folder: Path) -> None:
     flags += ["fuse-ld=gold"] if shutil.which("ld.gold") else []
     cpp_builder._get_warning_all_cflag = lambda warning_all=True: list(flags)
     try:
+        if device == "cpu" and cpp_builder.is_clang():
+            flags.append("fpch-instantiate-templates")  # once, and not again for each kernel, as GCC must
         torch.compile(lambda x: (x + 1).sum(0), fullgraph=True, dynamic=True)(torch.ones(3, 5, device=device))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]

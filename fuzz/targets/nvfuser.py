@@ -11,7 +11,7 @@ from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared
 from fuzz.targets.module import ModuleTarget
-from fuzz.targets.nvfuser_limits import STATED, refuses, refuses_program
+from fuzz.targets.nvfuser_limits import STATED, refuses, refuses_call, refuses_program
 
 HOW_TO_INSTALL = (
     "install the wheel that matches your torch and CUDA, such as nvfuser-cu130-torch210 "
@@ -32,7 +32,8 @@ class NvFuserTarget(ModuleTarget):
     def unsupported(self, case: Case) -> str | None:
         program = case.program
         calls = [call_types(program, call) for call in case.calls]
-        reasons = (refuses(node, types) for types in (verify(program), *calls) for node in program.nodes)
+        reasons = [refuses(node, types) for types in (verify(program), *calls) for node in program.nodes]
+        reasons += [refuses_call(program, call) for call in case.calls]
         return next(filter(None, reasons), None) or refuses_program(program, calls)
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:

@@ -6,6 +6,7 @@ gives a meaning. An internal assert or a kernel that does not compile is a findi
 
 from collections.abc import Mapping, Sequence
 
+from corpus.case import Call, ScalarRecipe
 from corpus.spelling import arguments
 from fuser.ir import (
     OPS,
@@ -34,6 +35,7 @@ _LOWEST_KIND = {
     **dict.fromkeys(("neg", "abs", "relu", "ceil", "floor", "round", "trunc", "clamp", "threshold"), Kind.INT),
     **dict.fromkeys(("sub", "div", "mod", "fmod", "remainder", "pow", "addcmul"), Kind.INT),
 }
+_LEADING_OPERANDS = {"clamp": 1, "threshold": 1, "lerp": 2}  # the others are bounds and weights
 _INTEGERS_ONLY = ("bitwise_left_shift", "bitwise_right_shift", "logical_right_shift", "gcd")
 
 # Limits that nvFuser states only when it meets them, by a part of the message.
@@ -44,6 +46,9 @@ STATED = {
     "Closed-form scan of expanded dimension is not yet implemented": "a scan of an expanded axis",
     "Non-exact scatter is not yet supported": "a scatter with a smaller index",
     "Illegal Cast value from": "a cast between those dtypes",
+    "Only support Float and Double, current type": "complex numbers of a narrow float",
+    "K should be broadcast in both A and B, or neither": "a product of matrices over an axis that only one expands",
+    "Matmul with all broadcasting dimension is not supported yet": "a product of matrices that only broadcast",
 }
 
 
@@ -62,6 +67,8 @@ def refuses(node: Node, types: Types) -> str | None:
         return _along_axis(node, types)
     if node.op == "sdpfa_fwd":
         return "attention, whose last results are its generator's state"
+    if node.op == "embedding_fwd" and args["max_norm"] is not None:
+        return "an embedding's max_norm, which rewrites the table as in torch"
     if node.op in ("expand", "broadcast_in_dim", "squeeze") and _needs_unit_axis_to_broadcast(node, types):
         return "an axis declared -1 used as a broadcast"
     if node.op == "slice" and isinstance(strides := args["strides"], tuple) and set(strides) - {1}:
@@ -79,13 +86,13 @@ def _pointwise(node: Node, types: Types) -> str | None:
     operands = [types[arg] if isinstance(arg, Value) else _constant(arg) for arg in node.args]
     if node.op in _INTEGERS_ONLY and any(operand.dtype.kind is not Kind.INT for operand in operands):
         return f"{node.op} of bools"
-    if node.op == "nextafter" and promoted_dtype(operands).is_narrow:
-        return "nextafter in 16 bits"
+    if node.op == "nextafter" and promoted_dtype(operands) not in (DataType.Float, DataType.Double):
+        return "nextafter of anything but Float or Double"
     if node.op == "imag" and operands[0].dtype.kind is not Kind.COMPLEX:
         return "imag of real numbers"
     if node.op == "complex" and {operand.dtype for operand in operands} not in ({DataType.Float}, {DataType.Double}):
         return "complex of anything but two Floats or two Doubles"
-    kind = operands[0].dtype.kind if node.op in ("clamp", "threshold") else promoted_dtype(operands).kind
+    kind = promoted_dtype(operands[: _LEADING_OPERANDS.get(node.op)]).kind
     if kind < _LOWEST_KIND.get(node.op, Kind.BOOL):
         return f"{node.op} of {'bools' if kind is Kind.BOOL else 'integers'}"
     return None
@@ -142,6 +149,13 @@ def refuses_program(program: Program, calls: Sequence[Types]) -> str | None:
             return "manual_padding over pads that do not tile the result"
     if any(output.value in on_host for output in program.outputs):
         return "an output of CPU tensors alone"
+    return None
+
+
+def refuses_call(program: Program, call: Call) -> str | None:
+    for spec, recipe in zip(program.inputs, call, strict=True):
+        if isinstance(recipe, ScalarRecipe) and Const.of(recipe.value).dtype.kind is not spec.dtype.kind:
+            return "a number of another kind than its scalar was declared"
     return None
 
 

@@ -19,7 +19,9 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 
 _FUSER_BUG = re.compile(r"fuser internal error \((\w+)\): ?(.*)")
 _FUSER_PLEA = "This is a bug in the fuser."
-_FUSER_REFUSALS = frozenset({"FusionError", "UnsupportedError", "BadIndexError", "UnknownOpError"})
+_FUSER_REFUSALS = frozenset(
+    {"FusionError", "ArgumentTypeError", "UnsupportedError", "BadIndexError", "UnknownOpError", "NoSuchEntryError"}
+)
 
 _INDUCTOR_WRAPPERS = frozenset({"InductorError", "BackendCompilerFailed", "LoweringException", "SubprocException"})
 _INDUCTOR_OWN = frozenset({"CantSplit", "ValueRangeError", "CppCompileError", "CompilationError"})

@@ -1,13 +1,16 @@
 """nvFuser's declared limits, against a stand-in that computes the reference."""
 
 import sys
+from dataclasses import replace
 from types import ModuleType
 
 import pytest
 
 import fuser
+from corpus.case import ScalarRecipe
 from corpus.entry import Entry
 from corpus.export import as_script
+from corpus.store import read_entry, shipped_corpus
 from fuser import DataType
 from fuzz.grammar import Limits, case_at
 from fuzz.runner import run_case
@@ -81,6 +84,21 @@ def overlay(first, second):
             case_of(lambda ops, x: ops.gcd(x, True), DataType.Int),
             case_of(lambda ops, x: ops.gcd(x, 2), DataType.Int),
         ),
+        (
+            "nextafter of",
+            case_of(lambda ops, x: ops.nextafter(x, x), DataType.Int32),
+            case_of(lambda ops, x: ops.nextafter(x, x)),
+        ),
+        (
+            "lerp of bools",
+            case_of(lambda ops, x: ops.lerp(x, x, 0.5), DataType.Bool),
+            case_of(lambda ops, x: ops.lerp(x, x, 0.5)),
+        ),
+        (
+            "an embedding's max_norm",
+            case_of(lambda ops, x: ops.embedding_fwd(ops.iota(2), x, None, 1.0)),
+            case_of(lambda ops, x: ops.embedding_fwd(ops.iota(2), x)),
+        ),
         ("manual_padding", case_of(overlay([0, 1], [0, 1])), case_of(overlay([0, 1], [1, 0]))),
         (
             "an output of CPU",
@@ -127,3 +145,17 @@ def test_calls_are_spelled_as_the_bindings_take_them(target, build, spelled):
     case = case_of(build)
     assert spelled in as_script(Entry(case, target="nvfuser_direct"))
     assert run_case(target, case).passed
+
+
+def test_a_number_must_be_of_its_scalars_kind(target):
+    case = read_entry(shipped_corpus() / "float-scalar-from-large-integer.json").case
+    assert "another kind" in run_case(target, case).skipped
+    assert run_case(target, replace(case, calls=((case.calls[0][0], ScalarRecipe(2.0)),))).passed
+
+
+def test_a_value_is_cast_before_it_is_written_to_an_input(target):
+    case = case_of(lambda ops, x: ops.add(x, x), DataType.Half)
+    written = replace(case.program.outputs[0], alias=case.program.inputs[0].value)
+    case = replace(case, program=replace(case.program, outputs=(written,)))
+    script = as_script(Entry(case, target="nvfuser_direct"))
+    assert "T2 = fd.ops.cast(T1, dtype=DataType.Half)\n    fd.add_output(T2, " in script
