@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ import torch._dynamo
 from torch._dynamo import exc
 from torch._dynamo.utils import counters
 
-from corpus.case import Call, Case
+from corpus.case import Case
 from corpus.export import helpers
 from corpus.export.comparing import agrees, observed, widened
 from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
@@ -61,13 +62,12 @@ class CompiledTarget(Target):
         counters.clear()
         dynamic = is_all_dynamic(case.program) or None
         compiled = torch.compile(defined["traced"], backend=self.backend, fullgraph=True, dynamic=dynamic)
-        marks, remaining = marked_axes(case.program), iter(case.calls)
-        call: Call | None = None
+        marks, made = marked_axes(case.program), 0
         actual: list[torch.Tensor] = []
 
         def run(inputs: Inputs) -> Sequence[torch.Tensor]:
-            nonlocal call, actual
-            call = next(remaining)
+            nonlocal made, actual
+            made += 1
             for position, dims in marks.items():
                 torch._dynamo.maybe_mark_dynamic(inputs[position], dims)
             was_traced, outputs = compiled(*inputs)
@@ -83,20 +83,25 @@ class CompiledTarget(Target):
             run,
             frozenset({f"shapes:{mode}"}),
             COMPILE_SECONDS_AN_OP * len(case.program.nodes),
-            excuse=lambda failure: (
-                None if call is None else self._excuse(case, call, defined["model"], actual, failure)
-            ),
+            excuse=lambda failure: self._excuse(case, made, defined["model"], actual, failure) if made else None,
         )
 
     def compiled_anything(self) -> bool:
         """Whether the backend has had work since `prepare`."""
         return counters["stats"]["unique_graphs"] > 0
 
-    def _excuse(self, case: Case, call: Call, model: Model, actual: list[torch.Tensor], failure: Failure) -> str | None:
-        """A backend answers for doing what eager does, within PyTorch's tolerances; the oracle is stricter."""
+    def without_approximations(self) -> AbstractContextManager[object] | None:
+        """Turns off the approximate arithmetic that the backend uses by design, if it has any."""
+        return None
+
+    def _excuse(self, case: Case, made: int, model: Model, actual: list[torch.Tensor], failure: Failure) -> str | None:
+        """A backend answers for doing what eager does, within PyTorch's tolerances; the oracle is stricter.
+
+        The last of the calls `made` is the one that failed.
+        """
 
         def results(function: Model, wide: bool) -> list[torch.Tensor]:
-            inputs: list[object] = list(make_inputs(call, self.device, case.program))
+            inputs: list[object] = list(make_inputs(case.calls[made - 1], self.device, case.program))
             inputs = widened(inputs) if wide else inputs
             with warnings.catch_warnings(action="ignore"):
                 return observed(function(*inputs), inputs)
@@ -111,7 +116,19 @@ class CompiledTarget(Target):
             baseline = results(self._defined(baseline_source(case))["model_float64"], wide=True)
             if all(map(agrees, actual, expected, baseline)):
                 return "outside the oracle's bounds, but within PyTorch's tolerances of eager"
+            # An approximate quotient can tip a rounding or a comparison, and no tolerance covers that.
+            if exactly := self.without_approximations():
+                with exactly, suppress(Exception):  # any other failure leaves this one standing
+                    if all(map(agrees, self._run_again(case, made), expected, baseline)):
+                        return "differs from eager only by the backend's approximate arithmetic"
         return None
+
+    def _run_again(self, case: Case, made: int) -> list[torch.Tensor]:
+        """With the earlier calls too, since they decide what is compiled for the last."""
+        calls = [make_inputs(call, self.device, case.program) for call in case.calls[:made]]
+        run = self.prepare(case, calls).run
+        outputs = [run(inputs) for inputs in calls]
+        return observed(tuple(outputs[-1]), list(calls[-1]))
 
     def _defined(self, source: str) -> dict[str, Any]:
         """The source is our own printer's, from a verified program: it holds numbers and fixed names alone."""

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from fuzz.targets.base import Inputs, Prepared, narrowed
 from fuzz.targets.compiled import CompiledTarget
 
 _CASES_BETWEEN_SWEEPS = 200
+# By default, Triton divides approximately and its math library flushes subnormals to zero.
+_EXACT_ARITHMETIC = {"eager_numerics.division_rounding", "eager_numerics.disable_ftz"}
 _HOW_TO_INSTALL = {
     "cpu": "it needs a C++ compiler and Python's headers (on Debian, apt install g++ python3-dev; CXX picks another)",
     "cuda": "it needs a C compiler, Python's headers, and the triton package that torch's CUDA build asks for",
@@ -54,6 +56,10 @@ class InductorTarget(CompiledTarget):
         with suppress(metadata.PackageNotFoundError):
             return {"triton": metadata.version("triton")}
         return {}
+
+    def without_approximations(self) -> AbstractContextManager[object] | None:
+        offered = dict.fromkeys(_EXACT_ARITHMETIC & config.get_config_copy().keys(), True)
+        return config.patch(offered) if self.device == "cuda" and offered else None
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         self._cases += 1

@@ -1,6 +1,7 @@
 """Targets that go through torch.compile. Most tests bring a backend of their own, as Inductor starts slowly."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -39,6 +40,15 @@ def test_a_right_backend_passes_and_a_wrong_one_fails():
 
 def test_a_miss_within_pytorchs_tolerances_is_neither_a_pass_nor_a_finding():
     assert "within PyTorch's tolerances" in run_case(target_that(lambda output: output + 1e-6), NEGATION).skipped
+
+
+@pytest.mark.parametrize(("error_left", "excused"), [(0, True), (1, False)])
+def test_a_miss_is_excused_only_if_it_goes_with_the_backends_approximations(error_left, excused):
+    settings = {"error": 1}
+    target = target_that(lambda output: output + settings["error"])
+    target.without_approximations = lambda: mock.patch.dict(settings, error=error_left)
+    outcome = run_case(target, NEGATION)
+    assert "approximate arithmetic" in outcome.skipped if excused else outcome.failure
 
 
 def test_running_in_eager_mode_is_no_pass():
