@@ -65,11 +65,12 @@ class Options:
     profile: DeviceProfile | None = None
     vector: int | None = None  # elements that a thread loads and stores at once
     block: int | None = None  # threads in a block
-    steps: int | None = None  # vectors that a thread of a pointwise or tiled kernel handles
+    steps: int | None = None  # vectors that a thread of a pointwise, tiled or fitted kernel handles
     reduction: Literal["inner", "outer"] | None = None  # whether adjacent threads share a row or sit on adjacent rows
     row_threads: int | None = None  # threads that share a row
     persistent: bool | None = None  # whether rows are held between passes
     shared: bool | None = None  # whether they are held in shared memory, rather than in registers
+    fitted: bool | None = None  # whether a row held in registers gets just the warps it needs, not a power of two
     cluster: int | None = None  # blocks that share a row
     tiled: bool | None = None  # whether a pointwise kernel with a transposed operand works in tiles
     unaligned: bool | None = None  # whether vectors are used also where they do not line up with memory
@@ -86,7 +87,7 @@ class Options:
         _check_choice("reduction", self.reduction, (None, "inner", "outer"))
         _check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
         _check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))
-        for name in ("persistent", "shared", "tiled", "unaligned"):
+        for name in ("persistent", "shared", "fitted", "tiled", "unaligned"):
             _check_choice(name, getattr(self, name), (None, False, True))
         _check_choice("wide_index", self.wide_index, (False, True))
         _check_choice("reverse", self.reverse, (False, True))

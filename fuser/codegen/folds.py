@@ -22,6 +22,10 @@ class Folds:
         self._spans_warps = schedule.threads > 1 and schedule.threads * stride > WARP
         # As in reduce.cuh: one for each row in each warp of the cluster.
         self._slots = schedule.cluster * schedule.block // WARP * min(stride, WARP)
+        if schedule.fitted:
+            self._team, self._slots = "FittedTeam", schedule.most_threads // WARP
+            self._spans_warps |= not layout.threads.is_constant
+            body.features.add("reduce:fitted")
         self._cluster_started = schedule.cluster == 1
 
     def _declare(self, fold: Fold, count: int | None, subscript: str) -> None:
@@ -123,6 +127,8 @@ class Folds:
 
     def _collect(self, fold: Fold, place: str) -> str:
         c_type = C_TYPES[fold.result.dtype]
+        if self._layout.schedule.fitted:
+            place += f", {self._body.text(self._layout.threads)}, {literal(fold.reduction.identity, fold.result.dtype)}"
         return f"{self._totals[fold]} = {self._team}::collect<{c_type}>({place}, {_combiner(fold)});"
 
 

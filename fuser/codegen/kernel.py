@@ -50,6 +50,7 @@ class Kernel:
     features: frozenset[str]
     work: int
     overwrites: bool = False  # whether it writes only some elements, perhaps more than once
+    overlaps: bool = False  # whether it may start early, as it waits by itself for the kernel before it
 
     @property
     def schedule(self) -> Schedule:
@@ -73,25 +74,34 @@ def header_text(name: str) -> str:
 
 
 def write_kernel(
-    number: int, strands: Sequence[Sequence[Loops]], *, backwards: bool, wide_index: bool, row_bytes: int
+    number: int,
+    strands: Sequence[Sequence[Loops]],
+    *,
+    backwards: bool,
+    wide_index: bool,
+    row_bytes: int,
+    overlapped: Kernel | None = None,
 ) -> Kernel:
-    """Each strand has its own blocks, and runs its segments in turn. `backwards` takes the blocks last to first."""
+    """Each strand has its own blocks, and runs its segments in turn. `backwards` takes the blocks last to first.
+
+    `overlapped` is the kernel before, if this one may be launched as that one ends.
+    """
     # Blocks start in order, so the few of a small strand go first, where they overlap with the others.
     strands = sorted(strands, key=lambda strand: strand[0].layout.grid)
     writer = _KernelWriter(wide_index, row_bytes)
     lines = writer.strands(strands, backwards)
+    if overlapped:
+        lines.insert(0, "await_last_kernel();")
+        writer.features.add("launch:overlapped")
     parts = [loops for strand in strands for loops in strand]
     schedule = parts[-1].schedule
 
     writes = tuple(dict.fromkeys(buffer for loops in parts for buffer in loops.writes))
     reads = tuple(buffer for buffer in writer.reads if buffer not in writes)
+    # With `restrict`, the compiler may move a load of what another thread stored across the wait between.
+    awaited = {*(each for each in writes if each in writer.reads), *(overlapped.writes if overlapped else ())}
     parameters = [
-        *(Parameter(f"const {C_TYPES[each.dtype]}* __restrict__", each.name, each) for each in reads),
-        # With `restrict`, the compiler may move a load of what another thread stored across the barrier between.
-        *(
-            Parameter(f"{C_TYPES[each.dtype]}*{' __restrict__' * (each not in writer.reads)}", each.name, each)
-            for each in writes
-        ),
+        *(_pointer(each, each in reads, each not in awaited) for each in (*reads, *writes)),
         *(Parameter(C_TYPES[each.dtype], name, each) for name, each in writer.arguments.items()),
         *(Parameter("int64", f"size{position}", size) for position, size in enumerate(writer.sizes)),
     ]
@@ -102,14 +112,19 @@ def write_kernel(
     cluster = f" FUSER_CLUSTER({schedule.cluster})" * (schedule.cluster > 1)
     signature = ",\n".join(f"    {parameter.c_type} {parameter.name}" for parameter in parameters)
     definition = (
-        f'extern "C" __global__ void __launch_bounds__({schedule.block}){cluster} {name}(\n{signature}) {{\n'
+        f'extern "C" __global__ void __launch_bounds__({schedule.most_threads}){cluster} {name}(\n{signature}) {{\n'
         + "".join(f"{line}\n" for line in _indented(lines))
         + "}\n"
     )
     return Kernel(
         name, definition, tuple(parameters), tuple(loops.schedule for loops in parts), writer.grid,
         writer.shared_bytes, reads, writes, frozenset(writer.features), writer.work, parts[0].overwrites,
+        overlapped is not None,
     )  # fmt: skip
+
+
+def _pointer(buffer: Buffer, const: bool, restrict: bool) -> Parameter:
+    return Parameter(f"{'const ' * const}{C_TYPES[buffer.dtype]}*{' __restrict__' * restrict}", buffer.name, buffer)
 
 
 def _name(number: int, parts: Sequence[Loops]) -> str:

@@ -14,7 +14,7 @@ from fuser.lower.build import CAST
 from fuser.lower.index import Division, Var, ceil_div
 from fuser.lower.scalars import Compute, Load, Scalar, Shifted, post_order
 from fuser.options import VECTOR_WIDTHS
-from fuser.schedule.kinds import parts_needed
+from fuser.schedule.kinds import parts_needed, power_of_two_below
 from fuser.schedule.layout import Columns
 from fuser.schedule.loops import Loops, Pass, Store
 
@@ -33,11 +33,8 @@ class PartWriter:
         self._uses = Counter(load for each in loops.passes for load in _loads(each))
         # Unrolling a long loop keeps several loads in flight; too many would not fit in registers.
         widths = sum(load.width * load.dtype.itemsize for load in self._uses)
-        self._depth = (
-            1
-            << max(1, min(8 if self._schedule.kind == "outer" else 4, _BYTES_IN_FLIGHT // max(widths, 1))).bit_length()
-            - 1
-        )
+        depth = min(8 if self._schedule.kind == "outer" else 4, _BYTES_IN_FLIGHT // max(widths, 1))
+        self._depth = power_of_two_below(max(depth, 1))
         if self._layout.slot is not None:
             self._place_thread(self._layout.slot)
         for each in loops.passes:
@@ -51,10 +48,10 @@ class PartWriter:
 
     def _place_thread(self, slot: Var) -> None:
         body, schedule = self._body, self._schedule
-        threads, slots = schedule.row_threads, schedule.block // schedule.row_threads
+        threads, slots = body.text(self._layout.threads), body.text(self._layout.block_slots)
         if schedule.cluster > 1:
             body.line("start_cluster();")
-            row, part = f"block / {schedule.cluster}", f"block % {schedule.cluster} * {threads} + threadIdx.x"
+            row, part = f"block / {schedule.cluster}", f"block % {schedule.cluster} * {schedule.block} + threadIdx.x"
         elif schedule.kind == "outer":
             row, part = f"Index(block) * {slots} + threadIdx.x % {slots}", f"threadIdx.x / {slots}"
         else:
@@ -102,7 +99,7 @@ class PartWriter:
         header = f"for (int step = 0; step < {columns.steps}; ++step)"
         with body.loop(chunk, _UNROLL, header):
             if schedule.reduces:
-                position = f"step * {schedule.threads} + part"
+                position = f"step * {body.text(self._layout.threads)} + part"
             else:
                 position = f"(Index(block) * {columns.steps} + step) * {schedule.block} + threadIdx.x"
             body.line(f"const Index chunk = {position};")

@@ -2,25 +2,22 @@
 
 import atexit
 import ctypes
-import struct
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
-from threading import Lock
 from typing import Any
 
 import torch
 
 from fuser.codegen.kernel import Kernel, module_source
-from fuser.errors import BadIndexError, InternalError
+from fuser.errors import BadIndexError
 from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
+from fuser.runtime.driver import can_overlap, launch_for
 from fuser.runtime.faults import Fault
 from fuser.runtime.launcher import Empty, Launch
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
 
-_WORD = 8
 _SHARED_WITHOUT_ASKING = 48 * 1024
 # What a kernel's exchanges between threads, and the driver, may take beside the rows.
 _SHARED_RESERVED = 35 * 1024
@@ -62,41 +59,10 @@ class Gpu:
             return [module.get_function(kernel.name) for kernel in kernels]
 
     def _launch(self, kernel: Kernel, function: Any) -> Launch:
-        """Packs the arguments itself and calls CuPy's binding of the driver, in half the time of CuPy's own launch."""
-        cuda, index = import_cupy().cuda, self.index
-        driver = cuda.driver
         if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
-            limit = self.profile.shared_bytes + _SHARED_RESERVED
+            driver, limit = import_cupy().cuda.driver, self.profile.shared_bytes + _SHARED_RESERVED
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
-        count = len(kernel.parameters)
-        pack = struct.Struct("".join("d" if each.c_type == "double" else "q" for each in kernel.parameters)).pack_into
-        # The arguments, and after them the address of each.
-        block = (ctypes.c_int64 * (2 * count))()
-        block[count:] = [ctypes.addressof(block) + _WORD * word for word in range(count)]
-        addresses = ctypes.addressof(block) + _WORD * count
-        start = partial(
-            driver.launchKernel, function.ptr, kernel.grid, 1, 1, kernel.schedule.block, 1, 1, kernel.shared_bytes
-        )
-        current_stream, in_use = torch._C._cuda_getCurrentRawStream, Lock()
-
-        fill = partial(pack, block, 0)
-
-        def launch(*arguments: int | float) -> None:
-            with in_use:
-                fill(*arguments)
-                try:
-                    start(current_stream(index), addresses, 0)
-                except driver.CUDADriverError:
-                    retry(function)  # which also keeps the module loaded
-
-        def retry(_: object) -> None:
-            try:
-                cuda.runtime.free(0)  # a new thread has no context until it calls the runtime
-                start(current_stream(index), addresses, 0)
-            except (driver.CUDADriverError, cuda.runtime.CUDARuntimeError) as error:
-                raise InternalError(f"CUDA error: {error}, in {kernel.name}", "run") from None
-
-        return launch
+        return launch_for(kernel, function, self.index, kernel.overlaps and can_overlap(self._architecture))
 
     def raise_fault(self) -> None:
         """Raises the bad index that some earlier kernel has reported, if any has."""

@@ -4,7 +4,7 @@ A launch takes a few microseconds, so loops over the plan's steps would cost as 
 only numbers and names of our own.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -20,12 +20,17 @@ from fuser.lower.graph import Buffer
 from fuser.lower.scalars import Argument
 from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
+from fuser.schedule.kinds import parts_needed
 from fuser.schedule.plan import Plan
 from fuser.schedule.torch_steps import TorchStep
 
 Launch = Callable[..., None]  # takes a value for each of the kernel's parameters
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
+_Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 Scalars = Mapping[int, tuple[DataType, bool]]  # by position: the dtype, and whether the plan depends on the value
+
+# Intermediates share one allocation up to this size. Further ones have their own, freed after their last use.
+_WORKSPACE_BYTES, _WORKSPACE_ALIGNMENT = 32 * 2**20, 256
 
 _guards: Any = torch._C._dynamo.guards
 
@@ -70,6 +75,10 @@ class _Writer:
     def __init__(self, plan: Plan, device: torch.device, backend: Backend) -> None:
         self._plan, self._device, self._backend = plan, device, backend
         self._tensors: dict[Buffer, str] = {}  # those that are not inputs
+        self._layouts: dict[Buffer, _Layout] = {}  # of those that it allocates
+        # An output that is broadcast is allocated so, which saves making a view of it.
+        self._returned = {result.buffer: result for result in plan.results if result.buffer.position is None}
+        self._in_workspace: dict[Buffer, int] = {}  # at these offsets
         self.lines: list[str] = []
         self.names: dict[str, Any] = {
             "empty": backend.empty,
@@ -120,15 +129,16 @@ class _Writer:
 
     def run_steps(self, launches: Sequence[Launch]) -> None:
         steps, results, remaining = self._plan.steps, self._plan.results, iter(launches)
-        returned = {result.buffer for result in results}
+        returned = set(self._returned)
         last_use = {buffer: step for step in steps for buffer in step.reads if buffer not in returned}
+        self._allocate_workspace(returned.union(*(step.reads for step in steps if isinstance(step, TorchStep))))
         for step in steps:
             if isinstance(step, Kernel):
                 self._launch(step, next(remaining))
             else:
                 self._call_torch(step)
             for buffer in dict.fromkeys(step.reads) if step is not steps[-1] else ():
-                if buffer.position is None and last_use.get(buffer) is step:
+                if buffer in self._tensors and last_use.get(buffer) is step:
                     self.lines.append(f"del {self._tensors[buffer]}")
         # So that autograd refuses a tensor that it saved before the update.
         updated = (each.position for step in steps for each in step.writes if each.position is not None)
@@ -136,21 +146,35 @@ class _Writer:
         self._allocate(result.buffer for result in results)  # the empty ones
         self.lines.append(f"return {_listed(map(self._tensor, results))}")
 
+    def _allocate_workspace(self, need_tensors: Container[Buffer]) -> None:
+        size = 0
+        for buffer in dict.fromkeys(buffer for kernel in self._plan.kernels for buffer in kernel.writes):
+            end = size + parts_needed(buffer.nbytes, _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
+            if buffer.position is None and buffer not in need_tensors and end <= _WORKSPACE_BYTES:
+                self._in_workspace[buffer], size = size, end
+        if size:
+            self.lines.append(f"workspace = empty(({size},), (1,), {self._named('dtype', torch.uint8)})")
+            self.lines.append("workspace_at = workspace.data_ptr()")
+
     def _declare(self, buffer: Buffer) -> str:
         return self._tensors.setdefault(buffer, f"buffer{len(self._tensors)}")
 
     def _allocate(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            if buffer.position is None and buffer not in self._tensors:
+            if buffer.position is None and buffer not in self._tensors and buffer not in self._in_workspace:
                 sizes, strides, dtype = _layout(buffer)
+                if shown := self._returned.get(buffer):
+                    sizes, strides = shown.sizes, shown.strides
+                self._layouts[buffer] = sizes, strides, dtype
                 self.lines.append(f"{self._declare(buffer)} = empty({sizes}, {strides}, {self._named('dtype', dtype)})")
 
     def _tensor(self, view: Strided) -> str:
         buffer, how = view.buffer, f"{view.sizes}, {view.strides}, {view.offset}"
         if buffer.position is not None:
             return f"view_of_input(in{buffer.position}, {how})"
-        steps = zip(view.sizes, view.strides, buffer.strides, strict=False)
-        if view.sizes == buffer.sizes and all(size < 2 or mine == its.value for size, mine, its in steps):
+        sizes, strides, _ = self._layouts.get(buffer) or _layout(buffer)
+        steps = zip(sizes, strides, view.strides, strict=False)
+        if view.sizes == sizes and all(size < 2 or its == mine for size, its, mine in steps):
             return self._tensors[buffer]
         return f"reinterpret({self._tensors[buffer]}, {how})"  # ours alone, so autograd need not know of the view
 
@@ -160,6 +184,8 @@ class _Writer:
 
     def _word(self, parameter: Parameter) -> str:
         match carried := parameter.carries:
+            case Buffer() if carried in self._in_workspace:
+                return f"workspace_at + {self._in_workspace[carried]}"
             case Buffer(position=None):
                 return f"{self._tensors[carried]}.data_ptr()"
             case Buffer():
@@ -176,9 +202,6 @@ class _Writer:
         call = self._named("call", partial(_call_torch, step.call.function, layouts, self._device, self._backend.empty))
         operands = ", ".join(map(self._tensor, step.operands))
         self.lines.append(f"{_listed(map(self._declare, step.writes))} = {call}({operands})")
-
-
-_Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 
 
 def _layout(buffer: Buffer) -> _Layout:

@@ -7,10 +7,17 @@ from typing import TypeVar
 
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.graph import Prim, Scan, TorchResult
-from fuser.lower.index import Expr
+from fuser.lower.index import ONE, Expr
 from fuser.options import VECTOR_WIDTHS, DeviceProfile, Options
 from fuser.schedule.accesses import Access, find_accesses
-from fuser.schedule.kinds import WARP, Schedule, parts_needed, power_of_two_above, steps_in_registers
+from fuser.schedule.kinds import (
+    MOST_FITTED_THREADS,
+    WARP,
+    Schedule,
+    parts_needed,
+    power_of_two_above,
+    steps_in_registers,
+)
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
@@ -186,6 +193,8 @@ class _Chooser:
         chunk_bytes = vector * max(_bytes(streams), 2)
         persistent = banded or self._passes_again()
 
+        if persistent and (fitted := self._fitted(vector, unaligned, chunks, chunk_bytes)):
+            return fitted
         nominal = chunks if self._columns.is_constant or banded else parts_needed(self._column_count, vector)
         threads = self._row_threads(nominal, vector, chunk_bytes)
         cluster = self._cluster(threads, nominal * chunk_bytes, chunks * chunk_bytes * persistent)
@@ -205,13 +214,36 @@ class _Chooser:
         schedule = Schedule("inner", vector, block, threads, persistent=banded, cluster=cluster, unaligned=unaligned)
         return self._holding_rows(schedule, chunks, chunk_bytes) if persistent and not banded else schedule
 
+    def _fitted(self, vector: int, unaligned: bool, chunks: int, chunk_bytes: int) -> Schedule | None:
+        """For rows whose length varies: in registers, a costly value is worked out once for all passes."""
+        options, profile, banded = self._options, self._profile, self._segment.band is not None
+        plenty = self._column_count > _SHORT_ROW and self._row_count >= profile.multiprocessors
+        free = (options.shared, options.cluster, options.row_threads, options.block) == (None,) * 4
+        if not _either(options.fitted, free and plenty and not self._columns.is_constant and not banded):
+            return None
+        steps = options.steps or self._share(vector, chunk_bytes)
+        threads = WARP * parts_needed(chunks, WARP * steps)
+        most = min(MOST_FITTED_THREADS, profile.max_block)
+        if (
+            threads > most
+            or steps * vector > (profile.band_registers if banded else profile.row_registers)
+            or any(member.columns not in (ONE, self._columns) for member in self._segment.members.values())
+        ):
+            return None
+        block = threads * max(1, min(options.block or 128, most) // threads)
+        return Schedule("inner", vector, block, threads, steps, persistent=True, fitted=True, unaligned=unaligned)
+
+    def _share(self, vector: int, chunk_bytes: int) -> int:
+        """The chunks of a row that one thread should take."""
+        return max(8 // vector, 1) if self._segment.band else min(max(_THREAD_BYTES // chunk_bytes, 2), 32 // vector)
+
     @property
     def _slots(self) -> int:
         return self._segment.bands.value if self._segment.bands else self._row_count
 
     def _row_threads(self, chunks: int, vector: int, chunk_bytes: int) -> int:
         """How many threads a row would like, in however many blocks."""
-        share = max(8 // vector, 1) if self._segment.band else min(max(_THREAD_BYTES // chunk_bytes, 2), 32 // vector)
+        share = self._share(vector, chunk_bytes)
         # A few chunks over are not worth twice the threads. A row gets threads enough for two sectors.
         threads = max(power_of_two_above(parts_needed(4 * chunks, 5 * share)), 8, WARP // vector)
         while self._slots * threads < self._busy and threads < chunks and not self._segment.band:

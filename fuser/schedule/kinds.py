@@ -7,6 +7,7 @@ from typing import Literal
 from fuser.lower.index import Expr
 
 WARP = 32
+MOST_FITTED_THREADS = 512  # more would leave each too few registers
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Schedule:
     With reductions, where both are legal with any `row_threads` up to `block`:
     inner: adjacent threads share a row, and vectors run along it.
     outer: adjacent threads sit on adjacent rows, and vectors run across rows.
+
+    A `fitted` inner schedule gives each thread `steps` vectors, and a row as many whole warps as that takes. Where the
+    rows' length varies, the kernel is told their number, so it holds rows of many lengths in the same registers.
     """
 
     kind: Literal["pointwise", "tiled", "inner", "outer"]
@@ -30,6 +34,7 @@ class Schedule:
     steps: int = 1
     persistent: bool = False  # loaded columns are kept for later passes
     shared: bool = False  # they are kept in shared memory, not in registers
+    fitted: bool = False
     cluster: int = 1  # blocks that share a row; more than one needs an inner schedule with one row to a block
     unaligned: bool = False  # vectors are used also where they do not divide an extent, or start off a boundary
     width: Expr | None = (
@@ -37,8 +42,12 @@ class Schedule:
     )
 
     def __str__(self) -> str:
-        parts = [self.kind, f"vector {self.vector}{' unaligned' * self.unaligned}", f"block {self.block}"]
-        if self.kind == "pointwise":
+        parts = [
+            self.kind,
+            f"vector {self.vector}{' unaligned' * self.unaligned}",
+            "fitted" if self.fitted else f"block {self.block}",
+        ]
+        if self.kind == "pointwise" or self.fitted:
             parts.append(f"steps {self.steps}")
         elif self.kind == "tiled":
             parts.append(f"tile {self.block // self.row_threads * self.steps} x {self.row_threads * self.vector}")
@@ -57,6 +66,11 @@ class Schedule:
         """All that share a row."""
         return self.row_threads * self.cluster
 
+    @property
+    def most_threads(self) -> int:
+        """In a block of any launch of its kernel."""
+        return MOST_FITTED_THREADS if self.fitted else self.block
+
     def lanes(self, extent: Expr) -> int:
         """The vector width for an extent."""
         return self.vector if self.unaligned and extent.value >= self.vector else gcd(self.vector, extent.content)
@@ -64,6 +78,10 @@ class Schedule:
 
 def power_of_two_above(number: int) -> int:
     return 1 << (number - 1).bit_length()
+
+
+def power_of_two_below(number: int) -> int:
+    return 1 << number.bit_length() - 1
 
 
 def parts_needed(whole: int, part: int) -> int:

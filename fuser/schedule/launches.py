@@ -38,6 +38,7 @@ class Part:
             or isinstance(stage.prim, Scatter | TorchResult)
             or self.schedule.cluster > 1
             or self.schedule.shared
+            or self.schedule.fitted
         )
 
 
@@ -80,7 +81,7 @@ def _can_share(parts: list[Part], block: int) -> bool:
 def _part(segment: Segment, schedule: Schedule, profile: DeviceProfile) -> Part:
     grid = Layout(segment, schedule).grid
     block = power_of_two_above(grid) * schedule.block
-    small = block <= min(_NEUTRAL_BLOCK, profile.max_block)
+    small = block <= min(_NEUTRAL_BLOCK, profile.max_block) and not schedule.fitted
     # A taller tile is no wider, so a larger block does not always mean fewer.
     fits = small and (grid == 1 or Layout(segment, replace(schedule, block=block)).grid == 1)
     elements = segment.rows.value * max(member.columns.value for member in segment.members.values())

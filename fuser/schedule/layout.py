@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fuser.lower.access import Lanes
 from fuser.lower.graph import Scan
-from fuser.lower.index import ONE, ZERO, Expr, Var, ceil_div, clamped
+from fuser.lower.index import ONE, ZERO, Expr, Symbol, Var, as_expr, ceil_div, clamped
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.schedule.kinds import Schedule, parts_needed, steps_in_registers
 from fuser.schedule.segments import Segment
@@ -83,6 +83,12 @@ class Layout:
     def __init__(self, segment: Segment, schedule: Schedule) -> None:
         self.schedule = schedule
         self.part = Var("part", schedule.threads)  # which of its slot's threads this is
+        varies = schedule.fitted and not all(member.columns.is_constant for member in segment.members.values())
+        # The threads of a slot, and the slots of a block.
+        self.threads, self.block_slots = (
+            Symbol(count).expr if varies else as_expr(count)
+            for count in (schedule.threads, schedule.block // schedule.row_threads)
+        )
         self.slot: Var | None = None
         self.turn: Var | None = None  # which row of the slot's band
         self.band = segment.band
@@ -117,7 +123,7 @@ class Layout:
         per_block = schedule.block // schedule.row_threads
         blocks = parts_needed(slots.value, per_block)
         self.grid = blocks * schedule.cluster
-        self.slot, self.row_lane = Var("row", blocks * per_block + _margin(slots)), rows.lane
+        self.slot, self.row_lane = Var("row", blocks * per_block + _margin(slots * self.block_slots)), rows.lane
         self.slot_valid = ALWAYS.within(self.slot.expr, slots)
         if self.band is None:
             self.row, self.row_valid = rows.repeated_at(self.slot.expr, segment.rows)
@@ -134,7 +140,7 @@ class Layout:
         axis = _Axis(extent, _lane(schedule.lanes(extent)) if schedule.kind == "inner" else None, self.band is None)
         steps, covered = None, axis.vectors.value
         if schedule.persistent and not schedule.shared:
-            steps = steps_in_registers(extent, schedule.threads, covered)
+            steps = schedule.steps if schedule.fitted else steps_in_registers(extent, schedule.threads, covered)
             covered = steps * schedule.threads
         elif self._scans:
             covered = parts_needed(covered, schedule.threads) * schedule.threads

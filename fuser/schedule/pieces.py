@@ -67,15 +67,11 @@ class Pieces:
         """How many real elements each piece has."""
         shape = self._shape(self.count)
         left = Coordinate(DataType.Int, shape, (), lambda index: self.columns - index[self.axis] * self.length)
-        return build.cast(build.arithmetic("minimum", shape, left, _number(self.length)), dtype)
+        return build.cast(build.arithmetic("minimum", shape, left, build.integer(self.length)), dtype)
 
 
 def _other_than(axis: int, shape: Index) -> Sequence[int]:
     return [dim for dim in range(len(shape)) if dim != axis]
-
-
-def _number(extent: Expr) -> Prim:
-    return Coordinate(DataType.Int, (), (), lambda _: extent)
 
 
 def _op(name: str, *operands: Prim) -> Prim:
@@ -134,7 +130,7 @@ def _sum_and_deviations(pieces: Pieces, second: Reduce, source: Prim) -> tuple[P
     real = pieces.cut(build.fill(True, DataType.Bool, source.shape), False)
     near = _op("sub", cut, pieces.to_elements(means))
     near = build.apply(build.SELECT, dtype, cut.shape, (real, near, build.fill(0, dtype)))
-    far = _op("sub", means, pieces.to_pieces(_op("div", total, build.cast(_number(pieces.columns), dtype))))
+    far = _op("sub", means, pieces.to_pieces(_op("div", total, build.cast(build.integer(pieces.columns), dtype))))
     squares = _op("add", pieces.within(_op("mul", near, near), first), _op("mul", sizes, _op("mul", far, far)))
     return total, pieces.across(squares, first)
 

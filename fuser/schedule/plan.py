@@ -26,6 +26,7 @@ from fuser.schedule.torch_steps import TorchStep, torch_step
 class Plan:
     steps: tuple[Kernel | TorchStep, ...]
     results: tuple[Strided, ...]
+    rewrites: frozenset[str] = frozenset()
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
@@ -35,7 +36,7 @@ class Plan:
     @property
     def features(self) -> frozenset[str]:
         """Names of the schedules and code paths that it takes."""
-        features = frozenset[str]().union(*(kernel.features for kernel in self.kernels))
+        features = self.rewrites.union(*(kernel.features for kernel in self.kernels))
         shared = {"output:view"} if any(result.buffer.position is not None for result in self.results) else set()
         return features | shared | {f"launches:{min(len(self.kernels), 4)}"}
 
@@ -88,14 +89,15 @@ def make_plan(
         decomposer.add(node)
 
     writes, results = plan_outputs(program, types, decomposer.prims)
-    return Plan(tuple(_steps(writes, profile, options)), tuple(results))
+    new, rewrites = split_reductions([prim for prim, _ in writes], profile, options.splits)
+    steps = _steps([(new[prim], buffer) for prim, buffer in writes], profile, options)
+    return Plan(tuple(steps), tuple(results), rewrites)
 
 
 def _steps(
     writes: Sequence[tuple[Prim, Buffer]], profile: DeviceProfile, options: Options
 ) -> Iterator[Kernel | TorchStep]:
-    new = split_reductions([prim for prim, _ in writes], profile, options.splits)
-    stages, staged = choose_stages([(new[prim], buffer) for prim, buffer in writes], profile)
+    stages, staged = choose_stages(writes, profile)
     segments = segment(stages, staged, profile)
     launches = pack([(each, choose_schedule(each, staged, profile, options)) for each in segments], profile)
 
@@ -112,9 +114,11 @@ def _steps(
             wanted |= loops[part].reads
 
     number, cached = 0, set[Buffer]()
+    last: Kernel | None = None
     for launch in launches:
         if launch.parts[0] in calls:
             yield calls[launch.parts[0]]
+            last = None
             continue
         strands = [
             live for strand in launch.strands if (live := [loops[part] for part in strand if loops[part].passes])
@@ -126,7 +130,15 @@ def _steps(
         large = {buffer for buffer in large if 2 * buffer.nbytes > profile.cache_bytes}
         backwards = not cached.isdisjoint(large) and strands[0][0].schedule.cluster == 1
         cached = set() if backwards else large or cached
-        yield write_kernel(
-            number, strands, backwards=backwards, wide_index=options.wide_index, row_bytes=profile.shared_bytes
+        kernel = write_kernel(
+            number,
+            strands,
+            backwards=backwards,
+            wide_index=options.wide_index,
+            row_bytes=profile.shared_bytes,
+            overlapped=last,
         )
+        yield kernel
+        # The memory of an input that it updates may be another input's too, which the next would not wait for.
+        last = kernel if all(buffer.position is None for buffer in kernel.writes) else None
         number += 1

@@ -10,7 +10,7 @@ from dataclasses import replace
 from math import isqrt
 
 from fuser.lower.access import VECTOR_BYTES
-from fuser.lower.graph import Map, Overlay, Prim, Reduce, Scan, Source, View, in_order
+from fuser.lower.graph import Deviations, Map, Overlay, Prim, Reduce, Scan, Source, View, in_order
 from fuser.lower.index import ZERO, Var, as_expr, dot
 from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
@@ -25,8 +25,10 @@ _SHORTEST_BAND = 4
 _PRIMS_SEARCHED = 64
 
 
-def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int | None) -> Mapping[Prim, Prim]:
-    """For each primitive under `roots`, the one to compute in its place."""
+def split_reductions(
+    roots: Sequence[Prim], profile: DeviceProfile, forced: int | None
+) -> tuple[Mapping[Prim, Prim], frozenset[str]]:
+    """For each primitive under `roots`, the one to compute in its place; and the names of the rewrites made."""
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
     seconds = {first: second for second in reductions if (first := centred_on(second))}
@@ -34,13 +36,15 @@ def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int 
     widest = _widest_uses(roots, ordered)
     sweeps = {cutter.sweep for cutter in cutters.values()}
     new: dict[Prim, Prim] = {}
+    rewrites = set()
     for prim in ordered:
         if prim in new:
             continue
         operands = tuple(new[operand] for operand in prim.operands)
         new[prim] = prim if operands == prim.operands else replace(prim, operands=operands)
-        if isinstance(prim, Scan):
-            new[prim] = _scan(replace(prim, operands=operands), profile, forced)
+        if isinstance(prim, Scan) and (cut := _scan(replace(prim, operands=operands), profile, forced)):
+            new[prim] = cut
+            rewrites.add("split:scan")
         if not isinstance(prim, Reduce):
             continue
         cutter = cutters[prim]
@@ -50,9 +54,11 @@ def split_reductions(roots: Sequence[Prim], profile: DeviceProfile, forced: int 
         pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(use, crossed)
         if pieces and second:
             new[prim], new[second] = in_one_pass(pieces, second, operands[0])
+            rewrites.add("split:variance" if isinstance(second, Deviations) else "split:max-and-sum")
         elif pieces:
             new[prim] = in_pieces(pieces, operands[0])
-    return new
+            rewrites.add("split:reduction")
+    return new, frozenset(rewrites)
 
 
 def _widest_uses(roots: Sequence[Prim], ordered: Sequence[Prim]) -> Mapping[Prim, int]:
@@ -65,7 +71,7 @@ def _widest_uses(roots: Sequence[Prim], ordered: Sequence[Prim]) -> Mapping[Prim
     return widest
 
 
-def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim:
+def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim | None:
     """A scan's row goes to one block, or in an outer schedule to one thread, so few rows leave the device idle."""
     length = columns = scan.shape[scan.dim].value
     rows, threads = scan.count // columns, profile.multiprocessors * profile.max_block
@@ -76,7 +82,7 @@ def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim:
         length = power_of_two_above(max(scan.count // threads, isqrt(columns) // 4, 1))
     elif not outer and rows < profile.multiprocessors and columns > profile.block_elements:
         length = profile.block_elements // 8
-    return scan_in_pieces(scan, as_expr(length), outer) if 1 < length < columns else scan
+    return scan_in_pieces(scan, as_expr(length), outer) if 1 < length < columns else None
 
 
 class _Cutter:
@@ -98,7 +104,7 @@ class _Cutter:
         """If a second reduction would read the rows again, `second_use` is the size of what needs its result."""
         profile, twice = self._profile, second_use is not None
         if not self.outer and second_use is not None and self._too_long_to_hold(second_use):
-            return self._of_length(profile.block_elements // 8)
+            return self._of_length(profile.block_elements // 8, fixed=True)
         if crossed and self.outer and not twice and (band := self._band()):
             return self._of_length(band, bands=True)
         return self._of_length(self._outer_length(twice) if self.outer else self._inner_length())
@@ -140,11 +146,12 @@ class _Cutter:
             return self.columns
         return power_of_two_above(max(shortest, self.columns * blocks // (8 * profile.multiprocessors), 1))
 
-    def _of_length(self, length: int, bands: bool = False) -> Pieces | None:
+    def _of_length(self, length: int, bands: bool = False, fixed: bool = False) -> Pieces | None:
+        """A `fixed` length is the same for all sizes, so the kernel can have it built in."""
         length = max(length, 2)
         if length >= self.columns:
             return None
-        varies = not all(extent.is_constant for extent in self._reduction.operands[0].shape)
+        varies = not fixed and not all(extent.is_constant for extent in self._reduction.operands[0].shape)
         return Pieces(self._reduction, symbolic(length) if varies else as_expr(length), self.outer, bands)
 
 

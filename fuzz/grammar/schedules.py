@@ -19,10 +19,11 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
     },
     "persistent": {False: None, True: "schedule:inner-persistent schedule:outer-persistent"},
     "shared": {False: None, True: "load:to-shared"},
+    "fitted": {False: None, True: "reduce:fitted"},
     "cluster": dict.fromkeys(CLUSTER_SIZES[1:], "reduce:across-blocks"),
     "tiled": {True: "schedule:tiled"},
     "unaligned": {True: "load:shifted load:near-end store:part-of-vector"},
-    "splits": dict.fromkeys((1, 2, 3, 7), "reduce:down-bands"),
+    "splits": dict.fromkeys((1, 2, 3, 7), "reduce:down-bands split:max-and-sum split:variance split:scan"),
     "wide_index": {True: "index:64-bit"},
     "reverse": {True: None},
 }

@@ -1,16 +1,13 @@
-"""How planning time grows with a program, and how many kernels a changing extent compiles. Needs no GPU.
+"""How planning time grows with a program. Needs no GPU.
 
 python -m tests.benchmarks.planning
 """
 
 import time
-from collections import defaultdict
 from itertools import cycle, islice
-from random import Random
 
 import torch
 
-from fuser import FusionDefinition
 from tests.compiler.helpers import define
 
 
@@ -42,58 +39,26 @@ PROGRAMS = {
 
 
 def planning_seconds(blocks, count):
+    """The mean over plans of 1,000 ops in all, so that both sizes meet as much noise and garbage collection."""
+
     def body(ops, x):
         for block in islice(cycle(blocks), count // 5):
             x = block(ops, x)
         return x
 
-    x, times = torch.empty(64, 64), []
-    for _ in range(5):
-        fd = define(body, x)
-        start = time.process_time()
+    x = torch.empty(64, 64)
+    definitions = [define(body, x) for _ in range(1000 // count)]
+    start = time.process_time()
+    for fd in definitions:
         fd.explain([x])
-        times.append(time.process_time() - start)
-    return min(times)
-
-
-def _norm(ops, x):
-    variance, mean = ops.var_mean(x, [1], 0, True)
-    return ops.mul(ops.sub(x, mean), ops.rsqrt(variance))
-
-
-DYNAMIC = {
-    "pointwise": _arithmetic,
-    "transpose": lambda ops, x: ops.neg(ops.permute(x, [1, 0])),
-    "row sums": lambda ops, x: ops.sum(x, [1]),
-    "column sums": lambda ops, x: ops.sum(x, [0]),
-    "softmax": _softmax,
-    "layernorm": _norm,
-}
-
-
-def variants(body, axis, extents):
-    """The most texts that any one launch has had."""
-    with FusionDefinition() as fd:
-        shape = [-1, 4096] if axis == 0 else [4096, -1]
-        fd.add_output(body(fd.ops, fd.define_tensor(shape=shape, contiguity=True)))
-    texts = defaultdict(set)
-    for extent in extents:
-        shape[axis] = extent
-        for number, kernel in enumerate(fd.explain([torch.empty(shape)]).kernels):
-            texts[number].add(kernel.definition)
-    return max(map(len, texts.values()))
+    return (time.process_time() - start) / len(definitions)
 
 
 def main():
-    print(
-        "| Fusion | Rows 1 to 200 | 200 of up to 16,384 | Columns 1 to 200 | 200 of up to 16,384 |\n" + "|---" * 5 + "|"
-    )
-    ranges = (range(1, 201), Random(0).sample(range(1, 16385), 200))
-    for name, body in DYNAMIC.items():
-        print(f"| {name} | {' | '.join(str(variants(body, axis, each)) for axis in (0, 1) for each in ranges)} |")
-    print("\n| Program | 100 ops, ms | 1,000 ops, ms | Ratio |\n|---|---|---|---|")
+    print("| Program | 100 ops, ms | 1,000 ops, ms | Ratio |\n|---|---|---|---|")
     for name, blocks in PROGRAMS.items():
-        small, large = (planning_seconds(blocks, count) for count in (100, 1000))
+        rounds = [[planning_seconds(blocks, count) for count in (100, 1000)] for _ in range(5)]
+        small, large = map(min, zip(*rounds, strict=True))
         print(f"| {name} | {1000 * small:.0f} | {1000 * large:.0f} | {large / small:.1f} |")
 
 

@@ -10,7 +10,7 @@ from fuser import DeviceProfile, Options
 from fuzz.grammar.dice import Dice
 from fuzz.grammar.schedules import draw_options
 from fuzz.steering import Steering
-from tests.benchmarks.planning import DYNAMIC, variants
+from tests.benchmarks.dynamic import DYNAMIC, variants
 from tests.benchmarks.workloads import FAMILIES, build
 from tests.compiler.helpers import define, run_checked, whole_numbers
 from tests.compiler.test_schedules import workload_plan
@@ -48,6 +48,11 @@ def test_the_heuristics_choose(name, launches, feature):
         ("softmax", [3, 3001], Options(profile=SMALL, cluster=4, shared=True), "load:to-shared"),
         ("layernorm_backward", [37, 72], Options(splits=5, row_threads=64), "reduce:down-bands"),
         ("rmsnorm_backward", [21, 1032], Options(profile=SMALL), "reduce:across-blocks"),
+        ("softmax", [7, 760], Options(fitted=True, steps=1, block=256), "reduce:fitted"),
+        ("layernorm", [5, 1101], Options(fitted=True, steps=2, unaligned=True), "reduce:fitted"),
+        ("layernorm_backward", [37, 72], Options(splits=5, fitted=True, vector=1, steps=1), "reduce:fitted"),
+        ("cross_entropy", [3, 200], Options(splits=3), "split:max-and-sum"),
+        ("sum_columns", [600, 40], Options(profile=SMALL), "launch:overlapped"),
     ],
 )
 def test_agrees_with_the_oracle(device, name, shape, options, feature):
@@ -122,6 +127,26 @@ def test_a_costly_table_is_computed_once():
 @pytest.mark.parametrize(("name", "axis"), [("softmax", 0), ("softmax", 1), ("column sums", 1)])
 def test_a_changing_extent_compiles_few_kernels(name, axis):
     assert variants(DYNAMIC[name], axis, Dice(0).sample(range(1, 16385), 24)) <= 8
+
+
+def test_rows_of_many_lengths_are_held_in_registers_by_one_kernel(device):
+    x, options = whole_numbers(5, 8, device=device), Options(profile=DeviceProfile(multiprocessors=1))
+    fd = define(DYNAMIC["softmax"], x, static=False)
+    fd.explain([x], options=options)
+    kernels = []
+    for width in (264, 520, 1032, 2048, 4088):
+        x = whole_numbers(5, width, device=device)
+        kernels += fd.explain([x], options=options).kernels
+        run_checked(fd, [x], options=options)
+    assert len({kernel.definition for kernel in kernels}) == 1 and "reduce:fitted" in kernels[0].features
+    assert [kernel.schedule.row_threads for kernel in kernels] == [32, 64, 96, 128, 256]
+
+
+def test_an_overlapped_kernel_waits_before_it_may_read_what_the_last_wrote():
+    first, second = workload_plan("sum_columns").kernels
+    assert not first.overlaps and second.overlaps and "{\n  await_last_kernel();" in second.definition
+    (partial,) = (each for each in second.parameters if each.carries in first.writes)
+    assert "restrict" not in partial.c_type
 
 
 def test_debug_levels(monkeypatch, capsys):

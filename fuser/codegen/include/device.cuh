@@ -91,16 +91,11 @@ FUSER_INLINE T* shared_slot(int slot, int base) {
   return reinterpret_cast<T*>(shared_memory + base + slot * int(sizeof(T) < 4 ? 4 : sizeof(T)));
 }
 
-template <int BYTES, int WORD>
-FUSER_INLINE void copy_aligned(void* to, const void* from) {
-  if constexpr (WORD == 1) copy_bytes<BYTES>(to, from);
-  else copy_words<BYTES, WORD>(to, from);
-}
-
 template <class T>
 FUSER_INLINE T load_shared(int slot, int base = 0) {
   T value;
-  copy_aligned<sizeof(T), alignof(T)>(&value, shared_slot<T>(slot, base));
+  if constexpr (alignof(T) == 1) copy_bytes<sizeof(T)>(&value, shared_slot<T>(slot, base));
+  else copy_words<sizeof(T), alignof(T)>(&value, shared_slot<T>(slot, base));
   return value;
 }
 
@@ -133,6 +128,9 @@ FUSER_INLINE void prefetch_line(const void* address) { asm volatile("prefetch.gl
 #if __CUDA_ARCH__ >= 900
 #define FUSER_CLUSTER(blocks) __cluster_dims__(blocks, 1, 1)
 
+// A kernel may be launched as the blocks of the one before it end. This waits until their writes can be seen.
+FUSER_INLINE void await_last_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 // A block may store in another's shared memory only once that block has started: `await_cluster` waits until all
 // have passed `start_cluster`.
 FUSER_INLINE void start_cluster() { asm volatile("barrier.cluster.arrive.relaxed;"); }
@@ -146,6 +144,8 @@ FUSER_INLINE void store_in_cluster(unsigned block, int slot, T value, int base) 
   *address = value;
 }
 #else
+FUSER_INLINE void await_last_kernel() {}
+
 // No plan for such a device has clusters. These only let any kernel's text be compiled for it.
 #define FUSER_CLUSTER(blocks)
 FUSER_INLINE void start_cluster() { __trap(); }

@@ -108,6 +108,7 @@ FUSER_INLINE void start_copy(int offset, const void* from) {
 FUSER_INLINE void wait_for_copies() { fuser_wait_for_copies(); }
 FUSER_INLINE void prefetch_line(const void* address) {}
 
+FUSER_INLINE void await_last_kernel() {}
 FUSER_INLINE void start_cluster() { fuser_arrive(); }
 FUSER_INLINE void await_cluster() { fuser_wait(); }
 FUSER_INLINE void cluster_barrier() { fuser_arrive(), fuser_wait(); }

@@ -75,4 +75,13 @@ struct Team {
   }
 };
 
+// A team of any number of whole warps, which need not be known until the launch.
+struct FittedTeam : Team<WARP, 1, 1> {
+  template <class T, class Combine>
+  FUSER_MEMBER T collect(int base, unsigned threads, T identity, Combine combine) {
+    const unsigned warps = threads / WARP, lane = threadIdx.x % WARP;
+    return in_warp(lane < warps ? load_shared<T>(threadIdx.x / threads * warps + lane, base) : identity, combine);
+  }
+};
+
 }  // namespace fuser
