@@ -246,16 +246,12 @@ def welford(arg: TensorType, dims: Sequence[int] | None) -> tuple[TensorType, ..
 
 
 def running_extremum(arg: TensorType, dim: int, init: ScalarType | None) -> TensorType:
-    return check_real(_scanned(arg, dim, arg.dtype))
+    return running_total(check_real(arg), dim, init)
 
 
-def running_total(arg: TensorType, dim: int, init: ScalarType | None) -> TensorType:
-    return _scanned(arg, dim, DataType.Int if arg.dtype.kind < Kind.FLOAT else arg.dtype)
-
-
-def _scanned(arg: TensorType, dim: int, dtype: DataType) -> TensorType:
+def running_total(arg: TensorType, dim: int, _: ScalarType | None) -> TensorType:
     dim = wrap_dim(dim, arg.rank)
-    return TensorType(dtype, tuple(Axis.of(axis.size) if at == dim else axis for at, axis in enumerate(arg.axes)))
+    return TensorType(arg.dtype, tuple(Axis.of(axis.size) if at == dim else axis for at, axis in enumerate(arg.axes)))
 
 
 def triu(arg: TensorType, _: int) -> TensorType:
