@@ -31,6 +31,7 @@ from corpus.export import as_script, as_torch
 from corpus.export.compiled import BACKENDS
 from corpus.export.scripts import compared_backends
 from corpus.store import find_entries, read_entry, write_atomically
+from fuzz import forkserver
 from fuzz.campaign import ENTRIES, LEDGER
 from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.pool import Job, Pool
@@ -183,10 +184,12 @@ def main():
             document = {"figures": figures(results), "findings": [asdict(result) for result in results]}
             write_atomically(arguments.out, json.dumps(document, indent=1).encode())
 
-    run_on_fuser(chosen, arguments, deadline)
-    save()
+    forkserver.start()  # it loads while the scripts run
     for _ in run_scripts(chosen, arguments, deadline):
         save()
+    if time.monotonic() < deadline:
+        run_on_fuser(chosen, arguments, deadline)
+    save()
     for result in chosen:
         if not is_confirmed(result):
             print(f"{result.entry}: {result.signature}\n  script: {result.script} {result.backends or ''}")
