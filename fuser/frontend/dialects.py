@@ -6,6 +6,7 @@ from numbers import Integral
 from fuser.errors import ArgumentTypeError
 from fuser.frontend.handles import Handle, Tensor, Vector
 from fuser.ir import DataType, Op, Takes
+from fuser.ir.layout import row_major
 
 Args = tuple[object, ...]
 Keywords = dict[str, object]
@@ -32,7 +33,11 @@ def is_list(arg: object) -> bool:
     return isinstance(arg, list | tuple | range | Vector)
 
 
-def as_flag(arg: object) -> object:
+def _is_empty_list(arg: object) -> bool:
+    return isinstance(arg, list | tuple) and not arg
+
+
+def _as_flag(arg: object) -> object:
     """The legacy dialect prints its flags as 0 and 1."""
     return bool(arg) if type(arg) is int and arg in (0, 1) else arg
 
@@ -74,13 +79,15 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
         if param.name == "dims" and isinstance(arg, Integral) and not isinstance(arg, bool):
             bound["dims"] = [arg]
         elif param.takes is Takes.BOOL and param.name in bound:
-            bound[param.name] = as_flag(arg)
+            bound[param.name] = _as_flag(arg)
         elif param.takes is Takes.BOOLS and isinstance(arg, list | tuple):
-            bound[param.name] = [as_flag(item) for item in arg]
+            bound[param.name] = [_as_flag(item) for item in arg]
         elif param.takes is Takes.DTYPE and arg is None and not param.required:
             bound[param.name] = param.default
     if op.name == "clamp" and isinstance(clamped := bound.get("arg"), Handle):
         _fill_open_bounds(bound, clamped.dtype())
+    if _is_empty_list(bound.get("stride_order")) and isinstance(laid_out := bound.get("arg"), Tensor):
+        bound["stride_order"] = row_major(laid_out.ndim)  # an empty list asks for no order, so any will do
     return bound
 
 

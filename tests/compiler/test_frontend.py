@@ -32,6 +32,7 @@ SAME_CALLS = [
         lambda ops, x: ops.sdpfa_fwd(x, x, x, dropout_p=0.5, scale=2.0),
         lambda ops, x: ops.sdpfa_fwd(x, x, x, None, None, 0.5, scale=2.0),
     ),
+    (lambda ops, x: ops.stride_order(x, [2, 1, 0]), lambda ops, x: ops.stride_order(x, [])),
     (lambda ops, x: ops.div(ops.neg(x), ops.sub(2, x)), lambda ops, x: -x / (2 - x)),
     (
         lambda ops, x: ops.broadcast_in_dim(x, [2, 4, 3], [0, 1, 2]),
