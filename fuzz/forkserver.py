@@ -211,7 +211,7 @@ def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: 
         os.chdir(folder)
         os.environ.clear()
         os.environ.update(environment, TMPDIR=scratch)
-        tempfile.tempdir = None
+        tempfile.tempdir = scratch  # left to search, it would pass over a full disk for a folder that nobody clears
         os.environ.update({name: os.path.join(scratch, name.lower()) for name in _CACHE_VARIABLES})
         work(channel)
         status = 0

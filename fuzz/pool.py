@@ -70,6 +70,7 @@ class _Worker:
     listening: bool = True
     killed: bool = False
     timed_out: bool = False
+    refusal: str = ""  # why it could not start
     source: CaseSource | None = None
     current: _Try | None = None
 
@@ -238,7 +239,10 @@ class Pool:
                 worker.listening = False
                 return
             if isinstance(message, UnavailableError):
-                raise message
+                if worker.ready or not self.environment:
+                    raise message
+                worker.refusal = str(message)  # others have started, so this may pass; it is about to exit
+                continue
             if worker.killed:
                 continue
             if isinstance(message, Ready):
@@ -280,7 +284,8 @@ class Pool:
             self._failed_starts += 1
             if not self.environment or self._failed_starts >= _FAILED_STARTS * self.workers:
                 how = "never became ready" if worker.timed_out else f"ended ({crash(status, '').message})"
-                raise UnavailableError(f"a worker {how} while loading target {self.target!r}:\n{output}".strip())
+                said = f"a worker {how} while loading target {self.target!r}:\n{output}".strip()
+                raise UnavailableError(worker.refusal or said)
             if current is not None:
                 self._queue.appendleft(current)
         elif current is not None:

@@ -22,8 +22,10 @@ from oracles.failures import Failure, classify_exception, wrong_result
 
 OUT_OF_MEMORY = "out of memory"
 _OUT_OF_MEMORY_TEXT = re.compile(
-    r"CUDA(?: error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|std::bad_alloc"
-    r"|can(?:no|')t allocate memory",
+    r"CUDA(?: error:)? out of memory|_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation"
+    r"|std::bad_alloc|can(?:no|')t allocate memory|\[CUDA\]: out of memory"
+    # A compiler that the target runs is the largest process, and so the first that the kernel kills.
+    r"|Killed signal terminated program|out of memory allocating|LLVM ERROR: out of memory",
     re.IGNORECASE,
 )
 _PAGE_BYTES = 4096

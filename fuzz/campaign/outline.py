@@ -18,7 +18,8 @@ _CONDITIONS = (
     "input:extent-0", "input:permuted", "input:gapped", "input:expanded", "input:overlapping", "input:offset",
     "input:passed-twice", "input:cpu-tensor", "input:special-values", "input:long-reduction", "input:past-2^31",
     "form:output-stride-order", "form:computed-size", "form:strided-slice", "family:empty-extent",
-    "family:inplace-update", "family:live-output", "family:pad-negative",
+    "family:inplace-update", "family:live-output", "family:pad-negative", "form:output-twice", "form:dead-code",
+    "input:scalar",
 )  # fmt: skip
 
 

@@ -36,7 +36,7 @@ from fuzz.cli.output import command_line, count, print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
 from fuzz.cluster.pool import ClusterPool
-from fuzz.errors import UsageError
+from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.grammar import Limits
 from fuzz.interrupts import Interrupts
 from fuzz.pool import Pool
@@ -136,6 +136,7 @@ def command(
     )
     torch.set_num_threads(1)  # the minimizer evaluates the reference here, and the workers have the other cores
     path = out or Path("campaigns", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+    resume = _resume_command(path, device, workers, timeout, ray)
     with Interrupts() as interrupts, Folder(path) as folder:
         ledger = _open_ledger(folder, {name: value for name, value in given.items() if value is not None})
         try:
@@ -147,29 +148,43 @@ def command(
         make_pool = Pool if ray is None else partial(ClusterPool, ray, warn=print_warning)
         with make_pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
             _warn_of_lost_ops(limits, pool.limits)
+            _warn_of_other_environment(ledger, pool.environment)
             display = Display()
             campaign = Campaign(ledger, folder, pool, budget, seeds, display.announce)
-            with display.watching(campaign), _explaining_full_disk(path):
+            with display.watching(campaign), _saying_how_to_resume(path, resume):
                 campaign.run(interrupts, display.tick)
     if as_json:
         print_json(summary_json(campaign, interrupts.requested))
-    print_summary(campaign, interrupts.requested, to_stderr=as_json)
+    print_summary(campaign, interrupts.requested, to_stderr=as_json, resume=resume)
     if ledger.news or campaign.faults:
         raise typer.Exit(1)
     if campaign.tally.cases == sum(campaign.tally.skipped.values()):
         raise UsageError("no case was run")
 
 
+def _resume_command(path: Path, device: Device, workers: int | None, timeout: float, ray: str | None) -> str:
+    """With the options that say where and how cases run, since the folder does not bring them back."""
+    options = {
+        "--out": path,
+        "--device": None if device is Device.auto else device.value,
+        "--workers": workers,
+        "--timeout": None if timeout == DEFAULT_TIMEOUT else f"{timeout:g}",
+        "--ray": ray,
+    }
+    return command_line("run", *(word for pair in options.items() if pair[1] is not None for word in pair))
+
+
 @contextmanager
-def _explaining_full_disk(path: Path) -> Iterator[None]:
+def _saying_how_to_resume(path: Path, resume: str) -> Iterator[None]:
     try:
         yield
+    except (HarnessError, UnavailableError) as error:
+        raise type(error)(f"{error}\nWhat was saved is intact. To resume: {resume}") from None
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise UsageError(
-            f"{error.filename or path}: {error.strerror}. What was saved is intact. "
-            f"Make room, then resume: {command_line('run', '--out', path)}"
+            f"{error.filename or path}: {error.strerror}. What was saved is intact. Make room, then resume: {resume}"
         ) from None
 
 
@@ -198,6 +213,14 @@ def _warn_of_lost_ops(asked: Limits, narrowed: Limits) -> None:
     ):
         if lost:
             print_warning(f"leaving out {count(len(lost), 'op')} {reason}: {shorten(', '.join(sorted(lost)), 100)}")
+
+
+def _warn_of_other_environment(ledger: Ledger, environment: Mapping[str, str]) -> None:
+    before = ledger.conditions.environment if ledger.conditions else {}
+    if changes := [
+        f"{key} {old}, now {environment[key]}" for key, old in before.items() if environment.get(key, old) != old
+    ]:
+        print_warning(f"this campaign last ran with {'; '.join(changes)}: its earlier findings may not recur")
 
 
 def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:

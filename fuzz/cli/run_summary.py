@@ -64,9 +64,9 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
     }
 
 
-def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> None:
+def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool, resume: str = "") -> None:
     ledger, tally, folder = campaign.ledger, campaign.tally, campaign.folder.path
-    pool = campaign.pool
+    pool, resume = campaign.pool, resume or command_line("run", "--out", folder)
 
     def say(text: str = "", style: str = "") -> None:
         (stderr if to_stderr else stdout).print(Text(printable(text), style))
@@ -79,11 +79,11 @@ def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool) -> Non
     for reason, number in sorted(tally.skipped.items(), key=lambda item: -item[1]):
         say(f"{number:,} skipped: {reason}")
     if interrupted:
-        say(f"Interrupted. To resume: {command_line('run', '--out', folder)}")
+        say(f"Interrupted. To resume: {resume}")
     elif campaign.unfinished:
         say(
             f"{count(campaign.unfinished, 'case')} still ran when time was up; a hang shows only after "
-            f"--timeout, {pool.timeout:g}s. To go on: {command_line('run', '--out', folder)}",
+            f"--timeout, {pool.timeout:g}s. To go on: {resume}",
             "yellow",
         )
     for heading, style, incidents in (

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from fuser.ir import OPS, Family
+from fuser.ir import OPS, Takes
 from fuzz.campaign.ledger import Ledger
 from fuzz.features import FAMILIES, TRIGGERS
 from fuzz.features.forms import pair_feature
@@ -59,13 +59,17 @@ def groups(ledger: Ledger) -> list[Group]:
 def pairs(ledger: Ledger) -> Pairs:
     ops = [op for op in _allowed(ledger)[0] if op in OPS]
     ops.sort(key=list(OPS).index)
-    consumers = {pair_feature("", op).partition(">")[2]: op for op in ops if OPS[op].family is not Family.FACTORY}
+    consumers = {pair_feature("", op).partition(">")[2]: op for op in ops if _reads_tensors(op)}
     producers = {"input": "input"} | {pair_feature("", op).partition(">")[2]: op for op in ops}
     rows = {
         name: [ledger.features.get(pair_feature(producer, consumer), 0) for consumer in consumers.values()]
         for name, producer in producers.items()
     }
     return Pairs(list(consumers), rows)
+
+
+def _reads_tensors(op: str) -> bool:
+    return any(param.takes in (Takes.OPERAND, Takes.TENSOR, Takes.TENSORS) for param in OPS[op].params)
 
 
 def _allowed(ledger: Ledger) -> tuple[list[str], list[str]]:

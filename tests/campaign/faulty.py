@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -130,6 +131,15 @@ def killed(outputs):
 
 def full_disk(outputs):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "kernel.so")
+
+
+def strand(outputs):
+    """A worker that cannot notice the manager's end, with a child of its own. Only the first caller becomes one."""
+    marker = Path(os.environ["FAULT_LOG"] + ".stranded")
+    with suppress(FileExistsError):
+        marker.touch(exist_ok=False)
+        hang(helper(outputs))
+    return outputs
 
 
 def cache(outputs):

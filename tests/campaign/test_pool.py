@@ -2,6 +2,7 @@ import sys
 import time
 from dataclasses import replace
 from types import ModuleType
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,9 +10,10 @@ import torch
 import fuser
 from corpus.case import Case
 from fuser.ir import OPS, Node, Output, Value
+from fuzz import worker
 from fuzz.errors import MissingTargetError, UnavailableError
 from fuzz.grammar import Limits
-from fuzz.pool import Job, Pool
+from fuzz.pool import Job, Pool, default_workers
 from fuzz.runner import run_case
 from fuzz.targets import load_target
 from oracles.reference import evaluate
@@ -62,6 +64,72 @@ def test_running_out_of_memory_is_no_finding(plant, fault):
         outcome, after = pool.run([chain("neg"), chain("abs")])
     assert outcome.failure is None and "out of memory" in outcome.skipped
     assert after.passed
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "g++: fatal error: Killed signal terminated program cc1plus",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "NVRTC_ERROR_OUT_OF_MEMORY",
+        "Triton Error [CUDA]: out of memory",
+    ],
+)
+def test_a_library_or_compiler_that_runs_out_of_memory_is_no_finding(direct, said):
+    direct.FusionDefinition.execute = Mock(side_effect=RuntimeError(said))
+    assert run_case(load_target("nvfuser", "cpu"), chain("neg")).skipped == "out of memory"
+
+
+def test_a_later_worker_may_fail_to_start_but_not_for_good(tmp_path, monkeypatch):
+    (tmp_path / "fickle.py").write_text(
+        f"import pathlib\nfrom {FAULTY} import DataType, FusionDefinition\n"
+        "for refusal in pathlib.Path().glob('refusal*'):\n"
+        "    refusal.unlink()\n"
+        "    raise RuntimeError('the device is busy')\n"
+    )
+    monkeypatch.chdir(tmp_path)
+
+    def run_after(refusals):
+        for number in range(refusals):
+            (tmp_path / f"refusal{number}").touch()
+        pool.submit(Job(chain("neg"), fresh=True))
+        while not (finished := pool.poll()):
+            pass
+        return finished[0][1]
+
+    with Pool("fickle", "cpu", 1) as pool:
+        assert run_after(0).passed and run_after(2).passed
+        with pytest.raises(UnavailableError, match="the device is busy"):
+            run_after(3)
+
+
+def test_workers_spread_over_the_gpus(monkeypatch):
+    chosen = []
+    for name, stand_in in {
+        "is_available": lambda: True,
+        "device_count": lambda: 3,
+        "set_device": chosen.append,
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch, "zeros", Mock())
+    assert {worker._select_device("auto", slot) for slot in range(5)} == {"cuda"} and chosen == [0, 1, 2, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "container", "gpu_gibibytes", "expected"),
+    [
+        (64, {}, 80, 14),
+        (9, {}, 80, 4),
+        (64, {}, 7, 3),
+        (64, {"cpu.max": [150, 100]}, 80, 2),
+        (64, {"memory.max": [2**30]}, 80, 1),
+    ],
+)
+def test_the_default_count_fits_cores_and_memory(monkeypatch, gibibytes, container, gpu_gibibytes, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: Mock(available=gibibytes * 2**30))
+    monkeypatch.setattr("fuzz.pool._cgroup_numbers", lambda name: container.get(name, []))
+    assert default_workers("cuda", gpu_gibibytes * 2**30) == expected
 
 
 def test_a_crash_counts_only_if_it_recurs(plant, call_log):

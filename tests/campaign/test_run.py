@@ -224,6 +224,14 @@ def test_a_folder_holds_one_campaign(run, out):
         assert finished.status == 2 and said in finished.err and (out / "campaign.json").read_text() == text
 
 
+def test_resuming_elsewhere_says_what_changed(run, out):
+    run("--cases", 1)
+    assert "last ran with" not in run("--cases", 1).err
+    ledger = out / "campaign.json"
+    ledger.write_text(ledger.read_text().replace('"device": "cpu"', '"device": "cuda"'))
+    assert "last ran with device cuda, now cpu" in run("--cases", 1).err
+
+
 def test_the_journal_is_counted_once_and_a_torn_line_is_redone(out):
     with Folder(out) as folder:
         ledger = Ledger(settings=Settings(seed=1))
@@ -249,7 +257,7 @@ def test_the_frozen_campaign_still_resumes(fusefuzz, plant, out):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_stopping_loses_nothing_and_leaves_nothing(stop, run, plant, call_log, out):
-    plant("*:slow,pad:internal")
+    plant("*:strand,*:slow,pad:internal")
     arguments = ["--target", FAULTY, "--seed", "1", "--workers", "2", "--out", out, "--no-minimize", "--json", *SMALL]
     command = [sys.executable, "-m", "fuzz", "run", *arguments]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as manager:
@@ -261,6 +269,7 @@ def test_stopping_loses_nothing_and_leaves_nothing(stop, run, plant, call_log, o
     assert "running until Ctrl-C" in stderr
     if stop != signal.SIGKILL:
         assert manager.returncode == 1 and json.loads(stdout)["interrupted"]
+        assert shlex.join(["fusefuzz", "run", "--out", str(out), "--device", "cpu", "--workers", "2"]) in stderr
     before, saved = call_log(), find_entries(out / "entries")
     wait_until(lambda: nothing_is_left(before))
 

@@ -81,6 +81,15 @@ def test_holes_are_what_the_target_allows_and_no_case_had(hostile_campaign):
     )
 
 
+def test_an_op_that_reads_no_tensor_leaves_no_holes_as_a_consumer():
+    pairs = coverage.pairs(Ledger(settings=Settings(seed=1, ops=["neg", "full", "uniform"])))
+    assert pairs.consumers == ["pointwise"] and {"full", "uniform"} < pairs.rows.keys()
+
+
+def test_the_tiles_leave_out_suspected_duplicates(hostile_campaign):
+    assert "Silent wrong results</dt><dd>0</dd><dd>1 suspected duplicate aside" in render(hostile_campaign)
+
+
 def test_throughput_follows_the_timeline(hostile_campaign):
     chart = charts.throughput(read_ledger(hostile_campaign))
     assert chart.lines["cases"].endswith(f"V{chart.y(20)}H{chart.x(50)}V{chart.y(80)}H{chart.x(100)}")
