@@ -167,7 +167,9 @@ class FusionDefinition:
         return Vector(len(items), items.__getitem__)
 
     def add_input(self, handle: Handle) -> None:
-        """The 2022 dialect's second step. Declaring a value already makes it an input."""
+        """The 2022 dialect's second step. Declaring a value makes it an input; these calls put the inputs in order."""
+        with blame("add_input"):
+            self._recorder.take_next(handle)
 
     def add_output(
         self,

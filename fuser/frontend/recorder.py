@@ -56,6 +56,7 @@ class Recorder:
         self.types: dict[Value, Type] = {}
         self.sealed = False
         self.true_division = False  # in the dialect of 2022, `div` did not truncate integers
+        self._ordered = 0  # how many inputs `take_next` has placed
 
     def program(self) -> Program:
         return Program(tuple(self.inputs), tuple(self.nodes), tuple(self.outputs))
@@ -72,6 +73,19 @@ class Recorder:
         handle = self._define(spec.value, input_type(spec))
         self.inputs.append(spec)
         return handle
+
+    def take_next(self, arg: object) -> None:
+        """Moves the input `arg` to the first place that no earlier such call has filled."""
+        self.check_open()
+        if not isinstance(arg, Handle):
+            raise ArgumentTypeError(f"expected a tensor or a scalar, got {show(arg)}")
+        self._check_owner(arg)
+        position = next((at for at, spec in enumerate(self.inputs) if spec.value == arg.ref), None)
+        if position is None:
+            raise FusionError(f"expected a value that define_tensor or define_scalar declared as an input, got {arg!r}")
+        if position >= self._ordered:
+            self.inputs.insert(self._ordered, self.inputs.pop(position))
+            self._ordered += 1
 
     def constant(self, const: Const) -> Scalar:
         return Scalar(self, const, const_type(const))

@@ -57,6 +57,13 @@ def test_a_script_runs_as_under_python(tmp_path):
     assert "__main__.py" not in done.stderr
 
 
+def test_a_module_runs_with_its_arguments_and_keeps_its_exit_status(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text("import sys, nvfuser; print(__name__, nvfuser.__name__, sys.argv[1:]); exit(7)")
+    monkeypatch.chdir(tmp_path)
+    done = run("-m", "mine", "-q")
+    assert (done.stdout, done.returncode) == ("__main__ fuser ['-q']\n", 7), done.stderr
+
+
 def test_a_script_keeps_its_exit_status(tmp_path, monkeypatch):
     monkeypatch.setattr("fuser.__main__.install_as_nvfuser", lambda: None)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
@@ -74,6 +81,8 @@ def test_a_script_keeps_its_exit_status(tmp_path, monkeypatch):
     [
         ([], "expected a script, got nothing"),
         (["--fast"], "expected a script, got --fast"),
+        (["-m"], "-m: expected a module that can be imported, got nothing"),
+        (["-m", "absent"], "-m: expected a module that can be imported, got absent"),
         (["absent.py"], "cannot read absent.py: No such file"),
         (["."], "cannot read .: Is a directory"),
         (["report.txt"], "report.txt is not a Python script"),

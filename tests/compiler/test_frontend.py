@@ -62,6 +62,18 @@ def test_the_oldest_dialect_and_subclasses_run():
         assert runner.execute([torch.ones(2)])[0].tolist() == [3, 3]
 
 
+def test_add_input_sets_the_order_of_the_inputs():
+    fusion = Fusion()
+    with FusionDefinition(fusion) as fd:
+        x, y = fd.define_tensor(1), fd.define_tensor(1)
+        fd.add_input(y)
+        fd.add_input(x)
+        fd.add_output(difference := x - y)
+        with pytest.raises(FusionError, match=r"add_input: expected a value that .* declared"):
+            fd.add_input(difference)
+    assert fusion.execute([torch.ones(1), torch.zeros(1)])[0].item() == -1
+
+
 def test_a_host_scalar_is_declared_by_position_in_either_form():
     with FusionDefinition() as fd:
         fd.define_tensor([], [], DataType.Int, True, [])
