@@ -44,6 +44,7 @@ _WORKER_ENVIRONMENT = _ONE_THREAD | {
     # Hardly any kernel comes twice, so the driver's and the fuser's disk caches would only churn.
     "CUDA_CACHE_DISABLE": "1",
     "FUSER_CACHE_SIZE": "0",
+    "SYMPY_CACHE_SIZE": "100000",  # Dynamo and Inductor thrash the default of 1000
     # Else glibc hands back, and faults in again, the megabytes that each run of NVRTC takes.
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
     "MALLOC_MMAP_THRESHOLD_": str(2**25),

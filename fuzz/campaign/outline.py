@@ -19,7 +19,7 @@ _CONDITIONS = (
     "input:passed-twice", "input:cpu-tensor", "input:special-values", "input:long-reduction", "input:past-2^31",
     "form:output-stride-order", "form:computed-size", "form:strided-slice", "family:empty-extent",
     "family:inplace-update", "family:live-output", "family:pad-negative", "form:output-twice", "form:dead-code",
-    "input:scalar",
+    "input:scalar", "form:scalar-op", "dtype:Bool", "dtype:Float8", "dtype:Complex",
 )  # fmt: skip
 
 

@@ -50,6 +50,16 @@ def test_an_op_must_meet_the_dtype_and_the_rank_that_minimizing_left():
     assert summed(shape=(2, 2, 2)).contains(summed(shape=(2, 2))) and not summed().contains(summed(shape=(2, 2)))
 
 
+def test_a_cast_must_give_the_dtype_that_minimizing_left():
+    def cast_to(dtype):
+        with FusionDefinition() as fd:
+            fd.add_output(fd.ops.cast(fd.define_tensor(shape=[-1], contiguity=True, dtype=DataType.Float), dtype))
+        return Outline.of(Case(fd.program, chain().calls))
+
+    for dtype in (DataType.Bool, DataType.Float8_e5m2, DataType.ComplexFloat):
+        assert not cast_to(DataType.Half).contains(cast_to(dtype))
+
+
 def test_two_pointwise_ops_in_one_place_stand_for_any():
     widened = outline("exp", "sum").widened(outline("neg", "sum"))
     assert outline("abs", "sum").contains(widened) and not outline("sum", "abs").contains(widened)
