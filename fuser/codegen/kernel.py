@@ -1,10 +1,13 @@
 """Writes one kernel: its signature, and which of its blocks run which segments."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from importlib.resources import files
+from itertools import islice
+from zlib import crc32
 
 from fuser.codegen.body import Body
 from fuser.codegen.part import PartWriter
@@ -74,7 +77,6 @@ def header_text(name: str) -> str:
 
 
 def write_kernel(
-    number: int,
     strands: Sequence[Sequence[Loops]],
     *,
     backwards: bool,
@@ -108,7 +110,7 @@ def write_kernel(
     if "index:checked" in writer.features:
         parameters.append(Parameter("Fault*", "fault", Owned.FAULT))
 
-    name = _name(number, parts)
+    name = _name(parts, lines)
     cluster = f" FUSER_CLUSTER({schedule.cluster})" * (schedule.cluster > 1)
     signature = ",\n".join(f"    {parameter.c_type} {parameter.name}" for parameter in parameters)
     definition = (
@@ -127,8 +129,9 @@ def _pointer(buffer: Buffer, const: bool, restrict: bool) -> Parameter:
     return Parameter(f"{'const ' * const}{C_TYPES[buffer.dtype]}*{' __restrict__' * restrict}", buffer.name, buffer)
 
 
-def _name(number: int, parts: Sequence[Loops]) -> str:
-    """Such as inner_max_sum_0, for whoever reads a profile."""
+def _name(parts: Sequence[Loops], lines: Sequence[str]) -> str:
+    """Such as inner_max_sum_exp_4821, for whoever reads a profile. The number keeps different kernels apart there."""
+    text = "\n".join(lines)
     words: list[str] = [loops.schedule.kind for loops in parts]
     words += [
         _FOLD_NAMES.get(fold.reduction.combiner, "fold")
@@ -137,10 +140,13 @@ def _name(number: int, parts: Sequence[Loops]) -> str:
         for fold in each.folds
     ]
     words += ["scan" for loops in parts for each in loops.passes if each.scan] + ["scatter"] * parts[0].overwrites
-    return "_".join([*dict.fromkeys(words), str(number)])
+    called = dict.fromkeys(_CALL_NAMES.get(name, name) for name in _TELLING_CALL.findall(text))
+    return "_".join([*dict.fromkeys(words), *islice(called, 3), f"{crc32(text.encode()) % 10000:04}"])
 
 
 _FOLD_NAMES = {"add": "sum", "mul": "prod", "maximum": "max", "minimum": "min"}
+_TELLING_CALL = re.compile(r"\b(exp|log|tanh|erf|sin|cos|pow|r?sqrt|philox|checked_index)f?[(<]")
+_CALL_NAMES = {"philox": "random", "checked_index": "indexed"}
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

@@ -3,8 +3,9 @@
 import atexit
 import ctypes
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,10 +14,11 @@ from fuser.codegen.kernel import Kernel, module_source
 from fuser.errors import BadIndexError
 from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
-from fuser.runtime.driver import can_overlap, launch_for
+from fuser.runtime.driver import can_overlap, make_context_current, starter
 from fuser.runtime.faults import Fault
-from fuser.runtime.launcher import Empty, Launch
+from fuser.runtime.launcher import Empty, Start
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
+from fuser.runtime.staging import Staging
 
 _SHARED_WITHOUT_ASKING = 48 * 1024
 # What a kernel's exchanges between threads, and the driver, may take beside the rows.
@@ -37,6 +39,9 @@ class Gpu:
         )
         # As Inductor allocates. The public way takes twice as long, in parsing and dispatch.
         self.empty: Empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+        self.staging = Staging(make_context_current)
+        self.current_stream: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, index)
+        self.launch_errors: tuple[type[Exception], ...] = (import_cupy().cuda.driver.CUDADriverError,)
         self._architecture = 10 * properties.major + properties.minor
         self._functions = KernelCache(self._compile)
         # Pinned memory has one address for the host and the device, so looking at it costs no synchronization.
@@ -46,9 +51,9 @@ class Gpu:
         self._checks_indices = False
         atexit.register(self._report_at_exit)
 
-    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Launch]:
+    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
         self._checks_indices |= any("index:checked" in kernel.features for kernel in kernels)
-        return list(map(self._launch, kernels, self._functions.get_all(kernels)))
+        return list(map(self._starter, kernels, self._functions.get_all(kernels)))
 
     def _compile(self, kernels: list[Kernel]) -> list[Any]:
         cubin = compile_cubin(module_source(kernels), self._architecture)
@@ -58,11 +63,11 @@ class Gpu:
             module.load(cubin)
             return [module.get_function(kernel.name) for kernel in kernels]
 
-    def _launch(self, kernel: Kernel, function: Any) -> Launch:
+    def _starter(self, kernel: Kernel, function: Any) -> Start:
         if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
             driver, limit = import_cupy().cuda.driver, self.profile.shared_bytes + _SHARED_RESERVED
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
-        return launch_for(kernel, function, self.index, kernel.overlaps and can_overlap(self._architecture))
+        return starter(kernel, function, kernel.overlaps and can_overlap(self._architecture))
 
     def raise_fault(self) -> None:
         """Raises the bad index that some earlier kernel has reported, if any has."""

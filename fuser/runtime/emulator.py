@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.resources import files
 from math import prod
@@ -19,7 +19,8 @@ from fuser.options import DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
 from fuser.runtime.faults import Fault
 from fuser.runtime.host_compiler import build_library
-from fuser.runtime.launcher import Empty, Launch
+from fuser.runtime.launcher import Empty, Start
+from fuser.runtime.staging import Staging, word_format
 
 # Optimizing doubles the compile time, and pays back only from about this many element operations.
 _WORK_WORTH_OPTIMIZING = 10_000_000
@@ -79,18 +80,22 @@ class Emulator:
     """The backend for CPU tensors. It checks each launch, so a bad index raises in the call that made it."""
 
     profile = DeviceProfile()
+    staging = Staging()
+    launch_errors: tuple[type[Exception], ...] = ()
 
     def __init__(self) -> None:
         self.empty: Empty = lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+        self.current_stream: Callable[[], int] = lambda: 0
         self._fault = Fault()
         self.fault_address = ctypes.addressof(self._fault)
         self._entries = {optimize: KernelCache(partial(_compile, optimize=optimize)) for optimize in (False, True)}
 
-    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Launch]:
+    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
         entries = self._entries[sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING].get_all(kernels)
         return [partial(self._launch, *each, options.reverse) for each in zip(kernels, entries, strict=True)]
 
-    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, *arguments: int | float) -> None:
+    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, *_: int) -> None:
+        arguments = word_format(kernel).unpack_from(self.staging.place[0])
         records: list[_Buffer] = []
         flags = []
         words = bytearray()

@@ -24,6 +24,7 @@ from fuser.runtime.launcher import Launcher, make_launcher
 from fuser.schedule.plan import Plan, make_plan
 
 _PLANS_KEPT = 256
+_FLAT = (list, tuple)  # a launcher turns down whatever else is wrong with inputs
 
 
 @dataclass
@@ -69,8 +70,8 @@ class Executor:
                 gpu.raise_fault()
         launcher, last_device, last_options = self._last
         try:
-            repeats = type(inputs) in (list, tuple) and options is last_options and device == last_device
-            results = launcher(inputs) if launcher and repeats else None
+            repeats = options is last_options and device == last_device and type(inputs) in _FLAT
+            results = launcher(inputs) if repeats and launcher is not None else None
             if results is None:
                 results = self._run_other(flatten(inputs), device, options)
         except InternalError as error:

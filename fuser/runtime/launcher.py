@@ -12,7 +12,7 @@ import torch
 from torch.autograd.graph import increment_version
 
 from fuser.codegen.kernel import Kernel, Owned, Parameter
-from fuser.errors import FusionError
+from fuser.errors import FusionError, InternalError
 from fuser.ir import DataType
 from fuser.ir.arguments import scalar_value, span
 from fuser.lower.access import VECTOR_BYTES
@@ -20,11 +20,12 @@ from fuser.lower.graph import Buffer
 from fuser.lower.scalars import Argument
 from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
+from fuser.runtime.staging import Staging, word_format
 from fuser.schedule.kinds import parts_needed
 from fuser.schedule.plan import Plan
 from fuser.schedule.torch_steps import TorchStep
 
-Launch = Callable[..., None]  # takes a value for each of the kernel's parameters
+Start = Callable[[int, int, int], None]  # as the driver's launch: a stream, the staged arguments' addresses, and 0
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 Scalars = Mapping[int, tuple[DataType, bool]]  # by position: the dtype, and whether the plan depends on the value
@@ -41,8 +42,11 @@ class Backend(Protocol):
     profile: DeviceProfile
     fault_address: int
     empty: Empty
+    staging: Staging
+    current_stream: Callable[[], int]
+    launch_errors: tuple[type[Exception], ...]
 
-    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Launch]: ...
+    def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]: ...
 
 
 class Launcher(Protocol):
@@ -81,7 +85,11 @@ class _Writer:
         self._in_workspace: dict[Buffer, int] = {}  # at these offsets
         self.lines: list[str] = []
         self.names: dict[str, Any] = {
+            "backend": backend,
             "empty": backend.empty,
+            "staging": backend.staging,
+            "current_stream": backend.current_stream,
+            "InternalError": InternalError,
             "increment_version": increment_version,
             "reinterpret": _guards._reinterpret_tensor,
             "view_of_input": _view_of_input,
@@ -127,10 +135,11 @@ class _Writer:
                 moved = f"{name}_at % {VECTOR_BYTES} != {tensor.data_ptr() % VECTOR_BYTES}"
                 self.lines.append(f"if {moved} or {name}.untyped_storage().nbytes() < {needed}: return None")
 
-    def run_steps(self, launches: Sequence[Launch]) -> None:
-        steps, results, remaining = self._plan.steps, self._plan.results, iter(launches)
+    def run_steps(self, starts: Sequence[Start]) -> None:
+        steps, results, remaining = self._plan.steps, self._plan.results, iter(starts)
         returned = set(self._returned)
         last_use = {buffer: step for step in steps for buffer in step.reads if buffer not in returned}
+        self.lines += ["words, addresses = staging.place", "stream = current_stream()"] * bool(starts)
         self._allocate_workspace(returned.union(*(step.reads for step in steps if isinstance(step, TorchStep))))
         for step in steps:
             if isinstance(step, Kernel):
@@ -178,9 +187,15 @@ class _Writer:
             return self._tensors[buffer]
         return f"reinterpret({self._tensors[buffer]}, {how})"  # ours alone, so autograd need not know of the view
 
-    def _launch(self, kernel: Kernel, launch: Launch) -> None:
+    def _launch(self, kernel: Kernel, start: Start) -> None:
         self._allocate(kernel.writes)
-        self.lines.append(f"{self._named('launch', launch)}({', '.join(map(self._word, kernel.parameters))})")
+        pack = self._named("pack", word_format(kernel).pack_into)
+        self.lines += [
+            f"{pack}(words, 0, {', '.join(map(self._word, kernel.parameters))})",
+            f"try: {self._named('start', start)}(stream, addresses, 0)",
+            "except backend.launch_errors as error:",
+            f"    raise InternalError(f'CUDA error: {{error}}, in {kernel.name}', 'run') from None",
+        ]
 
     def _word(self, parameter: Parameter) -> str:
         match carried := parameter.carries:

@@ -31,6 +31,7 @@ _ROOMY_BLOCK = 512
 _THREAD_BYTES = 64
 # A row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it.
 _SHORT_ROW = 256
+_REGISTER_FILE = 256 * 1024  # bytes in one multiprocessor
 _SECTOR = 32  # the least that memory moves at once, in bytes
 
 
@@ -61,7 +62,7 @@ class _Chooser:
         self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
         self._busy = profile.multiprocessors * _BUSY_THREADS
         self._row_count, self._column_count = _nominal(self._rows), _nominal(self._columns)
-        count = self._row_count * self._column_count
+        count = self._count = self._row_count * self._column_count
         self._unaligned = _either(options.unaligned, count >= self._busy)
         # While one block has a thread for each element, that is as fast as any vector, and compiles sooner.
         self._tiny = count <= min(256, profile.max_block) and not options.unaligned
@@ -155,16 +156,24 @@ class _Chooser:
         width = self._odd_run(runs, self._rows, widest)
         if width is None and options.vector is None:
             widest = gcd(widest, *(run.content for run in runs))
+        # Shifting vectors into place is slower than more threads are, while the device has threads to spare.
+        free = not options.vector and not options.unaligned
+        while free and self._rows.content % widest and self._count < 2 * widest * self._busy:
+            widest //= 2
         vector, unaligned = self._vector(widest, width or self._rows)
         slots = parts_needed(self._row_count, vector)
         vector_bytes = vector * min((access.itemsize for access in along_rows), default=4)
         # A block reads two cache lines of each column; or as little as a sector, if there would be too few blocks.
         neighbours = min(WARP, 256 // vector_bytes, power_of_two_above(slots))
-        while neighbours * vector_bytes > _SECTOR and slots < neighbours * profile.multiprocessors and columns > 64:
+        least = _SECTOR if self._count > self._busy else _SECTOR // 8
+        while neighbours > 1 and neighbours * vector_bytes > least and columns > 64:
+            if slots >= neighbours * profile.multiprocessors:
+                break
             neighbours //= 2
         roomy = 256 if slots >= 4 * neighbours * profile.multiprocessors else _ROOMY_BLOCK
         threads = min(power_of_two_above(parts_needed(columns, 4)), max(1, roomy // neighbours))
-        while threads > 1 and slots * threads > 4 * self._busy:
+        # A nominal count of rows may be twice the real one, and too many threads cost less than too few.
+        while threads > 1 and slots * threads > (4 if self._rows.is_constant else 8) * self._busy:
             threads //= 2
         threads = min(options.row_threads or threads, profile.max_block)
         block = self._block(max(threads * neighbours, min(128, power_of_two_above(slots * threads))), threads)
@@ -193,14 +202,15 @@ class _Chooser:
         chunk_bytes = vector * max(_bytes(streams), 2)
         persistent = banded or self._passes_again()
 
-        if persistent and (fitted := self._fitted(vector, unaligned, chunks, chunk_bytes)):
-            return fitted
         nominal = chunks if self._columns.is_constant or banded else parts_needed(self._column_count, vector)
         threads = self._row_threads(nominal, vector, chunk_bytes)
+        if persistent and (fitted := self._fitted(vector, unaligned, chunks, chunk_bytes)):
+            return fitted
         cluster = self._cluster(threads, nominal * chunk_bytes, chunks * chunk_bytes * persistent)
         # A cluster's blocks must all start at once, which small ones do sooner.
         if cluster > 1 and not banded:
-            most = 256 if chunks * chunk_bytes <= cluster * profile.shared_bytes // 3 else _ROOMY_BLOCK
+            small = chunks * chunk_bytes <= cluster * profile.shared_bytes // 3 and not self._one_wave(cluster)
+            most = 256 if small else _ROOMY_BLOCK
         else:
             most = _ROOMY_BLOCK if banded or self._slots >= profile.multiprocessors else profile.max_block
         threads = min(options.row_threads or min(max(threads // cluster, 1), most), profile.max_block)
@@ -215,14 +225,17 @@ class _Chooser:
         return self._holding_rows(schedule, chunks, chunk_bytes) if persistent and not banded else schedule
 
     def _fitted(self, vector: int, unaligned: bool, chunks: int, chunk_bytes: int) -> Schedule | None:
-        """For rows whose length varies: in registers, a costly value is worked out once for all passes."""
+        """Holds rows whose length varies in registers, where a costly value is worked out once for all passes."""
         options, profile, banded = self._options, self._profile, self._segment.band is not None
-        plenty = self._column_count > _SHORT_ROW and self._row_count >= profile.multiprocessors
-        free = (options.shared, options.cluster, options.row_threads, options.block) == (None,) * 4
-        if not _either(options.fitted, free and plenty and not self._columns.is_constant and not banded):
-            return None
         steps = options.steps or self._share(vector, chunk_bytes)
         threads = WARP * parts_needed(chunks, WARP * steps)
+        if banded:  # all blocks run at once, so idle threads would keep some out
+            wanted = self._columns.is_constant and threads < power_of_two_above(4 * threads // 5)
+        else:
+            wanted = not self._columns.is_constant and self._column_count > _SHORT_ROW and not self._one_wave(1)
+        free = (options.shared, options.cluster, options.row_threads, options.block) == (None,) * 4
+        if not _either(options.fitted, wanted and free):
+            return None
         most = min(MOST_FITTED_THREADS, profile.max_block)
         if (
             threads > most
@@ -241,6 +254,10 @@ class _Chooser:
     def _slots(self) -> int:
         return self._segment.bands.value if self._segment.bands else self._row_count
 
+    def _one_wave(self, cluster: int) -> bool:
+        """Whether each block can have a multiprocessor to itself."""
+        return self._slots * cluster <= self._profile.multiprocessors
+
     def _row_threads(self, chunks: int, vector: int, chunk_bytes: int) -> int:
         """How many threads a row would like, in however many blocks."""
         share = self._share(vector, chunk_bytes)
@@ -254,11 +271,12 @@ class _Chooser:
         """Blocks for a row: enough to fill the device and to hold it, if it has work for that many."""
         profile = self._profile
         if self._segment.band:
-            wanted = parts_needed(threads, _ROOMY_BLOCK)
+            wanted = parts_needed(threads, 2 * _ROOMY_BLOCK)  # a cluster's barrier costs more than fuller threads do
         else:
             to_hold = max(1, parts_needed(3 * held_bytes, profile.shared_bytes))
             to_fill = parts_needed(4 * profile.multiprocessors, self._slots)
-            wanted = max(to_hold, min(to_fill, parts_needed(2 * row_bytes, profile.max_block * _THREAD_BYTES)))
+            at_once = profile.max_block * _THREAD_BYTES  # what one block can have on its way
+            wanted = max(to_hold, min(to_fill, parts_needed(2 * row_bytes, at_once) if row_bytes > at_once else 1))
         return min(self._options.cluster or power_of_two_above(wanted), profile.max_cluster)
 
     def _holding_rows(self, schedule: Schedule, chunks: int, chunk_bytes: int) -> Schedule:
@@ -270,9 +288,11 @@ class _Chooser:
         in_shared = steps * schedule.block * chunk_bytes <= self._profile.shared_bytes
         # Operands that all rows share, such as weights, take registers too.
         all_bytes = schedule.vector * _bytes([access for access in self._along_columns if access.is_load])
-        cramped = steps * all_bytes > 3 * _THREAD_BYTES // 2 and (
-            schedule.block >= _ROOMY_BLOCK or schedule.cluster > 1
-        )
+        if self._one_wave(schedule.cluster):
+            cramped = steps * all_bytes * schedule.block > 3 * _REGISTER_FILE // 4
+        else:
+            large = schedule.block >= _ROOMY_BLOCK or schedule.cluster > 1
+            cramped = large and steps * all_bytes > 3 * _THREAD_BYTES // 2
         # In registers, each length would need a kernel of its own.
         varies = not self._columns.is_constant
         shared = in_shared and _either(self._options.shared, varies or cramped or not in_registers)

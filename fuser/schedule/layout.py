@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fuser.lower.access import Lanes
 from fuser.lower.graph import Scan
-from fuser.lower.index import ONE, ZERO, Expr, Symbol, Var, as_expr, ceil_div, clamped
+from fuser.lower.index import ONE, ZERO, Expr, Symbol, Var, as_expr, ceil_div, clamped, unclamped
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.schedule.kinds import Schedule, parts_needed, steps_in_registers
 from fuser.schedule.segments import Segment
@@ -145,7 +145,9 @@ class Layout:
         elif self._scans:
             covered = parts_needed(covered, schedule.threads) * schedule.threads
         chunk = Var("chunk", covered + _margin(extent) * (steps is not None or not axis.even))
-        return Columns(chunk, axis.vectors, steps, axis.lane or self.row_lane, *axis.at(chunk.expr, self.row))
+        # Offsets have the row without its clamp, and must be peeled by the same for their alignment to be provable.
+        place = axis.at(chunk.expr, unclamped(self.row))
+        return Columns(chunk, axis.vectors, steps, axis.lane or self.row_lane, *place)
 
     def _spread(self, chunks: Expr, steps: int) -> Var:
         """Sizes the grid for that many chunks."""

@@ -113,7 +113,7 @@ def _steps(
             loops[part] = Loops(part.segment, part.schedule, staged, wanted)
             wanted |= loops[part].reads
 
-    number, cached = 0, set[Buffer]()
+    cached = set[Buffer]()
     last: Kernel | None = None
     for launch in launches:
         if launch.parts[0] in calls:
@@ -131,7 +131,6 @@ def _steps(
         backwards = not cached.isdisjoint(large) and strands[0][0].schedule.cluster == 1
         cached = set() if backwards else large or cached
         kernel = write_kernel(
-            number,
             strands,
             backwards=backwards,
             wide_index=options.wide_index,
@@ -141,4 +140,3 @@ def _steps(
         yield kernel
         # The memory of an input that it updates may be another input's too, which the next would not wait for.
         last = kernel if all(buffer.position is None for buffer in kernel.writes) else None
-        number += 1

@@ -22,6 +22,7 @@ _OUTER_ROWS, _FEWEST_OUTER_ROWS = 128, 16
 # Over fewer terms, putting each piece right costs more accuracy than a sum is allowed.
 _SHORTEST_ONE_PASS = 64
 _SHORTEST_BAND = 4
+_MOST_BANDS = 32  # for each multiprocessor; more would only add to the totals that a second launch reads
 _PRIMS_SEARCHED = 64
 
 
@@ -120,12 +121,16 @@ class _Cutter:
         """Rows for each group of threads that the device holds at once, if bands are worth it."""
         profile, width = self._profile, self._rows
         one_block = profile.max_block * VECTOR_WIDTHS[-1] // 2
-        bands = max(1, 2 * profile.multiprocessors * one_block // width)
-        if width > one_block * (4 if width % VECTOR_WIDTHS[-1] == 0 else 1.25) or self.columns < _SHORTEST_BAND * bands:
+        if width > one_block * (4 if width % VECTOR_WIDTHS[-1] == 0 else 1.25):
             return None
+        # Two blocks fit a multiprocessor. The threads of a wide row take twice the columns each.
+        held = 2 * one_block * (2 if width > 1.25 * one_block else 1)
+        bands = profile.multiprocessors * min(held / power_of_two_above(4 * width // 5), _MOST_BANDS)
         # Clusters cannot fill every multiprocessor, and a few that start late would double the time.
-        bands = max(1, bands * 7 // 8) if width > 1.25 * one_block else bands
-        return max(parts_needed(self.columns, bands), 2 * _SHORTEST_BAND)
+        bands = max(1, int(bands * 31 / 32))
+        if self.columns < _SHORTEST_BAND * min(bands, profile.multiprocessors):
+            return None
+        return max(parts_needed(self.columns, bands), _SHORTEST_BAND)
 
     def _inner_length(self) -> int:
         profile, cluster = self._profile, self._profile.max_cluster

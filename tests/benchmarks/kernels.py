@@ -92,11 +92,12 @@ def _compile(name, peers, judging):
 def _time(row, functions):
     _, inputs = _fusion(row["name"])
     row["copy"] = copy_microseconds(row["bytes"])
-    for peer, function in functions.items():
-        call = partial(function, inputs)
+    calls = {peer: partial(function, inputs) for peer, function in functions.items()}
+    for peer, call in calls.items():
         row["peers"][peer]["device"] = device_microseconds(call)
-        if peer in ("fuser", "nvfuser") and row["name"] not in SWEEP:
-            row["peers"][peer]["host"] = host_microseconds(call)
+    compared = [peer for peer in ("fuser", "nvfuser") if peer in calls and row["name"] not in SWEEP]
+    for peer, microseconds in zip(compared, host_microseconds([calls[peer] for peer in compared]), strict=True):
+        row["peers"][peer]["host"] = microseconds
 
 
 def _measure(names, peers, judging, compiled, timing):

@@ -33,16 +33,18 @@ def device_microseconds(call):
     return statistics.median(before.elapsed_time(after) for before, after in events) * 1000
 
 
-def host_microseconds(call):
-    """The best of three runs of calls that do not wait for the device."""
-    times = []
-    for _ in range(3):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(_HOST_CALLS):
-            call()
-        times.append(time.perf_counter() - start)
-    return min(times) / _HOST_CALLS * 1e6
+def _queueing_seconds(call):
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(_HOST_CALLS):
+        call()
+    return (time.perf_counter() - start) / _HOST_CALLS
+
+
+def host_microseconds(calls):
+    """For each, the best of seven runs of calls that do not wait for the device. They take turns, as hosts drift."""
+    rounds = [[_queueing_seconds(call) for call in calls] for _ in range(7)]
+    return [min(times) * 1e6 for times in zip(*rounds, strict=True)]
 
 
 def copy_microseconds(moved):

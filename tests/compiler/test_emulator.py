@@ -25,7 +25,10 @@ def run(statements, **options):
     (kernel,) = define(lambda ops, x: ops.neg(x), x).explain([x], options=Options(vector=1, block=64)).kernels
     head = kernel.definition[: kernel.definition.index("using Index")]
     kernel = replace(kernel, definition=f"{head}{statements}}}", shared_bytes=256)
-    emulator.Emulator().load([kernel], Options(**options))[0]([x.data_ptr(), y.data_ptr()])
+    backend = emulator.Emulator()
+    words, addresses = backend.staging.place
+    words[:2] = x.data_ptr(), y.data_ptr()
+    backend.load([kernel], Options(**options))[0](0, addresses, 0)
     return y.tolist()
 
 

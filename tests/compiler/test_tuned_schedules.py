@@ -10,7 +10,7 @@ from fuser import DeviceProfile, Options
 from fuzz.grammar.dice import Dice
 from fuzz.grammar.schedules import draw_options
 from fuzz.steering import Steering
-from tests.benchmarks.dynamic import DYNAMIC, variants
+from tests.benchmarks.dynamic import DYNAMIC, variants, with_changing_extent
 from tests.benchmarks.workloads import FAMILIES, build
 from tests.compiler.helpers import define, run_checked, whole_numbers
 from tests.compiler.test_schedules import workload_plan
@@ -142,11 +142,22 @@ def test_rows_of_many_lengths_are_held_in_registers_by_one_kernel(device):
     assert [kernel.schedule.row_threads for kernel in kernels] == [32, 64, 96, 128, 256]
 
 
+def test_odd_rows_keep_their_vectors_when_their_number_changes():
+    fd = with_changing_extent("layernorm_odd", 0, "cpu")
+    inputs = [torch.empty(shape, dtype=torch.bfloat16) for shape in ([16381, 4099], [4099], [4099])]
+    assert "store:vector" in fd.explain(inputs).features
+
+
 def test_an_overlapped_kernel_waits_before_it_may_read_what_the_last_wrote():
     first, second = workload_plan("sum_columns").kernels
     assert not first.overlaps and second.overlaps and "{\n  await_last_kernel();" in second.definition
     (partial,) = (each for each in second.parameters if each.carries in first.writes)
     assert "restrict" not in partial.c_type
+
+
+def test_a_kernels_name_says_what_it_does_and_is_its_own():
+    first, second = (workload_plan(name).kernels[0].name for name in ("softmax", "softmax_wide"))
+    assert first != second and first[:-4] == second[:-4] == "inner_max_sum_exp_"
 
 
 def test_debug_levels(monkeypatch, capsys):
