@@ -40,6 +40,7 @@ from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.grammar import Limits
 from fuzz.interrupts import Interrupts
 from fuzz.pool import Pool
+from fuzz.worker import DISK_FULL
 
 _STOP, _CASES = "When to stop (each counts this invocation; with none, Ctrl-C)", "Which cases"
 _MINIMIZE_SECONDS, _MINIMIZE_RUNS = 60.0, 200
@@ -160,6 +161,8 @@ def command(
         raise typer.Exit(1)
     if campaign.tally.cases == sum(campaign.tally.skipped.values()):
         raise UsageError("no case was run")
+    if unjudged := campaign.tally.skipped.get(DISK_FULL):  # any of them may have been news
+        raise UsageError(f"{DISK_FULL}, so {count(unjudged, 'failure')} went unjudged: make room, or set TMPDIR")
 
 
 def _resume_command(path: Path, device: Device, workers: int | None, timeout: float, ray: str | None) -> str:

@@ -73,6 +73,23 @@ def test_a_full_disk_loses_no_saved_finding(run, plant, call_log, out, monkeypat
     assert find_entries(out / "entries") == sorted(Path(finding["entry"]) for finding in findings)
 
 
+def test_failures_on_a_full_disk_do_not_pass_for_a_quiet_night(run, plant):
+    plant("neg:full_disk")
+    finished = run(*TINY)
+    assert (finished.status, finished.json["findings"]) == (2, []) and "went unjudged" in finished.err
+
+
+def test_a_worker_keeps_to_its_temporary_folder_even_if_it_cannot_write_there(tmp_path, monkeypatch):
+    (tmp_path / "homeless.py").write_text(
+        f"import os, tempfile\nfrom {FAULTY} import DataType, FusionDefinition\n"
+        "os.rmdir(os.environ['TMPDIR'])\n"
+        "__version__ = tempfile.gettempdir()\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    with Pool("homeless", "cpu", 1) as pool:
+        assert Path(pool.environment["homeless"]).name.startswith("fusefuzz-")
+
+
 def test_a_targets_disk_cache_goes_with_its_worker_before_it_is_large(plant, call_log, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", os.fspath(tmp_path / "the user's own"))
     plant("*:cache,*:impatient")
