@@ -112,9 +112,10 @@ def write_kernel(
 
     name = _name(parts, lines)
     cluster = f" FUSER_CLUSTER({schedule.cluster})" * (schedule.cluster > 1)
+    bounds = f"{schedule.most_threads}" + f", {schedule.resident}" * (schedule.resident > 1)
     signature = ",\n".join(f"    {parameter.c_type} {parameter.name}" for parameter in parameters)
     definition = (
-        f'extern "C" __global__ void __launch_bounds__({schedule.most_threads}){cluster} {name}(\n{signature}) {{\n'
+        f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {name}(\n{signature}) {{\n'
         + "".join(f"{line}\n" for line in _indented(lines))
         + "}\n"
     )

@@ -11,7 +11,7 @@ from fuser.codegen.text import C_TYPES, vector_type
 from fuser.ir import DataType
 from fuser.lower.access import aligned_start
 from fuser.lower.build import CAST
-from fuser.lower.index import Division, Var, ceil_div
+from fuser.lower.index import ONE, Division, Var, ceil_div
 from fuser.lower.scalars import Compute, Load, Scalar, Shifted, post_order
 from fuser.options import VECTOR_WIDTHS
 from fuser.schedule.kinds import parts_needed, power_of_two_below
@@ -69,6 +69,9 @@ class PartWriter:
             yield
             return
         with self._body.loop(turn, f"{_UNROLL} 1", f"for (Index turn = 0; turn < {self._body.text(band)}; ++turn)"):
+            # A block with one band can stop at its last row, which lets the C++ compiler drop every other test of it.
+            if self._layout.block_slots == ONE and self._layout.row_valid.bounds:
+                self._body.line(f"if (!({self._body.text(self._layout.row_valid)})) break;")
             yield
         self._body.features.add("reduce:down-bands")
         self.work *= band.value

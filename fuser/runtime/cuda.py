@@ -16,9 +16,10 @@ from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
 from fuser.runtime.driver import can_overlap, make_context_current, starter
 from fuser.runtime.faults import Fault
-from fuser.runtime.launcher import Empty, Start
+from fuser.runtime.launcher import Empty
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
-from fuser.runtime.staging import Staging
+from fuser.runtime.replays import Replays
+from fuser.runtime.staging import Staging, Start, in_turn
 
 _SHARED_WITHOUT_ASKING = 48 * 1024
 # What a kernel's exchanges between threads, and the driver, may take beside the rows.
@@ -41,7 +42,8 @@ class Gpu:
         self.empty: Empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
         self.staging = Staging(make_context_current)
         self.current_stream: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, index)
-        self.launch_errors: tuple[type[Exception], ...] = (import_cupy().cuda.driver.CUDADriverError,)
+        cuda = import_cupy().cuda
+        self.launch_errors: tuple[type[Exception], ...] = (cuda.driver.CUDADriverError, cuda.runtime.CUDARuntimeError)
         self._architecture = 10 * properties.major + properties.minor
         self._functions = KernelCache(self._compile)
         # Pinned memory has one address for the host and the device, so looking at it costs no synchronization.
@@ -54,6 +56,10 @@ class Gpu:
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
         self._checks_indices |= any("index:checked" in kernel.features for kernel in kernels)
         return list(map(self._starter, kernels, self._functions.get_all(kernels)))
+
+    def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
+        staged = partial(self.staging.staged, sum(len(kernel.parameters) for kernel in kernels))
+        return Replays(import_cupy().cuda.runtime, in_turn(kernels, starts), staged).start
 
     def _compile(self, kernels: list[Kernel]) -> list[Any]:
         cubin = compile_cubin(module_source(kernels), self._architecture)

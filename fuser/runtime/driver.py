@@ -6,8 +6,8 @@ from functools import cache, lru_cache, partial
 from typing import Any
 
 from fuser.codegen.kernel import Kernel
-from fuser.runtime.launcher import Start
 from fuser.runtime.nvrtc import import_cupy
+from fuser.runtime.staging import Start
 
 # CUlaunchConfig: the grid, the block, bytes of shared memory, the stream, and an array of attributes.
 _CONFIG = struct.Struct("7IPPI0P")

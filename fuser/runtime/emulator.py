@@ -19,8 +19,8 @@ from fuser.options import DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
 from fuser.runtime.faults import Fault
 from fuser.runtime.host_compiler import build_library
-from fuser.runtime.launcher import Empty, Start
-from fuser.runtime.staging import Staging, word_format
+from fuser.runtime.launcher import Empty
+from fuser.runtime.staging import Staging, Start, in_turn, word_format
 
 # Optimizing doubles the compile time, and pays back only from about this many element operations.
 _WORK_WORTH_OPTIMIZING = 10_000_000
@@ -94,8 +94,12 @@ class Emulator:
         entries = self._entries[sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING].get_all(kernels)
         return [partial(self._launch, *each, options.reverse) for each in zip(kernels, entries, strict=True)]
 
-    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, *_: int) -> None:
-        arguments = word_format(kernel).unpack_from(self.staging.place[0])
+    def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
+        return in_turn(kernels, starts)
+
+    def _launch(self, kernel: Kernel, entry: Any, reverse: bool, _stream: int, addresses: int, _extra: int) -> None:
+        staged, first = self.staging.place
+        arguments = word_format(kernel).unpack_from(staged, addresses - first)
         records: list[_Buffer] = []
         flags = []
         words = bytearray()

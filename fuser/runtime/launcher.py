@@ -4,7 +4,7 @@ A launch takes a few microseconds, so loops over the plan's steps would cost as 
 only numbers and names of our own.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -20,12 +20,11 @@ from fuser.lower.graph import Buffer
 from fuser.lower.scalars import Argument
 from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
-from fuser.runtime.staging import Staging, word_format
+from fuser.runtime.staging import MOST_ARGUMENTS, Staging, Start, word_format
 from fuser.schedule.kinds import parts_needed
 from fuser.schedule.plan import Plan
 from fuser.schedule.torch_steps import TorchStep
 
-Start = Callable[[int, int, int], None]  # as the driver's launch: a stream, the staged arguments' addresses, and 0
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
 Scalars = Mapping[int, tuple[DataType, bool]]  # by position: the dtype, and whether the plan depends on the value
@@ -47,6 +46,9 @@ class Backend(Protocol):
     launch_errors: tuple[type[Exception], ...]
 
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]: ...
+
+    def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
+        """Starts them all, with their arguments staged end to end."""
 
 
 class Launcher(Protocol):
@@ -136,24 +138,37 @@ class _Writer:
                 self.lines.append(f"if {moved} or {name}.untyped_storage().nbytes() < {needed}: return None")
 
     def run_steps(self, starts: Sequence[Start]) -> None:
-        steps, results, remaining = self._plan.steps, self._plan.results, iter(starts)
-        returned = set(self._returned)
-        last_use = {buffer: step for step in steps for buffer in step.reads if buffer not in returned}
+        steps, kernels, results = self._plan.steps, self._plan.kernels, self._plan.results
         self.lines += ["words, addresses = staging.place", "stream = current_stream()"] * bool(starts)
-        self._allocate_workspace(returned.union(*(step.reads for step in steps if isinstance(step, TorchStep))))
-        for step in steps:
-            if isinstance(step, Kernel):
-                self._launch(step, next(remaining))
-            else:
-                self._call_torch(step)
-            for buffer in dict.fromkeys(step.reads) if step is not steps[-1] else ():
-                if buffer in self._tensors and last_use.get(buffer) is step:
-                    self.lines.append(f"del {self._tensors[buffer]}")
+        for_torch = (buffer for step in steps if isinstance(step, TorchStep) for buffer in step.reads)
+        self._allocate_workspace({*self._returned, *for_torch})
+        kept = {*self._returned, *self._in_workspace}
+        # With nothing to do or to free between its kernels, a plan starts them all at once.
+        if (
+            len(steps) == len(kernels) > 1
+            and all(each in kept or each.position is not None for kernel in kernels for each in kernel.writes)
+            and sum(len(kernel.parameters) for kernel in kernels) <= MOST_ARGUMENTS
+        ):
+            self._launch(kernels, self._backend.chain(kernels, starts))
+        else:
+            self._run_one_by_one(iter(starts))
         # So that autograd refuses a tensor that it saved before the update.
         updated = (each.position for step in steps for each in step.writes if each.position is not None)
         self.lines += (f"increment_version(in{position})" for position in updated)
         self._allocate(result.buffer for result in results)  # the empty ones
         self.lines.append(f"return {_listed(map(self._tensor, results))}")
+
+    def _run_one_by_one(self, starts: Iterator[Start]) -> None:
+        steps = self._plan.steps
+        last_use = {buffer: step for step in steps for buffer in step.reads if buffer not in self._returned}
+        for step in steps:
+            if isinstance(step, Kernel):
+                self._launch([step], next(starts))
+            else:
+                self._call_torch(step)
+            for buffer in dict.fromkeys(step.reads) if step is not steps[-1] else ():
+                if buffer in self._tensors and last_use.get(buffer) is step:
+                    self.lines.append(f"del {self._tensors[buffer]}")
 
     def _allocate_workspace(self, need_tensors: Container[Buffer]) -> None:
         size = 0
@@ -187,14 +202,15 @@ class _Writer:
             return self._tensors[buffer]
         return f"reinterpret({self._tensors[buffer]}, {how})"  # ours alone, so autograd need not know of the view
 
-    def _launch(self, kernel: Kernel, start: Start) -> None:
-        self._allocate(kernel.writes)
-        pack = self._named("pack", word_format(kernel).pack_into)
+    def _launch(self, kernels: Sequence[Kernel], start: Start) -> None:
+        self._allocate(buffer for kernel in kernels for buffer in kernel.writes)
+        words = (self._word(parameter) for kernel in kernels for parameter in kernel.parameters)
+        pack, names = self._named("pack", word_format(*kernels).pack_into), " or ".join(each.name for each in kernels)
         self.lines += [
-            f"{pack}(words, 0, {', '.join(map(self._word, kernel.parameters))})",
+            f"{pack}(words, 0, {', '.join(words)})",
             f"try: {self._named('start', start)}(stream, addresses, 0)",
             "except backend.launch_errors as error:",
-            f"    raise InternalError(f'CUDA error: {{error}}, in {kernel.name}', 'run') from None",
+            f"    raise InternalError(f'CUDA error: {{error}}, in {names}', 'run') from None",
         ]
 
     def _word(self, parameter: Parameter) -> str:

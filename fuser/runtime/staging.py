@@ -3,12 +3,15 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from fuser.codegen.kernel import Kernel
 
-_WORD = 8
-_MOST_ARGUMENTS = 4096  # all that a launch can pass
+Start = Callable[[int, int, int], None]  # as the driver's launch: a stream, the staged arguments' addresses, and 0
+
+WORD = 8
+MOST_ARGUMENTS = 4096  # all that a launch can pass
 
 
 class Staging(threading.local):
@@ -16,12 +19,28 @@ class Staging(threading.local):
 
     def __init__(self, set_up: Callable[[], None] = lambda: None) -> None:
         set_up()
-        words = (ctypes.c_int64 * _MOST_ARGUMENTS)()
+        words = (ctypes.c_int64 * MOST_ARGUMENTS)()
         first = ctypes.addressof(words)
-        self._addresses = (ctypes.c_int64 * _MOST_ARGUMENTS)(*range(first, first + ctypes.sizeof(words), _WORD))
+        self._addresses = (ctypes.c_int64 * MOST_ARGUMENTS)(*range(first, first + ctypes.sizeof(words), WORD))
+        self._bytes = memoryview(words).cast("B")
         # A word for each argument; and where the list of their addresses is.
         self.place = words, ctypes.addressof(self._addresses)
 
+    def staged(self, count: int) -> bytes:
+        return self._bytes[: count * WORD].tobytes()
 
-def word_format(kernel: Kernel) -> struct.Struct:
-    return struct.Struct("".join("d" if each.c_type == "double" else "q" for each in kernel.parameters))
+
+def word_format(*kernels: Kernel) -> struct.Struct:
+    parameters = (parameter for kernel in kernels for parameter in kernel.parameters)
+    return struct.Struct("".join("d" if each.c_type == "double" else "q" for each in parameters))
+
+
+def in_turn(kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
+    """Starts kernels whose arguments are staged end to end."""
+    steps = list(zip(starts, accumulate((WORD * len(each.parameters) for each in kernels), initial=0), strict=False))
+
+    def start_all(stream: int, addresses: int, _extra: int) -> None:
+        for start, offset in steps:
+            start(stream, addresses + offset, 0)
+
+    return start_all

@@ -27,6 +27,7 @@ _Choice = TypeVar("_Choice")
 _BUSY_THREADS = 1024
 # Two blocks of this size fit a multiprocessor with 64 registers a thread, so one loads while the other computes.
 _ROOMY_BLOCK = 512
+_ROOMY_BYTES = 160  # of those registers, for what a thread holds
 # What a thread loads ahead: enough to hide the latency of memory, and to spread the cost of combining threads.
 _THREAD_BYTES = 64
 # A row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it.
@@ -158,7 +159,7 @@ class _Chooser:
             widest = gcd(widest, *(run.content for run in runs))
         # Shifting vectors into place is slower than more threads are, while the device has threads to spare.
         free = not options.vector and not options.unaligned
-        while free and self._rows.content % widest and self._count < 2 * widest * self._busy:
+        while free and self._rows.content % widest and self._count < 4 * widest * self._busy:
             widest //= 2
         vector, unaligned = self._vector(widest, width or self._rows)
         slots = parts_needed(self._row_count, vector)
@@ -190,7 +191,8 @@ class _Chooser:
         if options.vector is None:
             widest = gcd(widest, *(run.content for access in streams for run in access.runs))
             # Operands that all rows share must be shifted anew for each odd row, which wide vectors pay more for.
-            if self._columns.content % widest and any(not access.row_step for access in self._along_columns):
+            odd = self._columns.is_constant and self._columns.content % widest
+            if odd and any(not access.row_step for access in self._along_columns):
                 widest = min(widest, 4)
         stores = any(not access.is_load for access in self._along_columns)
         short = _SHORT_ROW if stores or not self._columns.is_constant else _SHORT_ROW // 4
@@ -209,8 +211,8 @@ class _Chooser:
         cluster = self._cluster(threads, nominal * chunk_bytes, chunks * chunk_bytes * persistent)
         # A cluster's blocks must all start at once, which small ones do sooner.
         if cluster > 1 and not banded:
-            small = chunks * chunk_bytes <= cluster * profile.shared_bytes // 3 and not self._one_wave(cluster)
-            most = 256 if small else _ROOMY_BLOCK
+            small = chunks * chunk_bytes <= cluster * profile.shared_bytes // 3
+            most = 256 if small and not (persistent and self._one_wave(cluster)) else _ROOMY_BLOCK
         else:
             most = _ROOMY_BLOCK if banded or self._slots >= profile.multiprocessors else profile.max_block
         threads = min(options.row_threads or min(max(threads // cluster, 1), most), profile.max_block)
@@ -222,7 +224,16 @@ class _Chooser:
         block = min(128, power_of_two_above(self._slots * threads))
         block = threads if cluster > 1 else self._block(block, threads)
         schedule = Schedule("inner", vector, block, threads, persistent=banded, cluster=cluster, unaligned=unaligned)
-        return self._holding_rows(schedule, chunks, chunk_bytes) if persistent and not banded else schedule
+        if banded:
+            return replace(schedule, resident=self._resident(schedule, chunks))
+        return self._holding_rows(schedule, chunks, chunk_bytes) if persistent else schedule
+
+    def _resident(self, schedule: Schedule, chunks: int) -> int:
+        """Bands are counted for two large blocks to a multiprocessor, which one register too many would halve."""
+        totals = sum(stage.prim.dtype.itemsize for stage, each in self._segment.members.items() if each.down_columns)
+        loads = _bytes([access for access in self._along_columns if access.is_load])
+        held = parts_needed(chunks, schedule.threads) * schedule.vector * (totals + loads)
+        return 2 if schedule.block == _ROOMY_BLOCK and schedule.vector > 1 and held <= _ROOMY_BYTES else 1
 
     def _fitted(self, vector: int, unaligned: bool, chunks: int, chunk_bytes: int) -> Schedule | None:
         """Holds rows whose length varies in registers, where a costly value is worked out once for all passes."""

@@ -50,7 +50,7 @@ def plan_outputs(
         order = output.stride_order or laid_out.get(output.value)
         expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]
         if output.value in written_into and not expanded:
-            holder = prims[written_into[output.value]]
+            holder: Prim | None = prims[written_into[output.value]]
         else:  # a view of an input would change with it, if any input is updated in place
             holder = None if written_into or output.value in copied else prim
         if order is None and holder and holder.dtype is prim.dtype and (shared := strided_view(holder, _input_memory)):

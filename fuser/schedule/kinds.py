@@ -35,6 +35,7 @@ class Schedule:
     persistent: bool = False  # loaded columns are kept for later passes
     shared: bool = False  # they are kept in shared memory, not in registers
     fitted: bool = False
+    resident: int = 1  # blocks that must fit a multiprocessor at once, which bounds their registers
     cluster: int = 1  # blocks that share a row; more than one needs an inner schedule with one row to a block
     unaligned: bool = False  # vectors are used also where they do not divide an extent, or start off a boundary
     width: Expr | None = (

@@ -121,13 +121,16 @@ class _Cutter:
         """Rows for each group of threads that the device holds at once, if bands are worth it."""
         profile, width = self._profile, self._rows
         one_block = profile.max_block * VECTOR_WIDTHS[-1] // 2
-        if width > one_block * (4 if width % VECTOR_WIDTHS[-1] == 0 else 1.25):
+        # Down a band, rows of odd width are loaded element by element, which narrow ones are too slow for.
+        widest = 16 if width % VECTOR_WIDTHS[-1] == 0 or self._itemsize >= 4 else 1.25
+        small = 6 * self._count < profile.multiprocessors * profile.block_elements  # then one launch does both
+        if small or width > one_block * widest:
             return None
         # Two blocks fit a multiprocessor. The threads of a wide row take twice the columns each.
         held = 2 * one_block * (2 if width > 1.25 * one_block else 1)
         bands = profile.multiprocessors * min(held / power_of_two_above(4 * width // 5), _MOST_BANDS)
         # Clusters cannot fill every multiprocessor, and a few that start late would double the time.
-        bands = max(1, int(bands * 31 / 32))
+        bands = max(1, round(bands * (31 / 32 if width <= held else 7 / 8)))
         if self.columns < _SHORTEST_BAND * min(bands, profile.multiprocessors):
             return None
         return max(parts_needed(self.columns, bands), _SHORTEST_BAND)

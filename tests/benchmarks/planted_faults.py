@@ -167,7 +167,7 @@ FAULTS = [
         "launch",
         "runtime/launcher.py",
         ("a view forgets its input's offset", "tensor.storage_offset() + offset", "offset"),
-        ("an output that kernels read is freed", " if buffer not in returned", ""),
+        ("an output that kernels read is freed", " if buffer not in self._returned", ""),
     ),
     *_faults(
         "launch",
