@@ -177,7 +177,9 @@ class _Chooser:
         while threads > 1 and slots * threads > (4 if self._rows.is_constant else 8) * self._busy:
             threads //= 2
         threads = min(options.row_threads or threads, profile.max_block)
-        block = self._block(max(threads * neighbours, min(128, power_of_two_above(slots * threads))), threads)
+        # Where there are threads enough to fill the device, fewer blocks are started sooner.
+        smallest = 256 if slots * threads >= self._busy else min(128, power_of_two_above(slots * threads))
+        block = self._block(max(threads * neighbours, smallest), threads)
         persistent = (
             self._passes_again()
             and steps_in_registers(self._columns, threads, self._columns.value) * vector <= profile.row_registers
