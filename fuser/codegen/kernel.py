@@ -112,7 +112,7 @@ def write_kernel(
 
     name = _name(parts, lines)
     cluster = f" FUSER_CLUSTER({schedule.cluster})" * (schedule.cluster > 1)
-    bounds = f"{schedule.most_threads}" + f", {schedule.resident}" * (schedule.resident > 1)
+    bounds = f"{schedule.most_threads}" + f", {schedule.resident}" * (schedule.resident > 1 and len(parts) == 1)
     signature = ",\n".join(f"    {parameter.c_type} {parameter.name}" for parameter in parameters)
     definition = (
         f'extern "C" __global__ void __launch_bounds__({bounds}){cluster} {name}(\n{signature}) {{\n'

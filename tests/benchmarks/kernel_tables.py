@@ -1,5 +1,7 @@
 """Turns the kernel benchmark's measurements into a table, its geometric means and a chart."""
 
+from itertools import groupby
+from operator import itemgetter
 from statistics import geometric_mean
 
 _COMPILERS = ("nvfuser", "inductor", "tuned")
@@ -48,6 +50,19 @@ def summary(rows):
             mean = geometric_mean(ratios.values())
             lines.append(f"- {title}: {mean:.2f} in {len(ratios)} rows; at worst {ratios[worst]:.2f}, on {worst}\n")
     return "".join(lines)
+
+
+def by_family(rows):
+    """The sweep, in a line for each fusion."""
+    lines = ["| Fusion | Over the better peer | At worst | Over the copy | At worst |", "|---" * 5 + "|"]
+    for family, members in groupby(rows, lambda row: row["name"].split()[0]):
+        timed = [row for row in members if "device" in row["peers"].get("fuser", ()) and _best_peer(row)]
+        cells = [family]
+        for other in (_best_peer, itemgetter("copy")) if timed else ():
+            ratios = [row["peers"]["fuser"]["device"] / other(row) for row in timed]
+            cells += [f"{geometric_mean(ratios):.2f}", f"{max(ratios):.2f}"]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "".join(f"{line}\n" for line in lines)
 
 
 def chart(rows, peers, title, path):

@@ -160,13 +160,15 @@ def main(
 
     title = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     text = f"{title}\n\n{kernel_tables.table(rows, present)}\n{kernel_tables.summary(rows)}"
+    if sweep:
+        text += f"\n{kernel_tables.by_family(rows)}"
     print(text)
     if out:
         out.mkdir(parents=True, exist_ok=True)
         stem = out / ("sweep" if sweep else "kernels")
         stem.with_suffix(".md").write_text(text, encoding="utf-8")
         stem.with_suffix(".json").write_text(json.dumps(rows), encoding="utf-8")
-        if find_spec("matplotlib"):
+        if find_spec("matplotlib") and not sweep:
             kernel_tables.chart(rows, present, title, stem.with_suffix(".svg"))
     if not all(row["peers"].get("fuser", {"agrees": True}).get("agrees") for row in rows):
         raise SystemExit("The fuser failed, or gave a wrong result.")

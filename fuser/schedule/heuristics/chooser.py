@@ -1,0 +1,81 @@
+"""What every heuristic knows of a segment, and the choices that they share."""
+
+from math import gcd
+from typing import TypeVar
+
+from fuser.lower.access import VECTOR_BYTES
+from fuser.lower.index import Expr
+from fuser.options import VECTOR_WIDTHS, DeviceProfile, Options
+from fuser.schedule.accesses import Access
+from fuser.schedule.kinds import WARP, parts_needed
+from fuser.schedule.segments import Segment
+
+_Choice = TypeVar("_Choice")
+
+# Threads that keep one multiprocessor's memory pipeline busy.
+_BUSY_THREADS = 1024
+# Two blocks of this size fit a multiprocessor with 64 registers a thread, so one loads while the other computes.
+ROOMY_BLOCK = 512
+# A row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it.
+SHORT_ROW = 256
+
+
+def either(forced: _Choice | None, chosen: _Choice) -> _Choice:
+    return chosen if forced is None else forced
+
+
+def nominal(extent: Expr) -> int:
+    """The size to choose for. One that changes between calls stands for a whole range, which then shares a kernel."""
+    if extent.is_constant:
+        return extent.value
+    # The ranges end at powers of 16, and each is planned for as if half full.
+    return 1 << 4 * parts_needed(max(extent.value - 1, 1).bit_length(), 4) - 1
+
+
+def divides(part: Expr, whole: Expr) -> bool:
+    return 1 < part.value < whole.value and whole.value % part.value == 0
+
+
+def element_bytes(accesses: list[Access]) -> int:
+    return sum(access.itemsize for access in accesses)
+
+
+class Chooser:
+    def __init__(self, segment: Segment, accesses: list[Access], profile: DeviceProfile, options: Options) -> None:
+        self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
+        self._rows = segment.rows
+        self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
+        self._busy = profile.multiprocessors * _BUSY_THREADS
+        self._row_count, self._column_count = nominal(self._rows), nominal(self._columns)
+        count = self._count = self._row_count * self._column_count
+        self._unaligned = either(options.unaligned, count >= self._busy)
+        # While one block has a thread for each element, that is as fast as any vector, and compiles sooner.
+        self._tiny = count <= min(256, profile.max_block) and not options.unaligned
+        self._along_columns = [access for access in accesses if access.column_step == 1]
+
+    def _widest(self, accesses: list[Access]) -> int:
+        narrowest = min((access.itemsize for access in accesses), default=VECTOR_BYTES)
+        widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
+        return self._options.vector or (1 if self._tiny else widest)
+
+    def _vector(self, widest: int, extent: Expr, short: int = SHORT_ROW) -> tuple[int, bool]:
+        """The width to use along an extent, and whether it may be unaligned."""
+        if extent.content % widest == 0:
+            return widest, self._unaligned
+        if self._unaligned and extent.value > (widest - 1 if self._options.unaligned else short):
+            return widest, True
+        return gcd(widest, extent.content), False
+
+    def _block(self, chosen: int, least: int = WARP) -> int:
+        return min(max(self._options.block or chosen, least, WARP), self._profile.max_block)
+
+    def _odd_run(self, runs: list[Expr], whole: Expr, widest: int) -> Expr | None:
+        """Where an operand jumps at odd intervals, the interval at which to start vectors afresh, if that pays."""
+        odd = [run for run in runs if run.content % widest and divides(run, whole)]
+        shortest = min(odd, key=lambda run: run.value, default=None)
+        return shortest if shortest is not None and self._vector(widest, shortest)[1] else None
+
+    def _passes_again(self) -> bool:
+        members = self._segment.members.values()
+        again = any(read.stage.reduction and each.columns.value > 1 for each in members for read in each.reads)
+        return either(self._options.persistent, again)

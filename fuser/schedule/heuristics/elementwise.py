@@ -1,0 +1,50 @@
+"""Schedules for segments without reductions."""
+
+from math import gcd
+
+from fuser.schedule.heuristics.chooser import Chooser, divides, either, nominal
+from fuser.schedule.kinds import (
+    WARP,
+    Schedule,
+    parts_needed,
+    power_of_two_above,
+)
+
+
+class ElementwiseChooser(Chooser):
+    def schedule(self) -> Schedule:
+        return self._tiled() or self._pointwise()
+
+    def _pointwise(self) -> Schedule:
+        widest = self._widest(self._along_columns)
+        width = self._odd_run([run for access in self._accesses for run in access.runs], self._columns, widest)
+        vector, unaligned = self._vector(widest, width or self._columns)
+        chunks = parts_needed(self._column_count, vector)
+        block = self._block(min(256, power_of_two_above(chunks)))
+        # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
+        steps = self._options.steps or (max(2, 4 // vector) if chunks >= 8 * self._busy else 1)
+        steps = min(steps, power_of_two_above(parts_needed(chunks, block)))
+        return Schedule("pointwise", vector, block, steps=steps, unaligned=unaligned, width=width)
+
+    def _tiled(self) -> Schedule | None:
+        """For a transposed operand that is too large to be served from a cache."""
+        options, count = self._options, self._columns.value
+        turned = [each for each in self._accesses if each.transposed_at and divides(each.transposed_at, self._columns)]
+        if not turned:
+            return None
+        largest = max(turned, key=lambda access: access.buffer.nbytes)
+        width = largest.transposed_at
+        assert width is not None
+        worthwhile = largest.buffer.nbytes >= 16 * self._busy and min(width.value, count // width.value) >= 8
+        if not either(options.tiled, worthwhile):
+            return None
+        # A vector that does not divide the width would be stored lane by lane.
+        vector = gcd(self._widest(self._along_columns), width.content)
+        tall = options.steps or max(self._widest([largest]), 4)
+        # A matrix of few rows gets a tile that is wide rather than mostly empty.
+        wide = max(
+            8 if vector >= 4 else WARP, 128 // power_of_two_above(parts_needed(nominal(self._columns // width), tall))
+        )
+        wide = options.row_threads or min(wide, power_of_two_above(parts_needed(nominal(width), vector)))
+        block = self._block(128, wide)
+        return Schedule("tiled", vector, block, min(wide, block), tall, unaligned=self._unaligned, width=width)

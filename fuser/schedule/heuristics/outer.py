@@ -1,0 +1,56 @@
+"""Schedules in which adjacent threads sit on adjacent rows."""
+
+from math import gcd
+
+from fuser.schedule.accesses import Access
+from fuser.schedule.heuristics.chooser import ROOMY_BLOCK, Chooser
+from fuser.schedule.kinds import (
+    WARP,
+    Schedule,
+    parts_needed,
+    power_of_two_above,
+    steps_in_registers,
+)
+
+_SECTOR = 32  # the least that memory moves at once, in bytes
+
+
+class OuterChooser(Chooser):
+    def schedule(self, along_rows: list[Access]) -> Schedule:
+        options, profile, columns = self._options, self._profile, self._column_count
+        widest, runs = self._widest(along_rows), [run for access in along_rows for run in access.row_runs]
+        width = self._odd_run(runs, self._rows, widest)
+        if width is None and options.vector is None:
+            widest = gcd(widest, *(run.content for run in runs))
+        # Shifting vectors into place is slower than more threads are, while the device has threads to spare.
+        free = not options.vector and not options.unaligned
+        while free and self._rows.content % widest and self._count < 4 * widest * self._busy:
+            widest //= 2
+        vector, unaligned = self._vector(widest, width or self._rows)
+        slots = parts_needed(self._row_count, vector)
+        vector_bytes = vector * min((access.itemsize for access in along_rows), default=4)
+        # A block reads two cache lines of each column; or as little as a sector, if there would be too few blocks.
+        neighbours = min(WARP, 256 // vector_bytes, power_of_two_above(slots))
+        least = _SECTOR if self._count > self._busy else _SECTOR // 8
+        while neighbours > max(1, least // vector_bytes, slots // profile.multiprocessors) and columns > 64:
+            neighbours //= 2
+        roomy = 256 if slots >= 4 * neighbours * profile.multiprocessors else ROOMY_BLOCK
+        threads = min(power_of_two_above(parts_needed(columns, 4)), max(1, roomy // neighbours))
+        # A nominal count of rows may be twice the real one, and too many threads cost less than too few.
+        while threads > 1 and slots * threads > (4 if self._rows.is_constant else 8) * self._busy:
+            threads //= 2
+        threads = min(options.row_threads or threads, profile.max_block)
+        # Where there are threads enough to fill the device, fewer blocks are started sooner.
+        smallest = 256 if slots * threads >= self._busy else min(128, power_of_two_above(slots * threads))
+        block = self._block(max(threads * neighbours, smallest), threads)
+        persistent = (
+            self._passes_again()
+            and steps_in_registers(self._columns, threads, self._columns.value) * vector <= profile.row_registers
+        )
+        return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned, width=width)
+
+    def scan(self) -> Schedule | None:
+        """A scan is one pass in order, so a row gets one thread; that takes rows enough."""
+        if self._options.reduction or 32 * self._rows.value >= min(self._busy, self._columns.value):
+            return Schedule("outer", 1, self._block(min(128, power_of_two_above(self._rows.value))))
+        return None
