@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from corpus.layouts import unused_values, with_layout_ops
 from fuser import FusionError
-from fuser.ir import OPS, Arg, Const, Family, Node, Program, Takes, TensorType, Type, Value, verify
+from fuser.ir import OPS, Arg, Const, DataType, Family, Node, Program, Takes, TensorType, Type, Value, verify
+from fuser.ir.dtypes import convert
 
 NVFUSER_MODULES = ("nvfuser_direct", "nvfuser")
 
@@ -21,7 +22,7 @@ def spelled_for(module: str, program: Program) -> Program:
     try:
         types = verify(program)
         program = replace(program, nodes=tuple(_spelled(node, types) for node in program.nodes))
-        program = _with_casts_before_writes(program, types)
+        program = _with_counts_as_int(_with_casts_before_writes(program, types))
     except FusionError:
         pass  # an invalid program goes as it is
     return with_layout_ops(program) if module == "nvfuser_direct" else program
@@ -40,8 +41,30 @@ def _with_casts_before_writes(program: Program, types: Mapping[Value, Type]) -> 
     return replace(program, nodes=tuple(nodes), outputs=tuple(outputs))
 
 
+def _with_counts_as_int(program: Program) -> Program:
+    """The count of nvFuser's `welford` has the width of the kernel's indices."""
+    fresh = unused_values(program)
+    used = {output.value for output in program.outputs}.union(*(node.operands for node in program.nodes))
+    nodes = []
+    for node in program.nodes:
+        if node.op == "welford" and node.results[2] in used:
+            count = next(fresh)
+            nodes.append(replace(node, results=(*node.results[:2], count)))
+            nodes.append(Node("cast", (count, DataType.Int), node.results[2:]))
+        else:
+            nodes.append(node)
+    return replace(program, nodes=tuple(nodes))
+
+
+def _rounded(arg: Arg) -> Arg:
+    """nvFuser keeps all the digits of a constant, whatever its dtype."""
+    if isinstance(arg, Const) and arg.dtype.is_narrow:
+        return replace(arg, value=convert(arg.value, arg.dtype))
+    return arg
+
+
 def _spelled(node: Node, types: Mapping[Value, Type]) -> Node:
-    op, args = OPS[node.op], arguments(node)
+    op, args = OPS[node.op], {name: _rounded(arg) for name, arg in arguments(node).items()}
     for param in op.params:
         if param.takes is Takes.EXTENT and isinstance(number := args[param.name], int):
             args[param.name] = Const.of(number)  # a lone extent must be a scalar

@@ -93,12 +93,21 @@ class Done:
 class _Reporter(Watcher):
     def __init__(self, channel: Connection) -> None:
         self.channel = channel
+        self._held: Prepared | None = None
 
     def target_running(self, running: bool) -> None:
         self.channel.send(Clock(running, time.monotonic()))
 
     def prepared(self, prepared: Prepared) -> None:
+        self._held = prepared
         self.channel.send(Planned(prepared.features, prepared.extra_seconds))
+
+    def release(self) -> None:
+        """Frees what the target made for the case. Its destructors are its own code, and may crash."""
+        if self._held is not None:
+            self.target_running(True)
+            self._held = None
+            self.target_running(False)
 
 
 def work(channel: Connection) -> None:
@@ -127,9 +136,12 @@ def _serve(channel: Connection, target: Target) -> None:
         request: Request = channel.recv()
         os.ftruncate(2, 0)  # the log holds the output of one case
         source = request.source or source
-        outcome = _run(request, source, target, channel)
+        reporter = _Reporter(channel)
+        outcome = _run(request, source, target, reporter)
         served += 1
         poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or _context_lost(target))
+        if not poisoned:  # in a lost context nvFuser's destructors abort, and the failure would go unreported
+            reporter.release()
         if _ran_out_of_disk(outcome):
             outcome, poisoned = Outcome(skipped=DISK_FULL), False
         young = target.device == "cuda" and served < _YOUTH_CASES
@@ -147,16 +159,16 @@ def _serve(channel: Connection, target: Target) -> None:
         channel.send(Done(outcome, poisoned, worn_out))
 
 
-def _run(request: Request, source: CaseSource | None, target: Target, channel: Connection) -> Outcome:
+def _run(request: Request, source: CaseSource | None, target: Target, reporter: _Reporter) -> Outcome:
     case = request.case
     if isinstance(case, int):
         assert source is not None
         try:
             case = source(case)
-            channel.send(Drawn(case, features(case)))
+            reporter.channel.send(Drawn(case, features(case)))
         except Exception:
             return Outcome(fault=traceback.format_exc())
-    return run_case(target, case, expects_error=request.expects_error, watcher=_Reporter(channel))
+    return run_case(target, case, expects_error=request.expects_error, watcher=reporter)
 
 
 def says_disk_full(text: str) -> bool:

@@ -142,6 +142,6 @@ def _lines(source: Source, result: Replayed, label: str) -> Text:
     if outcome.invalid:
         details.append(f'expected a valid case, since its status is not "invalid": {outcome.invalid}')
     details += filter(None, [outcome.skipped, outcome.fault])
-    shown = source.path.name if source.path.parent == shipped_corpus() else source.name
+    shown = source.path.relative_to(shipped_corpus()) if shipped_corpus() in source.path.parents else source.name
     body = "".join(f"\n{indent(detail.strip(), '    ')}" for detail in details)
     return Text.assemble((label, _STYLES[label]), printable(f"  {shown}{body}"))

@@ -242,8 +242,9 @@ def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
 
 
 def _seeds(paths: list[str] | None) -> list[Case]:
+    """By default without the shipped corpus's subfolders: their many tiny findings would crowd out the real models."""
     seeds = []
-    for path in map(Path, paths) if paths else [shipped_corpus()]:
+    for path in map(Path, paths) if paths else sorted(shipped_corpus().glob("*.json")):
         if paths and not path.exists():
             raise UsageError(f"--corpus: {path}: no such file or folder")
         for source in replay.load(path):

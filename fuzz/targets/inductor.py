@@ -50,6 +50,11 @@ class InductorTarget(CompiledTarget):
         lacking = {found.dtype for found in verify(case.program).values()} - self._dtypes
         return min(dtype.name for dtype in lacking) if lacking else super().unsupported(case)
 
+    def stated_limit(self, error: BaseException) -> str | None:
+        if "Conversions between float8_e5m2 and float8_e4m3fn is not supported" in str(error):
+            return "a cast from one 8-bit float to the other"
+        return super().stated_limit(error)
+
     def versions(self) -> dict[str, str]:
         if self.device == "cpu":
             return {"compiler": _compiler_version(), "isa": str(codecache.pick_vec_isa())}  # type: ignore[attr-defined]

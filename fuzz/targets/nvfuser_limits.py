@@ -47,7 +47,8 @@ STATED = {
     "Non-exact scatter is not yet supported": "a scatter with a smaller index",
     "Illegal Cast value from": "a cast between those dtypes",
     "Only support Float and Double, current type": "complex numbers of a narrow float",
-    "K should be broadcast in both A and B, or neither": "a product of matrices over an axis that only one expands",
+    "K should be broadcast in both": "a product of matrices over an axis that only one expands",
+    "TopKOp expects int64_t input for k": "a topk whose k is a size",
     "Matmul with all broadcasting dimension is not supported yet": "a product of matrices that only broadcast",
 }
 
@@ -69,6 +70,10 @@ def refuses(node: Node, types: Types) -> str | None:
         return "attention, whose last results are its generator's state"
     if node.op == "embedding_fwd" and args["max_norm"] is not None:
         return "an embedding's max_norm, which rewrites the table as in torch"
+    if node.op == "linear" and _tensor(node.operands[1], types).rank < 2:
+        return "a linear whose weight has one axis"
+    if node.op in ("rand_like", "randn_like") and args["rng_seed"] is not None:
+        return f"{node.op} with a seed"
     if node.op in ("expand", "broadcast_in_dim", "squeeze") and _needs_unit_axis_to_broadcast(node, types):
         return "an axis declared -1 used as a broadcast"
     if node.op == "slice" and isinstance(strides := args["strides"], tuple) and set(strides) - {1}:
@@ -106,6 +111,8 @@ def _reduction(node: Node, types: Types) -> str | None:
         return "a reduction in 16 bits"  # the exception: its users know to cast to Float first
     if node.op in ("var", "var_mean", "welford") and not operand.rank:
         return "the variance of a 0-d tensor"
+    if node.op in ("var", "welford") and operand.dtype.kind is Kind.COMPLEX:
+        return f"{node.op} of complex numbers"
     return None
 
 
@@ -115,11 +122,21 @@ def _along_axis(node: Node, types: Types) -> str | None:
         return f"{node.op} of a 0-d tensor"
     if node.op == "scatter" and _tensor(node.operands[1], types).rank != operand.rank:
         return "a scatter whose index has another rank"
+    if node.op == "scatter" and _source_differs_from_index(node, types):
+        return "a scatter whose source has another shape than its index"
+    if OPS[node.op].family is Family.SORT and operand.dtype.kind is Kind.FLOAT and operand.dtype.itemsize == 1:
+        return f"{node.op} of 8-bit floats"
     if OPS[node.op].family is Family.SCAN and operand.dtype.is_narrow:
         return "a scan in 16 bits"  # as for reductions
     if args.get("init") is not None:
         return "a scan's init"
     return None
+
+
+def _source_differs_from_index(scatter: Node, types: Types) -> bool:
+    index, *sources = (found.shape for value in scatter.operands[1:] if isinstance(found := types[value], TensorType))
+    sizes = (pair for source in sources for pair in zip(index, source, strict=False))
+    return any(first != second and -1 not in (first, second) for first, second in sizes)
 
 
 def _needs_unit_axis_to_broadcast(node: Node, types: Types) -> bool:

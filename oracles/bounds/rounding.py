@@ -95,7 +95,8 @@ def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
     if dtype.is_floating_point:
         if skips_rounding and dtype is not torch.float64:
             return outward(arg.map_ends(Tensor.double), dtype)
-        return arg.map_ends(lambda end: eager.cast(end, dtype))
+        result = arg.map_ends(lambda end: eager.cast(end, dtype))
+        return _or_rounded_once(result, arg) if arg.dtype is torch.float64 and dtype.itemsize == 2 else result
     info = torch.iinfo(dtype)
     if arg.dtype.is_floating_point:
         whole = arg.map_ends(lambda end: end.double().trunc())
@@ -106,6 +107,20 @@ def cast(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:
     if arg.is_point or torch.promote_types(arg.dtype, dtype) is dtype:
         return result
     return undecided(result, (arg.low != arg.high) & ((arg.low.long() < info.min) | (arg.high.long() > info.max)))
+
+
+def _or_rounded_once(twice: Bounds, doubles: Bounds) -> Bounds:
+    """Torch takes a Double to 16 bits through Float, and nvFuser directly. They differ where that Float is a tie."""
+    # Of the two Floats around a Double, the odd one is no tie, and rounds as the Double does.
+    once = doubles.map_ends(lambda end: _odd(outward(Bounds(end, end), torch.float32)).to(twice.dtype))
+    falls, rises = once.low < twice.low, once.high > twice.high
+    if not (falls | rises).any():
+        return twice
+    return Bounds(torch.where(falls, once.low, twice.low), torch.where(rises, once.high, twice.high), twice.nan)
+
+
+def _odd(around: Bounds) -> Tensor:
+    return torch.where(bits(around.low) & 1 == 1, around.low, around.high)
 
 
 def _to_float8(arg: Bounds, dtype: torch.dtype, skips_rounding: bool) -> Bounds:

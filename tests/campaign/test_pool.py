@@ -272,3 +272,22 @@ def test_a_module_is_asked_only_for_what_it_offers(direct):
     limits = target.narrow(Limits(ops=frozenset(OPS) - {"add"}))
     assert (set(limits.ops), set(limits.dtypes), limits.options) == ({"neg"}, {fuser.DataType.Float}, False)
     assert run_case(target, chain("abs")).skipped == "the target has no abs"
+
+
+@pytest.mark.parametrize(("fault", "kind"), [("neg:poison", "device-fault"), ("neg:off_by_one", "crash")])
+def test_a_destructor_that_aborts_is_the_targets_and_hides_no_device_fault(plant, tmp_path, monkeypatch, fault, kind):
+    (tmp_path / "fragile.py").write_text(
+        f"import os, {FAULTY} as faulty\n"
+        "from fuzz.targets import ModuleTarget, Prepared\n"
+        "class Fragile:\n"
+        "    def __del__(self): os.abort()\n"
+        "class Target(ModuleTarget):\n"
+        "    def prepare(self, case, calls):\n"
+        "        run = super().prepare(case, calls).run\n"
+        "        return Prepared(run, excuse=lambda failure, fragile=Fragile(): None)\n"
+        "def make_target(device): return Target(faulty, device)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    plant(fault)
+    with Pool("fragile", "cpu", 1) as pool:
+        assert pool.run([chain("neg")])[0].failure.kind == kind

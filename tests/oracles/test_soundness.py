@@ -289,3 +289,13 @@ def test_torch_is_inside_for_the_structural_ops(dtype, device, generator):
         fd = define(build, *inputs)
         verdict = oracles.expect(fd, inputs).judge(reference.evaluate(fd.program, inputs), inputs)
         assert verdict.ok, str(verdict)
+
+
+def test_a_double_may_be_rounded_to_half_once_or_twice_and_no_further():
+    step = 2.0**-10
+    doubles = torch.tensor(
+        [1 + step / 2 + 2.0**-40, -1 - 1.5 * step + 2.0**-40, 1 + step / 2, 1 + step / 4], dtype=float
+    )
+    result = rounding.cast(Bounds.of(doubles), torch.float16, False)
+    assert result.low.tolist() == [1, -1 - 2 * step, 1, 1]
+    assert result.high.tolist() == [1 + step, -1 - step, 1, 1]

@@ -10,6 +10,7 @@ import fuser
 from corpus.case import ScalarRecipe
 from corpus.entry import Entry
 from corpus.export import as_script
+from corpus.spelling import spelled_for
 from corpus.store import read_entry, shipped_corpus
 from fuser import DataType
 from fuzz.grammar import Limits, case_at
@@ -99,6 +100,31 @@ def overlay(first, second):
             case_of(lambda ops, x: ops.embedding_fwd(ops.iota(2), x, None, 1.0)),
             case_of(lambda ops, x: ops.embedding_fwd(ops.iota(2), x)),
         ),
+        (
+            "a linear whose weight",
+            case_of(lambda ops, x: ops.linear(x, ops.sum(x, [0]))),
+            case_of(lambda ops, x: ops.linear(x, x)),
+        ),
+        (
+            "rand_like with a seed",
+            case_of(lambda ops, x: ops.rand_like(x, rng_seed=1, rng_offset=0)),
+            case_of(lambda ops, x: ops.rand_like(x)),
+        ),
+        (
+            "var of complex",
+            case_of(lambda ops, x: ops.var(x, [0]), DataType.ComplexFloat),
+            case_of(lambda ops, x: ops.var_mean(x, [0])[0], DataType.ComplexFloat),
+        ),
+        (
+            "topk of 8-bit",
+            case_of(lambda ops, x: ops.topk(x, 1, 0)[0], DataType.Float8_e5m2),
+            case_of(lambda ops, x: ops.topk(x, 1, 0)[0], DataType.Half),
+        ),
+        (
+            "a scatter whose source",
+            case_of(lambda ops, x: ops.scatter(x, ops.iota(3), x, 0), shape=(4,)),
+            case_of(lambda ops, x: ops.scatter(x, ops.iota(4), x, 0), shape=(4,)),
+        ),
         ("manual_padding", case_of(overlay([0, 1], [0, 1])), case_of(overlay([0, 1], [1, 0]))),
         (
             "an output of CPU",
@@ -138,6 +164,7 @@ def test_a_limit_that_nvfuser_states_is_no_finding(module, target):
         (lambda ops, x: ops.sum(x), "sum(T0)"),
         (lambda ops, x: ops.var(x), "var(T0, dims=[0, 1])"),
         (lambda ops, x: ops.max(ops.sum(x)), "max(T1, dims=[0])"),
+        (lambda ops, x: ops.welford(x, [0])[2], "T3 = fd.ops.cast(T4, dtype=DataType.Int)"),
         (lambda ops, x: ops.select(x, 2, 0), "select(T0, fd.define_scalar(2, dtype=DataType.Int), dim=0)"),
     ],
 )
@@ -159,3 +186,9 @@ def test_a_value_is_cast_before_it_is_written_to_an_input(target):
     case = replace(case, program=replace(case.program, outputs=(written,)))
     script = as_script(Entry(case, target="nvfuser_direct"))
     assert "T2 = fd.ops.cast(T1, dtype=DataType.Half)\n    fd.add_output(T2, " in script
+
+
+def test_a_narrow_constant_is_spelled_rounded():
+    with fuser.FusionDefinition() as fd:
+        fd.add_output(fd.ops.add(fd.define_tensor([1]), fd.define_scalar(1.3, dtype=DataType.Half)))
+    assert spelled_for("nvfuser", fd.program).nodes[0].args[1].value == 1.2998046875
