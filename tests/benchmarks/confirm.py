@@ -45,6 +45,7 @@ class Result:
     """What did not get its turn in time stays None."""
 
     entry: str
+    target: str
     signature: str
     kind: str
     ops: int
@@ -62,12 +63,15 @@ def findings(paths):
     folders = [path / ENTRIES if (path / LEDGER).exists() else path for path in paths]
     files = [file for path in folders for file in (find_entries(path) if path.is_dir() else [path])]
     results = [
-        Result(str(file), entry.signature, entry.kind, len(entry.case.program.nodes))
+        Result(str(file), entry.target, entry.signature, entry.kind, len(entry.case.program.nodes))
         for file in files
         if (entry := read_entry(file)).status == "failing"
     ]
-    # Entries of several campaigns may share a signature, so they go by their paths.
-    originals = suspected_duplicates([SimpleNamespace(signature=r.entry, entry=r.entry) for r in results], Path())
+    originals = {}
+    for target in {result.target for result in results}:
+        # Entries of several campaigns may share a signature, so they go by their paths.
+        named = [SimpleNamespace(signature=each.entry, entry=each.entry) for each in results if each.target == target]
+        originals |= suspected_duplicates(named, Path())
     for result in results:
         result.duplicate_of = originals.get(result.entry)
     return sorted(results, key=lambda result: result.duplicate_of is not None)
