@@ -53,6 +53,7 @@ def command(
         {"entry": str(source.path), "outcome": "skipped", "signature": None} for source in sources
     ]
     labels: Counter[str] = Counter()
+    skips: Counter[str] = Counter()  # of the shipped corpus, most of which needs a compiler that few have
     console = stderr if as_json else stdout
 
     for source, row in zip(sources, rows, strict=True):
@@ -67,7 +68,13 @@ def command(
         label = "updated" if update and result.surprise and _record(source, result) else _label(result)
         labels[label] += 1
         rows[readable[place]] |= _row(source, result) | {"updated": label == "updated"}
-        console.print(_lines(source, result, label))
+        if not paths and result.outcome.skipped:
+            skips[result.outcome.skipped] += 1
+        else:
+            console.print(_lines(source, result, label))
+    for reason, number in skips.items():
+        heading = f"  {count(number, 'entry', 'entries')}\n    {reason}"
+        console.print(Text.assemble(("skipped", _STYLES["skipped"]), printable(heading)))
 
     if as_json:
         print_json(rows)

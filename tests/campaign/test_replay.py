@@ -92,6 +92,13 @@ def test_a_missing_target_is_skipped_unless_it_was_asked_for(put, replay):
     assert asked.status == 2 and "not installed" in asked.err
 
 
+def test_the_shipped_corpus_says_once_that_a_target_is_missing(put, fusefuzz, monkeypatch):
+    paths = [put(op, chain(op), target="absent") for op in ("neg", "abs")]
+    monkeypatch.setattr("fuzz.cli.replay.shipped_corpus", lambda: paths[0].parent)
+    printed = fusefuzz("replay").out
+    assert "skipped  2 entries" in printed and printed.count("not installed") == 1
+
+
 def test_an_invalid_entry_expects_a_clean_error(put, plant, replay):
     case = chain("neg")
     bad = replace(case, program=replace(case.program, nodes=(Node("permute", (Value(0), (1, 0)), (Value(1),)),)))
