@@ -14,7 +14,7 @@ from fuser.codegen.kernel import Kernel, module_source
 from fuser.errors import BadIndexError
 from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
-from fuser.runtime.driver import can_overlap, make_context_current, starter
+from fuser.runtime.driver import Graph, Loaded, can_overlap, make_context_current, starter
 from fuser.runtime.faults import Fault
 from fuser.runtime.launcher import Empty
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
@@ -55,11 +55,11 @@ class Gpu:
 
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
         self._checks_indices |= any("index:checked" in kernel.features for kernel in kernels)
-        return list(map(self._starter, kernels, self._functions.get_all(kernels)))
+        return list(map(starter, self._loaded(kernels)))
 
     def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
         staged = partial(self.staging.staged, sum(len(kernel.parameters) for kernel in kernels))
-        return Replays(import_cupy().cuda.runtime, in_turn(kernels, starts), staged).start
+        return Replays(in_turn(kernels, starts), staged, partial(Graph, self._loaded(kernels))).start
 
     def _compile(self, kernels: list[Kernel]) -> list[Any]:
         cubin = compile_cubin(module_source(kernels), self._architecture)
@@ -69,11 +69,14 @@ class Gpu:
             module.load(cubin)
             return [module.get_function(kernel.name) for kernel in kernels]
 
-    def _starter(self, kernel: Kernel, function: Any) -> Start:
-        if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
-            driver, limit = import_cupy().cuda.driver, self.profile.shared_bytes + _SHARED_RESERVED
-            driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
-        return starter(kernel, function, kernel.overlaps and can_overlap(self._architecture))
+    def _loaded(self, kernels: Sequence[Kernel]) -> list[Loaded]:
+        driver, loaded = import_cupy().cuda.driver, []
+        for kernel, function in zip(kernels, self._functions.get_all(kernels), strict=True):
+            if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
+                limit = self.profile.shared_bytes + _SHARED_RESERVED
+                driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
+            loaded.append(Loaded(kernel, function, kernel.overlaps and can_overlap(self._architecture)))
+        return loaded
 
     def raise_fault(self) -> None:
         """Raises the bad index that some earlier kernel has reported, if any has."""

@@ -1,22 +1,39 @@
-"""Starts kernels through the CUDA driver, in half the time of CuPy's own launch."""
+"""Starts kernels through the CUDA driver: one at a time, in half the time of CuPy's own launch, or as a graph."""
 
 import ctypes
 import struct
+import weakref
+from collections.abc import Sequence
+from ctypes import byref, c_size_t, c_void_p
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuser.codegen.kernel import Kernel
 from fuser.runtime.nvrtc import import_cupy
-from fuser.runtime.staging import Start
+from fuser.runtime.staging import Start, word_offsets
 
 # CUlaunchConfig: the grid, the block, bytes of shared memory, the stream, and an array of attributes.
 _CONFIG = struct.Struct("7IPPI0P")
 # One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, and after padding, true.
 _MAY_OVERLAP = (ctypes.c_int32 * 18)(6, 0, 1)
+# CUDA_KERNEL_NODE_PARAMS_v1: the function, the same shape, the arguments' addresses, and `extra`.
+_NODE = struct.Struct("P7IPP")
+# CUgraphEdgeData, which says the same of two nodes: from the programmatic port, and of the programmatic type.
+_OVERLAPPING_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])
+
+
+class Loaded(NamedTuple):
+    kernel: Kernel
+    function: Any  # CuPy's, which keeps its module loaded
+    overlapping: bool  # whether it may start before the writes of the last kernel have landed
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.kernel.grid, 1, 1, self.kernel.schedule.block, 1, 1, self.kernel.shared_bytes
 
 
 def can_overlap(architecture: int) -> bool:
-    """Drivers before CUDA 12.3 cannot capture such launches in a graph."""
+    """Drivers before CUDA 12.3 cannot have such launches in a graph."""
     return architecture >= 90 and import_cupy().cuda.runtime.driverGetVersion() >= 12030
 
 
@@ -27,25 +44,54 @@ def make_context_current() -> None:
         cuda.runtime.free(0)
 
 
-def starter(kernel: Kernel, function: Any, overlapping: bool) -> Start:
-    """With `overlapping`, the kernel may start before the writes of the last have landed. `function` is CuPy's."""
-    shape = (kernel.grid, 1, 1, kernel.schedule.block, 1, 1, kernel.shared_bytes)
-    plain = partial(import_cupy().cuda.driver.launchKernel, function.ptr, *shape)
-    start = _overlapping(function.ptr, shape) if overlapping else plain
-    start.function = function  # type: ignore[union-attr]  # which keeps its module loaded
+def starter(loaded: Loaded) -> Start:
+    plain = partial(import_cupy().cuda.driver.launchKernel, loaded.function.ptr, *loaded.shape)
+    start = _overlapping(loaded) if loaded.overlapping else plain
+    start.keeps = loaded  # type: ignore[union-attr]
     return start
 
 
-def _overlapping(function: int, shape: tuple[int, ...]) -> Start:
+def _overlapping(loaded: Loaded) -> Start:
     """CuPy has no binding of the launch that takes attributes."""
-    launch, handle, pointer = _driver().cuLaunchKernelEx, ctypes.c_void_p(function), lru_cache(8)(ctypes.c_void_p)
-    config = lru_cache(8)(lambda stream: _CONFIG.pack(*shape, stream, ctypes.addressof(_MAY_OVERLAP), 1))
+    launch, function, pointer = _driver().cuLaunchKernelEx, c_void_p(loaded.function.ptr), lru_cache(8)(c_void_p)
+    config = lru_cache(8)(lambda stream: _CONFIG.pack(*loaded.shape, stream, ctypes.addressof(_MAY_OVERLAP), 1))
 
     def start(stream: int, addresses: int, _extra: int) -> None:
-        if status := launch(config(stream), handle, pointer(addresses), None):
-            raise import_cupy().cuda.driver.CUDADriverError(status)
+        _check(launch(config(stream), function, pointer(addresses), None))
 
     return start
+
+
+class Graph:
+    """Kernels in turn, with the arguments that are staged end to end at `addresses`.
+
+    It is built node by node: while a stream is captured, no other thread may synchronize the device.
+    """
+
+    def __init__(self, chain: Sequence[Loaded], addresses: int) -> None:
+        driver, graph, ready = _driver(), c_void_p(), c_void_p()
+        _check(driver.cuGraphCreate(byref(graph), 0))
+        try:
+            last = None
+            for loaded, offset in zip(chain, word_offsets([each.kernel for each in chain]), strict=True):
+                node, settings = c_void_p(), _NODE.pack(loaded.function.ptr, *loaded.shape, addresses + offset, 0)
+                after = byref(last) if last and not loaded.overlapping else None
+                _check(driver.cuGraphAddKernelNode(byref(node), graph, after, c_size_t(after is not None), settings))
+                if last and loaded.overlapping:
+                    ends = byref(last), byref(node)
+                    _check(driver.cuGraphAddDependencies_v2(graph, *ends, _OVERLAPPING_EDGE, c_size_t(1)))
+                last = node
+            _check(driver.cuGraphInstantiateWithFlags(byref(ready), graph, ctypes.c_ulonglong(0)))
+        finally:
+            driver.cuGraphDestroy(graph)
+        self.launch = partial(import_cupy().cuda.runtime.graphLaunch, ready.value, 0)  # on the default stream
+        # The driver lets a launch in flight finish first. At exit it may be gone already.
+        weakref.finalize(self, driver.cuGraphExecDestroy, ready).atexit = False
+
+
+def _check(status: int) -> None:
+    if status:
+        raise import_cupy().cuda.driver.CUDADriverError(status)
 
 
 @cache

@@ -84,7 +84,7 @@ class Emulator:
     launch_errors: tuple[type[Exception], ...] = ()
 
     def __init__(self) -> None:
-        self.empty: Empty = lambda sizes, strides, dtype: torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
+        self.empty: Empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
         self.current_stream: Callable[[], int] = lambda: 0
         self._fault = Fault()
         self.fault_address = ctypes.addressof(self._fault)

@@ -134,7 +134,7 @@ class _Writer:
             self.lines.append(f"{name}_at = {name}.data_ptr()")
             if tensor.numel():
                 needed = f"({name}.storage_offset() + {span(tensor)}) * {tensor.itemsize}"
-                moved = f"{name}_at % {VECTOR_BYTES} != {tensor.data_ptr() % VECTOR_BYTES}"
+                moved = f"not {name}_at or {name}_at % {VECTOR_BYTES} != {tensor.data_ptr() % VECTOR_BYTES}"
                 self.lines.append(f"if {moved} or {name}.untyped_storage().nbytes() < {needed}: return None")
 
     def run_steps(self, starts: Sequence[Start]) -> None:

@@ -35,9 +35,14 @@ def word_format(*kernels: Kernel) -> struct.Struct:
     return struct.Struct("".join("d" if each.c_type == "double" else "q" for each in parameters))
 
 
+def word_offsets(kernels: Sequence[Kernel]) -> list[int]:
+    """In bytes, where each one's arguments start when they are staged end to end."""
+    return list(accumulate((WORD * len(kernel.parameters) for kernel in kernels[:-1]), initial=0))
+
+
 def in_turn(kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
     """Starts kernels whose arguments are staged end to end."""
-    steps = list(zip(starts, accumulate((WORD * len(each.parameters) for each in kernels), initial=0), strict=False))
+    steps = list(zip(starts, word_offsets(kernels), strict=True))
 
     def start_all(stream: int, addresses: int, _extra: int) -> None:
         for start, offset in steps:

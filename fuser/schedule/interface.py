@@ -34,7 +34,7 @@ def plan_outputs(
     """What kernels must write where, and what the call then returns."""
     laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
     copied = {node.results[0] for node in program.nodes if node.op == "set"}
-    written_into = {output.value: output.alias for output in program.outputs if output.alias is not None}
+    mutates = any(output.alias is not None for output in program.outputs)
     writes: list[tuple[Prim, Buffer]] = []
     results: dict[Output, Strided] = {}
     for output in dict.fromkeys(program.outputs):
@@ -48,14 +48,16 @@ def plan_outputs(
                 writes.append((Barrier(target.dtype, prim.shape, (build.cast(prim, target.dtype),)), target.buffer))
             continue
         order = output.stride_order or laid_out.get(output.value)
-        expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]
-        if output.value in written_into and not expanded:
-            holder: Prim | None = prims[written_into[output.value]]
-        else:  # a view of an input would change with it, if any input is updated in place
-            holder = None if written_into or output.value in copied else prim
-        if order is None and holder and holder.dtype is prim.dtype and (shared := strided_view(holder, _input_memory)):
+        # A view of an input would change with it, if any input is updated in place.
+        if (
+            order is None
+            and not mutates
+            and output.value not in copied
+            and (shared := strided_view(prim, _input_memory))
+        ):
             results[output] = shared
             continue
+        expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]
         if expanded:
             prim = build.view(prim, build.with_unit_axes(prim.shape, expanded), lambda index: index)
         strides = dense_strides(

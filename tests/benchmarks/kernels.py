@@ -33,6 +33,7 @@ from tests.benchmarks.workloads import WORKLOADS, build
 # The oracle needs tens of times the memory of what it judges.
 _SMALL_BYTES, _LARGE_JUDGED_AT_ONCE = 2**26, 3
 
+_SWEPT_PEERS = ("fuser", "nvfuser", "inductor")
 _NORMS = ("softmax", "rmsnorm", "layernorm")
 SWEEP = {
     f"{family} {dtype} {rows}x{width}": (family, [rows, width], dtype)
@@ -68,7 +69,7 @@ def _compile(name, peers, judging):
     fd, inputs = _fusion(name)
     row = {"name": name, "report": name in reports.NAMES, "launches": len(fd.explain(inputs).kernels), "peers": {}}
     functions, outputs = {}, {}
-    for peer in peers:
+    for peer in (peer for peer in peers if name not in SWEEP or peer in _SWEPT_PEERS):
         torch.cuda.synchronize()
         start = time.perf_counter()
         try:
@@ -131,16 +132,34 @@ def measure(names, peers, jobs):
         if jobs > 1:
             os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
         queue = manager.Queue()
-        for name in [*Random(0).sample(names, len(names)), *[None] * jobs]:
+        # Shuffled, so that few large ones meet in memory; the slowest to compile come in the first half.
+        draw = Random(0).random
+        for name in [*sorted(names, key=lambda name: draw() * (1 if name in SWEEP else 0.5)), *[None] * jobs]:
             queue.put(name)
         turns = (manager.Semaphore(_LARGE_JUDGED_AT_ONCE), manager.Barrier(jobs), manager.Lock())
         shares = [pool.submit(_measure, queue, peers, *turns) for _ in range(jobs)]
         return sorted((row for share in shares for row in share.result()), key=lambda row: names.index(row["name"]))
 
 
+def _publish(name, rows, out):
+    if not rows:
+        return
+    title, peers = f"{torch.cuda.get_device_name()}, torch {torch.__version__}", list(rows[0]["peers"])
+    text = f"{title}\n\n{kernel_tables.table(rows, peers)}\n{kernel_tables.summary(rows)}"
+    if name == "sweep":
+        text += f"\n{kernel_tables.by_family(rows)}"
+    print(text)
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / f"{name}.md").write_text(text, encoding="utf-8")
+        (out / f"{name}.json").write_text(json.dumps(rows), encoding="utf-8")
+        if name != "sweep" and find_spec("matplotlib"):
+            kernel_tables.chart(rows, peers, title, out / f"{name}.svg")
+
+
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="Fusions; by default the workloads and reports.")] = None,
-    sweep: Annotated[bool, typer.Option(help="Normalizations and sums over many sizes instead.")] = False,
+    sweep: Annotated[bool, typer.Option(help="Normalizations and sums over many sizes too.")] = False,
     sample: Annotated[int, typer.Option(help="Only that many rows, drawn with a fixed seed.")] = 0,
     peers: Annotated[str, typer.Option(help="Those that are not installed are skipped.")] = ",".join(PEERS),
     jobs: Annotated[int, typer.Option(min=1, help="Processes that compile at once. They slow first calls.")] = 1,
@@ -152,24 +171,15 @@ def main(
     for kind, asked, known in (("fusion", names or (), [*usual, *SWEEP]), ("peer", peers.split(","), PEERS)):
         if unknown := set(asked) - set(known):
             raise SystemExit(f"Unknown {kind} {min(unknown)!r}; there are {', '.join(list(known)[:24])}.")
-    names = names or (list(SWEEP) if sweep else usual)
+    names = names or [*usual, *(SWEEP if sweep else ())]
     if 0 < sample < len(names):
         names = sorted(Random(0).sample(names, sample), key=names.index)
     present = [peer for peer in peers.split(",") if is_installed(peer)]
     rows = measure(names, present, min(jobs, len(names)))
 
-    title = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    text = f"{title}\n\n{kernel_tables.table(rows, present)}\n{kernel_tables.summary(rows)}"
-    if sweep:
-        text += f"\n{kernel_tables.by_family(rows)}"
-    print(text)
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-        stem = out / ("sweep" if sweep else "kernels")
-        stem.with_suffix(".md").write_text(text, encoding="utf-8")
-        stem.with_suffix(".json").write_text(json.dumps(rows), encoding="utf-8")
-        if find_spec("matplotlib") and not sweep:
-            kernel_tables.chart(rows, present, title, stem.with_suffix(".svg"))
+    swept = [row for row in rows if row["name"] in SWEEP]
+    _publish("kernels", [row for row in rows if row not in swept], out)
+    _publish("sweep", swept, out)
     if not all(row["peers"].get("fuser", {"agrees": True}).get("agrees") for row in rows):
         raise SystemExit("The fuser failed, or gave a wrong result.")
 

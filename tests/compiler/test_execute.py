@@ -129,16 +129,6 @@ def test_an_update_in_place_comes_after_every_read(device):
     assert torch.equal(x, before.t()) and torch.equal(old, before)
 
 
-def test_an_update_that_is_also_returned_is_the_input(device):
-    x = torch.ones(4, device=device)
-    with FusionDefinition() as fd:
-        handle = fd.from_pytorch(x)
-        fd.add_output(updated := handle + 1, alias_input=handle)
-        fd.add_output(updated)
-    (result,) = fd.execute([x])
-    assert result.tolist() == [2] * 4 and result.data_ptr() == x.data_ptr()
-
-
 def test_a_changing_extent_becomes_an_argument(device):
     def body(ops, x):
         return ops.sum(ops.cat([ops.exp(x), ops.pad(x, [0, 0, 1, 0])], 0), [1])

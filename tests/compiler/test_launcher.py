@@ -26,6 +26,7 @@ def test_each_difference_from_the_last_call_is_noticed(device):
     usual = [x[:8], x[8:16], 2.0, 1]
     right = [(0, x[1:9]), (0, x[:16:2]), (0, usual[1]), (2, 0.1), (2, 3), (2, np.float64(4)), (3, 2), (3, np.int64(1))]
     wrong = [(0, x[:8].double()), (0, 1.0), (0, x[:7]), (2, "2"), (2, True), (3, 1.0), (3, True), (3, 2**31), (3, x)]
+    wrong.append((0, torch._efficientzerotensor(8, device=device)))  # it has no memory
     for number, (position, other) in enumerate([*right, *wrong]):
         fd.execute(usual)
         changed = [other if at == position else each for at, each in enumerate(usual)]
@@ -37,6 +38,15 @@ def test_each_difference_from_the_last_call_is_noticed(device):
     for inputs in (usual[:3], dict(enumerate(usual)), None):
         with pytest.raises(FusionError, match="inputs: expected"):
             fd.execute(inputs)
+
+
+def test_an_update_that_is_also_returned_is_a_copy(device):
+    x = torch.zeros(2, device=device)
+    with FusionDefinition() as fd:
+        handle = fd.from_pytorch(x)
+        fd.add_output(updated := handle + 1, alias_input=handle)
+        fd.add_output(updated)
+    assert torch.stack([fd.execute([x])[0] for _ in range(3)])[:, 0].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("room", [0, 512, 2**20])

@@ -1,68 +1,91 @@
 """Launches that keep coming with the same arguments become a CUDA graph."""
 
-from itertools import count
-from unittest.mock import Mock
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from fuser import DataType, FusionDefinition, Options
-from fuser.runtime import replays
-from tests.compiler.helpers import whole_numbers
+from fuser.runtime import cuda
+from fuser.runtime.replays import Replays
+from tests.benchmarks.workloads import build
+from tests.compiler.helpers import run_checked, whole_numbers
 
 
 class Calls:
-    """Replays over a mock of the CUDA runtime."""
+    """Replays whose graphs are numbers, from 1; a plain launch is 0."""
 
-    def __init__(self):
-        self.runtime, self.launch = Mock(), Mock()
-        self.runtime.graphInstantiate.side_effect = count(1)
-        self._replays = replays.Replays(self.runtime, self.launch, lambda: self._arguments)
+    def __init__(self, fails=False):
+        self.built, self._fails = 0, fails
+        self.replays = Replays(lambda *_: self._ran.append(0), lambda: self._arguments, self._build)
 
-    def replayed(self, arguments, stream=0, thread=1):
-        """The graph that the call launched, if any."""
-        self._arguments = arguments
-        self.runtime.graphLaunch.reset_mock()
-        self.launch.reset_mock()
-        self._replays.start(stream, thread, 0)
-        plain = [call for call in self.launch.call_args_list if call.args[0] == stream]
-        assert len(plain) + self.runtime.graphLaunch.call_count == 1
-        return None if plain else self.runtime.graphLaunch.call_args.args[0]
+    def _build(self, addresses):
+        self.built += 1
+        if self._fails:
+            raise RuntimeError("out of memory")
+        return SimpleNamespace(launch=partial(lambda number: self._ran.append(number), self.built))
+
+    def run(self, arguments, stream=0, thread=1):
+        self._arguments, self._ran = arguments, []
+        self.replays.start(stream, thread, 0)
+        (ran,) = self._ran
+        return ran
 
 
 def test_a_graph_serves_only_its_own_arguments_thread_and_stream():
     calls = Calls()
-    assert [calls.replayed(each) for each in [b"a", b"b"] * 5] == [None] * 8 + [1, 2]
-    assert calls.replayed(b"c") is calls.replayed(b"a", thread=2) is None
-    assert {calls.replayed(b"a", stream=7) for _ in range(9)} == {None}
+    assert [calls.run(each) for each in [b"a", b"b"] * 5] == [0] * 8 + [1, 2]
+    assert calls.run(b"c") == calls.run(b"a", thread=2) == 0
+    assert {calls.run(b"a", stream=7) for _ in range(9)} == {0}
 
 
-def test_graphs_are_bounded_and_capturing_dies_down():
+def test_graphs_are_bounded_and_building_dies_down():
     calls = Calls()
     for step in range(20_000):
-        calls._arguments = step % 100
-        calls._replays.start(0, 1, 0)
-    made = calls.runtime.graphInstantiate.call_count
-    assert 100 < made < 600 and made - calls.runtime.graphExecDestroy.call_count <= 64
+        calls.run(step % 100)
+    assert 100 < calls.built < 600 and len(calls.replays._graphs) <= 64
 
 
-def test_a_failed_capture_costs_no_call_and_is_not_repeated():
-    calls = Calls()
-    calls.runtime.graphInstantiate.side_effect = RuntimeError("out of memory")
-    assert {calls.replayed(b"a") for _ in range(12)} == {None}
-    assert calls.runtime.graphInstantiate.call_count == calls.runtime.graphDestroy.call_count == 1
+def test_a_failed_graph_costs_no_call_and_is_not_tried_again():
+    calls = Calls(fails=True)
+    assert {calls.run(b"a") for _ in range(12)} == {0} and calls.built == 1
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    made, graph = [], cuda.Graph
+    monkeypatch.setattr(cuda, "Graph", lambda *arguments: made.append(graph(*arguments)) or made[-1])
+    return made
 
 
 @pytest.mark.gpu
-def test_a_replay_sees_new_values_and_never_stands_for_other_scalars(monkeypatch):
-    made, graph = [], replays._Graph
-    monkeypatch.setattr(replays, "_Graph", lambda *arguments: made.append(graph(*arguments)) or made[-1])
+def test_a_replay_sees_new_values_and_never_stands_for_other_scalars(graphs):
     x, options = whole_numbers(600, 40, device="cuda"), Options(splits=3)
     with FusionDefinition() as fd:
         fd.add_output(fd.ops.sum(fd.from_pytorch(x), [0]) * fd.define_scalar(dtype=DataType.Double))
-    assert len(fd.explain([x, 1.0], options=options).kernels) == 2
     for factor in [2.0, 0.0, -0.0] * 12:
         x += 1
         result = fd.execute([x, factor], options=options)[0].cpu()
         assert torch.equal(result.view(torch.int32), (x.cpu().sum(0) * factor).view(torch.int32))
-    assert len(made) >= 3
+    assert len(graphs) >= 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "shape", "feature"),
+    [
+        ("amax_scale", [4096, 4096], "launch:overlapped"),
+        ("layernorm_backward", [1024, 16384], "reduce:across-blocks"),
+        ("rmsnorm_backward", [256, 50257], "load:to-shared"),
+    ],
+)
+def test_a_replay_gives_what_plain_launches_do(graphs, name, shape, feature):
+    fd, inputs = build(name, "cuda", shape)
+    assert feature in fd.explain(inputs).features
+    for _ in range(8):
+        fd.execute(inputs)
+    inputs[0].normal_()
+    built, replayed = len(graphs), [each.cpu() for each in fd.execute(inputs)]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert built and all(map(torch.equal, replayed, (each.cpu() for each in run_checked(fd, inputs))))

@@ -108,15 +108,15 @@ class InnerChooser(Chooser):
         return min(self._options.cluster or power_of_two_above(wanted), profile.max_cluster)
 
     def _fitted(self, vector: int, unaligned: bool, chunks: int, chunk_bytes: int) -> Schedule | None:
-        """Holds rows whose length varies in registers, where a costly value is worked out once for all passes."""
+        """For rows that a power of two of threads suits badly."""
         options, profile, banded = self._options, self._profile, self._segment.band is not None
         steps = options.steps or self._share(vector, chunk_bytes)
         threads = WARP * parts_needed(chunks, WARP * steps)
         if banded:  # all blocks run at once, so idle threads would keep some out
             wanted = self._columns.is_constant and threads < power_of_two_above(4 * threads // 5)
-        else:
+        else:  # unlike shared memory, registers keep a costly value from one pass to the next
             wanted = not self._columns.is_constant and self._column_count > SHORT_ROW and not self._one_wave(1)
-        free = (options.shared, options.cluster, options.row_threads, options.block) == (None,) * 4
+        free = not (options.shared or options.cluster or options.row_threads or options.block)
         if not either(options.fitted, wanted and free):
             return None
         most = min(MOST_FITTED_THREADS, profile.max_block)
