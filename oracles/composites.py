@@ -10,7 +10,7 @@ from torch import Tensor
 
 from oracles import movement
 from oracles.domain import Calculator, T
-from oracles.promotion import widened, working_dtype
+from oracles.promotion import is_whole, widened, working_dtype
 
 
 def triu(calculator: Calculator[T], arg: T, diagonal: int) -> T:
@@ -48,7 +48,7 @@ def _renormalized(calculator: Calculator[T], rows: T, max_norm: T, order: float)
 
 
 def scan(op: str, calculator: Calculator[T], arg: T, dim: int, init: T | None) -> T:
-    dtype = arg.dtype
+    dtype = torch.int64 if op in ("sum", "prod") and is_whole(arg.dtype) else arg.dtype
     movement.check_size(arg.shape, calculator.device)
     domain, terms, dim = calculator.domain, calculator.working(arg, dtype), dim % len(arg.shape)
     if 0 in arg.shape:

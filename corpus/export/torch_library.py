@@ -12,10 +12,7 @@ _COMBINE = {"cumsum": "torch.add", "cumprod": "torch.mul", "cummax": "torch.maxi
 
 def _scan(site: Site, x: Expression, dim: int, init: Expression | None) -> Expression:
     dtype, working = site.result.dtype, working_dtype(site.result.dtype)
-    if site.op in ("cummax", "cummin"):
-        result = x.to(working).method(f"{site.op}({dim}).values")
-    else:  # left to itself, torch would widen to int64
-        result = x.to(working).method(f"{site.op}({dim}{f', dtype={working.torch}' * (working is DataType.Int32)})")
+    result = x.to(working).method(f"{site.op}({dim}){'.values' * (site.op in ('cummax', 'cummin'))}")
     if init is not None:
         result = call(_COMBINE[site.op], init.to(dtype).to(working).tensor(), result, dtype=working)
     return result.to(dtype)

@@ -246,12 +246,16 @@ def welford(arg: TensorType, dims: Sequence[int] | None) -> tuple[TensorType, ..
 
 
 def running_extremum(arg: TensorType, dim: int, init: ScalarType | None) -> TensorType:
-    return running_total(check_real(arg), dim, init)
+    return check_real(_scanned(arg, dim, arg.dtype))
 
 
-def running_total(arg: TensorType, dim: int, _: ScalarType | None) -> TensorType:
+def running_total(arg: TensorType, dim: int, init: ScalarType | None) -> TensorType:
+    return _scanned(arg, dim, DataType.Int if arg.dtype.kind < Kind.FLOAT else arg.dtype)
+
+
+def _scanned(arg: TensorType, dim: int, dtype: DataType) -> TensorType:
     dim = wrap_dim(dim, arg.rank)
-    return TensorType(arg.dtype, tuple(Axis.of(axis.size) if at == dim else axis for at, axis in enumerate(arg.axes)))
+    return TensorType(dtype, tuple(Axis.of(axis.size) if at == dim else axis for at, axis in enumerate(arg.axes)))
 
 
 def triu(arg: TensorType, _: int) -> TensorType:

@@ -167,17 +167,12 @@ class Decomposer:
     def _triu(self, arg: Value, diagonal: int) -> Prim:
         return composites.upper_triangle(self.prims[arg], diagonal)
 
-    def _fold(self) -> tuple[str, Number]:
-        """The pointwise op that this reduction or scan combines with, and its identity."""
-        combiner = _COMBINERS[self._node.op.removeprefix("cum")]
-        identity = {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
-        if self._dtype is DataType.Bool:  # counting the trues instead could wrap around to 0
-            combiner = {"add": "maximum", "mul": "minimum"}.get(combiner, combiner)
-        return combiner, identity
+    def _identity(self, combiner: str) -> Number:
+        return {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
 
     def _scan(self, arg: Value, dim: int, init: Operand | None) -> Prim:
-        (combiner, identity), working = self._fold(), working_dtype(self._dtype)
-        result = special.scan(self._prim(arg, working), dim % len(self._shape), combiner, identity)
+        combiner, working = _COMBINERS[self._node.op.removeprefix("cum")], working_dtype(self._dtype)
+        result = special.scan(self._prim(arg, working), dim % len(self._shape), combiner, self._identity(combiner))
         if init is not None:
             result = build.arithmetic(combiner, self._shape, build.cast(self._prim(init, self._dtype), working), result)
         return build.cast(result, self._dtype)
@@ -185,8 +180,11 @@ class Decomposer:
     _cumsum = _cumprod = _cummax = _cummin = _scan
 
     def _reduction(self, arg: Value, dims: Sequence[int] | None, *_: object) -> Prim:
-        combiner, identity = self._fold()
-        source = build.cast(self._prim(arg, self._dtype), build.element_code(combiner, self._dtype)[1])
+        source, combiner = self._prim(arg, self._dtype), _COMBINERS[self._node.op]
+        identity = self._identity(combiner)
+        if self._dtype is DataType.Bool:  # counting the trues instead could wrap around to 0
+            combiner = {"add": "maximum", "mul": "minimum"}.get(combiner, combiner)
+        source = build.cast(source, build.element_code(combiner, self._dtype)[1])
         result = build.reduce(source, reduced_dims(dims, len(source.shape)), combiner, identity)
         return build.reshape(build.cast(result, self._dtype), self._shape)
 

@@ -106,6 +106,6 @@ def _applies(op: Op, dtype: DataType, allowed: list[DataType]) -> bool:
     if op.family is Family.MATMUL:
         others = {DataType.Int, widen(dtype)} if op.name == "sdpfa_fwd" else set()
         return dtype.kind >= Kind.FLOAT and dtype not in FLOAT8_DTYPES and others.issubset(allowed)
-    if op.family is Family.SORT:
+    if op.family is Family.SORT or (op.name in ("cumsum", "cumprod") and dtype.kind < Kind.FLOAT):
         return DataType.Int in allowed
     return op.family is not Family.SIZE and (op.name, dtype) != ("iota", DataType.Bool)

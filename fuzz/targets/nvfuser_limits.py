@@ -130,6 +130,8 @@ def _along_axis(node: Node, types: Types) -> str | None:
         return "a scan in 16 bits"  # as for reductions
     if args.get("init") is not None:
         return "a scan's init"
+    if OPS[node.op].family is Family.SCAN and infer(node, types)[0].dtype is not operand.dtype:
+        return "a scan that widens its operand"
     return None
 
 

@@ -39,8 +39,8 @@ FAULTS = [
         ("variance ignores the correction", "count - correction if", "count if"),
         (
             "sum skips the cast to its dtype",
-            "source = build.cast(self._prim(arg, self._dtype),",
-            "source = build.cast(self._prim(arg),",
+            "source, combiner = self._prim(arg, self._dtype),",
+            "source, combiner = self._prim(arg),",
         ),
     ),
     *_faults(
