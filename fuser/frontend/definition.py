@@ -168,8 +168,7 @@ class FusionDefinition:
 
     def add_input(self, handle: Handle) -> None:
         """The 2022 dialect's second step. Declaring a value makes it an input; these calls put the inputs in order."""
-        with blame("add_input"):
-            self._recorder.take_next(handle)
+        self._recorder.take_next(handle)
 
     def add_output(
         self,

@@ -56,7 +56,7 @@ class Recorder:
         self.types: dict[Value, Type] = {}
         self.sealed = False
         self.true_division = False  # in the dialect of 2022, `div` did not truncate integers
-        self._ordered = 0  # how many inputs `take_next` has placed
+        self._ordered: list[Input] = []  # those that `take_next` has named
 
     def program(self) -> Program:
         return Program(tuple(self.inputs), tuple(self.nodes), tuple(self.outputs))
@@ -75,17 +75,11 @@ class Recorder:
         return handle
 
     def take_next(self, arg: object) -> None:
-        """Moves the input `arg` to the first place that no earlier such call has filled."""
-        self.check_open()
-        if not isinstance(arg, Handle):
-            raise ArgumentTypeError(f"expected a tensor or a scalar, got {show(arg)}")
-        self._check_owner(arg)
-        position = next((at for at, spec in enumerate(self.inputs) if spec.value == arg.ref), None)
-        if position is None:
-            raise FusionError(f"expected a value that define_tensor or define_scalar declared as an input, got {arg!r}")
-        if position >= self._ordered:
-            self.inputs.insert(self._ordered, self.inputs.pop(position))
-            self._ordered += 1
+        """If `arg` is an input, puts it after those that earlier such calls named. The others keep their places."""
+        named = arg.ref if isinstance(arg, Handle) and arg.recorder is self else None
+        self._ordered += [spec for spec in self.inputs if spec.value == named and spec not in self._ordered]
+        in_order = iter(self._ordered)
+        self.inputs = [next(in_order) if spec in self._ordered else spec for spec in self.inputs]
 
     def constant(self, const: Const) -> Scalar:
         return Scalar(self, const, const_type(const))

@@ -65,13 +65,12 @@ def test_the_oldest_dialect_and_subclasses_run():
 def test_add_input_sets_the_order_of_the_inputs():
     fusion = Fusion()
     with FusionDefinition(fusion) as fd:
-        x, y = fd.define_tensor(1), fd.define_tensor(1)
+        x, never_added, y = (fd.define_tensor(1) for _ in range(3))
         fd.add_input(y)
         fd.add_input(x)
-        fd.add_output(difference := x - y)
-        with pytest.raises(FusionError, match=r"add_input: expected a value that .* declared"):
-            fd.add_input(difference)
-    assert fusion.execute([torch.ones(1), torch.zeros(1)])[0].item() == -1
+        fd.add_input(fd.define_scalar(2.0))  # no input, so it has no place
+        fd.add_output((x - y) * never_added)
+    assert fusion.execute([torch.ones(1), torch.full([1], 5.0), torch.zeros(1)])[0].item() == -5
 
 
 def test_a_host_scalar_is_declared_by_position_in_either_form():
