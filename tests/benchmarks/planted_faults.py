@@ -137,6 +137,7 @@ FAULTS = [
     *_faults(
         "headers",
         "codegen/include/reduce.cuh",
+        ("a fitted team counts one warp too many", "lane < warps ?", "lane <= warps ?"),
         ("shuffles cross into the next row", "mask < UP_TO && mask < WARP", "mask <= UP_TO && mask < WARP"),
     ),
     *_faults(
@@ -168,6 +169,12 @@ FAULTS = [
         "runtime/launcher.py",
         ("a view forgets its input's offset", "tensor.storage_offset() + offset", "offset"),
         ("an output that kernels read is freed", " if buffer not in self._returned", ""),
+        (
+            "intermediates overlap in the workspace",
+            "self._in_workspace[buffer], size = size, end",
+            "self._in_workspace[buffer], size = 0, end",
+        ),
+        ("a repeated call keeps the last one's scalars that shape", ' + f" and {name} == {planned}" * shapes', ""),
     ),
     *_faults(
         "launch",
