@@ -108,6 +108,11 @@ def frac(arg: Tensor) -> Tensor:
     return arg - arg.trunc()
 
 
+def with_plain_nans(arg: Tensor) -> Tensor:
+    """On a GPU torch sorts by bits, and so puts a NaN first if its sign is set."""
+    return arg.masked_fill(arg.isnan(), torch.nan) if arg.is_floating_point() else arg
+
+
 def gcd(lhs: Tensor, rhs: Tensor) -> Tensor:
     return torch.gcd(lhs, rhs).abs()  # torch's can come out negative when an operand is the lowest integer
 

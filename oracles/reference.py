@@ -118,6 +118,7 @@ class Eager(Domain[Tensor]):
     def sort(
         self, arg: Tensor, dim: int, count: int, descending: bool, stable: bool, ordered: bool
     ) -> tuple[Tensor, Tensor]:
+        arg = eager.with_plain_nans(arg)
         values, indices = (
             arg.sort(stable=True, dim=dim, descending=descending)
             if stable

@@ -33,7 +33,7 @@ class PartWriter:
         self._uses = Counter(load for each in loops.passes for load in _loads(each))
         # Unrolling a long loop keeps several loads in flight; too many would not fit in registers.
         widths = sum(load.width * load.dtype.itemsize for load in self._uses)
-        depth = min(8 if self._schedule.kind == "outer" else 4, _BYTES_IN_FLIGHT // max(widths, 1))
+        depth = min(self._schedule.unroll, _BYTES_IN_FLIGHT // max(widths, 1))
         self._depth = power_of_two_below(max(depth, 1))
         if self._layout.slot is not None:
             self._place_thread(self._layout.slot)

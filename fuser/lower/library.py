@@ -1,13 +1,13 @@
 """The ops that torch carries out, each as a segment of its own."""
 
 from collections.abc import Sequence
-from math import inf
+from math import inf, nan
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fuser.ir import DataType
+from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import FLOAT8_DTYPES, widen, working_dtype
 from fuser.lower import build
 from fuser.lower.graph import Prim
@@ -76,8 +76,12 @@ def _aligned(tensor: Tensor) -> Tensor:
 
 
 def _sortable(source: Prim) -> Prim:
-    needs_widening = source.dtype is DataType.Bool or source.dtype in FLOAT8_DTYPES
-    return build.cast(source, working_dtype(source.dtype)) if needs_widening else source
+    working = working_dtype(source.dtype)
+    dtype = working if source.dtype is DataType.Bool or source.dtype in FLOAT8_DTYPES else source.dtype
+    if dtype.kind is Kind.FLOAT:  # on a GPU torch sorts by bits, and so puts a NaN first if its sign is set
+        operands = (build.cast(source, working), build.fill(nan, working))
+        source = build.apply("{0} != {0} ? {1} : {0}", working, source.shape, operands)
+    return build.cast(source, dtype)
 
 
 def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:

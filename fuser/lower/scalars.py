@@ -165,6 +165,5 @@ class ScalarPool:
         """A placeholder under a predicate that is known never to hold. The emulator checks that."""
         return self.make(Compute, dtype, "unwanted<{type}>({0})", predicate)
 
-    @property
-    def loads(self) -> list[Load]:
-        return [made for made in self._made.values() if isinstance(made, Load)]
+    def __iter__(self) -> Iterator[Scalar]:
+        return iter(self._made.values())

@@ -8,7 +8,7 @@ from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim
 from fuser.lower.index import Div, Division, Expr, Index, Mod, Var, dot
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Scalar, ScalarPool
+from fuser.lower.scalars import Load, Scalar, ScalarPool
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
@@ -35,14 +35,15 @@ class Access:
         return bool(self.row_step and self.column_step)
 
 
-def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> list[Access]:
+def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[Access], list[Scalar]]:
+    """And the scalars that are worked out anew for each column."""
     pool = ScalarPool()
     row = Var("row", segment.rows.value)
     columns = {member.columns.value: Var("column", member.columns.value) for member in segment.members.values()}
 
     def read(prim: Prim, index: Index, predicate: Predicate) -> Scalar:
         if staged[prim] in segment.members:
-            return Scalar(prim.dtype)
+            return Scalar(prim.dtype, *index)
         return load(pool, staged[prim].buffer, index, predicate, Lanes())
 
     next_column = {column: 1 for column in columns.values() if column.high}
@@ -61,7 +62,8 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> list[Access
         member.element(evaluator, row.expr, column, ALWAYS)
         if stage.is_output and not stage.reduction and member.columns.value * segment.rows.value > 1:
             stores.append(access(stage.buffer, dot(member.locate(row.expr, column), stage.buffer.strides), False))
-    return [*stores, *(access(each.buffer, each.offset, True) for each in pool.loads)]
+    loads = [access(each.buffer, each.offset, True) for each in pool if isinstance(each, Load)]
+    return stores + loads, [each for each in pool if not each.variables.isdisjoint(next_column)]
 
 
 def _divisions(offset: Expr) -> Iterator[Division]:

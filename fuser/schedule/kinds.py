@@ -32,6 +32,7 @@ class Schedule:
     block: int
     row_threads: int = 1  # of one block
     steps: int = 1
+    unroll: int = 1  # the most turns of a long loop that may be unrolled
     persistent: bool = False  # loaded columns are kept for later passes
     shared: bool = False  # they are kept in shared memory, not in registers
     fitted: bool = False

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from oracles.bounds.interval import Bounds, between, either_zero, nans_in, rearrange, undecided
+from oracles.eager import with_plain_nans
 
 
 def sort(arg: Bounds, count: int, descending: bool, stable: bool, ordered: bool) -> tuple[Bounds, Bounds]:
     """Along the last axis, with NaN as the greatest. The n-th value lies between the n-th low end and high end."""
-    low, order = arg.low.sort(stable=True, dim=-1, descending=descending)
-    high = low if arg.is_point else arg.high.sort(dim=-1, descending=descending).values
+    low, order = with_plain_nans(arg.low).sort(stable=True, dim=-1, descending=descending)
+    high = low if arg.is_point else with_plain_nans(arg.high).sort(dim=-1, descending=descending).values
     vague = (arg.nan_mask() & ~arg.low.isnan()).any(-1, keepdim=True).expand(arg.shape)
     values = undecided(either_zero(Bounds(low, high, nans_in(low))), vague)
 

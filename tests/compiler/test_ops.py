@@ -179,3 +179,14 @@ def test_the_bias_of_linear_broadcasts(device):
     x, weight, bias = (whole_numbers(*shape, device=device) for shape in ((2, 3, 4), (5, 4), (1,)))
     fd = define(lambda ops, x, w, b: [ops.linear(x, w, each) for each in (b, ops.reshape(b, []))], x, weight, bias)
     torch.testing.assert_close(run_checked(fd, [x, weight, bias]), [x @ weight.T + bias] * 2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_a_nan_sorts_last_whatever_its_sign(device, dtype):
+    x = torch.tensor([float("nan"), 2, 1], dtype=dtype)
+    x.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize])[0] = -1
+    assert x[0].isnan() and x[0].signbit()
+    x = x.to(device)
+    order, top, _ = run_checked(define(lambda ops, x: (ops.argsort(x, 0), *ops.topk(x, 1)), x), [x])
+    assert order.tolist() == [2, 1, 0] and top.isnan().all()
+    assert not top.signbit().any()  # torch on the CPU sorts either kind last, so this shows what a GPU is given

@@ -155,6 +155,22 @@ def test_an_overlapped_kernel_waits_before_it_may_read_what_the_last_wrote():
     assert "restrict" not in partial.c_type
 
 
+@pytest.mark.parametrize("options", [None, Options(vector=8, steps=8, tiled=True, fitted=True, shared=False)])
+@pytest.mark.parametrize("kind", ["tiled", "pointwise", "inner"])
+def test_a_long_expression_is_not_unrolled_for_many_elements(kind, options):
+    def body(ops, x):
+        y = ops.permute(x, [1, 0]) if kind == "tiled" else x
+        for _ in range(16):
+            y = ops.sin(y)
+        return ops.sub(y, ops.max(y, [1], True)) if kind == "inner" else y
+
+    x = torch.empty(4096, 4096, dtype=torch.bfloat16)
+    (kernel,) = define(body, x).explain([x], options=options).kernels
+    schedule = kernel.schedule
+    assert schedule.kind == kind and schedule.vector * schedule.steps * schedule.unroll <= 2
+    assert schedule.shared or not schedule.persistent
+
+
 def test_a_kernels_name_says_what_it_does_and_is_its_own():
     first, second = (workload_plan(name).kernels[0].name for name in ("softmax", "softmax_wide"))
     assert first != second and first[:-4] == second[:-4] == "inner_max_sum_exp_"

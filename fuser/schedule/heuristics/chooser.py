@@ -41,7 +41,11 @@ def element_bytes(accesses: list[Access]) -> int:
 
 
 class Chooser:
-    def __init__(self, segment: Segment, accesses: list[Access], profile: DeviceProfile, options: Options) -> None:
+    def __init__(
+        self, segment: Segment, accesses: list[Access], unrolled: int, profile: DeviceProfile, options: Options
+    ) -> None:
+        self._unrolled = unrolled  # the most elements that a thread may have in straight code, whatever is forced
+        self._held = min(profile.row_registers, unrolled)
         self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
         self._rows = segment.rows
         self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
@@ -56,7 +60,7 @@ class Chooser:
     def _widest(self, accesses: list[Access]) -> int:
         narrowest = min((access.itemsize for access in accesses), default=VECTOR_BYTES)
         widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
-        return self._options.vector or (1 if self._tiny else widest)
+        return min(self._options.vector or (1 if self._tiny else widest), self._unrolled)
 
     def _vector(self, widest: int, extent: Expr, short: int = SHORT_ROW) -> tuple[int, bool]:
         """The width to use along an extent, and whether it may be unaligned."""

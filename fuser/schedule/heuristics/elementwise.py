@@ -23,7 +23,7 @@ class ElementwiseChooser(Chooser):
         block = self._block(min(256, power_of_two_above(chunks)))
         # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
         steps = self._options.steps or (max(2, 4 // vector) if chunks >= 8 * self._busy else 1)
-        steps = min(steps, power_of_two_above(parts_needed(chunks, block)))
+        steps = min(steps, power_of_two_above(parts_needed(chunks, block)), self._unrolled // vector)
         return Schedule("pointwise", vector, block, steps=steps, unaligned=unaligned, width=width)
 
     def _tiled(self) -> Schedule | None:
@@ -40,7 +40,7 @@ class ElementwiseChooser(Chooser):
             return None
         # A vector that does not divide the width would be stored lane by lane.
         vector = gcd(self._widest(self._along_columns), width.content)
-        tall = options.steps or max(self._widest([largest]), 4)
+        tall = min(options.steps or max(self._widest([largest]), 4), self._unrolled // vector)
         # A matrix of few rows gets a tile that is wide rather than mostly empty.
         wide = max(
             8 if vector >= 4 else WARP, 128 // power_of_two_above(parts_needed(nominal(self._columns // width), tall))

@@ -122,7 +122,7 @@ class InnerChooser(Chooser):
         most = min(MOST_FITTED_THREADS, profile.max_block)
         if (
             threads > most
-            or steps * vector > (profile.band_registers if banded else profile.row_registers)
+            or steps * vector > (profile.band_registers if banded else self._held)
             or any(member.columns not in (ONE, self._columns) for member in self._segment.members.values())
         ):
             return None
@@ -139,9 +139,7 @@ class InnerChooser(Chooser):
     def _holding_rows(self, schedule: Schedule, chunks: int, chunk_bytes: int) -> Schedule:
         """Rows go in registers if they fit with ease, else in shared memory; failing that they are read again."""
         steps = parts_needed(chunks, schedule.threads)
-        in_registers = (
-            steps_in_registers(self._columns, schedule.threads, chunks) * schedule.vector <= self._profile.row_registers
-        )
+        in_registers = steps_in_registers(self._columns, schedule.threads, chunks) * schedule.vector <= self._held
         in_shared = steps * schedule.block * chunk_bytes <= self._profile.shared_bytes
         # Operands that all rows share, such as weights, take registers too.
         all_bytes = schedule.vector * element_bytes([access for access in self._along_columns if access.is_load])

@@ -45,7 +45,7 @@ class OuterChooser(Chooser):
         block = self._block(max(threads * neighbours, smallest), threads)
         persistent = (
             self._passes_again()
-            and steps_in_registers(self._columns, threads, self._columns.value) * vector <= profile.row_registers
+            and steps_in_registers(self._columns, threads, self._columns.value) * vector <= self._held
         )
         return Schedule("outer", vector, block, threads, persistent=persistent, unaligned=unaligned, width=width)
 
