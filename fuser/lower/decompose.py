@@ -289,9 +289,11 @@ class Decomposer:
     def _iota(self, _: object, start: Operand | None, step: Operand | None, dtype: DataType) -> Prim:
         working = widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
         result = build.cast(build.coordinate(self._shape, 0), working)
-        for op, operand in (("mul", step), ("add", start)):
-            if operand is not None:
-                result = build.arithmetic(op, self._shape, result, self._prim(operand, working))
+        if step is not None:
+            result = build.arithmetic("mul", self._shape, result, self._prim(step, working))
+        # Even a start of 0 is added, as a negative step would leave the first element at -0.
+        first = build.fill(0, working) if start is None else self._prim(start, working)
+        result = build.arithmetic("add", self._shape, result, first)
         return build.cast(result, dtype)
 
     def _size(self, arg: Value, dim: int) -> Prim:
