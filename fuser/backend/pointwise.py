@@ -31,11 +31,15 @@ _ARITHMETIC = {
     "lerp": "lerp.Scalar lerp.Tensor",
     **{name: f"{name}.Tensor {name}.Scalar" for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
 }
+# Eager's kernels for these round even a number to the result's dtype, where the others keep it in Float.
+_ROUND_NUMBERS = ("atan2", "fmod", "pow", "remainder")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _PREDICATES = ("isinf", "isnan", "isneginf", "isposinf", "signbit", "logical_not", "logical_and", "logical_or")
 
 
 def _arithmetic(op: str, b: Builder, *operands: Any) -> Any:
+    if op in _ROUND_NUMBERS:
+        operands = tuple(b.cast(each, b.dtype) for each in operands)
     return getattr(b.ops, op)(*(b.widened(each, b.dtype) for each in operands))
 
 
@@ -130,7 +134,7 @@ def _power(b: Builder, x: Operand, exponent: Any) -> Any:
             return b.ops.reciprocal(b.ops.mul(base, base))
         if op := {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(exponent):
             return getattr(b.ops, op)(base)
-    return b.ops.pow(base, b.widened(exponent, b.dtype))
+    return _arithmetic("pow", b, x, exponent)
 
 
 @POINTWISE.of("clamp", "clamp.Tensor")

@@ -34,11 +34,16 @@ def test_promotion_is_torchs(device):
 @pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
 def test_each_op_rounds_as_in_eager(dtype, device):
     def function(x, y):
-        return (x + 4096) - 4096, x * y + y, x * 0.1, x == 0.1, x.float() * 0.5, (x * y).float()
+        return (x + 4096) - 4096, x * y + y, x * 0.1, x == 0.1, x.float() * 0.5, (x * y).float(), x.fmod(0.3), x % 0.3
 
     x, y = torch.randn(2, 64, device=device).to(dtype)
     x[0] = 0.1
     assert not compare(function, [x, y], **EXACT).left
+
+
+def test_a_power_rounds_its_number_as_in_eager(device):
+    x = torch.arange(50.0, 90.0, device=device).bfloat16()
+    assert not compare(lambda x: (1.01**x, x**2.3), [x], rtol=2**-7, atol=0).left
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
