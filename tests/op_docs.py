@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_NAMES, MANUAL_SCHEDULING
+from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, ABSENT_NAMES
 from fuser.ir import DTYPES, OPS, UNSUPPORTED_OPS, DataType, Family
 from fuser.ir.ops import WHY_UNSUPPORTED
 
@@ -23,7 +23,7 @@ def absent():
         **{f"fd.ops.{name}": WHY_UNSUPPORTED[name] for name in UNSUPPORTED_OPS},
         **{f"fuser.{name}": reason for name, reason in ABSENT_NAMES.items()},
         **{f"FusionDefinition.{name}": reason for name, reason in ABSENT_HOOKS.items()},
-        "fd.sched": MANUAL_SCHEDULING,
+        **{f"fd.{name}": reason for name, reason in ABSENT_MEMBERS.items()},
         **{repr(dtype): "no kernel takes this dtype" for dtype in DataType if dtype not in (*DTYPES, DataType.Null)},
     }
     groups = defaultdict(list)

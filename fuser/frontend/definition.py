@@ -8,10 +8,11 @@ from types import TracebackType
 from typing import Any, Self
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from fuser.codegen.kernel import HEADERS, header_text
 from fuser.errors import ArgumentTypeError, FusionError, UnsupportedError
-from fuser.frontend.absent import ABSENT_HOOKS, MANUAL_SCHEDULING, Absent
+from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, Absent
 from fuser.frontend.declarations import declare_tensor, read_stride_order
 from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
@@ -97,10 +98,6 @@ class FusionDefinition:
                 if not self._attempted and not self._recorder.types:
                     self._defined()
         return self._recorder.program() if self._executor is None else self._executor.program
-
-    @property
-    def sched(self) -> Absent:
-        return Absent("fd.sched", MANUAL_SCHEDULING)
 
     @property
     def fec(self) -> _ExecutorCache:
@@ -209,6 +206,8 @@ class FusionDefinition:
             self._last_repro = self.repro_script_for(inputs)
             if print_repro:
                 print(self._last_repro)
+        if is_dynamo_compiling():  # or torch.compile would go on to trace the planner
+            return torch.compiler.disable(executor.run)(inputs, device, options)  # type: ignore[no-any-return]
         return executor.run(inputs, device, options)
 
     def explain(self, inputs: Sequence[object], *, device: Device = None, options: Options | None = None) -> Plan:
@@ -272,6 +271,10 @@ class FusionDefinition:
             self._attempted = True
             self.definition()
             return self._finish(self._recorder.program())
+
+
+for _name, _reason in ABSENT_MEMBERS.items():
+    setattr(FusionDefinition, _name, Absent(f"fd.{_name}", _reason))
 
 
 def _cuda_code(plan: Plan, with_headers: bool) -> str:

@@ -1,6 +1,6 @@
 """Rewrites the older spellings of nvFuser's calls into today's, which the op table lists."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from numbers import Integral
 
 from fuser.errors import ArgumentTypeError
@@ -109,10 +109,16 @@ def _without_original_shape(op: Op, args: Args, keywords: Keywords) -> tuple[Arg
     if "original_shape" in keywords:
         return args, {key: arg for key, arg in keywords.items() if key != "original_shape"}
     named = op.params[1].name in rename_keywords(keywords, [op.params[1].name])
-    third = len(args) >= 3 and (op.name == "reshape" or not isinstance(args[2], bool))
+    third = len(args) >= 3 and (op.name == "reshape" or not _is_squeeze_flag(*args[:3]))
     if len(args) >= 2 and is_list(args[1]) and (named or third):
         return (args[0], *args[2:]), keywords
     return args, keywords
+
+
+def _is_squeeze_flag(arg: object, second: object, third: object) -> bool:
+    """A 0 or 1 is an axis only after a list that can be the operand's shape."""
+    is_shape = isinstance(arg, Tensor) and isinstance(second, Sized) and len(second) == arg.ndim
+    return isinstance(third if is_shape else _as_flag(third), bool)
 
 
 def _fill_open_bounds(bound: Keywords, dtype: DataType) -> None:

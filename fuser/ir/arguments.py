@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Complex, Integral, Real
 from typing import Any
 
+import numpy as np
 import torch
 
 from fuser.errors import FusionError
@@ -47,8 +48,8 @@ def argument_types(program: Program, arguments: Sequence[object]) -> list[Type]:
 
 def scalar_type(dtype: DataType, argument: object) -> ScalarType:
     if dtype.kind is Kind.BOOL:
-        if isinstance(argument, bool):
-            return ScalarType(dtype, argument)
+        if isinstance(argument, bool | np.bool_):
+            return ScalarType(dtype, bool(argument))
     elif dtype.kind is Kind.COMPLEX:
         if isinstance(argument, Complex) and not isinstance(argument, bool):
             return ScalarType(dtype)

@@ -19,6 +19,7 @@ from fuzz.grammar import Limits
 from fuzz.mutation import mutate
 from fuzz.runner import run_case
 from fuzz.targets import load_target
+from tests.compiler.helpers import define
 
 ROOT = Path(__file__).parents[2]
 
@@ -82,6 +83,16 @@ def test_it_warns_once_of_emulation_and_of_nothing_else():
     [ours] = [str(each.message) for each in caught if Path(each.filename).is_relative_to(ROOT / "fuser")]
     assert "emulating" in ours
     torch.testing.assert_close(x.grad, 2 * x.exp())
+
+
+def test_a_definition_runs_untraced_inside_a_compiled_function(device):
+    x, backend = torch.ones(2, 3, device=device), Backend()
+    fd = define(lambda ops, x: ops.sum(x, [1]), x)
+    frames = torch._dynamo.utils.counters["frames"]
+    before = frames["total"]
+    assert torch.compile(lambda: fd.execute([x * 2])[0] + 1, backend=backend)().tolist() == [7, 7]
+    assert frames["total"] - before < 10  # of hundreds, were the planner traced
+    assert backend.coverage.regions == 2
 
 
 def test_settings_for_inductor_are_not_silently_dropped():

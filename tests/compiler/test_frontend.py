@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
@@ -22,6 +23,8 @@ SAME_CALLS = [
     (lambda ops, x: ops.reshape(x, [6]), lambda ops, x: ops.reshape(x, [2, 1, 3], [6])),
     (lambda ops, x: ops.reshape(x, [6]), lambda ops, x: ops.view(x, original_shape=[2, 1, 3], new_shape=[6])),
     (lambda ops, x: ops.squeeze(x, [1]), lambda ops, x: ops.squeeze(x, [2, 1, 3], 1)),
+    (lambda ops, x: ops.squeeze(x, [1], True), lambda ops, x: ops.squeeze(x, [1], 1)),
+    (lambda ops, x: ops.bitwise_left_shift(1, ops.bitwise_or(2, x > 0)), lambda ops, x: 1 << (2 | (x > 0))),
     (lambda ops, x: ops.sum(x, dtype=DataType.Double), lambda ops, x: ops.sum(x, DataType.Double)),
     (lambda ops, x: ops.sum(ops.permute(x, [2, 1, 0]), [0]), lambda ops, x: x.permute([2, 1, 0]).sum(axes=[0])),
     (lambda ops, x: ops.where(ops.eq(x, 0), ops.ne(x, 1.5), True), lambda ops, x: ops.where(x == 0, x != 1.5, True)),
@@ -239,6 +242,14 @@ def test_a_failed_definition_leaves_nothing_behind():
         fd.ops.sum(fd.define_tensor([2]), [5])
     with pytest.raises(FusionError, match="has been used"), fd:
         pass
+
+
+def test_numpys_scalars_serve_as_inputs():
+    with FusionDefinition() as fd:
+        chosen = fd.ops.where(*map(fd.define_scalar, (DataType.Bool, DataType.Int, DataType.Float)))
+        fd.add_output(fd.ops.full([], chosen, DataType.Float))
+    results = [fd.execute([np.bool_(flag), np.int32(3), np.float32(0.5)])[0].item() for flag in (True, False)]
+    assert results == [3, 0.5]
 
 
 def test_vectors_take_their_entries_from_nested_inputs():

@@ -60,6 +60,8 @@ def test_what_is_out_can_be_imported_and_says_so_when_used():
         "ParallelType: .*no manual scheduling": lambda: ParallelType.block_x,
         "fd.sched: .*no manual scheduling": Scheduled().schedule,
         "Scheduled.schedule: .*no manual scheduling": lambda: Scheduled().execute([torch.ones(1)]),
+        "fd.fusion_ir: .*fd.explain": Scheduled().fusion_ir,
+        "fd.fusion: .*fd.explain": lambda: Scheduled().fusion.print_math(),
         "scaled_mm: .*block-scaled matmuls": FusionDefinition().ops.scaled_mm,
         "got Float4_e2m1fn": lambda: FusionDefinition().define_tensor([2], dtype=DataType.Float4_e2m1fn),
     }
