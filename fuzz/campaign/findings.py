@@ -92,7 +92,7 @@ class Findings:
     def busy(self) -> bool:
         return self._minimize_seconds is not None and bool(self._ledger.backlog)
 
-    def take(self, index: int, entry: Entry, failure: Failure) -> tuple[Finding | None, bool]:
+    def take(self, job: Job, entry: Entry, failure: Failure) -> tuple[Finding | None, bool]:
         """The finding that a failure repeats, for the caller to count, and whether that is only presumed.
 
         Any other failure is kept, and the caller saves the ledger.
@@ -102,14 +102,14 @@ class Findings:
             finding = self._ledger.finding(failure.symptom)
             if finding and not (minimize and self._gets_second_chance(finding)):
                 return finding, False
-        elif finding := likely_repeat(self._ledger, failure.symptom, Outline.of(entry.case)):
+        elif finding := likely_repeat(self._ledger, failure.symptom, Outline.of(entry.case, job.case_features)):
             if not (minimize and self._gets_spot_check(finding)):
                 return finding, True
         elif not minimize and (finding := self._ledger.finding(failure.symptom)):
             return finding, False
-        self._filing.admit(index, entry, failure, minimize)
+        self._filing.admit(job.index, entry, failure, minimize)
         if finding:
-            self._spare[index] = finding.signature
+            self._spare[job.index] = finding.signature
         return None, False
 
     def submit(self, slots: int) -> None:

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import UnionType
 from typing import Any, Self, TypeVar, get_args, get_origin, get_type_hints
@@ -77,7 +77,7 @@ class Folder:
         self._journal.truncate(0)
 
     def append(self, record: Record) -> None:
-        self._journal.write(json.dumps(asdict(record)).encode() + b"\n")
+        self._journal.write(json.dumps(vars(record)).encode() + b"\n")
 
     def save_entry(self, entry: Entry, subfolder: str) -> str:
         """Returns the entry's path within the folder."""

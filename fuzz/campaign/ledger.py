@@ -8,8 +8,10 @@ from typing import Any
 
 from fuzz.campaign.outline import Outline
 from fuzz.grammar import Limits
+from fuzz.worker import DISK_FULL
 
 _FIRST_EPOCH_CASES = 64
+_MAX_REASONS = 100  # for skipping: a target's may differ from case to case. A full disk is always told apart.
 _MOMENTS = 200  # the timeline holds about this many, and never twice as many
 
 # A silent wrong answer is worse than any loud failure.
@@ -75,8 +77,10 @@ class Tally:
 
     def add(self, record: Record) -> None:
         self.cases += 1
-        if record.skipped is not None:
-            self.skipped[record.skipped] = self.skipped.get(record.skipped, 0) + 1
+        if (reason := record.skipped) is not None:
+            if len(self.skipped) >= _MAX_REASONS and reason not in (*self.skipped, DISK_FULL):
+                reason = "other reasons"
+            self.skipped[reason] = self.skipped.get(reason, 0) + 1
         if record.decided is not None:
             self.judged += 1
             self.decided_sum += record.decided

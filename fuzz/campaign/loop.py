@@ -139,7 +139,7 @@ class Campaign:
         entry = None if job.case is None else self._entry(job.case, job.index)
         news = False
         if entry and outcome.failure:
-            repeated, presumed = self.findings.take(job.index, entry, outcome.failure)
+            repeated, presumed = self.findings.take(job, entry, outcome.failure)
             record = replace(record, hit=repeated.signature if repeated else None, presumed=presumed)
             news = repeated is None
         if entry and outcome.unconfirmed:

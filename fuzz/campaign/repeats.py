@@ -57,16 +57,19 @@ class SpotChecks:
 
 
 def suspected_duplicates(findings: Iterable[Finding], folder: Path) -> dict[str, str]:
-    """From each signature whose case contains another's, to the smallest such. Of equals, the first stands."""
+    """From each signature whose case contains another's, to the smallest such. Of equals, the first stands.
+
+    They fail differently, so containing is the only evidence, and is taken more literally than for a repeat.
+    """
     outlines = {}
     for finding in findings:
         with suppress(EntryError):
-            outlines[finding.signature] = Outline.of(read_entry(folder / finding.entry).case)
+            outlines[finding.signature] = Outline.of(read_entry(folder / finding.entry).case, literal=True)
     distinct: list[str] = []
     duplicates = {}
     for signature in sorted(outlines, key=lambda each: (len(outlines[each].ops), len(outlines[each].conditions))):
         if original := next((other for other in distinct if outlines[signature].contains(outlines[other])), None):
             duplicates[signature] = original
-        elif outlines[signature].ops:  # or every program would contain it
+        else:
             distinct.append(signature)
     return duplicates

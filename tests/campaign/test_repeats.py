@@ -2,19 +2,22 @@
 
 import json
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from corpus.case import Case, TensorRecipe
 from corpus.entry import Entry
 from corpus.layouts import dense_strides
-from corpus.store import find_entries, save_entry
+from corpus.store import find_entries, save_entry, shipped_corpus
 from fuser import DataType, FusionDefinition
 from fuser.ir.layout import row_major
 from fuzz.campaign import ledger
 from fuzz.campaign.avoidance import Rule, Sample, learn
 from fuzz.campaign.outline import Outline
+from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.minimize.sampling import constant
+from fuzz.worker import DISK_FULL
 from tests.campaign.helpers import chain
 
 
@@ -64,6 +67,32 @@ def test_two_pointwise_ops_in_one_place_stand_for_any():
     widened = outline("exp", "sum").widened(outline("neg", "sum"))
     assert outline("abs", "sum").contains(widened) and not outline("sum", "abs").contains(widened)
     assert outline("exp", "sum").widened(outline("exp", "max")) is None
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "merged"),
+    [
+        ("reshape-of-zero-dim", "reshape-with-unit-axis-then-fmod", False),  # both have a -1, and one has axes
+        ("one-value-into-two-inputs", "neg-into-gapped-input", False),
+        ("pad-of-whole-slice", "size-of-pad-of-slice", False),  # only the first is not declared contiguous
+        ("bfloat-scalar-times-tensor", "half-scalar-mul", True),
+        ("copy-into-gapped-input", "neg-into-gapped-input", True),  # the first has no ops
+    ],
+)
+def test_a_tiny_program_stands_only_for_those_that_share_what_is_odd_about_it(small, large, merged):
+    findings = [SimpleNamespace(signature=name, entry=f"{name}.json") for name in (small, large)]
+    assert suspected_duplicates(findings, shipped_corpus() / "nvfuser") == ({large: small} if merged else {})
+
+
+def test_a_bug_with_a_narrow_constant_is_not_presumed_of_every_use_of_its_op():
+    def minus(dtype):
+        with FusionDefinition() as fd:
+            tensor = fd.define_tensor(shape=[-1], contiguity=True, dtype=DataType.Float)
+            fd.add_output(fd.ops.sub(tensor, fd.define_scalar(1.3, dtype=dtype)))
+        return Outline.of(Case(fd.program, chain().calls))
+
+    assert minus(DataType.BFloat16).contains(minus(DataType.Half))
+    assert not minus(DataType.Double).contains(minus(DataType.Half))
 
 
 def test_a_bug_behind_another_is_found_by_a_spot_check(run, plant):
@@ -169,3 +198,11 @@ def test_the_timeline_of_a_week_is_short_and_even():
         week.mark_time()
     times = [moment.seconds for moment in week.timeline]
     assert 150 < len(times) < 400 and max(b - a for a, b in zip([0, *times], times, strict=False)) < times[-1] / 50
+
+
+def test_reasons_to_skip_that_never_repeat_are_counted_together_but_a_full_disk_is_not():
+    tally = ledger.Tally()
+    for index, reason in enumerate([*map("no kernel for {}".format, range(1000)), "no kernel for 0", DISK_FULL]):
+        tally.add(ledger.Record(index=index, skipped=reason))
+    assert len(tally.skipped) == 102 and sum(tally.skipped.values()) == 1002
+    assert (tally.skipped["no kernel for 0"], tally.skipped[DISK_FULL]) == (2, 1)
