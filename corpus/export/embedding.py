@@ -10,8 +10,10 @@ from corpus import recipes
 from corpus.export import helpers, runtime
 
 _IMPORTS = {
+    "base64": "import base64",
     "math": "import math",
     "traceback": "import traceback",
+    "zlib": "import zlib",
     "SimpleNamespace": "from types import SimpleNamespace",
     "np": "import numpy as np",
     "torch": "import torch",
@@ -22,6 +24,7 @@ _OPTIONAL = {
     "sparse": "sparse=",
     "paired": "torch.complex",
     "skip": "skip=",
+    "packed_skip": "packed_skip=",
     "undecided": "undecided=",
     "atol": "atol=None",
 }

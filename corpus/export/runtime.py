@@ -3,7 +3,9 @@
 Of `corpus.recipes` it uses the functions that give the numbers, and those are copied too.
 """
 
+import base64
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -93,12 +95,16 @@ def check(
     atol: float | None = 0.0,
     skip: Sequence[int] = (),
     undecided: int = 0,
+    packed_skip: str = "",
 ) -> None:
     """Tolerances are as wide as rounding can explain for these inputs."""
     if actual.dtype == expected.dtype:
         actual, expected = plain(actual), plain(expected)
     if atol is None:  # relative to the largest value
         atol = rtol * float(expected.nan_to_num(0, 0, 0).abs().max())
+    if packed_skip:  # a bit for each element
+        bits = np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(packed_skip)), np.uint8))
+        skip = np.flatnonzero(bits).tolist()
     if skip and actual.shape == expected.shape:  # elements on which correct compilers may differ
         mask = torch.zeros(actual.numel(), dtype=torch.bool, device=actual.device)
         mask[list(skip)] = True

@@ -1,9 +1,12 @@
 """What a repro may demand of each output, from the oracle's bounds for the very inputs that it builds."""
 
+import base64
 import math
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from corpus.case import Call, TensorRecipe
@@ -17,7 +20,8 @@ from oracles.bounds.interval import Bounds, plain
 from oracles.interpreter import Interpreter
 
 _MAX_WORK = 2**24  # elements of all values together; past this, printing a repro would take many seconds
-_MAX_SKIPPED = 64
+_MAX_LISTED = 64
+_MAX_PACKED_CHARACTERS = 12_000  # holds any mask of 2**16 elements, and leaves a script short enough for an issue
 _SAMPLES = 6
 # An element whose bounds are wider than this share of a typical value sits on a branch or a pole.
 _OUTLIER = 0.05
@@ -74,12 +78,19 @@ def _from_bounds(bounds: Bounds) -> tuple[dict[str, object], dict[tuple[int, ...
             atol = _rounded_up(float((width - rtol * least)[rounded].max()))
             keywords = {name: value for name, value in (("rtol", rtol), ("atol", atol)) if value}
         undecided &= ~rounded
-    count = int(undecided.sum())
-    if count:
-        keywords |= {"skip": undecided.nonzero().flatten().tolist()} if count <= _MAX_SKIPPED else {"undecided": count}
+    keywords |= _skipping(undecided)
     sure = (~undecided & ~maybe_nan).nonzero().flatten()
     picked = sure[torch.linspace(0, len(sure) - 1, min(len(sure), _SAMPLES), dtype=torch.float64).long()].tolist()
     return keywords, {_unravel(at, bounds.shape): (low[at].item(), high[at].item()) for at in picked}
+
+
+def _skipping(undecided: torch.Tensor) -> dict[str, object]:
+    """A count is the last resort: a wrong element can hide behind an undecided one that happens to agree."""
+    count = int(undecided.sum())
+    if count <= _MAX_LISTED:
+        return {"skip": undecided.nonzero().flatten().tolist()} if count else {}
+    packed = base64.b64encode(zlib.compress(np.packbits(undecided.numpy()).tobytes(), 9)).decode()
+    return {"packed_skip": packed} if len(packed) <= _MAX_PACKED_CHARACTERS else {"undecided": count}
 
 
 def _rounded_up(number: float) -> float:
