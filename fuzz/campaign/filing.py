@@ -23,7 +23,7 @@ class Filing:
         self._ledger, self._folder, self._announce = ledger, folder, announce
         self.new: list[Finding] = []
 
-    def admit(self, index: int, entry: Entry, failure: Failure, minimize: bool) -> Suspect:
+    def admit(self, index: int, entry: Entry, failure: Failure, minimize: bool) -> None:
         """Saves a failing case: as a finding, if its signature cannot change. The caller saves the ledger."""
         signed = failure.names_cause or not minimize
         repeated = self._ledger.finding(failure.symptom) if signed else None
@@ -43,7 +43,6 @@ class Filing:
             self._open(suspect, entry, suspect.entry)
         if minimize:
             self._ledger.backlog.append(suspect)
-        return suspect
 
     def file_repeat(self, suspect: Suspect, finding: Finding, presumed: bool) -> None:
         finding.hit(suspect.index, presumed)

@@ -63,8 +63,8 @@ class Findings:
         pool: Pool,
         minimize_seconds: float | None,
         announce: Callable[[Finding], None],
-        minimize_runs: int = 0,
-        on_fault: Callable[[int, Entry, str], None] = lambda *_: None,
+        minimize_runs: int,
+        on_fault: Callable[[int, Entry, str], None],
     ) -> None:
         self._ledger, self._folder, self._pool = ledger, folder, pool
         self._minimize_seconds, self._minimize_runs = minimize_seconds, minimize_runs

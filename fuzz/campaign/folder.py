@@ -40,6 +40,9 @@ class Folder:
     def __enter__(self) -> Self:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path}: expected a folder for the campaign, got a file")
+        journal = self.path / _JOURNAL
+        if journal.is_file() and journal.stat().st_size and not (self.path / LEDGER).exists():
+            raise UsageError(f"{journal}: a new campaign would overwrite it; move it, or give another --out")
         self._made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         with ExitStack() as files:
@@ -48,7 +51,7 @@ class Folder:
                 fcntl.flock(files.enter_context(open(self.path / _LOCK, "ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UsageError(f"{self.path}: another campaign is running here; give another --out") from None
-            self._journal = files.enter_context(open(self.path / _JOURNAL, "ab", buffering=0))
+            self._journal = files.enter_context(open(journal, "ab", buffering=0))
             self._files = files.pop_all()
         return self
 

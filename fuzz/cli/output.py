@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from datetime import timedelta
 
 from rich.console import Console
 from rich.text import Text
@@ -36,6 +37,10 @@ def print_progress(message: str) -> None:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
 
 
 def command_line(*words: object) -> str:

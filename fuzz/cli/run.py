@@ -237,6 +237,10 @@ def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
                 f"{folder.path} holds a campaign with {name} {kept}, not {given[name]}: "
                 f"leave out --{name} to resume it, or give another --out"
             )
+    for name in {"corpus", "known"} - given.keys():
+        for path in getattr(ledger.settings, name) or ():
+            if not Path(path).exists():
+                raise UsageError(f"{folder.path} last ran with --{name} {path}, which is gone: give --{name} again")
     ledger.settings = replace(ledger.settings, **given)
     return ledger
 

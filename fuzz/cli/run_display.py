@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -13,15 +12,11 @@ from rich.text import Text
 
 from fuzz.campaign.ledger import Finding, Incident
 from fuzz.campaign.loop import Campaign
-from fuzz.cli.output import count, print_error, print_progress, printable, stderr
+from fuzz.cli.output import clock, count, print_error, print_progress, printable, stderr
 
 _REFRESH_SECONDS = 0.25
 _LINE_SECONDS, _MAX_LINE_SECONDS = 5, 300  # lines come more seldom as a campaign goes on
 _LISTED_FINDINGS = 8
-
-
-def clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
 
 
 def rate(campaign: Campaign) -> str:

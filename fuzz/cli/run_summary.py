@@ -10,8 +10,8 @@ from fuzz.campaign.ledger import Incident, by_severity
 from fuzz.campaign.loop import Campaign
 from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.cli.options import replay_command
-from fuzz.cli.output import command_line, count, printable, stderr, stdout
-from fuzz.cli.run_display import clock, rate
+from fuzz.cli.output import clock, command_line, count, printable, stderr, stdout
+from fuzz.cli.run_display import rate
 
 
 def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
@@ -64,9 +64,8 @@ def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:
     }
 
 
-def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool, resume: str = "") -> None:
-    ledger, tally, folder = campaign.ledger, campaign.tally, campaign.folder.path
-    pool, resume = campaign.pool, resume or command_line("run", "--out", folder)
+def print_summary(campaign: Campaign, interrupted: bool, to_stderr: bool, resume: str) -> None:
+    ledger, tally, pool, folder = campaign.ledger, campaign.tally, campaign.pool, campaign.folder.path
 
     def say(text: str = "", style: str = "") -> None:
         (stderr if to_stderr else stdout).print(Text(printable(text), style))

@@ -95,6 +95,8 @@ def connected(address: str, target: str) -> Iterator[None]:
 def _parsed(address: str) -> tuple[str | None, int | None]:
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
+        if not parts.hostname:  # as from an unset shell variable; Ray would guess what was meant
+            raise ValueError("no host")
         return parts.hostname, parts.port
     except ValueError as error:
         raise UsageError(f"--ray: expected HOST:PORT, auto or local, got {address!r} ({error})") from None

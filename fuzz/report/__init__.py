@@ -3,7 +3,6 @@
 import base64
 import hashlib
 from collections import Counter
-from datetime import timedelta
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from markupsafe import Markup
 from fuser import __version__
 from fuzz.campaign.folder import read_ledger, read_rules
 from fuzz.campaign.ledger import epoch_of
-from fuzz.cli.output import count, printable
+from fuzz.cli.output import clock, count, printable
 from fuzz.report import charts, coverage
 from fuzz.report.cards import cards
 
@@ -32,7 +31,7 @@ def render(folder: Path) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    templates.filters.update(count=count, number="{:,}".format, clock=lambda seconds: timedelta(seconds=round(seconds)))
+    templates.filters.update(count=count, number="{:,}".format, clock=clock)
     style, script = (files(__name__).joinpath("templates", name).read_text("utf-8") for name in ("page.css", "page.js"))
     return templates.get_template("page.html").render(
         ledger=ledger,

@@ -48,7 +48,7 @@ def cards(ledger: Ledger, folder: Path) -> list[Card]:
         except EntryError as error:
             card.troubles.append(f"Its entry cannot be read: {error}")
         timeout = ledger.conditions.timeout if ledger.conditions else DEFAULT_TIMEOUT
-        card.command = replay_command(Path(finding.entry), finding.kind, card.environment.get("device"), timeout)
+        card.command = replay_command(folder / finding.entry, finding.kind, card.environment.get("device"), timeout)
     return made
 
 

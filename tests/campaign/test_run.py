@@ -197,6 +197,7 @@ def test_entries_given_as_corpus_are_mutated(fusefuzz, plant, tmp_path):
         (["--target", "mine.py"], "give 'mine'"),
         (["--seed", 2**64], "2**64"),
         (["--time", "soon"], "duration"),
+        (["--ray", ""], "expected HOST:PORT"),
     ],
 )
 def test_bad_usage_leaves_no_folder(run, out, arguments, said):
@@ -222,6 +223,23 @@ def test_a_folder_holds_one_campaign(run, out):
         (out / "campaign.json").write_text(text)
         finished = run("--cases", 1)
         assert finished.status == 2 and said in finished.err and (out / "campaign.json").read_text() == text
+
+
+def test_a_new_campaign_overwrites_no_strangers_journal(run, out):
+    out.mkdir()
+    (out / "journal.jsonl").write_text("dear diary")
+    finished = run("--cases", 1)
+    assert finished.status == 2 and "would overwrite" in finished.err
+    assert [(path.name, path.read_text()) for path in out.iterdir()] == [("journal.jsonl", "dear diary")]
+
+
+def test_resuming_says_that_a_missing_folder_was_given_earlier(run, tmp_path):
+    (tmp_path / "known").mkdir()
+    run("--cases", 1, "--known", tmp_path / "known")
+    moved = (tmp_path / "known").rename(tmp_path / "moved")
+    finished = run("--cases", 1)
+    assert finished.status == 2 and "last ran with --known" in finished.err
+    assert run("--cases", 1, "--known", moved).status == 0
 
 
 def test_resuming_elsewhere_says_what_changed(run, out):

@@ -21,7 +21,7 @@ def test_a_campaign_becomes_one_page(fusefuzz, tmp_path, monkeypatch):
     assert "shape (pad)" in page and "fd.ops.pad(" in page and ">pad</text>" in page
     assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:href|src)="([^"]*)', page))
     [command] = re.findall(r"<code>fusefuzz (replay .*)</code>", page)
-    monkeypatch.chdir(tmp_path)
+    # From here, and not from the campaign's folder, where a user's own target would not be found.
     assert fusefuzz(*command.split(), "--json").json[0]["outcome"] == "wrong-result"
 
 
