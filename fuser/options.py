@@ -70,7 +70,7 @@ class Options:
     row_threads: int | None = None  # threads that share a row
     persistent: bool | None = None  # whether rows are held between passes
     shared: bool | None = None  # whether they are held in shared memory, rather than in registers
-    fitted: bool | None = None  # whether a row held in registers gets just the warps it needs, not a power of two
+    fitted: bool | None = None  # whether a row held in registers gets just the threads it needs
     cluster: int | None = None  # blocks that share a row
     tiled: bool | None = None  # whether a pointwise kernel with a transposed operand works in tiles
     unaligned: bool | None = None  # whether vectors are used also where they do not line up with memory

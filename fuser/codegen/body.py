@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,7 +11,7 @@ from math import prod
 from fuser.codegen.text import C_TYPES, index_text, literal, predicate_text, vector_type
 from fuser.lower.graph import Buffer
 from fuser.lower.index import Clamped, Div, Division, Expr, Symbol, Var
-from fuser.lower.predicate import Predicate
+from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import (
     Argument,
     Checked,
@@ -34,6 +34,7 @@ class _Scope:
     variable: Var | None
     lines: list[str] = field(default_factory=list)
     names: dict[Item, str] = field(default_factory=dict)
+    known: Predicate = ALWAYS  # holds for the rest of this turn
 
 
 def guarded(condition: str, statement: str) -> str:
@@ -46,6 +47,7 @@ class Body:
     def __init__(self) -> None:
         self.reads: dict[Buffer, None] = {}
         self.symbols: list[Symbol] = []
+        self.divisors: dict[Expr, str] = {}  # those that vary, with the names of their reciprocals
         self.arguments: list[Argument] = []
         self.features: set[str] = set()
         self.largest_index = 0  # of any partial sum in the index arithmetic
@@ -85,13 +87,25 @@ class Body:
         name = lane.name
         return self.loop(lane, "#pragma unroll", f"for (Index {name} = 0; {name} < {lane.high + 1}; ++{name})")
 
+    def branch(self, condition: str) -> AbstractContextManager[None]:
+        """Only for lines: whatever `text` defines meanwhile goes before it."""
+        return self._nested(_Scope(None), [f"if ({condition})"])
+
+    def loop(self, variable: Var, *header: str) -> AbstractContextManager[None]:
+        return self._nested(_Scope(variable, names={variable: variable.name}), header)
+
     @contextmanager
-    def loop(self, variable: Var, *header: str) -> Iterator[None]:
-        scope = _Scope(variable, names={variable: variable.name})
+    def _nested(self, scope: _Scope, header: Sequence[str]) -> Iterator[None]:
         self._scopes.append(scope)
         yield
         self._scopes.pop()
         self._scopes[-1].lines += [*header[:-1], f"{header[-1]} {{", *(f"  {line}" for line in scope.lines), "}"]
+
+    def skip_unless(self, predicate: Predicate) -> None:
+        """Goes on to the innermost loop's next turn where `predicate` fails."""
+        self.line(f"if (!({self.text(predicate)})) continue;")
+        self._scopes[-1].known = predicate
+        self.features.add("loop:skips-turns")
 
     def text(self, value: Scalar | Expr | Predicate) -> str:
         """An expression for `value`, after writing whatever statements it needs."""
@@ -107,11 +121,11 @@ class Body:
     def load_text(self, load: Load) -> str:
         function = f"load_vector<{load.width}>" if load.width > 1 else "load"
         call = self._reloads.get(load) or f"{function}({self.load_arguments(load)})"
-        if not load.predicate.bounds:
+        if (condition := self.text(load.predicate)) == "true":
             return call
         self.features.add("load:predicated")
         otherwise = self.text(load.otherwise) if load.otherwise else f"{vector_type(load.dtype, load.width)}{{}}"
-        return f"{self.text(load.predicate)} ? {call} : {otherwise}"
+        return f"{condition} ? {call} : {otherwise}"
 
     def _name(self, item: Item) -> str:
         return next(scope.names[item] for scope in self._scopes if item in scope.names)
@@ -119,6 +133,10 @@ class Body:
     def _spell(self, value: Scalar | Expr | Predicate) -> str:
         if isinstance(value, Scalar):
             return self._name(value)
+        if isinstance(value, Predicate):
+            # A test without a loop's variable may be written outside that loop.
+            for scope in [scope for scope in self._scopes if scope.variable in value.variables]:
+                value = value.beyond(scope.known)
         for expr in expressions_in(value):
             magnitude = sum(
                 abs(factor) * prod(max(atom.high, 1) for atom in atoms) for atoms, factor in expr.terms.items()
@@ -139,15 +157,18 @@ class Body:
                 self.arguments.append(item)
             case Division():
                 function = "index_div" if isinstance(item, Div) else "index_mod"
-                call = f"{function}<Index>({self._spell(item.numerator)}, {self._spell(item.divisor)})"
-                self._declare(item, "Index", "i", call)
+                arguments = [self._spell(item.numerator), self._spell(item.divisor)]
+                if not item.divisor.is_constant:
+                    arguments.append(self.divisors.setdefault(item.divisor, f"r{len(self.divisors)}"))
+                self._declare(item, "Index", "i", f"{function}<Index>({', '.join(arguments)})")
                 self.features.add("index:division")
             case Clamped():
                 self._declare(
                     item, "Index", "i", f"clamp_index<Index>({self._spell(item.raw)}, {self._spell(item.extent)})"
                 )
             case Straddling():
-                call = f"load_straddling<{item.width}>({item.buffer.name}, {', '.join(map(self._spell, item.uses))})"
+                offset, span = map(self._spell, item.uses)
+                call = f"load_straddling<{item.width}, Index>({item.buffer.name}, {offset}, {span})"
                 self._declare(item, vector_type(item.dtype, item.width), "x", call)
                 self.reads[item.buffer] = None
                 self.features.add("load:near-end")

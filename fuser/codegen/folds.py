@@ -6,7 +6,8 @@ from fuser.codegen.body import Body, guarded
 from fuser.codegen.shared import SHARED_WORD, SharedMemory
 from fuser.codegen.text import C_TYPES, literal
 from fuser.lower.build import element_code
-from fuser.lower.index import Var
+from fuser.lower.index import ONE, Var
+from fuser.lower.scalars import Reduced
 from fuser.schedule.kinds import WARP
 from fuser.schedule.layout import Columns, Layout
 from fuser.schedule.loops import Fold
@@ -15,7 +16,7 @@ from fuser.schedule.loops import Fold
 class Folds:
     def __init__(self, body: Body, layout: Layout, shared: SharedMemory) -> None:
         self._body, self._layout, self._shared = body, layout, shared
-        self._totals: dict[Fold, str] = {}
+        self._totals: dict[Reduced, str] = {}
         schedule = layout.schedule
         stride = schedule.block // schedule.row_threads if schedule.kind == "outer" else 1
         self._team = f"Team<{schedule.row_threads}, {stride}, {schedule.cluster}>"
@@ -24,7 +25,6 @@ class Folds:
         self._slots = schedule.cluster * schedule.block // WARP * min(stride, WARP)
         if schedule.fitted:
             self._team, self._slots = "FittedTeam", schedule.most_threads // WARP
-            self._spans_warps |= not layout.threads.is_constant
             body.features.add("reduce:fitted")
         self._cluster_started = schedule.cluster == 1
 
@@ -36,7 +36,7 @@ class Folds:
         else:
             self._body.line(f"{C_TYPES[dtype]} {name}[{count}];")
             self._body.line(f"fill({name}, {identity});")
-        self._totals[fold] = name + subscript
+        self._totals[fold.result] = name + subscript
         self._body.bind(fold.result, name + subscript)
 
     def start(self, fold: Fold) -> None:
@@ -51,7 +51,7 @@ class Folds:
         self._declare(fold, columns.steps * lanes, f"[step * {lanes} + lane]" if columns.lane else "[step]")
 
     def add(self, fold: Fold) -> None:
-        body, total = self._body, self._totals[fold]
+        body, total = self._body, self._totals[fold.result]
         combined = _combined(fold, total, body.text(fold.summand))
         body.line(guarded(body.text(fold.predicate), f"{total} = {combined};"))
 
@@ -62,13 +62,22 @@ class Folds:
             return
         span = "in-thread" if schedule.threads == 1 else "across-warps" if self._spans_warps else "in-warp"
         body.features.add("reduce:across-blocks" if schedule.cluster > 1 else f"reduce:{span}")
-        if schedule.threads == 1:
+        threads = self._layout.threads
+        if threads == ONE:
             return
+        count = f"{body.text(threads)}, " * schedule.fitted
         with body.over_lanes(lane):
             for fold in folds:
-                body.line(f"{self._totals[fold]} = {self._team}::in_warp({self._totals[fold]}, {_combiner(fold)});")
-        if not self._spans_warps:
-            return
+                total = self._totals[fold.result]
+                body.line(f"{total} = {self._team}::in_warp({total}, {count}{_combiner(fold)});")
+        if not threads.is_constant:
+            with body.branch(f"{body.text(threads)} > WARP"):
+                self._across_warps(folds)
+        elif self._spans_warps:
+            self._across_warps(folds)
+
+    def _across_warps(self, folds: Sequence[Fold]) -> None:
+        body, schedule, lane = self._body, self._layout.schedule, self._layout.row_lane
         if not self._cluster_started:
             body.line(guarded("turn == 0" if self._layout.turn else "true", "await_cluster();"))
             self._cluster_started = True
@@ -100,7 +109,7 @@ class Folds:
         c_type, identity = C_TYPES[dtype], literal(fold.reduction.identity, dtype)
         at = "[lane]" if lane else "[0]"
         body.line(f"{c_type} own = {identity}, up_to[{lane.high + 1 if lane else 1}];")
-        self._totals[fold] = "own"
+        self._totals[fold.result] = "own"
         with body.over_lanes(lane):
             self.add(fold)
             body.line(f"up_to{at} = own;")
@@ -123,13 +132,14 @@ class Folds:
         return [f"{start} + {which} * {size}" if which else str(start) for start in starts]
 
     def _publish(self, fold: Fold, place: str) -> str:
-        return f"{self._team}::publish({self._totals[fold]}, {place});"
+        return f"{self._team}::publish({self._totals[fold.result]}, {place});"
 
     def _collect(self, fold: Fold, place: str) -> str:
         c_type = C_TYPES[fold.result.dtype]
         if self._layout.schedule.fitted:
-            place += f", {self._body.text(self._layout.threads)}, {literal(fold.reduction.identity, fold.result.dtype)}"
-        return f"{self._totals[fold]} = {self._team}::collect<{c_type}>({place}, {_combiner(fold)});"
+            identity = literal(fold.reduction.identity, fold.result.dtype)
+            place += f", {self._body.text(self._layout.threads)}, part, {identity}"
+        return f"{self._totals[fold.result]} = {self._team}::collect<{c_type}>({place}, {_combiner(fold)});"
 
 
 def _combined(fold: Fold, first: str, second: str) -> str:

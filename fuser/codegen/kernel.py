@@ -12,7 +12,7 @@ from zlib import crc32
 from fuser.codegen.body import Body
 from fuser.codegen.part import PartWriter
 from fuser.codegen.shared import SharedMemory
-from fuser.codegen.text import C_TYPES
+from fuser.codegen.text import C_TYPES, reciprocal
 from fuser.lower.graph import Buffer
 from fuser.lower.scalars import Argument
 from fuser.schedule.kinds import Schedule
@@ -207,5 +207,6 @@ class _KernelWriter:
             f"index:{64 if wide else 32}-bit",
             f"passes:{min(len(loops.passes), 4)}",
         }
-        sizes = (f"const Index n{position} = {self._size(each.low)};" for position, each in enumerate(body.symbols))
+        sizes = [f"const Index n{position} = {self._size(each.low)};" for position, each in enumerate(body.symbols)]
+        sizes += (f"const int64 {name} = {self._size(reciprocal(each.value))};" for each, name in body.divisors.items())
         return [f"// {schedule}", f"using Index = {'int64' if wide else 'int'};", *sizes, *body.lines]

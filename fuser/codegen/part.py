@@ -13,7 +13,7 @@ from fuser.lower.access import aligned_start
 from fuser.lower.build import CAST
 from fuser.lower.index import ONE, Division, Var, ceil_div
 from fuser.lower.scalars import Compute, Load, Scalar, Shifted, post_order
-from fuser.options import VECTOR_WIDTHS
+from fuser.options import BLOCK_SIZES, VECTOR_WIDTHS
 from fuser.schedule.kinds import parts_needed, power_of_two_below
 from fuser.schedule.layout import Columns
 from fuser.schedule.loops import Loops, Pass, Store
@@ -47,11 +47,18 @@ class PartWriter:
             self._write_pass(each)
 
     def _place_thread(self, slot: Var) -> None:
-        body, schedule = self._body, self._schedule
-        threads, slots = body.text(self._layout.threads), body.text(self._layout.block_slots)
+        body, schedule, layout = self._body, self._schedule, self._layout
+        threads, slots = body.text(layout.threads), body.text(layout.block_slots)
         if schedule.cluster > 1:
             body.line("start_cluster();")
             row, part = f"block / {schedule.cluster}", f"block % {schedule.cluster} * {schedule.block} + threadIdx.x"
+        elif layout.block_slots == ONE:  # so that the C++ compiler sees that the whole block has one row
+            row, part = "block", f"threadIdx.x % {threads}"
+        elif not layout.threads.is_constant:
+            thread = Var("thread", BLOCK_SIZES[-1])
+            body.bind(thread, "Index(threadIdx.x)")
+            team = body.text(thread.expr // layout.threads)
+            row, part = f"Index(block) * {slots} + {team}", f"threadIdx.x - {team} * {threads}"
         elif schedule.kind == "outer":
             row, part = f"Index(block) * {slots} + threadIdx.x % {slots}", f"threadIdx.x / {slots}"
         else:
@@ -59,7 +66,7 @@ class PartWriter:
         body.line(f"const Index row = {row};")
         body.line(f"const Index part = {part};")
         body.bind(slot, "row")
-        body.bind(self._layout.part, "part")
+        body.bind(layout.part, "part")
         body.largest_index = slot.high
 
     @contextmanager
@@ -109,8 +116,10 @@ class PartWriter:
             yield
 
     def _write_pass(self, current: Pass) -> None:
-        body, columns, schedule = self._body, current.columns, self._schedule
-        before = body.statements
+        columns, schedule = current.columns, self._schedule
+        if current.edges:
+            self._body.features.add("reduce:edges")
+            self._hold_in_registers(current.edges)
         if schedule.shared:
             self._hold_in_shared(current)
         elif columns.steps and (schedule.persistent or columns.steps > 1 or columns.across):
@@ -119,7 +128,17 @@ class PartWriter:
             self._folds.start(fold)
         if current.scan:
             self._folds.start_scan(current.scan)
+        for each in current.with_edges:
+            self._write_loop(each)
+        self._folds.finish(current.folds)
+
+    def _write_loop(self, current: Pass) -> None:
+        body, columns = self._body, current.columns
+        before = body.statements
         with self._over_chunks(columns, current.scan is not None), body.over_lanes(columns.across):
+            if self._schedule.branches and columns.chunk:
+                valid = self._layout.valid(columns)
+                body.skip_unless(valid.for_any(columns.lane) if columns.lane else valid)
             if current.scan:
                 self._folds.scan(current.scan, columns.lane)
             vector_stores = []
@@ -130,12 +149,11 @@ class PartWriter:
                     vector_stores += self._write_store(store, columns.lane)
             for line in vector_stores:
                 body.line(line)
-        self._folds.finish(current.folds)
 
         each_thread = self._turns(columns) * (body.statements - before + 1) + 16 * len(current.folds)
         for lane in self._layout.lanes(columns).variables:
             each_thread *= lane.high + 1
-        self.work += self._layout.grid * schedule.block * each_thread
+        self.work += self._layout.grid * self._schedule.block * each_thread
 
     def _unheld(self, current: Pass) -> list[Load]:
         return [
@@ -150,10 +168,10 @@ class PartWriter:
     def _hold_in_registers(self, current: Pass) -> None:
         """Starts all of a pass's loads before any is used, into registers that later passes use again."""
         body, columns = self._body, current.columns
-        # The pieces of a shifted vector would take twice the registers, for what a cache has anyway.
+        # What a cache has anyway is left out where registers are short. A shifted vector's pieces take twice as many.
         halves = {half for item in post_order(current.values, ()) if isinstance(item, Shifted) for half in item.uses}
         for load in self._unheld(current):
-            if load in halves and self._same_for_all_rows(load):
+            if (load in halves or self._schedule.branches) and self._same_for_all_rows(load):
                 continue
             lanes = [lane for lane in (columns.across, columns.lane) if lane and lane in load.variables]
             name = body.fresh_name("held")

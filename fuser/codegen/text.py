@@ -50,6 +50,12 @@ def literal(value: Number, dtype: DataType) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
+def reciprocal(divisor: int) -> int:
+    """A shift above a 32-bit multiplier, which divide any number below 2^31 exactly (Granlund and Montgomery)."""
+    shift = 31 + (divisor - 1).bit_length()
+    return shift << 32 | -(-(1 << shift) // divisor)
+
+
 def index_text(expr: Expr, name: Callable[[Atom], str]) -> str:
     text = ""
     for monomial, coefficient in sorted(expr.terms.items(), key=lambda term: (term[1] < 0, not term[0], -abs(term[1]))):

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from fuser.ir import Kind
+from fuser.ir.dtypes import convert
+from fuser.lower.build import CAST
 from fuser.lower.graph import Buffer
 from fuser.lower.index import ZERO, Expr, Index, Var, dot, is_multiple, unclamped
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Compute, Either, Load, Scalar, ScalarPool, Shifted, Straddling
+from fuser.lower.scalars import Compute, Either, Lane, Literal, Load, Scalar, ScalarPool, Shifted, Splat, Straddling
 
 VECTOR_BYTES = 16
 _REGISTER_BYTES = 4
@@ -18,6 +21,7 @@ class Lanes:
     variables: tuple[Var, ...] = ()
     unaligned: bool = False  # whether to use vectors also where they straddle a boundary, or are not wanted whole
     valid: Predicate = ALWAYS  # which lanes exist; the others have clamped indices
+    chunk: Var | None = None  # which of the row's vectors they are
 
 
 def _granule(buffer: Buffer, lane: Var) -> int:
@@ -43,14 +47,29 @@ def offset_in(buffer: Buffer, index: Index) -> Expr:
 
 def load(pool: ScalarPool, buffer: Buffer, index: Index, predicate: Predicate, lanes: Lanes) -> Scalar:
     offset = offset_in(buffer, index)
-    # Which lanes exist is nothing to a load that is the same for all, such as one of a row's own values.
-    ignored = set(lanes.variables) - offset.variables
+    # Which columns exist is nothing to a load that is the same for all, such as one of a row's own values.
+    ignored = {*lanes.variables, lanes.chunk} - offset.variables
     predicate = predicate.beyond(Predicate(tuple(each for each in lanes.valid.bounds if each.variables & ignored)))
     predicate = predicate.relevant_to([offset])
     for lane in lanes.variables:
         if vector := _load_vector(pool, buffer, offset, predicate, lane, lanes.unaligned):
-            return pool.make(Compute, buffer.dtype, "lane_of({0}, {1})", vector, lane.expr)
+            return pool.make(Lane, vector, lane)
     return pool.make(Load, buffer, offset, predicate, 1, None)
+
+
+def padded(pool: ScalarPool, inside: Predicate, value: Scalar, filler: Scalar) -> Scalar | None:
+    """`value` where `inside` holds and else `filler`, if a vector's load can give that, with no test for each lane."""
+    element = value.uses[0] if isinstance(value, Compute) and value.code == CAST else value
+    if not (isinstance(element, Lane) and isinstance(old := element.vector, Load) and isinstance(filler, Literal)):
+        return None
+    if old.otherwise or inside.beyond(old.predicate).bounds or {old.dtype.kind, value.dtype.kind} != {Kind.FLOAT}:
+        return None
+    stored = convert(filler.value, old.dtype)
+    if repr(stored) != repr(filler.value):
+        return None
+    splat = pool.make(Splat, old.width, pool.literal(stored, old.dtype))
+    padding = pool.make(Lane, pool.make(Load, old.buffer, old.offset, old.predicate, old.width, splat), element.lane)
+    return padding if element is value else pool.make(Compute, value.dtype, CAST, padding)
 
 
 def _load_vector(
@@ -65,20 +84,34 @@ def _load_vector(
         return None
     # Unwanted lanes are read along with the others, as long as they lie inside the buffer.
     excess = ZERO if aligned is not None else (start + buffer.lead) % granule
-    reach = width if aligned is not None else width + granule
-    wanted = predicate.for_any(lane)
-    pieces = [_load_granule(pool, buffer, start - excess + at, wanted, granule) for at in range(0, reach, granule)]
+    last = width - granule if aligned is not None else width
+    wanted, whole = predicate.for_any(lane), lane not in predicate.variables
+    pieces = []
+    for at in range(0, last + 1, granule):
+        # If every lane is wanted, only the outer pieces can stick out of the buffer.
+        before, after = not whole or (at == 0 and buffer.lead % granule != ZERO), not whole or at == last
+        pieces.append(_load_granule(pool, buffer, start - excess + at, wanted, granule, before, after))
     return pieces[0] if len(pieces) == 1 else pool.make(Shifted, width, excess, *pieces)
 
 
-def _load_granule(pool: ScalarPool, buffer: Buffer, start: Expr, predicate: Predicate, width: int) -> Load:
-    """The granules that straddle the buffer's ends are put together once, ahead, so that no load needs a branch."""
+def _load_granule(
+    pool: ScalarPool, buffer: Buffer, start: Expr, predicate: Predicate, width: int, before: bool, after: bool
+) -> Load:
+    """`before` and `after` say at which ends it may stick out of the buffer.
+
+    The granules that straddle those ends are put together once, ahead, so that no load needs a branch.
+    """
     span, lead = buffer.span, buffer.lead
     head, tail = -(lead % width), span - (span + lead) % width
+    first = last = None
     # Where sizes vary, an end is loaded whether or not this call needs it, so that the kernel stays the same.
-    reaches_head = not head.is_constant or start.low < 0 > head.value
-    reaches_tail = not tail.is_constant or start.high >= tail.value
-    first = pool.make(Straddling, buffer, head, width) if reaches_head else None
-    last = pool.make(Straddling, buffer, tail, width) if reaches_tail and tail != span else None
+    if before:
+        predicate = predicate.requiring(start)
+        if not head.is_constant or start.low < 0 > head.value:
+            first = pool.make(Straddling, buffer, head, width)
+    if after:
+        predicate = predicate.requiring(span - start - width)
+        if tail != span and (not tail.is_constant or start.high >= tail.value):
+            last = pool.make(Straddling, buffer, tail, width)
     otherwise = pool.make(Either, ALWAYS.requiring(start), last, first) if first and last else first or last
-    return pool.make(Load, buffer, start, predicate.requiring(start).requiring(span - start - width), width, otherwise)
+    return pool.make(Load, buffer, start, predicate, width, otherwise)

@@ -6,7 +6,7 @@ from math import nan
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import convert
 from fuser.lower import graph
-from fuser.lower.access import Lanes, load
+from fuser.lower.access import Lanes, load, padded
 from fuser.lower.build import CAST, SELECT, with_item
 from fuser.lower.graph import Prim
 from fuser.lower.index import ZERO, Index
@@ -94,7 +94,8 @@ class Evaluator:
         # With no choice left, the predicate itself never holds.
         value = choices.pop()[1] if choices else self._pool.unwanted(prim.dtype, predicate)
         for condition, chosen in reversed(choices):
-            value = self._pool.make(Compute, prim.dtype, SELECT, condition, chosen, value)
+            by_load = padded(self._pool, condition, chosen, value)
+            value = by_load or self._pool.make(Compute, prim.dtype, SELECT, condition, chosen, value)
         return value
 
     def indirect(self, prim: graph.Gather | graph.Scatter, index: Index, predicate: Predicate) -> tuple[Index, Checked]:

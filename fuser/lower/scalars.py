@@ -80,6 +80,20 @@ class Straddling(Scalar):
         self.buffer, self.width = buffer, width
 
 
+class Lane(Compute):
+    def __init__(self, vector: Scalar, lane: Var) -> None:
+        super().__init__(vector.dtype, "lane_of({0}, {1})", vector, lane.expr)
+        self.vector, self.lane = vector, lane
+
+
+class Splat(Compute):
+    """A vector with `value` in every lane."""
+
+    def __init__(self, width: int, value: Scalar) -> None:
+        super().__init__(value.dtype, f"splat<{width}>({{0}})", value)
+        self.width = width
+
+
 class Either(Compute):
     """One of two vectors."""
 

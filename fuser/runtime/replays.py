@@ -25,10 +25,11 @@ class Replays:
         self._patience: float = _CALLS_BEFORE_A_GRAPH
 
     def start(self, stream: int, addresses: int, _extra: int) -> None:
-        key = addresses, self._staged()  # each thread has its own addresses, and so its own graphs
         if stream:  # only the default stream is never being captured, and a graph must keep to one stream
             self._launch(stream, addresses, 0)
-        elif (graph := self._graphs.get(key)) is not None:
+            return
+        key = addresses, self._staged()  # each thread has its own addresses, and so its own graphs
+        if (graph := self._graphs.get(key)) is not None:
             graph.launch()
         else:
             self._launch(stream, addresses, 0)

@@ -8,7 +8,8 @@ from itertools import accumulate
 
 from fuser.codegen.kernel import Kernel
 
-Start = Callable[[int, int, int], None]  # as the driver's launch: a stream, the staged arguments' addresses, and 0
+# Takes a stream, the staged arguments' addresses, and 0 for `extra`. So the driver's launch is one, with no wrapper.
+Start = Callable[[int, int, int], None]
 
 WORD = 8
 MOST_ARGUMENTS = 4096  # all that a launch can pass

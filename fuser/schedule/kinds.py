@@ -24,7 +24,8 @@ class Schedule:
     outer: adjacent threads sit on adjacent rows, and vectors run across rows.
 
     A `fitted` inner schedule gives each thread `steps` vectors, and a row as many whole warps as that takes. Where the
-    rows' length varies, the kernel is told their number, so it holds rows of many lengths in the same registers.
+    rows' length varies, a row may have part of a warp, and the kernel is told how many threads; so it holds rows of
+    many lengths in the same registers.
     """
 
     kind: Literal["pointwise", "tiled", "inner", "outer"]
@@ -36,6 +37,7 @@ class Schedule:
     persistent: bool = False  # loaded columns are kept for later passes
     shared: bool = False  # they are kept in shared memory, not in registers
     fitted: bool = False
+    branches: bool = False  # each step is skipped if idle, which also keeps the steps' registers apart
     resident: int = 1  # blocks that must fit a multiprocessor at once, which bounds their registers
     cluster: int = 1  # blocks that share a row; more than one needs an inner schedule with one row to a block
     unaligned: bool = False  # vectors are used also where they do not divide an extent, or start off a boundary

@@ -1,5 +1,7 @@
 """Which elements of a segment each thread works on, under a schedule."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from fuser.lower.access import Lanes
@@ -24,6 +26,7 @@ class Columns:
     index: Expr
     valid: Predicate
     across: Var | None = None  # which of its rows in a tile
+    edges: Columns | None = None  # what lies before and after the row's whole vectors
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,42 @@ class _Axis:
         return repeat * self.extent + position, valid.within(vector, self.vectors_in(whole))
 
 
+class _Trimmed(_Axis):
+    """A row of odd length, as the whole vectors of dense memory that lie inside it, and the edges left over.
+
+    No vector then needs a test of each lane. The head has 1 to `lanes` elements, and the tail fewer than `lanes`.
+    """
+
+    @property
+    def vectors(self) -> Expr:
+        return self.extent // self.lanes
+
+    def _head(self, row: Expr) -> Expr:
+        return -(row * self.extent % self.lanes) + self.lanes
+
+    def at(self, vector: Expr, row: Expr = ZERO) -> tuple[Expr, Predicate]:
+        assert self.lane
+        first = vector * self.lanes + self._head(row)
+        return clamped(first + self.lane.expr, self.extent), ALWAYS.requiring(self.extent - first - self.lanes)
+
+    def edge_at(self, edge: Expr, row: Expr) -> tuple[Expr, Predicate]:
+        """Edges are counted through the row's last `lanes` elements, and on through its first."""
+        lanes, head = self.lanes, self._head(row)
+        tail = (row + 1) * self.extent % lanes
+        position = edge % lanes + (ONE - edge // lanes % 2) * (self.extent - lanes)
+        return clamped(position, self.extent), ALWAYS.within(edge - lanes + tail, tail + head)
+
+
+def _row_axis(extent: Expr, lane: Var | None) -> _Axis:
+    axis = _Axis(extent, lane, peeled=True)
+    return axis if axis.even or extent.value < 2 * axis.lanes else _Trimmed(extent, lane)
+
+
+def row_vectors(extent: Expr, lanes: int) -> int:
+    """The vectors that the threads of a reduction's row share out."""
+    return _row_axis(extent, _lane(lanes)).vectors.value
+
+
 def _margin(extent: Expr) -> int:
     """Added to a variable's range. It keeps the test against a varying extent at sizes that happen not to need it."""
     return 0 if extent.is_constant else 1
@@ -110,7 +149,7 @@ class Layout:
 
     def lanes(self, columns: Columns) -> Lanes:
         variables = tuple(lane for lane in (columns.lane, columns.across) if lane)
-        return Lanes(variables, self.schedule.unaligned, self.valid(columns))
+        return Lanes(variables, self.schedule.unaligned, self.valid(columns), columns.chunk)
 
     def valid(self, columns: Columns) -> Predicate:
         return Predicate(self.row_valid.bounds + columns.valid.bounds)
@@ -123,7 +162,8 @@ class Layout:
         per_block = schedule.block // schedule.row_threads
         blocks = parts_needed(slots.value, per_block)
         self.grid = blocks * schedule.cluster
-        self.slot, self.row_lane = Var("row", blocks * per_block + _margin(slots * self.block_slots)), rows.lane
+        margin = 0 if self.block_slots == ONE else _margin(slots * self.block_slots)
+        self.slot, self.row_lane = Var("row", blocks * per_block + margin), rows.lane
         self.slot_valid = ALWAYS.within(self.slot.expr, slots)
         if self.band is None:
             self.row, self.row_valid = rows.repeated_at(self.slot.expr, segment.rows)
@@ -136,8 +176,9 @@ class Layout:
         schedule = self.schedule
         if extent.value == 1:
             return Columns(None, ONE, None, self.row_lane, ZERO, ALWAYS.within(self.part.expr, ONE))
-        # Down a band, a thread must keep to its columns.
-        axis = _Axis(extent, _lane(schedule.lanes(extent)) if schedule.kind == "inner" else None, self.band is None)
+        lane = _lane(schedule.lanes(extent)) if schedule.kind == "inner" else None
+        # Down a band, a thread must keep to its columns; and a scan must take them in order.
+        axis = _Axis(extent, lane, peeled=self._scans) if self.band or self._scans else _row_axis(extent, lane)
         steps, covered = None, axis.vectors.value
         if schedule.persistent and not schedule.shared:
             steps = schedule.steps if schedule.fitted else steps_in_registers(extent, schedule.threads, covered)
@@ -146,8 +187,15 @@ class Layout:
             covered = parts_needed(covered, schedule.threads) * schedule.threads
         chunk = Var("chunk", covered + _margin(extent) * (steps is not None or not axis.even))
         # Offsets have the row without its clamp, and must be peeled by the same for their alignment to be provable.
-        place = axis.at(chunk.expr, unclamped(self.row))
-        return Columns(chunk, axis.vectors, steps, axis.lane or self.row_lane, *place)
+        row = unclamped(self.row)
+        edges = self._deal_edges(axis, row) if isinstance(axis, _Trimmed) else None
+        return Columns(chunk, axis.vectors, steps, lane or self.row_lane, *axis.at(chunk.expr, row), edges=edges)
+
+    def _deal_edges(self, axis: _Trimmed, row: Expr) -> Columns:
+        count, threads = 2 * axis.lanes, self.schedule.threads
+        steps = parts_needed(count, threads)
+        edge = Var("chunk", steps * threads + _margin(self.threads) * count)
+        return Columns(edge, as_expr(count), steps, None, *axis.edge_at(edge.expr, row))
 
     def _spread(self, chunks: Expr, steps: int) -> Var:
         """Sizes the grid for that many chunks."""

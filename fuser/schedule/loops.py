@@ -9,7 +9,7 @@ from functools import cached_property
 from fuser.lower.access import load, offset_in
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
-from fuser.lower.index import ONE, Expr, Index, unflatten
+from fuser.lower.index import ONE, ZERO, Expr, Index, unflatten
 from fuser.lower.predicate import Predicate
 from fuser.lower.scalars import Compute, Load, Reduced, Scalar, ScalarPool, post_order
 from fuser.schedule.kinds import Schedule
@@ -43,6 +43,11 @@ class Pass:
     column_folds: list[Fold] = field(default_factory=list)  # down the band, with a total for each column
     scan: Fold | None = None  # along the row, with a total so far at each column
     stores: list[Store] = field(default_factory=list)
+    edges: Pass | None = None  # the same work on the columns' edges; its folds add to this one's totals
+
+    @property
+    def with_edges(self) -> list[Pass]:
+        return [self, self.edges] if self.edges else [self]
 
     @property
     def values(self) -> list[Scalar]:
@@ -60,7 +65,7 @@ class Loops:
         self.after_band: list[Pass] = []  # these store the totals of the column folds
         self._segment, self._staged = segment, staged
         self._pool = ScalarPool()
-        self._values: dict[Stage, Scalar] = {}
+        self._values: dict[tuple[Stage, Columns], Scalar] = {}
         self._passes: dict[tuple[int, Columns], Pass] = {}
 
         stored = [stage for stage in segment.members if stage.is_output or stage.buffer in wanted]
@@ -72,6 +77,9 @@ class Loops:
         for stage, member in segment.members.items():
             if stage in live:
                 levels[stage] = self._add(member, levels, stage in stored)
+        for (level, columns), each in list(self._passes.items()):
+            if columns.edges:
+                each.edges = self._passes.pop((level, columns.edges))
         self.passes = [self._passes[key] for key in sorted(self._passes, key=lambda key: key[0])]
 
     @property
@@ -85,7 +93,7 @@ class Loops:
 
     @cached_property
     def reads(self) -> set[Buffer]:
-        values = [value for each in self.passes for value in each.values]
+        values = [value for whole in self.passes for each in whole.with_edges for value in each.values]
         return {item.buffer for item in post_order(values, ()) if isinstance(item, Load)}
 
     def _pass(self, level: int, columns: Columns) -> Pass:
@@ -94,48 +102,70 @@ class Loops:
     def _add(self, member: Member, levels: Mapping[Stage, int], stored: bool) -> int:
         """Adds a member to the earliest pass that can hold it. Returns the first that can use its value."""
         layout, stage = self.layout, member.stage
+        level = max((levels[read.stage] for read in member.reads), default=0)
         columns = layout.columns(member.columns)
-        lanes = layout.lanes(columns)
-        at_hand = {read.stage for read in member.reads}
-        level = max((levels[read] for read in at_hand), default=0)
+        if member.down_columns:
+            self._fold_down(member, self._pass(level, columns))
+            return level
+        shares = [columns, columns.edges] if columns.edges else [columns]
+        if not stage.reduction:
+            for share in shares:
+                self._compute(member, level, share, stored)
+            return level
+        result, whole_row = Reduced(stage.prim.dtype, layout.row), layout.columns(ONE)
+        for share in shares:
+            self._pass(level, share).folds.append(
+                Fold(stage.reduction, self._element(member, share), share.valid, result)
+            )
+        self._values[stage, whole_row] = result
+        if stored:
+            self._store(stage, member.result_index(layout.row, ZERO), result, self._pass(level + 1, whole_row))
+        return level + 1
+
+    def _evaluator(self, member: Member, columns: Columns) -> Evaluator:
+        lanes, at_hand = self.layout.lanes(columns), {read.stage for read in member.reads}
 
         def read(prim: Prim, index: Index, predicate: Predicate) -> Scalar:
             source = self._staged[prim]
             if source not in self._segment.members:
                 return load(self._pool, source.buffer, index, predicate, lanes)
-            # Segmentation saw every read that can happen; any other is under a predicate that never holds.
-            return self._values[source] if source in at_hand else self._pool.unwanted(prim.dtype, predicate)
+            if source not in at_hand:  # segmentation saw every read that can happen
+                return self._pool.unwanted(prim.dtype, predicate)
+            return self._values.get((source, columns)) or self._values[source, self.layout.columns(ONE)]
 
-        # Every thread of a row computes the row's own values, though only the first stores them.
-        predicate = layout.valid(columns) if columns.chunk else layout.row_valid
-        evaluator = Evaluator(self._pool, lanes, self._staged, read)
-        value = member.element(evaluator, layout.row, columns.index, predicate)
-        if member.down_columns:
-            self._fold_down(member, value, self._pass(level, columns))
-            return level
-        if stage.reduction:
-            summand, value = value, Reduced(stage.prim.dtype, layout.row)
-            self._pass(level, columns).folds.append(Fold(stage.reduction, summand, columns.valid, value))
-            level, columns = level + 1, layout.columns(ONE)
-        if isinstance(stage.prim, Scan) and stored:
-            summand, value = value, Reduced(stage.prim.dtype, layout.row, columns.index)
-            self._pass(level, columns).scan = Fold(stage.prim, summand, columns.valid, value)
-        self._values[stage] = value
-        if stored:
-            index = member.result_index(layout.row, columns.index)
-            if isinstance(stage.prim, Scatter):
-                index, checked = evaluator.indirect(stage.prim, index, predicate)
-                # Along an axis of one element the offset has no use for the position, but it is checked all the same.
-                value = self._pool.make(Compute, value.dtype, "((void){1}, {0})", value, checked)
-            offset = offset_in(stage.buffer, index)
-            self._pass(level, columns).stores.append(Store(stage.buffer, offset, layout.valid(columns), value))
-        return level
+        return Evaluator(self._pool, lanes, self._staged, read)
 
-    def _fold_down(self, member: Member, summand: Scalar, during: Pass) -> None:
+    def _wanted(self, columns: Columns) -> Predicate:
+        """Every thread of a row computes the row's own values, though only the first stores them."""
+        return self.layout.valid(columns) if columns.chunk else self.layout.row_valid
+
+    def _element(self, member: Member, columns: Columns) -> Scalar:
+        return member.element(self._evaluator(member, columns), self.layout.row, columns.index, self._wanted(columns))
+
+    def _compute(self, member: Member, level: int, columns: Columns, stored: bool) -> None:
+        stage, row = member.stage, self.layout.row
+        value = self._values[stage, columns] = self._element(member, columns)
+        if not stored:
+            return
+        during, index = self._pass(level, columns), member.result_index(row, columns.index)
+        if isinstance(stage.prim, Scan):
+            summand, value = value, Reduced(stage.prim.dtype, row, columns.index)
+            during.scan = Fold(stage.prim, summand, columns.valid, value)
+        if isinstance(stage.prim, Scatter):
+            index, checked = self._evaluator(member, columns).indirect(stage.prim, index, self._wanted(columns))
+            # Along an axis of one element the offset has no use for the position, but it is checked all the same.
+            value = self._pool.make(Compute, value.dtype, "((void){1}, {0})", value, checked)
+        self._store(stage, index, value, during)
+
+    def _store(self, stage: Stage, index: Index, value: Scalar, during: Pass) -> None:
+        offset = offset_in(stage.buffer, index)
+        during.stores.append(Store(stage.buffer, offset, self.layout.valid(during.columns), value))
+
+    def _fold_down(self, member: Member, during: Pass) -> None:
         layout, stage, columns = self.layout, member.stage, during.columns
         assert stage.reduction and layout.slot
         total = Reduced(stage.prim.dtype, columns.index)
-        during.column_folds.append(Fold(stage.reduction, summand, layout.row_valid, total))
+        during.column_folds.append(Fold(stage.reduction, self._element(member, columns), layout.row_valid, total))
         offset = offset_in(stage.buffer, (layout.slot.expr, *unflatten(columns.index, stage.prim.shape[1:])))
         predicate = Predicate(layout.slot_valid.bounds + columns.valid.bounds)
         self.after_band.append(Pass(columns, stores=[Store(stage.buffer, offset, predicate, total)]))

@@ -113,6 +113,11 @@ FAULTS = [
             "max(1, covered // schedule.threads)",
         ),
         ("a peeled row loses its last vector", "self.lanes - 1 if self.peeled else 0", "0"),
+        (
+            "an odd row's tail is as long as the last row's",
+            "(row + 1) * self.extent % lanes",
+            "row * self.extent % lanes",
+        ),
         ("every thread of a row stores its result", "ALWAYS.within(self.part.expr, ONE)", "ALWAYS"),
     ),
     *_faults(
@@ -130,6 +135,11 @@ FAULTS = [
     ),
     *_faults(
         "schedules",
+        "codegen/text.py",
+        ("a reciprocal is rounded down", "-(-(1 << shift) // divisor)", "(1 << shift) // divisor"),
+    ),
+    *_faults(
+        "schedules",
         "codegen/kernel.py",
         ("no barrier between two segments of a block", '("__syncthreads();", "{"', '("", "{"'),
         ("a later segment keeps the grid's block number", 'lines.append(f"block -= {blocks};")', "pass"),
@@ -138,6 +148,7 @@ FAULTS = [
         "headers",
         "codegen/include/reduce.cuh",
         ("a fitted team counts one warp too many", "lane < warps ?", "lane <= warps ?"),
+        ("a fitted team shuffles with the next", "if (mask < threads)", "if (mask <= threads)"),
         ("shuffles cross into the next row", "mask < UP_TO && mask < WARP", "mask <= UP_TO && mask < WARP"),
     ),
     *_faults(

@@ -6,6 +6,7 @@ from math import prod
 
 import pytest
 
+from fuser.codegen.text import reciprocal
 from fuser.lower.index import Division, Symbol, Var, as_expr, flatten, is_multiple, unflatten
 from fuser.lower.predicate import ALWAYS, NEVER
 
@@ -110,3 +111,13 @@ def test_a_bound_that_may_never_hold_is_not_dropped():
     assert ALWAYS.within(row, as_expr(5)).within(column, as_expr(5)).relevant_to([row]).variables == row.variables
     unproven = ALWAYS.within(row, as_expr(5)).requiring(column * 3 % 8 - 7)
     assert unproven.relevant_to([row]) == unproven
+
+
+def test_a_reciprocal_divides_every_narrow_index_exactly():
+    rng, top = random.Random(0), 2**31 - 1
+    near_powers = [max(2**bits + off, 1) for bits in range(31) for off in (-1, 0, 1)]
+    for divisor in (*near_powers, top, *(rng.randint(1, 2 ** rng.randint(1, 31) - 1) for _ in range(2000))):
+        shift, multiplier = divmod(reciprocal(divisor), 2**32)
+        last = top // divisor * divisor  # the error grows with the numerator, and shows first beside a multiple
+        for numerator in (0, divisor - 1, divisor, last - 1, last, top):
+            assert numerator * multiplier >> shift == numerator // divisor

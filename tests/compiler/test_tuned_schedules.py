@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fuser import DeviceProfile, Options
+from fuser import DataType, DeviceProfile, FusionDefinition, Options
 from fuzz.grammar.dice import Dice
 from fuzz.grammar.schedules import draw_options
 from fuzz.steering import Steering
@@ -23,7 +23,7 @@ SMALL = DeviceProfile(multiprocessors=1, max_block=64, row_registers=16, block_e
     [
         ("transpose_add", 1, "schedule:tiled"),
         ("pad_cat", 1, "load:shifted"),
-        ("layernorm_odd", 1, "store:part-of-vector"),
+        ("layernorm_odd", 1, "reduce:edges"),
         ("softmax_wide", 1, "reduce:across-blocks"),
         ("cross_entropy", 2, "schedule:inner-persistent"),
         ("batchnorm", 1, "load:to-shared"),
@@ -44,7 +44,7 @@ def test_the_heuristics_choose(name, launches, feature):
         ("pad_cat", [3, 61], Options(unaligned=True), "load:near-end"),
         ("bias_gelu", [5, 67], Options(unaligned=True), "store:part-of-vector"),
         ("sum_columns", [24, 67], Options(unaligned=True, splits=3), "load:shifted"),
-        ("layernorm", [9, 515], Options(profile=SMALL), "store:part-of-vector"),
+        ("layernorm", [9, 515], Options(profile=SMALL), "reduce:edges"),
         ("softmax", [3, 3001], Options(profile=SMALL, cluster=4, shared=True), "load:to-shared"),
         ("layernorm_backward", [37, 72], Options(splits=5, row_threads=64), "reduce:down-bands"),
         ("rmsnorm_backward", [21, 1032], Options(profile=SMALL), "reduce:across-blocks"),
@@ -140,6 +140,44 @@ def test_rows_of_many_lengths_are_held_in_registers_by_one_kernel(device):
         run_checked(fd, [x], options=options)
     assert len({kernel.definition for kernel in kernels}) == 1 and "reduce:fitted" in kernels[0].features
     assert [kernel.schedule.row_threads for kernel in kernels] == [32, 64, 96, 128, 256]
+
+
+@pytest.mark.parametrize("name", ["softmax", "layernorm"])
+@pytest.mark.parametrize("widths", [(17, 23, 100, 255), (24, 64, 256), (257, 1001, 2050)])
+def test_changing_rows_of_one_range_share_a_kernel(device, name, widths):
+    options, texts = Options(profile=DeviceProfile(multiprocessors=1), unaligned=True), set()
+    with FusionDefinition() as fd:
+        FAMILIES[name]([11, 9], fd, DataType, "BFloat16", changing=9)
+    fd.explain(build(name, device, [11, 9])[1], options=options)
+    for width in widths:
+        inputs = build(name, device, [11, width])[1]
+        plan = fd.explain(inputs, options=options)
+        assert "reduce:fitted" in plan.features and ("loop:skips-turns" in plan.features) == (name == "layernorm")
+        texts.add(plan.kernels[0].definition)
+        run_checked(fd, inputs, options=options)
+    assert len(texts) == 1
+
+
+@pytest.mark.parametrize("threads", [1, 8, 64])
+@pytest.mark.parametrize("width", [9, 17, 23, 42])
+def test_an_odd_rows_edges_are_each_taken_once(device, width, threads):
+    x, weight = whole_numbers(9, width, device=device), whole_numbers(width, device=device)
+    fd = define(lambda ops, x, weight: ops.add(ops.mul(x, weight), ops.sum(x, [1], True)), x, weight)
+    options = Options(vector=8, unaligned=True, reduction="inner", row_threads=threads)
+    assert ("reduce:edges" in fd.explain([x, weight], options=options).features) == (width > 16)
+    assert torch.equal(fd.execute([x, weight], options=options)[0], x * weight + x.sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize(("filler", "by_load"), [(-math.inf, True), (-0.0, True), (0.1, False), (1e30, False)])
+def test_a_load_gives_the_padding_only_if_its_dtype_can_hold_it(device, filler, by_load):
+    def body(ops, x):
+        return ops.pad(ops.pad(ops.cast(x, DataType.Float), [8, 0], filler), [8, 8], 2.0)
+
+    x, options = whole_numbers(3, 16, device=device).half(), Options(vector=8)
+    fd, pad = define(body, x), torch.nn.functional.pad
+    assert ("splat" in fd.explain([x], options=options).kernels[0].definition) == by_load
+    expected = pad(pad(x.float(), [8, 0], value=filler), [8, 8], value=2.0)
+    assert torch.equal(fd.execute([x], options=options)[0].view(torch.int32), expected.view(torch.int32))
 
 
 def test_odd_rows_keep_their_vectors_when_their_number_changes():

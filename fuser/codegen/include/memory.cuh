@@ -14,6 +14,17 @@ template <class Index> FUSER_INLINE Index index_mod(Index numerator, Index divis
   return Unsigned<Index>(numerator) % Unsigned<Index>(divisor);
 }
 
+// By a divisor that only the launch knows. Its `reciprocal` comes from codegen/text.py, and suits 32-bit indices.
+template <class Index> FUSER_INLINE Index index_div(Index numerator, Index divisor, int64 reciprocal) {
+  if constexpr (sizeof(Index) > 4) return index_div(numerator, divisor);
+  assume(numerator >= 0, "division of a negative index");
+  return Unsigned<int64>(unsigned(numerator)) * unsigned(reciprocal) >> int(reciprocal >> 32);
+}
+
+template <class Index> FUSER_INLINE Index index_mod(Index numerator, Index divisor, int64 reciprocal) {
+  return numerator - index_div(numerator, divisor, reciprocal) * divisor;
+}
+
 template <class Index> FUSER_INLINE Index clamp_index(Index position, Index extent) {
   return position < 0 ? 0 : position < extent ? position : extent - 1;
 }
@@ -86,6 +97,13 @@ template <class T, int N> FUSER_INLINE void set_lane(Vector<T, N, true>& vector,
   word = shift ? word | bits << shift : bits;
 }
 
+template <int N, class T> FUSER_INLINE Vector<T, N> splat(T value) {
+  Vector<T, N> vector;
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane) set_lane(vector, lane, value);
+  return vector;
+}
+
 // To half or bfloat16, two lanes to an instruction.
 template <class T, int N> FUSER_INLINE Vector<T, N> narrowed(const Vector<float, N>& wide) {
   Vector<T, N> vector;
@@ -116,11 +134,12 @@ template <int N, class T> FUSER_INLINE Vector<T, N> load_vector(const T* buffer,
 }
 
 // Leaves out the lanes that lie outside the buffer's `span` of elements.
-template <int N, class T> FUSER_INLINE Vector<T, N> load_straddling(const T* buffer, int64 offset, int64 span) {
+template <int N, class Index, class T>
+FUSER_INLINE Vector<T, N> load_straddling(const T* buffer, Index offset, Index span) {
   Vector<T, N> vector;
 #pragma unroll
   for (int lane = 0; lane < N; ++lane) {
-    set_lane(vector, lane, offset + lane >= 0 && offset + lane < span ? load(buffer, offset + lane) : T{});
+    set_lane(vector, lane, lane >= -offset && lane < span - offset ? load(buffer, int64(offset) + lane) : T{});
   }
   return vector;
 }

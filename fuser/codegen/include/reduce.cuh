@@ -75,12 +75,24 @@ struct Team {
   }
 };
 
-// A team of any number of whole warps, which need not be known until the launch.
+// A team of any number of whole warps, or of a power of two of threads in one. That need not be known until the launch.
 struct FittedTeam : Team<WARP, 1, 1> {
   template <class T, class Combine>
-  FUSER_MEMBER T collect(int base, unsigned threads, T identity, Combine combine) {
+  FUSER_MEMBER T in_warp(T value, int threads, Combine combine) {
+#pragma unroll
+    for (int mask = 1; mask < WARP; mask *= 2) {
+      const T other = shuffle_xor(value, mask);
+      if (mask < threads) value = combine(value, other);
+    }
+    return value;
+  }
+
+  // `part` is this thread's number in its team.
+  template <class T, class Combine>
+  FUSER_MEMBER T collect(int base, unsigned threads, unsigned part, T identity, Combine combine) {
     const unsigned warps = threads / WARP, lane = threadIdx.x % WARP;
-    return in_warp(lane < warps ? load_shared<T>(threadIdx.x / threads * warps + lane, base) : identity, combine);
+    const T value = lane < warps ? load_shared<T>((threadIdx.x - part) / WARP + lane, base) : identity;
+    return in_warp(value, WARP, combine);
   }
 };
 

@@ -5,6 +5,7 @@ from math import gcd
 
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.index import ONE
+from fuser.options import VECTOR_WIDTHS
 from fuser.schedule.heuristics.chooser import ROOMY_BLOCK, SHORT_ROW, Chooser, either, element_bytes
 from fuser.schedule.kinds import (
     MOST_FITTED_THREADS,
@@ -14,10 +15,12 @@ from fuser.schedule.kinds import (
     power_of_two_above,
     steps_in_registers,
 )
+from fuser.schedule.layout import row_vectors
 
 # What a thread loads ahead: enough to hide the latency of memory, and to spread the cost of combining threads.
 _THREAD_BYTES = 64
 _ROOMY_BYTES = 160  # what a thread of a roomy block can hold, beside the registers that it works in
+_TINY_ROW = 16  # where the first range of a changing length ends
 _REGISTER_FILE = 256 * 1024  # bytes in one multiprocessor
 
 
@@ -28,17 +31,10 @@ class InnerChooser(Chooser):
         widest = self._widest(self._along_columns)
         if options.vector is None:
             widest = gcd(widest, *(run.content for access in streams for run in access.runs))
-            # Operands that all rows share must be shifted anew for each odd row, which wide vectors pay more for.
-            odd = self._columns.is_constant and self._columns.content % widest
-            if odd and any(not access.row_step for access in self._along_columns):
-                widest = min(widest, 4)
-        stores = any(not access.is_load for access in self._along_columns)
-        short = SHORT_ROW if stores or not self._columns.is_constant else SHORT_ROW // 4
-        vector, unaligned = self._vector(widest, self._columns, short)
+        vector, unaligned = self._vector(widest, self._columns, self._too_short_for_edges(widest))
         if banded and self._columns.content % vector:
             vector, unaligned = gcd(vector, self._columns.content), False
-        # A peeled row can start in one vector more.
-        chunks = parts_needed(self._columns.value + (vector - 1 if self._columns.content % vector else 0), vector)
+        chunks = row_vectors(self._columns, vector)
         chunk_bytes = vector * max(element_bytes(streams), 2)
         persistent = banded or self._passes_again()
 
@@ -73,6 +69,14 @@ class InnerChooser(Chooser):
         threads = min(self._options.row_threads or threads, self._profile.max_block)
         block = self._block(min(128, power_of_two_above(self._rows.value * threads)), threads)
         return Schedule("inner", vector, block, threads, unaligned=unaligned)
+
+    def _too_short_for_edges(self, widest: int) -> int:
+        """Up to this length, a row does better with the narrower vectors that divide it."""
+        if not self._columns.is_constant:
+            return _TINY_ROW
+        stores = any(not access.is_load for access in self._along_columns)
+        narrow_scalars = widest == VECTOR_WIDTHS[-1] and self._columns.value % 2
+        return SHORT_ROW if stores and not narrow_scalars else SHORT_ROW // 4
 
     @property
     def _slots(self) -> int:
@@ -110,12 +114,17 @@ class InnerChooser(Chooser):
     def _fitted(self, vector: int, unaligned: bool, chunks: int, chunk_bytes: int) -> Schedule | None:
         """For rows that a power of two of threads suits badly."""
         options, profile, banded = self._options, self._profile, self._segment.band is not None
-        steps = options.steps or self._share(vector, chunk_bytes)
-        threads = WARP * parts_needed(chunks, WARP * steps)
+        varies, steps = not (banded or self._columns.is_constant), self._share(vector, chunk_bytes)
+        steps = options.steps or (min(steps, 16 // vector) if varies and self._column_count <= SHORT_ROW else steps)
+        threads = parts_needed(chunks, steps)
+        if threads >= WARP or not varies:
+            threads = WARP * parts_needed(threads, WARP)
+        else:  # an odd row's edges take a thread each
+            threads = max(power_of_two_above(threads), 2 * vector if self._columns.content % vector else 2)
         if banded:  # all blocks run at once, so idle threads would keep some out
             wanted = self._columns.is_constant and threads < power_of_two_above(4 * threads // 5)
         else:  # unlike shared memory, registers keep a costly value from one pass to the next
-            wanted = not self._columns.is_constant and self._column_count > SHORT_ROW and not self._one_wave(1)
+            wanted = varies and self._column_count > _TINY_ROW and not self._one_wave(1)
         free = not (options.shared or options.cluster or options.row_threads or options.block)
         if not either(options.fitted, wanted and free):
             return None
@@ -127,7 +136,9 @@ class InnerChooser(Chooser):
         ):
             return None
         block = threads * max(1, min(options.block or 128, most) // threads)
-        return Schedule("inner", vector, block, threads, steps, persistent=True, fitted=True, unaligned=unaligned)
+        schedule = Schedule("inner", vector, block, threads, steps, persistent=True, fitted=True, unaligned=unaligned)
+        # Weights that are all loaded ahead take a third more registers. Without any, branches only cost.
+        return replace(schedule, branches=varies and any(not access.row_step for access in self._along_columns))
 
     def _resident(self, schedule: Schedule, chunks: int) -> int:
         """Bands are counted for two large blocks to a multiprocessor, which one register too many would halve."""
