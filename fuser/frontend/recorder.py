@@ -37,6 +37,10 @@ def _is_integral(arg: object) -> bool:
     return isinstance(arg, Integral) or (isinstance(arg, Handle) and arg.dtype().kind <= Kind.INT)
 
 
+def _is_float_tensor(arg: object) -> bool:
+    return isinstance(arg, Tensor) and arg.dtype().kind is Kind.FLOAT
+
+
 def make_const(number: Number | complex, dtype: DataType | None) -> Const:
     if dtype is None or dtype is DataType.Null:
         return Const.of(number)
@@ -92,6 +96,9 @@ class Recorder:
         with blame(name):
             self.check_open()
             bound = bind_op(op, args, keywords)
+            if name in ("gather", "take_along_axis") and _is_float_tensor(bound.get("index")):
+                # nvFuser's kernels cast these indices, and Thunder's cross-entropy relies on that.
+                bound["index"] = self.call("cast", (bound["index"], DataType.Int), {})
             converted: list[Arg] = []
             for param in op.params:
                 with blame(param.name):

@@ -40,7 +40,9 @@ BAD_CALLS = {
     r"cat\(\): tensors: expected at least one tensor, got none": lambda ops, x, y, i: ops.cat([]),
     r"squeeze\(T0\): dims: expected axis 0 to have size 1, got 4": lambda ops, x, y, i: ops.squeeze(x, [0]),
     r"expand\(T1\): shape: expected 5 or -1 at axis 0.*got 7": lambda ops, x, y, i: ops.expand(y, [7]),
-    r"gather\(T0, T0\): index: expected dtype Int or Int32, got Float": lambda ops, x, y, i: ops.gather(x, x, 0),
+    r"index_select\(T0, T1\): index: expected dtype Int or Int32, got Float": lambda ops, x, y, i: ops.index_select(
+        x, y, 0
+    ),
     r"gather\(T0, T2\): index: expected rank 2, got Int\[3\]": lambda ops, x, y, i: ops.gather(x, i, 0),
     r"where\(T1, T1, T1\): condition: expected dtype Bool, got Float\[5\]": lambda ops, x, y, i: ops.where(y, y, y),
     r"bitwise_and\(T1, T2\): expected integer or bool operands, got Float": lambda ops, x, y, i: ops.bitwise_and(y, i),

@@ -34,6 +34,15 @@ def test_the_dialect_of_2022_divides_integers_truly():
     assert fusion.execute([torch.tensor([1, 3])])[0].tolist() == [0.5, 1.5]
 
 
+@pytest.mark.parametrize("op", ["gather", "take_along_axis"])
+def test_labels_that_promotion_made_floats_still_index(op):
+    def body(ops, scores, labels):
+        return getattr(ops, op)(scores, ops.where(labels != -100, labels, 0.0), 1)
+
+    inputs = [torch.arange(6.0).view(2, 3), torch.tensor([[2], [-100]])]
+    assert define(body, *inputs).execute(inputs)[0].tolist() == [[2], [3]]
+
+
 def test_kernel_text():
     x = whole_numbers(4)
     fd = define(lambda ops, x: ops.tanh(x), x)
