@@ -1,6 +1,6 @@
 """A program as a function of plain torch calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -42,11 +42,7 @@ def torch_function(case: Case, name: str) -> str:
 
     It reads the global `device`, and calls functions of `helpers`. Raises FusionError if the case is invalid.
     """
-    program = case.program
-    printer = _Printer(verify(program), [call_types(program, call) for call in case.calls])
-    body = [*printer.prologue(program), *map(printer.statement, program.nodes), *printer.epilogue(program)]
-    parameters = ", ".join(printer.name(spec.value) for spec in program.inputs)
-    return f"def {name}({parameters}):\n" + "".join(f"    {line}\n" for line in body)
+    return Printer(case).function(name)
 
 
 def in_float64(case: Case) -> Case:
@@ -64,10 +60,17 @@ def in_float64(case: Case) -> Case:
     return Case(Program(tuple(map(with_dtype, program.inputs)), nodes, program.outputs), calls)
 
 
-class _Printer:
-    def __init__(self, declared: Types, calls: Sequence[Types]) -> None:
-        self._declared = declared
-        self._calls = calls
+class Printer:
+    def __init__(self, case: Case) -> None:
+        self._program = case.program
+        self._declared = verify(case.program)
+        self._calls = [call_types(case.program, call) for call in case.calls]
+
+    def function(self, name: str) -> str:
+        program = self._program
+        body = [*self.prologue(program), *map(self.statement, program.nodes), *self.epilogue(program)]
+        parameters = ", ".join(self.name(spec.value) for spec in program.inputs)
+        return f"def {name}({parameters}):\n" + "".join(f"    {line}\n" for line in body)
 
     def name(self, value: Value) -> str:
         return name_of(value, self._declared).lower()
@@ -116,7 +119,7 @@ class _Printer:
 
     def _expression(self, node: Node, result: Type) -> Expression:
         args = [self._operand(arg) for arg in node.args]
-        types = _typed(node.args, self._declared)
+        types = types_of(node.args, self._declared)
         if OPS[node.op].family is Family.POINTWISE:
             if isinstance(result, ScalarType) and (plain := on_host(node.op, args, self._values(node))):
                 return plain
@@ -128,7 +131,7 @@ class _Printer:
             return Expression(f"{args[0]}.size({args[1]})", DataType.Int, is_tensor=False)
         if node.op not in PRINTERS or not isinstance(result, TensorType):
             raise UnsupportedError(f"{node.op}: expected an op that can be printed as torch code")
-        calls = [_typed(node.args, call) for call in self._calls]
+        calls = [types_of(node.args, call) for call in self._calls]
         return PRINTERS[node.op](Site(node.op, types[0], result, calls), *args)
 
     def _operand(self, arg: Arg) -> Any:
@@ -140,12 +143,12 @@ class _Printer:
         return tuple(map(self._operand, arg)) if isinstance(arg, tuple) else arg
 
     def _values(self, node: Node) -> list[list[object]]:
-        return [[scalar.value for scalar in _typed(node.args, call)] for call in self._calls]
+        return [[scalar.value for scalar in types_of(node.args, call)] for call in self._calls]
 
 
-def _typed(arg: Arg, types: Types) -> Any:
+def types_of(arg: Arg, types: Types) -> Any:
     if isinstance(arg, Value):
         return types[arg]
     if isinstance(arg, Const):
         return const_type(arg)
-    return tuple(_typed(item, types) for item in arg) if isinstance(arg, tuple) else arg
+    return tuple(types_of(item, types) for item in arg) if isinstance(arg, tuple) else arg

@@ -8,22 +8,20 @@ import torch
 
 from corpus.case import Case
 from corpus.export.expressions import Expression
-from corpus.export.torch_code import _Printer, _typed
-from corpus.export.torch_pointwise import _apply, pointwise
-from corpus.layouts import call_types, with_layout_ops
+from corpus.export.torch_code import Printer, types_of
+from corpus.export.torch_pointwise import applied, pointwise
+from corpus.layouts import with_layout_ops
 from fuser.ir import (
     OPS,
     Arg,
     DataType,
     Kind,
     Node,
-    Program,
     ScalarType,
     TensorType,
     Type,
     Typing,
     Value,
-    verify,
 )
 from fuser.ir.dtypes import FROM_TORCH, convert
 from fuser.ir.pointwise_rules import operand_dtype
@@ -34,16 +32,13 @@ _COMPOSITE = frozenset({"div", "mod", "fmod", "remainder", "logical_right_shift"
 
 def native_function(case: Case, name: str) -> str:
     """As `torch_function`, but without the casts that torch makes by itself, and with outputs laid out as asked."""
-    program = with_layout_ops(case.program)
-    printer = _NativePrinter(program, case)
-    body = [*printer.prologue(program), *map(printer.statement, program.nodes), *printer.epilogue(program)]
-    parameters = ", ".join(printer.name(spec.value) for spec in program.inputs)
-    return f"def {name}({parameters}):\n" + "".join(f"    {line}\n" for line in body)
+    return _NativePrinter(replace(case, program=with_layout_ops(case.program))).function(name)
 
 
-class _NativePrinter(_Printer):
-    def __init__(self, program: Program, case: Case) -> None:
-        super().__init__(verify(program), [call_types(program, call) for call in case.calls])
+class _NativePrinter(Printer):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        program = case.program
         self._narrowed: dict[Value, DataType] = {}  # printed in this dtype, and not in the declared one
         # What each value's readers cast it to; None for one that takes it as it is.
         self._read_as: dict[Value, set[Arg]] = {output.value: {None} for output in program.outputs}
@@ -61,10 +56,10 @@ class _NativePrinter(_Printer):
         rule = OPS[node.op].pointwise
         if rule is None or rule.typing is Typing.LOGICAL or len(node.args) > 2 or isinstance(result, ScalarType):
             return super()._expression(node, result)
-        args, types = [self._operand(arg) for arg in node.args], _typed(node.args, self._declared)
+        args, types = [self._operand(arg) for arg in node.args], types_of(node.args, self._declared)
         wanted = operand_dtype(rule.typing, types)
         if wanted.kind is Kind.INT and wanted.itemsize < 4 and _stays_narrow(node.op, args[-1].to(wanted)):
-            return _apply(node.op, [arg.to(wanted) for arg in args], wanted, wanted)
+            return applied(node.op, [arg.to(wanted) for arg in args], wanted, wanted)
         plain = wanted.kind is Kind.FLOAT or (wanted.kind is Kind.INT and node.op not in _COMPOSITE)
         bare = self._promoted_by_torch(node, args, wanted, result.dtype) if plain else None
         return bare or super()._expression(node, result)
@@ -72,7 +67,7 @@ class _NativePrinter(_Printer):
     def _promoted_by_torch(
         self, node: Node, args: Sequence[Expression], wanted: DataType, result: DataType
     ) -> Expression | None:
-        types = _typed(node.args, self._declared)
+        types = types_of(node.args, self._declared)
         uncast = [replace(arg, dtype=wanted) if arg.is_tensor else arg for arg in args]
         bare = pointwise(node.op, uncast, types, result)
         tests = result is DataType.Bool

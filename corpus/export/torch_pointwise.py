@@ -47,7 +47,7 @@ def pointwise(op: str, operands: Sequence[Expression], types: Sequence[Type], re
             operands[0] = infix(operands[0].tensor(), "&", mask, dtype)
     if not any(operand.is_tensor for operand in operands):
         operands[0] = operands[0].tensor()
-    return _apply(op, operands, dtype, result_dtype(rule.typing, dtype)).to(result)
+    return applied(op, operands, dtype, result_dtype(rule.typing, dtype)).to(result)
 
 
 def on_host(op: str, operands: Sequence[Expression], calls: Sequence[Sequence[Any]]) -> Expression | None:
@@ -69,7 +69,7 @@ def _where(operands: Sequence[Expression], dtype: DataType) -> Expression:
     return call("torch.where", operands[0].tensor(), chosen, other, dtype=chosen.dtype).to(dtype)
 
 
-def _apply(op: str, operands: Sequence[Expression], dtype: DataType, result: DataType) -> Expression:
+def applied(op: str, operands: Sequence[Expression], dtype: DataType, result: DataType) -> Expression:
     first = operands[0]
     tensors = [operand.tensor() for operand in operands]
     if dtype.kind is Kind.INT and op in _DIVISIONS:
