@@ -70,7 +70,7 @@ class CompiledTarget(Target):
             made += 1
             for position, dims in marks.items():
                 torch._dynamo.maybe_mark_dynamic(inputs[position], dims)
-            was_traced, outputs = compiled(*inputs)
+            was_traced, outputs = _with_stack_room(compiled, inputs)
             if not was_traced:
                 raise Skip("torch.compile fell back to eager")
             if not self.compiled_anything():
@@ -135,6 +135,18 @@ class CompiledTarget(Target):
         names: dict[str, Any] = {**vars(helpers), "device": self.device}
         exec(compile(source, "<model>", "exec"), names)
         return names
+
+
+def _with_stack_room(function: Callable[..., Any], inputs: Inputs) -> Any:
+    """CPython keeps frames in chunks of 16 KiB, and unmaps one as soon as it is empty.
+
+    A compiler's recursion crosses their edges some 10,000 times a case. This function's frame is declared a little
+    over 512 KiB, so it gets a chunk of 1 MiB, and the rest of that holds all the frames below it.
+    """
+    return function(*inputs)
+
+
+_with_stack_room.__code__ = _with_stack_room.__code__.replace(co_stacksize=2**16)
 
 
 def _context_lost() -> bool:

@@ -1,14 +1,17 @@
 """Inductor, torch.compile's default backend. The settings here save time, and leave the generated code as it is."""
 
+import gc
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
+import sympy
 import torch
 import torch._functorch.config
 from torch._inductor import codecache, config, cpp_builder, utils
@@ -19,14 +22,27 @@ from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
 from fuzz.targets.base import Inputs, Prepared, narrowed
 from fuzz.targets.compiled import CompiledTarget
+from fuzz.targets.inductor_cpp import speed_up_builds
 
 _CASES_BETWEEN_SWEEPS = 200
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at the default of 700, they take 4% of the time in Python
 # By default, Triton divides approximately and its math library flushes subnormals to zero.
 _EXACT_ARITHMETIC = {"eager_numerics.division_rounding", "eager_numerics.disable_ftz"}
 _HOW_TO_INSTALL = {
     "cpu": "it needs a C++ compiler and Python's headers (on Debian, apt install g++ python3-dev; CXX picks another)",
     "cuda": "it needs a C compiler, Python's headers, and the triton package that torch's CUDA build asks for",
 }
+
+
+_own_simplify = sympy.simplify
+_simplified = lru_cache(1024, typed=True)(_own_simplify)
+
+
+def _simplify(expression: object, *args: object, **keywords: object) -> object:
+    """Inductor simplifies an index anew for each of its loops. The results are kept until the next case."""
+    if args or keywords or not isinstance(expression, sympy.Basic):
+        return _own_simplify(expression, *args, **keywords)
+    return _simplified(expression)
 
 
 class InductorTarget(CompiledTarget):
@@ -38,6 +54,8 @@ class InductorTarget(CompiledTarget):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._cache)
         os.environ["TRITON_CACHE_DIR"] = str(self._cache / "triton")
         self._cases = 0
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        sympy.simplify = _simplify
         # It generates no code for complex numbers, and Triton has e4m3 only from compute capability 8.9.
         self._dtypes = {dtype for dtype in DTYPES if dtype.kind is not Kind.COMPLEX}
         if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
@@ -68,6 +86,7 @@ class InductorTarget(CompiledTarget):
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         self._cases += 1
+        _simplified.cache_clear()
         if self._cases % _CASES_BETWEEN_SWEEPS == 0:
             utils.clear_caches()
             shutil.rmtree(self._cache, ignore_errors=True)
@@ -85,17 +104,8 @@ def warm_up(device: str, shared_folder: Path) -> None:
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     torch._dynamo.config.suppress_errors = False
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared_folder)
-    # By default these follow the temporary folder, which is new for each worker.
-    codecache._HEADER_DIR = str(shared_folder / "precompiled_headers")
-    codecache._HEADER_LOCK_DIR = str(shared_folder / "precompiled_headers" / "locks")
-    # Torch's own headers give hundreds of warnings a kernel, which cost time and bury an error. The other flags
-    # spare it debug tables, and exported copies of inline functions.
-    flags = ["w", "g0", "fvisibility-inlines-hidden", "fno-semantic-interposition"]
-    flags += ["fuse-ld=gold"] if shutil.which("ld.gold") else []
-    cpp_builder._get_warning_all_cflag = lambda warning_all=True: list(flags)
     try:
-        if device == "cpu" and cpp_builder.is_clang():
-            flags.append("fpch-instantiate-templates")  # once, and not again for each kernel, as GCC must
+        speed_up_builds(device, shared_folder)
         torch.compile(lambda x: (x + 1).sum(0), fullgraph=True, dynamic=True)(torch.ones(3, 5, device=device))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]

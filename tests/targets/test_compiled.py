@@ -1,5 +1,8 @@
 """Targets that go through torch.compile. Most tests bring a backend of their own, as Inductor starts slowly."""
 
+import shutil
+import subprocess
+import sysconfig
 from dataclasses import replace
 from unittest import mock
 
@@ -128,12 +131,28 @@ def outcomes(pool, cases):
 
 def test_inductor_runs_static_and_dynamic_cases(device):
     def build(ops, x):
-        return ops.sum(ops.pad(ops.cast(ops.mul(x, x), HALF), [1, 2]), [1])
+        # On the CPU a vector's sine comes from torch's library, which the kernel must find when it is loaded.
+        return ops.sum(ops.pad(ops.cast(ops.mul(x, ops.sin(x)), HALF), [1, 2]), [1])
 
     with Pool("inductor", device, 1) as pool:
         found = outcomes(pool, [case_of(build, HALF, (5, 19), declared) for declared in ((5, 19), (-1, -1))])
     assert [outcome.passed for outcome in found] == [True, True], found
     assert ("isa" if device == "cpu" else "triton") in pool.environment
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_precompiling_pythons_header_gives_kernels_no_new_overloads():
+    from fuzz.targets import inductor_cpp  # loads Inductor
+
+    def takes_a_float_overload(header):
+        source = f"{header}\nstatic_assert(sizeof(log1p(1.0f)) == sizeof(float));"
+        command = ["g++", "-fsyntax-only", "-I", sysconfig.get_path("include"), "-x", "c++", "-"]
+        errors = subprocess.run(command, input=source, text=True, capture_output=True).stderr
+        assert not errors or "static assertion failed" in errors
+        return not errors
+
+    assert takes_a_float_overload("#include <Python.h>")
+    assert not takes_a_float_overload(inductor_cpp._PREFIX_AND_PYTHON.replace(inductor_cpp._PREFIX, "cmath"))
 
 
 def test_inductor_without_a_compiler_says_what_to_install(monkeypatch):
