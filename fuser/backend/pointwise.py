@@ -152,7 +152,7 @@ def _where(b: Builder, condition: Operand, chosen: Operand, other: Operand) -> A
 
 
 @POINTWISE.of("_to_copy", "clone", "lift_fresh_copy", "prims::convert_element_type")
-def _copy(b: Builder, x: Operand, *_: object, **__: object) -> Any:
+def _convert(b: Builder, x: Operand, *_: object, **__: object) -> Any:
     """The node's example has the dtype and the layout that the other arguments ask for."""
     if x.example.device != b.result.device:
         raise UnsupportedError("it moves a tensor between devices")

@@ -207,7 +207,7 @@ class FusionDefinition:
             if print_repro:
                 print(self._last_repro)
         if is_dynamo_compiling():  # or torch.compile would go on to trace the planner
-            return torch.compiler.disable(executor.run)(inputs, device, options)  # type: ignore[no-any-return]
+            return torch.compiler.disable(executor.run)(inputs, device, options)  # type: ignore[no-any-return, no-untyped-call]
         return executor.run(inputs, device, options)
 
     def explain(self, inputs: Sequence[object], *, device: Device = None, options: Options | None = None) -> Plan:

@@ -86,8 +86,7 @@ def _tensor_type(spec: TensorInput, tensor: object) -> TensorType:
                 f"expected size {declared} at axis {dim} (shape {list(spec.shape)}), got {size} ({shape})"
             )
     check_strides(spec, shape, tensor.stride())
-    axes = (Axis(size, spec.shape[dim] == 1 or spec.axis_contiguity(dim) is None) for dim, size in enumerate(shape))
-    return TensorType(spec.dtype, tuple(axes))
+    return TensorType(spec.dtype, tuple(Axis(size, spec.is_broadcast(dim)) for dim, size in enumerate(shape)))
 
 
 def span(tensor: torch.Tensor) -> int:

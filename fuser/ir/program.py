@@ -71,6 +71,9 @@ class TensorInput:
     def axis_contiguity(self, axis: int) -> bool | None:
         return self.contiguity[len(self.shape) - 1 - self.stride_order[axis]]
 
+    def is_broadcast(self, axis: int) -> bool:
+        return self.shape[axis] == 1 or self.axis_contiguity(axis) is None
+
 
 @dataclass(frozen=True, slots=True)
 class ScalarInput:

@@ -80,10 +80,7 @@ def input_type(spec: Input) -> Type:
     check_stride_order(spec.stride_order, rank)
     if spec.is_cpu and rank:
         raise FusionError(f"is_cpu: expected a tensor of rank 0, got rank {rank}")
-    axes = (
-        Axis(None if size == -1 else size, size == 1 or spec.axis_contiguity(dim) is None)
-        for dim, size in enumerate(spec.shape)
-    )
+    axes = (Axis(None if size == -1 else size, spec.is_broadcast(dim)) for dim, size in enumerate(spec.shape))
     return TensorType(spec.dtype, tuple(axes))
 
 
