@@ -76,10 +76,11 @@ class Interpreter(Generic[T]):
             for value in {*node.operands, *node.results}:
                 if last_use.get(value, position) == position:
                     del self._values[value]
-        results = [self._values[output.value].elements for output in program.outputs]
+        sources = [program.source_of(output) for output in program.outputs]
+        results = [self._values[output.value].elements for output in sources]
         return [
             result if output.alias is None else self._domain.cast(result, dtypes[output.alias])
-            for output, result in zip(program.outputs, results, strict=True)
+            for output, result in zip(sources, results, strict=True)
         ]
 
     def _apply(self, node: Node) -> tuple[_Operand[T], ...]:

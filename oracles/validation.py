@@ -90,7 +90,7 @@ def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
             assert isinstance(operand, TensorType) and isinstance(dim, int)
             most *= max(1, operand.shape[dim])
         terms.update(dict.fromkeys(node.results, most))
-    return [terms.get(output.value, 1) for output in program.outputs if output.alias is None]
+    return [terms.get(program.source_of(output).value, 1) for output in program.outputs if output.alias is None]
 
 
 def _around(reference: Tensor, dtype: torch.dtype, terms: int) -> Bounds:

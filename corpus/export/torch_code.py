@@ -93,7 +93,7 @@ class Printer:
         return f"{', '.join(map(self.name, node.results))} = {expression.text}"
 
     def epilogue(self, program: Program) -> list[str]:
-        returned = [self.name(output.value) for output in program.outputs if output.alias is None]
+        updated = [output for output in program.outputs if program.source_of(output) != output]
         written = [(output.alias, output.value) for output in program.outputs if output.alias is not None]
         # Every read comes before every write, so whatever may be a view of an input is copied first.
         views = {spec.value for spec in program.inputs} if written else set()
@@ -104,14 +104,16 @@ class Printer:
                 views.update(node.results)
         targets = [self.name(alias) for alias, _ in written]
         lines, copies = [], {}
-        for value in dict.fromkeys(output.value for output in program.outputs if output.value in views):
+        read = [output.value for output in program.outputs if output not in updated]
+        for value in dict.fromkeys(value for value in read if value in views):
             name = self.name(value)
             copies[name] = f"old_{name}" if name in targets else name
             lines.append(f"{copies[name]} = {name}.clone()")
         for alias, value in written:
             source = replace(self._operand(value), text=copies.get(self.name(value), self.name(value)))
             lines.append(f"{self.name(alias)}.copy_({source.to(self._declared[alias].dtype).text})")
-        names = [copies.get(name, name) for name in returned]
+        returned = [(self.name(output.value), output) for output in program.outputs if output.alias is None]
+        names = [name if output in updated else copies.get(name, name) for name, output in returned]
         return [
             *lines,
             f"return {', '.join(names)}" if len(names) > 1 else f"return ({''.join(names)}{',' * len(names)})",

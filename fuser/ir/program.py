@@ -117,6 +117,12 @@ class Program:
     nodes: tuple[Node, ...]
     outputs: tuple[Output, ...]
 
+    def source_of(self, output: Output) -> Output:
+        """An input that is written and also returned as it is holds what was written. Else `output` itself."""
+        if output.alias is not None or output.stride_order:
+            return output
+        return next((other for other in self.outputs if other.alias == output.value), output)
+
     def pruned(self) -> "Program":
         """Without the ops that no output needs. Inputs stay, since callers pass them."""
         live = {output.value for output in self.outputs}

@@ -48,10 +48,10 @@ def plan_outputs(
                 writes.append((Barrier(target.dtype, prim.shape, (build.cast(prim, target.dtype),)), target.buffer))
             continue
         order = output.stride_order or laid_out.get(output.value)
-        # A view of an input would change with it, if any input is updated in place.
+        # A view of an input would change with it, if any input is updated in place. The updated input itself should.
         if (
             order is None
-            and not mutates
+            and (not mutates or program.source_of(output) != output)
             and output.value not in copied
             and (shared := strided_view(prim, _input_memory))
         ):

@@ -124,9 +124,11 @@ def test_an_update_in_place_comes_after_every_read(device):
     with FusionDefinition() as fd:
         handle = fd.from_pytorch(x)
         fd.add_output(fd.ops.permute(handle, [1, 0]), alias_input=handle)
+        fd.add_output(fd.ops.set(handle))
         fd.add_output(handle)
-    (old,) = fd.execute([x])
+    old, new = fd.execute([x])
     assert torch.equal(x, before.t()) and torch.equal(old, before)
+    assert torch.equal(new, x) and new.data_ptr() == x.data_ptr()
 
 
 def test_a_changing_extent_becomes_an_argument(device):

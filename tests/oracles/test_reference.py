@@ -94,9 +94,10 @@ def test_aliased_inputs_are_written_after_all_reads():
         handles = fd.from_pytorch(first), fd.from_pytorch(second)
         fd.add_output(handles[0], alias_input=handles[1])
         fd.add_output(handles[1], alias_input=handles[0])
+        fd.add_output(fd.ops.set(handles[0]))
         fd.add_output(handles[0])
-    (returned,) = evaluate(fd.program, [first, second])
-    assert (returned.tolist(), first.tolist(), second.tolist()) == ([1, 2], [3, 4], [1, 2])
+    old, new = evaluate(fd.program, [first, second])
+    assert [each.tolist() for each in (old, new, first, second)] == [[1, 2], [3, 4], [3, 4], [1, 2]]
 
 
 @pytest.mark.parametrize("bad", [-1, 2])
