@@ -3,7 +3,7 @@
 from numbers import Integral
 
 from fuser.errors import ArgumentTypeError, FusionError
-from fuser.frontend.dialects import Args, Keywords, bind
+from fuser.frontend.dialects import Args, Keywords, bind, wrap_stride_order
 from fuser.ir import DataType, TensorInput, Value
 from fuser.ir.layout import compute_tensor_descriptor, innermost_first, row_major
 from fuser.ir.verify import blame, check_dtype
@@ -44,7 +44,7 @@ def integers(name: str, items: object) -> tuple[int, ...]:
 
 def read_stride_order(order: object) -> tuple[int, ...] | None:
     """None and an empty list both leave the order open."""
-    return None if order is None else integers("stride_order", order) or None
+    return None if order is None else wrap_stride_order(integers("stride_order", order)) or None
 
 
 def _is_integer(item: object) -> bool:

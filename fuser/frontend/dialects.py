@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Sized
 from numbers import Integral
+from typing import Any
 
 from fuser.errors import ArgumentTypeError
 from fuser.frontend.handles import Handle, Tensor, Vector
@@ -33,8 +34,9 @@ def is_list(arg: object) -> bool:
     return isinstance(arg, list | tuple | range | Vector)
 
 
-def _is_empty_list(arg: object) -> bool:
-    return isinstance(arg, list | tuple) and not arg
+def wrap_stride_order(order: Sequence[Any]) -> tuple[Any, ...]:
+    """A negative entry counts from the rank. Whatever is invalid stays, for the verifier to name."""
+    return tuple(each + len(order) if type(each) is int and -len(order) <= each < 0 else each for each in order)
 
 
 def _as_flag(arg: object) -> object:
@@ -86,8 +88,9 @@ def bind_op(op: Op, args: Args, keywords: Keywords) -> Keywords:
             bound[param.name] = param.default
     if op.name == "clamp" and isinstance(clamped := bound.get("arg"), Handle):
         _fill_open_bounds(bound, clamped.dtype())
-    if _is_empty_list(bound.get("stride_order")) and isinstance(laid_out := bound.get("arg"), Tensor):
-        bound["stride_order"] = row_major(laid_out.ndim)  # an empty list asks for no order, so any will do
+    order, laid_out = bound.get("stride_order"), bound.get("arg")
+    if isinstance(order, list | tuple | range) and isinstance(laid_out, Tensor):
+        bound["stride_order"] = wrap_stride_order(order) or row_major(laid_out.ndim)  # for an empty list, any will do
     return bound
 
 

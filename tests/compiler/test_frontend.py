@@ -76,6 +76,17 @@ def test_add_input_sets_the_order_of_the_inputs():
     assert fusion.execute([torch.ones(1), torch.full([1], 5.0), torch.zeros(1)])[0].item() == -5
 
 
+def test_negative_entries_of_a_stride_order_count_from_the_rank():
+    def program(order):
+        with FusionDefinition() as fd:
+            fd.add_output(fd.ops.stride_order(fd.define_tensor([2, 3, 4], stride_order=order), order), order)
+        return fd.program
+
+    assert program([-1, -3, 1]) == program([2, 0, 1])
+    with pytest.raises(FusionError, match="expected a permutation"):
+        program([-4, 0, 1])
+
+
 def test_a_host_scalar_is_declared_by_position_in_either_form():
     with FusionDefinition() as fd:
         fd.define_tensor([], [], DataType.Int, True, [])
