@@ -75,8 +75,9 @@ class InnerChooser(Chooser):
         if not self._columns.is_constant:
             return _TINY_ROW
         stores = any(not access.is_load for access in self._along_columns)
-        narrow_scalars = widest == VECTOR_WIDTHS[-1] and self._columns.value % 2
-        return SHORT_ROW if stores and not narrow_scalars else SHORT_ROW // 4
+        # Narrow elements one by one are slower still, once there are enough to give every thread a vector.
+        worse = widest == VECTOR_WIDTHS[-1] and self._columns.value % 2 and self._count >= widest * self._busy
+        return SHORT_ROW if stores and not worse else SHORT_ROW // 4
 
     @property
     def _slots(self) -> int:
