@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -168,15 +168,15 @@ class Barrier(Prim):
     """Its operand, which must pass through memory."""
 
 
-def in_order(roots: Iterable[Prim]) -> list[Prim]:
-    """Everything that `roots` depend on, operands first. Iterative, as programs may be very deep."""
+def in_order(roots: Iterable[Prim], done: Container[Prim] = ()) -> list[Prim]:
+    """What `roots` depend on and `done` lacks, operands first. Iterative, as programs may be very deep."""
     ordered: dict[Prim, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         prim, expanded = stack.pop()
         if expanded:
             ordered[prim] = None
-        elif prim not in ordered:
+        elif prim not in ordered and prim not in done:
             stack.append((prim, True))
             stack += ((operand, False) for operand in reversed(prim.operands))
     return list(ordered)

@@ -2,23 +2,37 @@
 
 import os
 import sys
+from collections.abc import Sequence
 
 from fuser.errors import FusionError
 from fuser.frontend.script import repro_script
 from fuser.ir import Program
+from fuser.schedule.listing import list_segments
 from fuser.schedule.plan import Plan
+from fuser.schedule.segments import Segment
 
-_LEVELS = ("0", "1", "2", "3")
+_LEVELS = ("0", "1", "2", "3", "4")
 
 
-def show_plan(program: Program, plan: Plan) -> None:
-    """Level 1 shows the plan, 2 also the kernels' source, and 3 also the program."""
-    level = os.environ.get("FUSER_DEBUG") or "0"
-    if level not in _LEVELS:
-        raise FusionError(f"FUSER_DEBUG: expected one of {', '.join(_LEVELS)}, got {level!r}")
-    if level >= "3":
-        print(repro_script(program, None), file=sys.stderr)
-    if level >= "1":
-        print(plan, file=sys.stderr)
-    if level >= "2":
-        print(*(kernel.definition for kernel in plan.kernels), sep="\n", file=sys.stderr)
+class Debug:
+    """Each stage is printed as soon as it is made, so that those before a failure show."""
+
+    def __init__(self) -> None:
+        level = os.environ.get("FUSER_DEBUG") or "0"
+        if level not in _LEVELS:
+            raise FusionError(f"FUSER_DEBUG: expected one of {', '.join(_LEVELS)}, got {level!r}")
+        self._level = int(level)
+
+    def show_program(self, program: Program) -> None:
+        if self._level >= 3:
+            print(repro_script(program, None), file=sys.stderr)
+
+    def show_segments(self, segments: Sequence[Segment]) -> None:
+        if self._level >= 4:
+            print(list_segments(segments), file=sys.stderr)
+
+    def show_plan(self, plan: Plan) -> None:
+        if self._level >= 1:
+            print(plan, file=sys.stderr)
+        if self._level >= 2:
+            print(*(kernel.definition for kernel in plan.kernels), sep="\n", file=sys.stderr)

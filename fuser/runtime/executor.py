@@ -18,7 +18,7 @@ from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.sizes import History
 from fuser.options import DeviceProfile, Options
 from fuser.runtime.cache import RecentCache
-from fuser.runtime.debug import show_plan
+from fuser.runtime.debug import Debug
 from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
 from fuser.runtime.launcher import Launcher, make_launcher
 from fuser.schedule.plan import Plan, make_plan
@@ -142,9 +142,11 @@ class Executor:
         chosen = options or Options()
         profile = _within(chosen.profile, backend_for(device).profile)
         self._first_call = self._first_call or call_text(arguments, options)
+        debug = Debug()
+        debug.show_program(self.program)
         with self._own_faults(arguments, options, "plan", (Exception,)):
-            plan = make_plan(self.program, arguments, types, self._history, profile, chosen)
-        show_plan(self.program, plan)
+            plan = make_plan(self.program, arguments, types, self._history, profile, chosen, debug.show_segments)
+        debug.show_plan(plan)
         has_gradients = any(isinstance(each, torch.Tensor) and each.requires_grad for each in arguments)
         return _Prepared(plan, device, has_gradients)
 

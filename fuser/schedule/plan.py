@@ -1,6 +1,6 @@
 """The whole compiler for one call: a program and its arguments in, kernels and buffers out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,9 +16,9 @@ from fuser.schedule.heuristics import choose_schedule
 from fuser.schedule.interface import input_buffer, plan_outputs
 from fuser.schedule.launches import Part, pack
 from fuser.schedule.loops import Loops
-from fuser.schedule.segments import segment
+from fuser.schedule.segments import Segment, segment
 from fuser.schedule.split import split_reductions
-from fuser.schedule.stages import choose_stages
+from fuser.schedule.stages import Stage, choose_stages
 from fuser.schedule.torch_steps import TorchStep, torch_step
 
 
@@ -74,6 +74,7 @@ def make_plan(
     history: History,
     profile: DeviceProfile,
     options: Options,
+    on_segments: Callable[[Sequence[Segment]], None] = lambda _: None,
 ) -> Plan:
     types = verify(program, argument_types)
     sizes = Sizes(history)
@@ -90,15 +91,15 @@ def make_plan(
 
     writes, results = plan_outputs(program, types, decomposer.prims)
     new, rewrites = split_reductions([prim for prim, _ in writes], profile, options.splits)
-    steps = _steps([(new[prim], buffer) for prim, buffer in writes], profile, options)
-    return Plan(tuple(steps), tuple(results), rewrites)
+    stages, staged = choose_stages([(new[prim], buffer) for prim, buffer in writes], profile)
+    segments = segment(stages, staged, profile)
+    on_segments(segments)
+    return Plan(tuple(_steps(segments, staged, profile, options)), tuple(results), rewrites)
 
 
 def _steps(
-    writes: Sequence[tuple[Prim, Buffer]], profile: DeviceProfile, options: Options
+    segments: Sequence[Segment], staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
 ) -> Iterator[Kernel | TorchStep]:
-    stages, staged = choose_stages(writes, profile)
-    segments = segment(stages, staged, profile)
     launches = pack([(each, choose_schedule(each, staged, profile, options)) for each in segments], profile)
 
     # Last to first, since a stage is stored only if a later segment turns out to load it.

@@ -216,11 +216,22 @@ def test_a_kernels_name_says_what_it_does_and_is_its_own():
 
 def test_debug_levels(monkeypatch, capsys):
     x = torch.ones(4)
-    for level, shown in enumerate([[], ["1 launch"], ["__global__"], ["fd.ops.neg"]]):
+    for level, shown in enumerate([[], ["1 launch"], ["__global__"], ["fd.ops.neg"], ["= -p0", "stage out0"]]):
         monkeypatch.setenv("FUSER_DEBUG", str(level))
         define(lambda ops, x: ops.neg(x), x).explain([x])
         printed = capsys.readouterr().err
         assert all(text in printed for text in shown) and bool(printed) == bool(level)
+
+
+def test_the_listing_of_segments_shows_index_maps_and_changing_sizes(monkeypatch, capsys):
+    fd = define(
+        lambda ops, x: ops.sum(ops.reshape(ops.permute(x, [1, 0]), [2, -1]), [1]), torch.ones(3, 2), static=False
+    )
+    fd.explain([torch.ones(3, 2)])
+    monkeypatch.setenv("FUSER_DEBUG", "4")
+    fd.explain([torch.ones(5, 2)])
+    printed = capsys.readouterr().err
+    assert "p1: Float[2, <5>] = p0[i1, i0]" in printed and "by add over axes [1]\n  stage out0" in printed
 
 
 @pytest.mark.parametrize(("shape", "dim"), [((1, 1003), 1), ((1003, 3), 0), ((2, 301, 3), 1)])
