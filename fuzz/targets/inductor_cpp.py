@@ -8,7 +8,8 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from torch._inductor import codecache, cpp_builder, cpu_vec_isa
@@ -52,7 +53,9 @@ def _precompile_python_header(header: Path) -> None:
         own = _own_prefix_header(device) if _own_prefix_header else None
         return str(header) if own == _PREFIX and header.exists() else own
 
-    codecache.write_atomic(str(header), _PREFIX_AND_PYTHON, make_dirs=True)
+    with _replacing(header) as new:
+        new.write_text(_PREFIX_AND_PYTHON)
+        os.utime(new, (1, 1))  # Clang refuses a precompiled header once the time of a source has changed
     codecache._get_cpp_prefix_header = prefix_header
 
 
@@ -65,10 +68,18 @@ def _link_against_stand_in(stand_in: Path) -> None:
             return line
         return line.replace(" -ltorch_cpu ", f" {_KEEP} {shlex.quote(str(stand_in))} {_END_KEEP} ")
 
-    with tempfile.TemporaryDirectory(dir=stand_in.parent) as scratch:
-        empty = os.path.join(scratch, stand_in.name)
-        command = [cpp_builder.get_cpp_compiler(), "-shared", "-x", "c++", os.devnull, "-o", empty]
+    with _replacing(stand_in) as empty:
+        command = [cpp_builder.get_cpp_compiler(), "-shared", "-x", "c++", os.devnull, "-o", str(empty)]
         # A linker that lacks these flags fails here, and not on a kernel.
         subprocess.run([*command, f"-Wl,-soname,{stand_in.name}", _KEEP, _END_KEEP], check=True, capture_output=True)
-        os.replace(empty, stand_in)
     cpp_builder.CppBuilder.get_command_line = command_line  # type: ignore[method-assign]
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path` in one step, as other workers may be reading that."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        new = Path(scratch, path.name)
+        yield new
+        new.replace(path)

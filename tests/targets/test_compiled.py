@@ -155,6 +155,18 @@ def test_precompiling_pythons_header_gives_kernels_no_new_overloads():
     assert not takes_a_float_overload(inductor_cpp._PREFIX_AND_PYTHON.replace(inductor_cpp._PREFIX, "cmath"))
 
 
+def test_a_new_worker_leaves_the_header_as_clang_precompiled_it(tmp_path, monkeypatch):
+    from fuzz.targets import inductor_cpp
+
+    monkeypatch.setattr(inductor_cpp.codecache, "_get_cpp_prefix_header", None, raising=False)  # to put it back
+    header, seen = tmp_path / "prefix.h", set()
+    for _ in range(2):
+        inductor_cpp._precompile_python_header(header)
+        seen.add((header.read_text(), header.stat().st_mtime_ns))
+        header.unlink()
+    assert seen == {(inductor_cpp._PREFIX_AND_PYTHON, 10**9)}
+
+
 def test_inductor_without_a_compiler_says_what_to_install(monkeypatch):
     monkeypatch.setenv("CXX", "/no/such/compiler")
     with pytest.raises(MissingTargetError, match="apt install g"), Pool("inductor", "cpu", 1):
