@@ -55,7 +55,7 @@ class PartWriter:
         elif layout.block_slots == ONE:  # so that the C++ compiler sees that the whole block has one row
             row, part = "block", f"threadIdx.x % {threads}"
         elif not layout.threads.is_constant:
-            thread = Var("thread", BLOCK_SIZES[-1])
+            thread = Var("thread", BLOCK_SIZES[-1])  # more than any team has, so that the division always stays
             body.bind(thread, "Index(threadIdx.x)")
             team = body.text(thread.expr // layout.threads)
             row, part = f"Index(block) * {slots} + {team}", f"threadIdx.x - {team} * {threads}"

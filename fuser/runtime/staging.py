@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from fuser.codegen.kernel import Kernel
 
-# Takes a stream, the staged arguments' addresses, and 0 for `extra`. So the driver's launch is one, with no wrapper.
+# Takes a stream, the staged arguments' addresses, and 0, as the driver's launch does, which then needs no wrapper.
 Start = Callable[[int, int, int], None]
 
 WORD = 8

@@ -17,7 +17,7 @@ _BUDGET = 4096
 _LONG_CALL = re.compile(r"\b(sin|cos|tan|atan2|pow|fmod|[lt]gamma|erfc?inv|philox)f?[(<]"), 100
 _SHORT_CALL = re.compile(r"\b(a(sin|cos|tan)h?|(sin|cos|tan)h|erf|exp|log|sqrt|hypot|nextafter|complex_)\w*\(| / "), 25
 _INTEGER_LOOP = re.compile(r"\bint_(div|mod|pow|gcd)\("), 50
-_INDEX_CHECK, _LOAD, _DIVISION_BY_SYMBOL = 50, 4, 20
+_INDEX_CHECK, _LOAD, _DIVISION_BY_SYMBOL = 50, 4, 20  # the last as with 64-bit indices, which have no reciprocal
 
 
 def most_unrolled(scalars: Iterable[Scalar]) -> int:

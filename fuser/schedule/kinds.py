@@ -59,6 +59,7 @@ class Schedule:
             parts.append(f"{self.threads} threads a row")
         parts += [f"cluster {self.cluster}"] * (self.cluster > 1)
         parts += [f"persistent{' in shared memory' * self.shared}"] * self.persistent
+        parts += ["idle steps skipped"] * self.branches
         return ", ".join(parts)
 
     @property

@@ -74,7 +74,8 @@ class _Axis:
 class _Trimmed(_Axis):
     """A row of odd length, as the whole vectors of dense memory that lie inside it, and the edges left over.
 
-    No vector then needs a test of each lane. The head has 1 to `lanes` elements, and the tail fewer than `lanes`.
+    No vector then needs a test of each lane. Some rows have one vector fewer than `vectors`. The tail has fewer than
+    `lanes` elements. The head has 1 to `lanes`, so that every row's first vector is found in the same way.
     """
 
     @property
@@ -98,8 +99,9 @@ class _Trimmed(_Axis):
 
 
 def _row_axis(extent: Expr, lane: Var | None) -> _Axis:
+    """A row shorter than two vectors may have no whole one to trim to."""
     axis = _Axis(extent, lane, peeled=True)
-    return axis if axis.even or extent.value < 2 * axis.lanes else _Trimmed(extent, lane)
+    return axis if axis.even or extent.value < 2 * axis.lanes else _Trimmed(extent, lane, peeled=True)
 
 
 def row_vectors(extent: Expr, lanes: int) -> int:
@@ -162,7 +164,7 @@ class Layout:
         per_block = schedule.block // schedule.row_threads
         blocks = parts_needed(slots.value, per_block)
         self.grid = blocks * schedule.cluster
-        margin = 0 if self.block_slots == ONE else _margin(slots * self.block_slots)
+        margin = 0 if self.block_slots == ONE else _margin(slots * self.block_slots)  # else the grid may overshoot
         self.slot, self.row_lane = Var("row", blocks * per_block + margin), rows.lane
         self.slot_valid = ALWAYS.within(self.slot.expr, slots)
         if self.band is None:

@@ -150,6 +150,7 @@ class Loops:
         during, index = self._pass(level, columns), member.result_index(row, columns.index)
         if isinstance(stage.prim, Scan):
             summand, value = value, Reduced(stage.prim.dtype, row, columns.index)
+            self._values[stage, columns] = value
             during.scan = Fold(stage.prim, summand, columns.valid, value)
         if isinstance(stage.prim, Scatter):
             index, checked = self._evaluator(member, columns).indirect(stage.prim, index, self._wanted(columns))

@@ -168,6 +168,14 @@ def test_an_odd_rows_edges_are_each_taken_once(device, width, threads):
     assert torch.equal(fd.execute([x, weight], options=options)[0], x * weight + x.sum(1, keepdim=True))
 
 
+def test_a_misaligned_buffer_as_long_as_narrow_indices_allow(device):
+    x = torch.empty(2**31, dtype=torch.int8, device=device)[3:]  # the host never gives it more than a page
+    x[:64] = torch.arange(1, 65)
+    fd, options = define(lambda ops, x: ops.neg(ops.slice(x, [0], [64])), x), Options(vector=8, unaligned=True)
+    assert {"index:32-bit", "load:near-end"} <= fd.explain([x], options=options).features
+    assert torch.equal(fd.execute([x], options=options)[0], -x[:64])
+
+
 @pytest.mark.parametrize(("filler", "by_load"), [(-math.inf, True), (-0.0, True), (0.1, False), (1e30, False)])
 def test_a_load_gives_the_padding_only_if_its_dtype_can_hold_it(device, filler, by_load):
     def body(ops, x):

@@ -133,13 +133,13 @@ template <int N, class T> FUSER_INLINE Vector<T, N> load_vector(const T* buffer,
   return vector;
 }
 
-// Leaves out the lanes that lie outside the buffer's `span` of elements.
+// Leaves out the lanes that lie outside the buffer's `span` of elements. Neither test can overflow.
 template <int N, class Index, class T>
 FUSER_INLINE Vector<T, N> load_straddling(const T* buffer, Index offset, Index span) {
   Vector<T, N> vector;
 #pragma unroll
   for (int lane = 0; lane < N; ++lane) {
-    set_lane(vector, lane, lane >= -offset && lane < span - offset ? load(buffer, int64(offset) + lane) : T{});
+    set_lane(vector, lane, lane >= -offset && offset < span - lane ? load(buffer, int64(offset) + lane) : T{});
   }
   return vector;
 }

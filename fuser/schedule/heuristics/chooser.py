@@ -44,7 +44,7 @@ class Chooser:
     def __init__(
         self, segment: Segment, accesses: list[Access], unrolled: int, profile: DeviceProfile, options: Options
     ) -> None:
-        self._unrolled = unrolled  # the most elements that a thread may have in straight code, whatever is forced
+        self._unrolled = unrolled  # the most elements in straight code, whatever is forced; a row's edges come on top
         self._held = min(profile.row_registers, unrolled)
         self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
         self._rows = segment.rows
