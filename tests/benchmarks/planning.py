@@ -3,6 +3,8 @@
 python -m tests.benchmarks.planning
 """
 
+import cProfile
+import pstats
 import time
 from itertools import cycle, islice
 
@@ -38,8 +40,8 @@ PROGRAMS = {
 }
 
 
-def planning_seconds(blocks, count):
-    """The mean over plans of 1,000 ops in all, so that both sizes meet as much noise and garbage collection."""
+def planner(blocks, count):
+    """Makes plans of 1,000 ops in all, so that both sizes meet as much noise and garbage collection."""
 
     def body(ops, x):
         for block in islice(cycle(blocks), count // 5):
@@ -48,18 +50,30 @@ def planning_seconds(blocks, count):
 
     x = torch.empty(64, 64)
     definitions = [define(body, x) for _ in range(1000 // count)]
+    return lambda: [fd.explain([x]) for fd in definitions]
+
+
+def planning_seconds(blocks, count):
+    plan = planner(blocks, count)
     start = time.process_time()
-    for fd in definitions:
-        fd.explain([x])
-    return (time.process_time() - start) / len(definitions)
+    plan()
+    return (time.process_time() - start) * count / 1000
+
+
+def planning_calls(blocks, count):
+    """Of functions. Unlike a time, this does not move with the machine's load."""
+    profile = cProfile.Profile()
+    profile.runcall(planner(blocks, count))
+    return pstats.Stats(profile).total_calls * count / 1000
 
 
 def main():
-    print("| Program | 100 ops, ms | 1,000 ops, ms | Ratio |\n|---|---|---|---|")
+    print("| Program | 100 ops, ms | 1,000 ops, ms | Ratio | Ratio of function calls |\n|---|---|---|---|---|")
     for name, blocks in PROGRAMS.items():
-        rounds = [[planning_seconds(blocks, count) for count in (100, 1000)] for _ in range(5)]
+        rounds = [[planning_seconds(blocks, count) for count in (100, 1000)] for _ in range(20)]
         small, large = map(min, zip(*rounds, strict=True))
-        print(f"| {name} | {1000 * small:.0f} | {1000 * large:.0f} | {large / small:.1f} |")
+        calls = planning_calls(blocks, 1000) / planning_calls(blocks, 100)
+        print(f"| {name} | {1000 * small:.0f} | {1000 * large:.0f} | {large / small:.1f} | {calls:.1f} |")
 
 
 if __name__ == "__main__":
