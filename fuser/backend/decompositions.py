@@ -35,8 +35,8 @@ _FROM_TORCH = """
     smooth_l1_loss smooth_l1_loss_backward
     arange pixel_shuffle pixel_unshuffle select_backward slice_backward stack tril triu
 """.split()  # noqa: SIM905
-# torch's partitioner would save what these views show. It recomputes through alias, permute and view.
-_RESPELLED = ("detach", "transpose", "_unsafe_view")
+# torch's partitioner would save what these views show. It recomputes through permute and view.
+_RESPELLED = ("transpose", "_unsafe_view")
 # torch's own versions of these round to 16 bits on the way, where eager's kernels do not. A loss's sum would overflow.
 _WIDENED = ("nll_loss_forward", "nll_loss2d_forward", "binary_cross_entropy_with_logits")
 _MEAN = 1  # torch's number for reduction="mean"
