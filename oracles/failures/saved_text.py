@@ -1,19 +1,13 @@
 """Recovers the text of a log or a report from the forms in which people save and paste it."""
 
-import codecs
 import html
 import json
 import re
 from collections.abc import Iterator
 from html.parser import HTMLParser
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# Where UTF-8 has no reading for a byte, Python keeps it as a lone surrogate. Windows' own encoding has one.
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(0x80, 0x100)}
 # What word processors and web pages put in place of plain characters.
 _PLAIN = {
     **dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), " "),
@@ -48,9 +42,16 @@ _PREFIX = re.compile(
 _MAX_PREFIXES = 12
 
 
+def characters(data: bytes) -> str:
+    """UTF-8, -16 or -32, with or without a byte order mark, or Windows-1252. Damage spoils only its own place."""
+    encoding = json.detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "replace").translate(_WINDOWS_1252)
+
+
 def decode(data: bytes) -> str:
-    """The text in a file: UTF-8, -16 or -32 or Windows-1252; plain, a web page, a notebook or an issue as JSON."""
-    text = _characters(data)
+    """The text in a file: plain, a web page, a notebook or an issue as JSON."""
+    # A log that was rotated while it was being written starts with a run of NULs.
+    text = characters(data.lstrip(b"\0") if data.startswith(bytes(4)) else data)
     if _PAGE.match(text):
         page = _PageText()
         try:
@@ -92,22 +93,6 @@ def _without_prefixes(line: str) -> str:
             break
         start = prefix.end()
     return line[start:]
-
-
-def _characters(data: bytes) -> str:
-    for mark, encoding in _BOMS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    head = data[:4096]
-    for zeros, encoding in ((head[1::2], "utf-16-le"), (head[::2], "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2:
-            return data.decode(encoding, errors="replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        text = data.decode(errors="replace")
-        # Valid multi-byte sequences do not arise by chance: then it is UTF-8 with some damage.
-        return data.decode("cp1252", errors="replace") if text.replace("\ufffd", "").isascii() else text
 
 
 def _json_strings(value: object) -> Iterator[str]:

@@ -15,6 +15,7 @@ from tests.triage.support import case_of, chain_script, mutants, only, sample
 PRINTED = sample("printed.txt")
 SCRIPT = PRINTED[PRINTED.index("import torch") : PRINTED.index("Traceback")]
 ERROR = PRINTED[PRINTED.index("Traceback") :]
+TYPESET = PRINTED.replace("    ", "\u00a0" * 4).replace("'", "\u2019")
 
 
 def ops(case):
@@ -71,10 +72,16 @@ FORMS = {
     "utf-16": PRINTED.encode("utf-16"),
     "utf-16 without bom": PRINTED.encode("utf-16-be"),
     "windows-1252": f"Caf\u00e9\n{PRINTED}".encode("cp1252"),
+    "utf-16 without bom, from a Chinese word on": f"\u9519\u8bef\n{PRINTED}".encode("utf-16-le"),
+    "utf-16 cut inside a character": PRINTED.encode("utf-16")[:-1],
+    "utf-32": PRINTED.encode("utf-32"),
+    "windows-1252 in the code": TYPESET.encode("cp1252"),
+    "utf-8 cut inside a character": f"{TYPESET}\u2026".encode()[:-1],
+    "after the NULs of a rotated log": bytes(5000) + PRINTED.encode(),
     "quoted twice": each_line("> > "),
     "indented": textwrap.indent(PRINTED, "    "),
     "tabs and trailing spaces": PRINTED.replace("    ", "\t").replace("\n", "  \n"),
-    "no-break spaces and curly quotes": PRINTED.replace("    ", "\u00a0" * 4).replace("'", "\u2019"),
+    "no-break spaces and curly quotes": TYPESET,
     "double spaced": PRINTED.replace("\n", "\n\n"),
     "indentation lost": "\n".join(map(str.strip, SCRIPT.split("\n"))) + ERROR,
     "glog": each_line("E0102 03:04:05.678000 42 a/b.py:7] [0/0] "),
