@@ -1,5 +1,8 @@
 """A fusion compiler: nvFuser's FusionDefinition scripts in, CUDA kernels out."""
 
+from fuser import _startup  # noqa: F401
+
+# isort: split
 from torch.torch_version import TorchVersion
 
 from fuser import pytorch_utils

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from types import CodeType, ModuleType
 
 import torch
 
-from fuser import synchronize
+from fuser import _startup, synchronize
 from fuser.compat import install_as_nvfuser
 
 _USAGE = """\
@@ -20,7 +21,8 @@ usage: python -m fuser SCRIPT [ARGS...]
        python -m fuser -m MODULE [ARGS...]
 
 Runs a Python script, or a module such as pytest, so that `import nvfuser` and `import nvfuser_direct` give the fuser.
-Exits with the script's own status; with 1 if it raises; with 2 if it cannot be read or is not Python."""
+Exits with the script's own status; with 1 if it raises; with 2 if it cannot be read or is not Python;
+with 130 on Ctrl-C."""
 
 
 def main(arguments: list[str]) -> int:
@@ -71,11 +73,14 @@ def _run(start: Callable[[], object], arguments: list[str]) -> int:
     sys.argv = arguments
     try:
         try:
+            _startup.finish()
             start()
         except SystemExit as stop:
             if stop.code not in (None, 0):
                 raise
         synchronize()  # a GPU reports a bad index only after the call that met it
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except Exception as error:
         if "CUDA" in str(error) or "NVIDIA" in str(error):
             _explain_missing_gpu(error)

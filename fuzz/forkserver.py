@@ -2,14 +2,14 @@
 
 It imports torch once, so a new worker takes milliseconds, and it never touches CUDA, so forking is safe. It lives
 in a session of its own and holds a socket to the manager for each worker, the *leash*. However the manager lets go
-of a leash, by `kill -9` too, the worker is killed with its children and its temporary folder is removed.
+of a leash, by `kill -9` too, the worker is killed with its children and its temporary folder is removed. The
+server has a leash too, whose other end its guardian watches.
 
 multiprocessing's fork server does none of that cleaning, and runs the user's `__main__` again in each child.
 This module imports no torch itself, so that the server can load it while the manager does.
 """
 
 import atexit
-import ctypes
 import faulthandler
 import gc
 import os
@@ -32,12 +32,12 @@ from typing import IO, NoReturn
 import psutil
 
 from fuzz.errors import HarnessError
+from fuzz.guardian import adopt_orphans, die_with_parent, fork_guarded, kill_all, signal_sockets
 
 _LOG_TAIL_BYTES = 32 * 1024
 _MAX_LOG_BYTES = 16 * 2**20
 _EXIT_SECONDS = 20
 _REQUEST_BYTES = 64  # a target's name, padded
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 # Workers run one to a core. Thread pools would fight them, and do not survive a fork.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _WORKER_ENVIRONMENT = _ONE_THREAD | {
@@ -69,6 +69,7 @@ class Process:
     channel: Connection
     leash: Connection
     log: IO[bytes]
+    server: "_Server"
 
     def kill(self) -> None:
         with _as_socket(self.leash) as leash, suppress(OSError):
@@ -85,33 +86,37 @@ class Process:
             try:
                 return self.leash.recv(), _tail(self.log)
             except (EOFError, OSError):
-                raise _server_lost() from None
+                raise self.server.lost() from None
 
 
 class _Server:
     def __init__(self) -> None:
         self.log = _new_log()
-        self.control, theirs = Pipe()
-        self.used = False
-        with theirs:
+        (self.control, their_control), (self._leash, their_leash) = Pipe(), Pipe()
+        with their_control, their_leash:
+            theirs = [their_control.fileno(), their_leash.fileno()]
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-m", __name__, *map(str, theirs)],
                 env=os.environ | _WORKER_ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
-                pass_fds=[theirs.fileno()],
+                pass_fds=theirs,
                 start_new_session=True,
             )
         atexit.register(self.close)
 
     def close(self) -> None:
+        """Ends the server and every worker, whatever they are doing."""
         self.control.close()
-        if not self.used:
-            self.process.kill()  # it has nothing to clean up, and may still be importing
+        self._leash.close()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(_EXIT_SECONDS)
         self.log.close()
+
+    def lost(self) -> HarnessError:
+        output = "" if self.log.closed else _tail(self.log).strip()
+        return HarnessError("the process that starts workers has ended" + (f":\n{output}" if output else ""))
 
 
 _server: _Server | None = None
@@ -120,14 +125,9 @@ _server: _Server | None = None
 def start() -> _Server:
     """This process's fork server. Calling early lets it load in the background."""
     global _server
-    if _server is None or _server.process.poll() is not None:
+    if _server is None or _server.control.closed or _server.process.poll() is not None:
         _server = _Server()
     return _server
-
-
-def _server_lost() -> HarnessError:
-    output = _tail(_server.log).strip() if _server else ""
-    return HarnessError("the process that starts workers has ended" + (f":\n{output}" if output else ""))
 
 
 def spawn(target: str = "") -> Process:
@@ -137,15 +137,14 @@ def spawn(target: str = "") -> Process:
     """
     request = target.encode(errors="replace").ljust(_REQUEST_BYTES)[:_REQUEST_BYTES]
     server = start()
-    server.used = True
     (channel, their_channel), (leash, their_leash), log = Pipe(), Pipe(), _new_log()
     with their_channel, their_leash, _as_socket(server.control) as control:
         try:
             socket.send_fds(control, [request], [their_channel.fileno(), their_leash.fileno(), log.fileno()])
             channel.send((os.getcwd(), os.environ | _WORKER_ENVIRONMENT, sys.path))
         except OSError:
-            raise _server_lost() from None
-    return Process(channel, leash, log)
+            raise server.lost() from None
+    return Process(channel, leash, log, server)
 
 
 def _as_socket(connection: Connection) -> socket.socket:
@@ -170,7 +169,7 @@ class _Child:
         for kill in (os.killpg, os.kill):  # just after the fork it has no group of its own yet
             with suppress(OSError):
                 kill(self.pid, signal.SIGKILL)
-        _kill_all(descendants)
+        kill_all(descendants)
 
     def bury(self, status: int) -> None:
         with suppress(OSError):
@@ -180,25 +179,13 @@ class _Child:
             self.leash.send(os.waitstatus_to_exitcode(status))
 
 
-def _kill_all(processes: list[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
-
-
 def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: int, scratch: str) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGCHLD, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log_fd, stream.fileno())
         os.close(log_fd)
@@ -222,54 +209,45 @@ def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: 
         os._exit(status)
 
 
-def _serve(control: socket.socket) -> None:
+def _serve(control: socket.socket, folder: str) -> None:
+    """Until the manager hangs up. The guardian then removes what is left, with `folder`."""
     from fuzz.targets import preload
     from fuzz.worker import work
+
+    os.environ["TMPDIR"] = tempfile.tempdir = folder
 
     @cache
     def prepare_for(request: bytes) -> None:
         preload(request.decode(errors="replace").rstrip())
         gc.freeze()  # or the first collection in each worker would copy every page that it shares with the server
 
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a worker's orphans come here, whatever session they moved to
-    signals, signals_in = socket.socketpair()
-    signals_in.setblocking(False)
-    signal.set_wakeup_fd(signals_in.fileno(), warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
-
+    adopt_orphans()
+    signals, signals_in = signal_sockets(signal.SIGCHLD)
     children: dict[int, _Child] = {}
-    try:
-        while True:
-            ready = wait([control, signals, *(child.leash for child in children.values() if not child.killed)])
-            if signals in ready and signal.SIGTERM in signals.recv(4096):
+    while True:
+        ready = wait([control, signals, *(child.leash for child in children.values() if not child.killed)])
+        if signals in ready:
+            signals.recv(4096)
+        for child in children.values():
+            if child.leash in ready:
+                child.kill()
+        _reap(children)
+        if control in ready:
+            request, descriptors, _, _ = socket.recv_fds(control, _REQUEST_BYTES, 3)
+            if not request:
                 return
-            for child in children.values():
-                if child.leash in ready:
-                    child.kill()
-            _reap(children)
-            if control in ready:
-                request, descriptors, _, _ = socket.recv_fds(control, _REQUEST_BYTES, 3)
-                if not request:
-                    return
-                prepare_for(request)
-                channel_fd, leash_fd, log_fd = descriptors
-                leash, scratch = Connection(leash_fd), tempfile.mkdtemp(prefix="fusefuzz-")
-                if (pid := os.fork()) == 0:
-                    for held in (control, signals, signals_in):
-                        held.close()
-                    for other in (leash, *(child.leash for child in children.values())):
-                        other.close()
-                    _become_worker(work, channel_fd, log_fd, scratch)
-                os.close(channel_fd)
-                os.close(log_fd)
-                children[pid] = _Child(pid, leash, scratch)
-    finally:
-        for child in children.values():
-            child.kill()
-        for child in children.values():
-            child.bury(os.waitpid(child.pid, 0)[1])
-        _kill_all(psutil.Process().children(recursive=True))
+            prepare_for(request)
+            channel_fd, leash_fd, log_fd = descriptors
+            leash, scratch = Connection(leash_fd), tempfile.mkdtemp(prefix="fusefuzz-")
+            if (pid := os.fork()) == 0:
+                for held in (control, signals, signals_in):
+                    held.close()
+                for other in (leash, *(child.leash for child in children.values())):
+                    other.close()
+                _become_worker(work, channel_fd, log_fd, scratch)
+            os.close(channel_fd)
+            os.close(log_fd)
+            children[pid] = _Child(pid, leash, scratch)
 
 
 def _reap(children: dict[int, _Child]) -> None:
@@ -285,9 +263,9 @@ def _kill_orphans(scratch: str, children: dict[int, _Child]) -> None:
     for orphan in psutil.Process().children():
         with suppress(psutil.Error):
             if orphan.pid not in children and orphan.environ().get("TMPDIR") == scratch:
-                _kill_all([orphan, *orphan.children(recursive=True)])
+                kill_all([orphan, *orphan.children(recursive=True)])
 
 
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=int(sys.argv[1])))
+    _serve(socket.socket(fileno=int(sys.argv[1])), fork_guarded(int(sys.argv[2])))
     os._exit(0)  # unloading torch takes half a second

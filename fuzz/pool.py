@@ -3,9 +3,10 @@
 import math
 import os
 import signal
+import sys
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -20,15 +21,33 @@ from fuzz import forkserver
 from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.grammar import Limits
 from fuzz.runner import OUT_OF_MEMORY, Outcome, says_out_of_memory
-from fuzz.worker import DISK_FULL, CaseSource, Clock, Done, Drawn, Planned, Ready, Request, Setup, says_disk_full
+from fuzz.worker import (
+    DISK_FULL,
+    CaseSource,
+    Clock,
+    Done,
+    Drawn,
+    Planned,
+    Ready,
+    Request,
+    Setup,
+    Starting,
+    says_disk_full,
+)
 from oracles.failures import crash, hang
 
 __all__ = ["Job", "Outcome", "Pool"]
 
 _OWN_WORK_SECONDS = 900  # for start-up, and for each stretch of generating, making inputs or judging
+_QUIET_SECONDS, _REMINDER_SECONDS = 5, 60  # of a wait: until it is first spoken of, and at most until it is again
 _FAILED_STARTS = 3  # in a row, before the pool gives up
 _WORKER_BYTES = {"cpu": 2**30, "cuda": 2 * 2**30}
 _WORKER_GPU_BYTES = 2 * 2**30
+
+
+def to_stderr(message: str) -> None:
+    with suppress(OSError):  # the terminal may have hung up
+        print(message, file=sys.stderr, flush=True)
 
 
 @dataclass(eq=False)
@@ -65,6 +84,7 @@ class _Worker:
     process: forkserver.Process
     slot: int
     born: float = field(default_factory=time.monotonic)
+    awaited: str = ""  # what it last said that it was starting; nothing until the server has forked it
     ready: bool = False
     used: bool = False
     listening: bool = True
@@ -96,6 +116,7 @@ class Pool:
 
     Entering starts one worker, which finds the device and the target or raises UnavailableError; after that,
     `device`, `workers`, `environment`, and `limits` as the target narrows them, are known. More start on demand.
+    While one is slow to start, `say` is told what is being waited for.
     """
 
     def __init__(
@@ -106,6 +127,7 @@ class Pool:
         timeout: float = 60.0,
         *,
         limits: Limits | None = None,
+        say: Callable[[str], None] = to_stderr,
     ) -> None:
         if device not in ("auto", "cuda", "cpu"):
             raise UsageError(f"device: expected auto, cuda or cpu, got {device!r}")
@@ -118,15 +140,21 @@ class Pool:
         self._queue: deque[_Try] = deque()
         self._finished: list[tuple[Job, Outcome]] = []
         self._failed_starts = 0
+        self._say, self._said_at, self._quiet_seconds = say, -math.inf, float(_QUIET_SECONDS)
 
     def __enter__(self) -> Self:
+        first = self._spawn()
         try:
-            self._spawn()
             while not self.environment:
                 self.poll()
-        except BaseException:
+        except BaseException as error:
+            if not first.awaited:  # the server is still loading, and would not get round to this worker
+                first.process.server.close()
             self.__exit__()
+            if isinstance(error, KeyboardInterrupt):
+                self._say(f"stopped while waiting for {self._awaited(first)}")
             raise
+        self._quiet_seconds += 2 * (time.monotonic() - first.born)  # later ones are not slow until they take longer
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -191,9 +219,23 @@ class Pool:
             elif worker.deadline <= now:  # even after all that it had to say
                 worker.timed_out = True
                 worker.kill()
+                if not worker.awaited:
+                    raise UnavailableError(f"gave up waiting for {self._awaited(worker)} after {_OWN_WORK_SECONDS}s")
+        if slow := next((worker for worker in self._workers if not (worker.ready or worker.killed)), None):
+            self._remind(f"{self._awaited(slow)}{' in a new worker' if self.environment else ''}", slow.born)
         self._dispatch()
         finished, self._finished = self._finished, []
         return finished
+
+    def _awaited(self, worker: _Worker) -> str:
+        return worker.awaited or f"torch and target {self.target!r} to load"
+
+    def _remind(self, awaited: str, since: float) -> None:
+        """Speaks of a long wait, each time that it has doubled."""
+        now = time.monotonic()
+        if now - since >= self._quiet_seconds and now - self._said_at >= min(self._said_at - since, _REMINDER_SECONDS):
+            self._said_at = now
+            self._say(f"waiting for {awaited} ({now - since:.0f}s so far)")
 
     def _spawn(self) -> _Worker:
         taken = {worker.slot for worker in self._workers}
@@ -245,7 +287,9 @@ class Pool:
                 continue
             if worker.killed:
                 continue
-            if isinstance(message, Ready):
+            if isinstance(message, Starting):
+                worker.awaited = message.awaited
+            elif isinstance(message, Ready):
                 self._welcome(worker, message)
             elif worker.current is not None:
                 self._follow(worker, worker.current, message)
@@ -283,7 +327,11 @@ class Pool:
         if not worker.ready and (worker.timed_out or not worker.killed):
             self._failed_starts += 1
             if not self.environment or self._failed_starts >= _FAILED_STARTS * self.workers:
-                how = "never became ready" if worker.timed_out else f"ended ({crash(status, '').message})"
+                how = (
+                    f"was not ready after {_OWN_WORK_SECONDS}s"
+                    if worker.timed_out
+                    else f"ended ({crash(status, '').message})"
+                )
                 said = f"a worker {how} while loading target {self.target!r}:\n{output}".strip()
                 raise UnavailableError(worker.refusal or said)
             if current is not None:

@@ -5,8 +5,9 @@ pytest loads this in every run on a machine that has fusefuzz, so torch is impor
 
 import json
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,12 +37,17 @@ class _Pools(ExitStack):
         if target not in self._pools:
             device, timeout = map(self._config.getoption, ("fusefuzz_device", "fusefuzz_timeout"))
             try:
-                self._pools[target] = self.enter_context(Pool(target, device, 1, timeout))
+                self._pools[target] = self.enter_context(Pool(target, device, 1, timeout, say=self._say))
             except UnavailableError as error:
                 self._pools[target] = error
         if isinstance(pool := self._pools[target], UnavailableError):
             raise pool
         return pool
+
+    def _say(self, message: str) -> None:
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else nullcontext():
+            print(f"\nfusefuzz: {message}", file=sys.stderr, flush=True)
 
 
 _POOLS = pytest.StashKey[_Pools]()

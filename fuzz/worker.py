@@ -56,6 +56,11 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Starting:
+    awaited: str  # as in "waiting for ..."
+
+
+@dataclass(frozen=True)
 class Ready:
     device: str
     limits: Limits
@@ -116,7 +121,9 @@ def work(channel: Connection) -> None:
     sys.path.append(os.getcwd())  # so that the installed command finds a target here, as `python -m fuzz` does
     torch.set_num_threads(1)
     try:
+        channel.send(Starting("the device to start"))
         device = _select_device(setup.device, setup.slot)
+        channel.send(Starting(f"target {setup.target!r} to load"))
         target = load_target(setup.target, device)
         free_bytes = torch.cuda.mem_get_info()[0] * torch.cuda.device_count() if device == "cuda" else None
         channel.send(Ready(device, target.narrow(setup.limits), _environment(target), free_bytes))

@@ -4,7 +4,6 @@ import logging
 import os
 import secrets
 import shutil
-import signal
 import socket
 import sys
 import tempfile
@@ -17,8 +16,11 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import psutil
+
 from corpus.spelling import NVFUSER_MODULES
 from fuzz.errors import UnavailableError, UsageError
+from fuzz.guardian import kill_all
 
 LOCAL = "local"
 _PACKAGES = ("fuser", "oracles", "corpus", "fuzz")
@@ -71,12 +73,15 @@ def connected(address: str, target: str) -> Iterator[None]:
             "_temp_dir": str(scratch),
         }
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints the cluster's errors, and stdout is for results
-        handler = signal.getsignal(signal.SIGTERM)
         stack.callback(ray.shutdown)
         # Not as a `working_dir`, which a second node on a machine unpacks again under the first one's feet.
         modules = _stage(scratch / "code", target)
         try:
-            with chdir(scratch):  # Ray adds this folder to the nodes' import paths, where it could hide what is sent
+            with (
+                chdir(scratch),  # Ray adds this folder to the nodes' import paths, where it could hide what is sent
+                patch("ray._private.utils.set_sigterm_handler"),  # Ray's would exit with no summary
+                _undone_on_failure(),
+            ):
                 ray.init(
                     address,
                     runtime_env={"py_modules": modules, "env_vars": _ACTOR_ENVIRONMENT},
@@ -86,10 +91,18 @@ def connected(address: str, target: str) -> Iterator[None]:
                 )
         except Exception as error:
             raise UnavailableError(f"--ray {address}: cannot use Ray: {error}") from None
-        finally:
-            if signal.getsignal(signal.SIGTERM) is not handler:
-                signal.signal(signal.SIGTERM, handler)  # Ray's would exit with no summary
         yield
+
+
+@contextmanager
+def _undone_on_failure() -> Iterator[None]:
+    """Ray does not stop the processes of a node that it has only half started."""
+    earlier = set(psutil.Process().children(recursive=True))
+    try:
+        yield
+    except BaseException:
+        kill_all(set(psutil.Process().children(recursive=True)) - earlier)
+        raise
 
 
 def _parsed(address: str) -> tuple[str | None, int | None]:

@@ -41,19 +41,22 @@ class Node:
         self._numbers: dict[Job, int] = {}
         self._unplanned: set[Job] = set()
         self._source: CaseSource | None = None
+        self._said: list[str] = []
 
     def start(
         self, target: str, device: str, workers: int | None, cpus: int, timeout: float, limits: Limits
     ) -> Started | UnavailableError:
         """Without `workers`, as many as fit the machine and its `cpus` in Ray."""
         try:
-            self._pool = Pool(target, device, workers, timeout, limits=limits).__enter__()
+            self._pool = Pool(target, device, workers, timeout, limits=limits, say=self._said.append).__enter__()
         except UnavailableError as error:
             return error
+        self._said.clear()  # the manager has spoken of this wait itself
         self._pool.workers = workers or min(self._pool.workers, cpus)
         return Started(self._pool.workers, self._pool.limits, self._pool.environment)
 
-    def exchange(self, orders: Sequence[Order], cancelled: Sequence[int]) -> list[News]:
+    def exchange(self, orders: Sequence[Order], cancelled: Sequence[int]) -> list[News | str]:
+        """A string is for the user to read."""
         for order in orders:
             self._source = order.source or self._source
             job = self._pool.submit(replace(order.job, source=self._source))
@@ -68,7 +71,9 @@ class Node:
         self._unplanned.difference_update(changed, unwanted)
         for job in (*ended, *unwanted):
             del self._numbers[job]
-        return news
+        answer: list[News | str] = [*news, *self._said]
+        self._said.clear()
+        return answer
 
     def stop(self) -> None:
         self._pool.__exit__()

@@ -13,7 +13,7 @@ from fuzz.cluster.connection import connected, import_ray
 from fuzz.cluster.node import News, Node, Order, Started
 from fuzz.errors import HarnessError, UnavailableError
 from fuzz.grammar import Limits
-from fuzz.pool import Job, Outcome, Pool
+from fuzz.pool import Job, Outcome, Pool, to_stderr
 from fuzz.worker import CaseSource
 
 _SCAN_SECONDS = 2
@@ -31,6 +31,7 @@ class _Link:
     actor: Any
     call: Any
     workers: int  # until it has started, what was asked of it
+    born: float = field(default_factory=time.monotonic)
     started: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
     orders: list[Order] = field(default_factory=list)
@@ -54,8 +55,9 @@ class ClusterPool(Pool):
         *,
         limits: Limits | None = None,
         warn: Callable[[str], None] = lambda _: None,
+        say: Callable[[str], None] = to_stderr,
     ) -> None:
-        super().__init__(target, device, workers, timeout, limits=limits)
+        super().__init__(target, device, workers, timeout, limits=limits, say=say)
         self._address, self._wanted, self._asked_limits, self._warn = address, workers, self.limits, warn
         self._links: list[_Link] = []
         self._waiting: deque[Job] = deque()
@@ -112,6 +114,8 @@ class ClusterPool(Pool):
         elif self._ray.wait(list(calls), timeout=seconds)[0]:
             for call in self._ray.wait(list(calls), num_returns=len(calls), timeout=0)[0]:
                 self._hear(calls[call])
+        if slow := next((link for link in self._links if not link.started), None):
+            self._remind(f"node {slow.name} to be free and load target {self.target!r}", slow.born)
         self.workers = max(1, sum(link.workers for link in self._links if link.started))
         finished, self._finished = self._finished, []
         return finished
@@ -184,7 +188,10 @@ class ClusterPool(Pool):
             self._admit(link, answer)
         else:
             for news in answer:
-                self._learn(link, news)
+                if isinstance(news, str):
+                    self._say(f"node {link.name}: {news}")
+                else:
+                    self._learn(link, news)
 
     def _admit(self, link: _Link, started: Started) -> None:
         if not self.environment:
@@ -238,5 +245,8 @@ class ClusterPool(Pool):
     def _stop_actors(self) -> None:
         links, self._links = self._links, []
         with suppress(self._ray.exceptions.RayError):
+            for link in links:
+                if not link.started:  # it would answer nothing until its target has loaded
+                    self._ray.kill(link.actor)
             if calls := [link.actor.stop.remote() for link in links if link.started]:
                 self._ray.wait(calls, num_returns=len(calls), timeout=_STOP_SECONDS)

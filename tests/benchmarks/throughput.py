@@ -22,7 +22,8 @@ from fuzz.pool import Pool
 
 def buried_cpu_seconds():
     """Of all workers that have ended, with the compilers that they ran."""
-    times = psutil.Process(forkserver.start().process.pid).cpu_times()
+    [server] = psutil.Process(forkserver.start().process.pid).children()  # the guardian's only child
+    times = server.cpu_times()
     return times.children_user + times.children_system
 
 
