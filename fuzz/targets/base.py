@@ -1,14 +1,14 @@
 """What the fuzzer needs of a compiler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from corpus.case import Case
-from fuser.ir import Number
+from fuser.ir import DataType, Number
 from fuzz.errors import UnavailableError
 from fuzz.grammar import Limits
 from oracles.failures import Failure, classify_exception
@@ -65,6 +65,13 @@ class Target(ABC):
     def is_clean_refusal(self, error: BaseException) -> bool:
         """Whether `error` is a proper answer to an invalid program."""
         return classify_exception(error).kind in ("rejected", "exception")
+
+
+def too_new_for(device: str, capabilities: Mapping[DataType, tuple[int, int]]) -> set[DataType]:
+    """The dtypes that need a higher compute capability than this worker's GPU has."""
+    if device != "cuda":
+        return set()
+    return {dtype for dtype, least in capabilities.items() if torch.cuda.get_device_capability() < least}
 
 
 def narrowed(limits: Limits, **changes: Any) -> Limits:

@@ -20,14 +20,21 @@ from corpus.case import Case
 from fuser.ir import DTYPES, DataType, Kind, verify
 from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
-from fuzz.targets.base import Inputs, Prepared, narrowed
+from fuzz.targets.base import Inputs, Prepared, narrowed, too_new_for
 from fuzz.targets.compiled import CompiledTarget
 from fuzz.targets.inductor_cpp import speed_up_builds
 
 _CASES_BETWEEN_SWEEPS = 200
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at the default of 700, they take 4% of the time in Python
 # By default, Triton divides approximately and its math library flushes subnormals to zero.
-_EXACT_ARITHMETIC = {"eager_numerics.division_rounding", "eager_numerics.disable_ftz"}
+# The last is how torch 2.10 spells the first; it lacks the second.
+_EXACT_ARITHMETIC = {"eager_numerics.division_rounding", "eager_numerics.disable_ftz", "emulate_divison_rounding"}
+# On older GPUs, Inductor declines a graph with the first, and Triton has no type for the second.
+_LEAST_CAPABILITY = {DataType.BFloat16: (8, 0), DataType.Float8_e4m3fn: (8, 9)}
+_STATED = {
+    "Conversions between float8_e5m2 and float8_e4m3fn is not supported": "a cast from one 8-bit float to the other",
+    "BF16 is not supported": "BFloat16",
+}
 _HOW_TO_INSTALL = {
     "cpu": "it needs a C++ compiler and Python's headers (on Debian, apt install g++ python3-dev; CXX picks another)",
     "cuda": "it needs a C compiler, Python's headers, and the triton package that torch's CUDA build asks for",
@@ -56,10 +63,8 @@ class InductorTarget(CompiledTarget):
         self._cases = 0
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         sympy.simplify = _simplify
-        # It generates no code for complex numbers, and Triton has e4m3 only from compute capability 8.9.
-        self._dtypes = {dtype for dtype in DTYPES if dtype.kind is not Kind.COMPLEX}
-        if device == "cuda" and torch.cuda.get_device_capability() < (8, 9):
-            self._dtypes.remove(DataType.Float8_e4m3fn)
+        real = {dtype for dtype in DTYPES if dtype.kind is not Kind.COMPLEX}  # it generates no code for the others
+        self._dtypes = real - too_new_for(device, _LEAST_CAPABILITY)
 
     def narrow(self, limits: Limits) -> Limits:
         return narrowed(super().narrow(limits), dtypes=self._dtypes.intersection(limits.dtypes))
@@ -69,9 +74,7 @@ class InductorTarget(CompiledTarget):
         return min(dtype.name for dtype in lacking) if lacking else super().unsupported(case)
 
     def stated_limit(self, error: BaseException) -> str | None:
-        if "Conversions between float8_e5m2 and float8_e4m3fn is not supported" in str(error):
-            return "a cast from one 8-bit float to the other"
-        return super().stated_limit(error)
+        return next((limit for words, limit in _STATED.items() if words in str(error)), super().stated_limit(error))
 
     def versions(self) -> dict[str, str]:
         if self.device == "cpu":

@@ -9,9 +9,9 @@ from corpus.layouts import call_types
 from fuser.ir import verify
 from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
-from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared
+from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, too_new_for
 from fuzz.targets.module import ModuleTarget
-from fuzz.targets.nvfuser_limits import STATED, refuses, refuses_call, refuses_program
+from fuzz.targets.nvfuser_limits import LEAST_CAPABILITY, STATED, refuses, refuses_call, refuses_program
 
 HOW_TO_INSTALL = (
     "install the wheel that matches your torch and CUDA, such as nvfuser-cu130-torch210 "
@@ -25,6 +25,7 @@ class NvFuserTarget(ModuleTarget):
         if device != "cuda" and any(hasattr(module, extension) for extension in ("_C_DIRECT", "_C")):
             raise MissingTargetError(f"target {module.__name__!r} runs only on a CUDA device, and the device is cpu")
         super().__init__(module, device)
+        self.dtypes -= too_new_for(device, LEAST_CAPABILITY)
 
     def narrow(self, limits: Limits) -> Limits:
         return replace(super().narrow(limits), refuses=refuses)

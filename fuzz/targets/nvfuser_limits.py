@@ -38,6 +38,8 @@ _LOWEST_KIND = {
 _LEADING_OPERANDS = {"clamp": 1, "threshold": 1, "lerp": 2}  # the others are bounds and weights
 _INTEGERS_ONLY = ("bitwise_left_shift", "bitwise_right_shift", "logical_right_shift", "gcd")
 
+LEAST_CAPABILITY = {DataType.BFloat16: (8, 0), DataType.Float8_e4m3fn: (8, 9), DataType.Float8_e5m2: (8, 9)}
+
 # Limits that nvFuser states only when it meets them, by a part of the message.
 STATED = {
     "nvFuser Limitation:": "a stated limitation",
@@ -50,6 +52,8 @@ STATED = {
     "K should be broadcast in both": "a product of matrices over an axis that only one expands",
     "TopKOp expects int64_t input for k": "a topk whose k is a size",
     "Matmul with all broadcasting dimension is not supported yet": "a product of matrices that only broadcast",
+    "Reason: Fusion contains BFloat16": "BFloat16 on this GPU",
+    "Reason: Fusion contains Float8": "8-bit floats on this GPU",  # some builds ask for capability 9.0
 }
 
 

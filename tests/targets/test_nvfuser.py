@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import ModuleType
 
 import pytest
+import torch
 
 import fuser
 from corpus.case import ScalarRecipe
@@ -35,6 +36,16 @@ def module(monkeypatch):
 @pytest.fixture
 def target(module):
     return load_target("nvfuser", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("capability", "lacking"),
+    [((7, 5), "BFloat16 Float8_e4m3fn Float8_e5m2"), ((8, 0), "Float8_e4m3fn Float8_e5m2"), ((8, 9), "")],
+)
+def test_an_older_gpu_gets_only_the_dtypes_that_it_has(module, monkeypatch, capability, lacking):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
+    kept = load_target("nvfuser", "cuda").narrow(Limits()).dtypes
+    assert {dtype.name for dtype in Limits().dtypes if dtype not in kept} == set(lacking.split())
 
 
 def overlay(first, second):
