@@ -1,8 +1,6 @@
 """The compilers that cases run on. To add one, subclass Target and return it from a module's `make_target`."""
 
-import getpass
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -15,30 +13,23 @@ from fuzz.errors import MissingTargetError
 from fuzz.targets import nvfuser
 from fuzz.targets.base import Prepared, Skip, Target
 from fuzz.targets.builtin import FuserTarget
+from fuzz.targets.folders import shared_folder
 from fuzz.targets.module import ModuleTarget, import_target
 
 __all__ = ["Prepared", "Skip", "Target", "load_target", "preload"]
 
 
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # as in a container that runs under a bare number
-        return f"uid_{os.getuid()}"
-
-
-# Inductor's own default, taken before a worker gets a temporary folder of its own.
-_INDUCTOR_FOLDER = Path(tempfile.gettempdir(), f"torchinductor_{_user()}")
-
-
 def preload(name: str) -> None:
     """Does in the fork server what each worker of this target would do again. Errors are left for a worker to meet."""
-    # Loading Inductor asks CUDA about its devices, after which no forked process could use them.
-    if name == INDUCTOR and not os.path.exists("/dev/nvidiactl") and not torch.cuda.device_count():
-        with suppress(Exception):
+    if name != INDUCTOR:
+        return
+    with suppress(Exception):
+        folder = shared_folder()
+        # Loading Inductor asks CUDA about its devices, after which no forked process could use them.
+        if not os.path.exists("/dev/nvidiactl") and not torch.cuda.device_count():
             from fuzz.targets.inductor import warm_up
 
-            warm_up("cpu", _INDUCTOR_FOLDER)
+            warm_up("cpu", folder)
 
 
 def load_target(name: str, device: str) -> Target:
@@ -48,7 +39,7 @@ def load_target(name: str, device: str) -> Target:
     if name == INDUCTOR:
         from fuzz.targets.inductor import InductorTarget  # takes seconds
 
-        return InductorTarget(device, _INDUCTOR_FOLDER)
+        return InductorTarget(device, shared_folder())
     if name == FUSER_BACKEND:
         from fuzz.targets.fuser_backend import FuserBackendTarget
 
