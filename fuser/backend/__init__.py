@@ -1,19 +1,23 @@
 """The fuser as a backend of torch.compile. Importing this makes `backend="fuser"` work without an installation."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import config as inductor_config
 from torch.fx import GraphModule
 
 from fuser.backend.coverage import Coverage, count_graph
 from fuser.backend.decompositions import decompositions
+from fuser.backend.mistraced import Boxed, or_eagerly
+from fuser.backend.no_grad_views import stop_gradients
 from fuser.backend.partition import Group, partition
+from fuser.backend.passes import split_passes
 from fuser.backend.prepare import prepare
 from fuser.backend.regions import OnRegion, Region, assemble
 from fuser.backend.translate import can_fuse
@@ -48,19 +52,20 @@ class Backend:
                 "its own settings are the arguments of fuser.backend.Backend",
                 stacklevel=2,
             )
+        reason = getattr(module, "compile_subgraph_reason", None)
         compiler = aot_autograd(
             fw_compiler=partial(self._compile, "forward"),
             bw_compiler=partial(self._compile, "backward"),
             inference_compiler=partial(self._compile, "inference"),
             decompositions=decompositions(),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=partial(split_passes, unfinished=reason is not None and reason.graph_break),
             keep_inference_input_mutations=True,
         )
-        # No saved tensor's memory is reused here, so there is no reason to forbid a second backward pass.
-        with aot_config.patch(donated_buffer=False):
-            return compiler(module, example_inputs)
+        with _tracing_settings():
+            compiled = stop_gradients(module, compiler(module, example_inputs))
+        return or_eagerly(compiled, module.forward)
 
-    def _compile(self, kind: str, module: GraphModule, _: object) -> Callable[[list[Any]], Any]:
+    def _compile(self, kind: str, module: GraphModule, _: object) -> Boxed:
         nodes = prepare(module.graph)
         # Beside a GPU, work on the host is torch's: the emulator is for testing.
         device_type = "cuda" if any(is_tensor(node) and example(node).is_cuda for node in nodes) else "cpu"
@@ -69,6 +74,18 @@ class Backend:
             _warn_of_emulation()
         count_graph(self.coverage, steps)
         return assemble(module, steps, kind, self._options, self._on_region)
+
+
+@contextmanager
+def _tracing_settings() -> Iterator[None]:
+    # No saved tensor's memory is reused here, so there is no reason to forbid a second backward pass.
+    settings = {"donated_buffer": False}
+    # This pass refuses draws under a checkpoint, even in inference. It serves only graphs that call autograd.
+    if hasattr(aot_config, remat := "remat_using_tags_for_fwd_loss_bwd_graph"):
+        settings[remat] = getattr(aot_config, remat) and getattr(torch._dynamo.config, "trace_autograd_ops", False)
+    # Despite its home, fallback_random is what stops AOTAutograd from dropping unused draws.
+    with aot_config.patch(settings), inductor_config.patch(fallback_random=True):
+        yield
 
 
 @cache

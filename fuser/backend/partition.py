@@ -13,6 +13,7 @@ from heapq import heappop, heappush
 import torch
 from torch.fx import Node
 
+from fuser.backend.prepare import is_write
 from fuser.backend.reductions import REDUCTIONS
 from fuser.backend.values import count, example, is_tensor, nbytes
 from fuser.backend.views import VIEWS
@@ -35,10 +36,6 @@ class Group:
 def partition(nodes: Sequence[Node], fusable: Collection[Node]) -> list[Node | Group]:
     """What to run, in order: nodes for torch, and groups. A view or a cheap value may be in several groups."""
     return _Partition(nodes, fusable).steps
-
-
-def _mutates(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 class _Partition:
@@ -66,7 +63,7 @@ class _Partition:
             if node not in self._fusable:
                 self._ready[node] = position
                 held[node] = {node} if is_tensor(node) and node.op == "call_function" else set()
-                last_write = position if _mutates(node) else last_write
+                last_write = position if is_write(node) else last_write
                 continue
             self._ready[node] = max([last_write, *(self._ready[each] for each in node.all_input_nodes)])
             held[node] = set().union(*(held[each] for each in node.all_input_nodes))
@@ -125,7 +122,7 @@ class _Partition:
             elif node in self._stored:
                 waiting.append(node)
             elif node not in self._fusable:
-                if _mutates(node):
+                if is_write(node):
                     self._call_for(waiting)
                     waiting.clear()
                 self._call_for(node.all_input_nodes)

@@ -18,7 +18,7 @@ _MEASURES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int, ate
 def prepare(graph: Graph) -> list[Node]:
     """The nodes to run, in order: torch's, but with bookkeeping as early as its operands allow."""
     _work_out_sizes(graph)
-    graph.eliminate_dead_code()
+    graph.eliminate_dead_code(Node.is_impure)  # which, unlike the default, keeps unused draws
     after: dict[Node, int] = {}
     for position, node in enumerate(graph.nodes):
         moves = is_bookkeeping(node) or node.op == "placeholder"
@@ -33,6 +33,15 @@ def is_bookkeeping(node: Node) -> bool:
     if node.target is operator.getitem or node.target in _MEASURES:
         return True
     return all(isinstance(example(each), SCALARS) for each in (node, *node.all_input_nodes))
+
+
+def is_write(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def is_draw(node: Node) -> bool:
+    """Whether `node` may advance a random generator."""
+    return isinstance(node.target, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded in node.target.tags
 
 
 def _work_out_sizes(graph: Graph) -> None:

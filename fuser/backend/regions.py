@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from fuser.backend.mistraced import Boxed, in_memory, watched
 from fuser.backend.partition import Group
+from fuser.backend.passes import is_gradient, user_results
 from fuser.backend.translate import translate
 from fuser.backend.values import example
 from fuser.frontend.definition import FusionDefinition
@@ -31,17 +33,20 @@ OnRegion = Callable[[Region], object]
 
 def assemble(
     module: GraphModule, steps: Sequence[Node | Group], kind: str, options: Options | None, on_region: OnRegion | None
-) -> Callable[[list[Any]], Any]:
+) -> Boxed:
     """The result takes a list and empties it, so that each saved activation is freed after its last use."""
     graph = Graph()
     arguments = graph.placeholder("arguments")
-    values = {
-        node: graph.call_function(operator.getitem, (arguments, position))
-        for position, node in enumerate(module.graph.find_nodes(op="placeholder"))
-    }
+    values: dict[Node, Node] = {}
+    for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
+        values[node] = graph.call_function(operator.getitem, (arguments, position))
+        if is_gradient(node):
+            values[node] = graph.call_function(in_memory, (values[node],))
+        if kind == "backward":  # Dynamo's guards vouch for the arguments of the others
+            values[node].meta["val"] = example(node)
     graph.call_method("clear", (arguments,))
     definitions: dict[Program, FusionDefinition] = {}  # the layers of a model share theirs, and so their plans
-    regions = 0
+    regions: set[Node] = set()
     for step in steps:
         if isinstance(step, Node):
             if step.op != "placeholder":
@@ -52,18 +57,13 @@ def assemble(
             if program not in definitions:
                 definitions[program] = FusionDefinition.from_program(program)
             ops = tuple(str(node.target) for node in step.nodes)
-            run = _runner(f"{kind} {regions}", ops, definitions[program], device, options, on_region)
+            run = _runner(f"{kind} {len(regions)}", ops, definitions[program], device, options, on_region)
             results = graph.call_function(run, ([values[node] for node in step.inputs],))
             for position, node in enumerate(step.outputs):
                 values[node] = graph.call_function(operator.getitem, (results, position))
-            regions += 1
-    forward = GraphModule(module, graph).forward
-
-    def run_graph(arguments: list[Any]) -> Any:
-        return forward(arguments)
-
-    run_graph._boxed_call = True  # type: ignore[attr-defined]
-    return run_graph
+            regions.add(results)
+    seen = None if kind == "backward" else [values[node] for node in user_results(module)]
+    return watched(GraphModule(module, graph), regions, seen)
 
 
 def _runner(

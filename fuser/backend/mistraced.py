@@ -1,0 +1,190 @@
+"""Copes with ops whose real results are not as traced: torch's rules for fake tensors are sometimes wrong.
+
+A graph's first call is watched. Later calls run the same graph, with only the repairs that the first one needed.
+"""
+
+import logging
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_leaves
+
+from fuser.backend.prepare import is_draw, is_write
+from fuser.backend.values import example, innermost_first, is_dense, is_tensor, static
+
+Boxed = Callable[[list[Any]], Any]
+_LOG = logging.getLogger("fuser.backend")
+
+
+class MistracedError(Exception):
+    """A result that the caller depends on is of another kind than traced, so what was traced after it is wrong."""
+
+
+def or_eagerly(compiled: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs `compiled` until it proves mistraced, which shows before it writes to any input."""
+    current = compiled
+
+    def run(*arguments: Any) -> Any:
+        nonlocal current
+        try:
+            return current(*arguments)
+        except MistracedError as reason:
+            _LOG.warning("%s, so its graph runs eagerly", reason)
+            current = eager
+        return eager(*arguments)
+
+    return run
+
+
+def watched(module: GraphModule, regions: set[Node], results: Sequence[Node] | None) -> Boxed:
+    """Runs `module`, whose `regions` call the fuser.
+
+    `results` are the outputs that go to the user's code; None for a backward pass, which cannot start again eagerly.
+    """
+    repaired: Boxed | None = None
+
+    def run(arguments: list[Any]) -> Any:
+        nonlocal repaired
+        if repaired is not None:
+            return repaired(arguments)
+        call = _FirstCall(module, regions, results)
+        outputs = call.run(arguments, enable_io_processing=False)
+        repaired = call.repaired().forward
+        return outputs
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
+
+
+class _FirstCall(Interpreter):
+    def __init__(self, module: GraphModule, regions: set[Node], results: Sequence[Node] | None) -> None:
+        super().__init__(module)
+        self.extra_traceback = False  # an op's error reads as it does in later calls
+        self._regions = regions
+        self._seen = set() if results is None else _seen_by_the_user(module.graph, results)
+        self._rewind = _remember_generators(module.graph)
+        self._to_restride: set[Node] = set()  # for torch's ops. A region follows the real strides.
+        self._to_convert: set[Node] = set()  # for regions. torch's ops get what they would in eager.
+
+    def run_node(self, n: Node) -> Any:
+        if n in self._regions:
+            values = [self._for_region(each, self.env[each]) for each in n.args[0]]  # type: ignore[union-attr]
+            return n.target(values)  # type: ignore[operator]
+        value = super().run_node(n)
+        if not is_tensor(n) or not n.users:
+            return value
+        if not _is_of_kind(value, example(n)):
+            if n in self._seen:
+                self._rewind()
+                raise MistracedError(f"{_maker(n)} returned {_describe(value)}, traced as {_describe(example(n))}")
+            self._to_convert.add(n)
+        elif not _is_laid_out(value, example(n)) and any(self._is_torchs(user) for user in n.users):
+            self._to_restride.add(n)
+            return _restride(value, _outermost_first(example(n)))
+        return value
+
+    def _is_torchs(self, node: Node) -> bool:
+        return node.op != "output" and node not in self._regions
+
+    def _for_region(self, node: Node, value: Any) -> Any:
+        return _convert(value, example(node).dtype, example(node).device) if node in self._to_convert else value
+
+    def repaired(self) -> GraphModule:
+        if not self._to_restride and not self._to_convert:
+            return self.module  # type: ignore[return-value]
+        graph = Graph()
+        values: dict[Node, Node] = {}
+
+        def for_region(node: Node) -> Node:
+            if node not in self._to_convert:
+                return values[node]
+            return graph.call_function(_convert, (values[node], example(node).dtype, example(node).device))
+
+        for node in self.graph.nodes:
+            values[node] = graph.node_copy(node, for_region if node in self._regions else values.__getitem__)
+            if node in self._to_restride:
+                values[node] = graph.call_function(_restride, (values[node], _outermost_first(example(node))))
+        return GraphModule(self.module, graph)
+
+
+def _seen_by_the_user(graph: Graph, results: Sequence[Node]) -> set[Node]:
+    """What leads to a result or a write. Not what is only saved, such as the workspace of attention."""
+    seen = set(results)
+    for node in reversed(graph.nodes):
+        if node in seen or is_write(node):
+            seen.update(node.all_input_nodes)
+    return seen
+
+
+def _remember_generators(graph: Graph) -> Callable[[], None]:
+    """Returns a function that takes back the draws that `graph` has made since."""
+    draws = tree_leaves([example(node) for node in graph.nodes if is_draw(node)])
+    gpus = {each.device.index for each in draws if isinstance(each, Tensor) and each.is_cuda}
+    generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)]
+    states = [generator.get_state() for generator in generators]
+
+    def rewind() -> None:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+
+    return rewind
+
+
+def _kind(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.dtype, tensor.device, tensor.layout, tensor.ndim, tensor.is_conj(), _is_lazy(tensor)
+
+
+def _is_lazy(tensor: Tensor) -> bool:
+    """Whether its values are not in its memory."""
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
+def _is_of_kind(real: object, traced: Tensor) -> bool:
+    if not isinstance(real, Tensor) or _kind(real) != _kind(traced):
+        return False
+    sizes = () if traced.is_nested else zip(real.shape, traced.shape, strict=True)
+    return all(static(size) in (None, real_size) for real_size, size in sizes)
+
+
+def _describe(value: object) -> str:
+    if not isinstance(value, Tensor):
+        return repr(value)
+    marks = {"conjugated": value.is_conj(), "negated": value.is_neg(), "all-zero": value._is_zerotensor()}
+    words = [*(word for word, holds in marks.items() if holds), value.layout, value.dtype, list(value.shape)]
+    return f"{' '.join(map(str, words))} on {value.device}"
+
+
+def _maker(node: Node) -> object:
+    return node.all_input_nodes[0].target if node.target is operator.getitem else node.target
+
+
+def _outermost_first(tensor: Tensor) -> list[int]:
+    return list(reversed(innermost_first(tensor)))
+
+
+def _is_laid_out(real: Tensor, traced: Tensor) -> bool:
+    """A traced tensor with gaps is a view, and lies as traced if its base does."""
+    if traced.layout is not torch.strided or traced.is_nested or not is_dense(traced):
+        return True
+    return real.permute(_outermost_first(traced)).is_contiguous()
+
+
+def _restride(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    if tensor.permute(order).is_contiguous():
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+
+def _convert(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(tensor.shape, dtype=dtype, device=device).copy_(tensor)
+
+
+def in_memory(gradient: Any) -> Any:
+    """Autograd may hand over a negated view, or zeros without memory, in any call."""
+    return (
+        torch.empty_like(gradient).copy_(gradient) if isinstance(gradient, Tensor) and _is_lazy(gradient) else gradient
+    )
