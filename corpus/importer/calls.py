@@ -4,13 +4,14 @@ import ast
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from corpus.importer.definitions import Definition, OpsOf
 from corpus.importer.evaluator import MISTAKES, Evaluator
-from corpus.importer.library import spoil
 from corpus.importer.limits import MAX_SCRIPTS, LimitError
+from corpus.importer.mentions import LOOKING
 from corpus.importer.statements import Statement
 from corpus.importer.tensors import Sketch, overwritten
 from corpus.importer.values import (
@@ -19,11 +20,13 @@ from corpus.importer.values import (
     Class,
     Function,
     Instance,
+    Lazy,
     Scope,
     Symbol,
     Unknown,
     UnreadableError,
     first_unknown,
+    leaves,
 )
 
 _MODULES_OF_2022 = ("torch._C._nvfuser.", "nvfuser._C.")
@@ -39,56 +42,53 @@ class Caller(Evaluator):
     def run_block(self, statements: Sequence[Statement], scope: Scope) -> Any:
         """Runs a function's body, and gives what it returns."""
 
-    def lookup(self, name: str, scope: Scope) -> Any:
-        level: Scope | None = scope
-        while level is not None:
-            if name in level.names:
-                return level.names[name]
-            level = level.parent
-        return self.library.global_name(name)
-
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Unknown):
-            return value
+            result = self.doubts.derive([value], value)
+            return replace(result, is_tensor=False) if name.endswith("_") else result
         if isinstance(value, OpsOf):
             return value.definition.op(name)
-        if isinstance(value, Class) and name in value.members:
-            return value.members[name]
+        if isinstance(value, Class) and (member := self._member(value, name)):
+            return member[0]
         if not isinstance(value, Instance):
             return self.library.attribute(value, name)
         if name in value.attributes:
             return value.attributes[name]
-        if value.of is not None and name in value.of.members:
-            member = value.of.members[name]
-            return Bound(member, (value,)) if isinstance(member, Function) else member
+        if member := self._member(value.of, name):
+            return Bound(member[0], (value,)) if isinstance(member[0], Function | Unknown) else member[0]
         if isinstance(value, Definition) and name in ("execute", "validate"):
-            return Builtin(partial(self._execute, value), lenient=True)
-        if isinstance(value, Definition) and (member := value.member(name)) is not None:
-            return member
-        unknown = Unknown(self.progress.line, f"the attribute {name} is not one that the importer follows")
-        if isinstance(value, Definition) and value in self.open and not value.headless:
-            return Builtin(lambda *_, **__: self._call_unknown(unknown, [value]), lenient=True)
-        return unknown
+            return Builtin(partial(self._execute, value), lenient=True, owner=value)
+        if isinstance(value, Definition) and (method := value.member(name)) is not None:
+            return method
+        # Bare lines stand among prose, which may speak of any method.
+        holds = () if isinstance(value, Definition) and value.headless else (value,)
+        return Unknown(self.progress.line, f"the attribute {name} is not one that the importer follows", holds=holds)
+
+    def _member(self, of: Class | None, name: str) -> list[Any]:
+        """What a class or one of its bases has under `name`, in a list that is empty if there is nothing."""
+        lineage = [each for each in of.lineage() if isinstance(each, Class)] if of else []
+        members = [each.members[name] for each in lineage if name in each.members][:1]
+        return members and [first_unknown(lineage, self.progress) or members[0]]
 
     def call(self, callee: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         while isinstance(callee, Bound):
             self.progress.spend(1 + len(args))
             callee, args, keywords = callee.function, [*callee.args, *args], callee.keywords | keywords
-        if isinstance(callee, Builtin):
-            unknown = None if callee.shallow else first_unknown((args, keywords), self.progress)
-            return callee.function(*args, **keywords) if callee.lenient or unknown is None else unknown
+        callee, *args = map(self.progress.current, (callee, *args))
+        if isinstance(callee, Builtin) and "out" not in keywords:
+            return self._call_builtin(callee, args, keywords)
         if isinstance(callee, Function):
             return self._call_function(callee, args, keywords)
-        if isinstance(callee, Class):
+        if isinstance(callee, Class) and (callee.is_definition or isinstance(callee.lineage()[-1], Class)):
             instance = self.new_definition(callee) if callee.is_definition else Instance(callee)
-            if "__init__" in callee.members:
-                self._call_nested(callee.members["__init__"], [instance, *args], keywords)
+            for initialize in self._member(callee, "__init__"):
+                self._call_nested(initialize, [instance, *args], keywords)
             return instance
         if isinstance(callee, Symbol) and callee.path.endswith((".FusionDefinition", ".Fusion", "FusionManager.get")):
             # In 2022 one object was defined and another executed; here they are the same.
             given = next((arg for arg in args if isinstance(arg, Definition) and not arg.started), None)
             return given or self.new_definition(true_division=callee.path.startswith(_MODULES_OF_2022))
-        return self._call_unknown(callee, [*args, *keywords.values()])
+        return self._call_unknown(callee, args, keywords)
 
     def new_definition(self, of: Class | None = None, true_division: bool = False) -> Definition:
         self.definitions.append(Definition(self.progress, of, true_division))
@@ -99,39 +99,30 @@ class Caller(Evaluator):
     @contextmanager
     def defining(self, definition: Definition) -> Iterator[None]:
         self.open.append(definition)
+        definition.is_open = True
         try:
             yield
         except LimitError as error:
             definition.fail(Unknown(self.progress.line, str(error)))
             raise
         finally:
-            self.open = [other for other in self.open if other is not definition]
-            definition.closed = True
+            self.close(definition)
 
-    @staticmethod
-    def is_definition_class(value: Any) -> bool:
-        if isinstance(value, Class):
-            return value.is_definition
-        return isinstance(value, Symbol) and value.path.endswith(".FusionDefinition")
-
-    @staticmethod
-    def receiver(function: Function) -> str | None:
-        """The parameter through which `function` defines a fusion, if it is that kind of function."""
-        for parameter in function.parameters.args:
-            annotation = getattr(parameter.annotation, "id", None) or getattr(parameter.annotation, "attr", None)
-            if parameter.arg == "fd" or annotation == "FusionDefinition":
-                return parameter.arg
-        return "self" if function.name == "definition" else None
+    def close(self, definition: Definition) -> None:
+        self.open = [other for other in self.open if other is not definition]
+        definition.close()
 
     def call_blindly(self, function: Function, owner: Class | None = None) -> Definition | None:
         """Calls a function that the report shows no call to, with a new definition if it takes one."""
-        receiver = self.receiver(function)
+        receiver = function.receiver
         definition = None if receiver is None else self.new_definition(owner if receiver == "self" else None)
-        keywords: dict[str, Any] = {
-            arg.arg: Unknown(function.line, f"no call gives {function.name} its parameter {arg.arg}", missing=True)
-            for arg in (*function.parameters.args, *function.parameters.kwonlyargs)
-            if arg.arg not in function.defaults
-        }
+        keywords: dict[str, Any] = {}
+        for arg in (*function.parameters.args, *function.parameters.kwonlyargs):
+            if arg.arg not in function.defaults:
+                cause = f"no call gives {function.name} its parameter {arg.arg}"
+                keywords[arg.arg] = function.escaped or Unknown(function.line, cause, missing=True)
+            elif function.escaped:
+                keywords[arg.arg] = function.escaped
         if owner is not None and "self" in keywords:
             keywords["self"] = Instance(owner)
         if receiver is None or definition is None:
@@ -142,13 +133,12 @@ class Caller(Evaluator):
         return definition
 
     def _execute(self, definition: Definition, inputs: Any = (), *_: Any, **keywords: Any) -> Unknown:
-        if not definition.closed and definition.of is not None and "definition" in definition.of.members:
+        for define in () if definition.closed else self._member(definition.of, "definition"):
             with self.defining(definition):
-                self._call_nested(definition.of.members["definition"], [definition], {})
-        definition.closed = True
-        self.open = [other for other in self.open if other is not definition]
+                self._call_nested(define, [definition], {})
+        self.close(definition)
         definition.execute(inputs, keywords.get("options"))
-        return Unknown(self.progress.line, "the results of a fusion are known only at run time")
+        return Unknown(self.progress.line, "the results of a fusion are known only at run time", is_tensor=True)
 
     def _call_nested(self, callee: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None:
         self.descend()
@@ -157,27 +147,50 @@ class Caller(Evaluator):
         finally:
             self.depth -= 1
 
-    def _call_unknown(self, callee: Any, arguments: Sequence[Any]) -> Unknown:
+    def _call_builtin(self, callee: Builtin, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            unknown = None if callee.shallow else first_unknown((args, keywords), self.progress)
+            if isinstance(owner := self.progress.current(callee.owner), Unknown):
+                unknown = owner
+            elif callee.lenient or unknown is None:
+                return callee.function(*args, **keywords)
+        except MISTAKES as error:
+            unknown = self.unknown(error)
+        handed = [callee.owner, *args, *keywords.values()]
+        return self.doubts.lose(handed, unknown) if callee.writes else self.doubts.derive(handed, unknown)
+
+    def _call_unknown(self, callee: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         name = callee.path if isinstance(callee, Symbol) else "this"
         unknown = Unknown(self.progress.line, f"{name} is not a function that the importer follows")
         unknown = callee if isinstance(callee, Unknown) else unknown
-        for argument in arguments:
-            if isinstance(argument, Definition) and argument in self.open:
-                argument.fail(unknown)
-        # By torch's convention, and by random's, these change their first argument.
-        if arguments and isinstance(arguments[0], Sketch) and name.endswith("_"):
-            overwritten(arguments[0], self.progress.line)
-        elif arguments and isinstance(arguments[0], list) and name.endswith(".shuffle"):
-            spoil(arguments[0], unknown)
-        # A test helper, given a definition or the function that makes one, and inputs to run it on.
-        if len(arguments) >= 2 and isinstance(arguments[1], list | tuple):
-            line, subject = self.progress.line, arguments[0]
-            if isinstance(subject, Function) and self.receiver(subject):
-                subject = self.call_blindly(subject)
-            if isinstance(subject, Definition) and subject.closed:
-                self.progress.line = line
-                subject.execute(arguments[1], None)
-        return unknown
+        arguments = [*args, *keywords.values()]
+        if name in LOOKING:
+            return replace(self.doubts.derive(arguments, unknown), holds=(), is_tensor=False)
+        if self._runs_fusion(arguments):
+            return replace(unknown, holds=())
+        if name.startswith("torch.nn.init.") and arguments and isinstance(arguments[0], Sketch):
+            return overwritten(arguments[0], self.progress.line)
+        # By torch's convention, a function that writes says so by its name or by a keyword.
+        is_torch = unknown.is_tensor or (name.startswith("torch.") and not name.endswith("_"))
+        if is_torch and keywords.keys().isdisjoint(("out", "inplace")):
+            parts = leaves(arguments, self.progress)
+            if not any(isinstance(part, Function | Class | Instance | OpsOf | Bound | Builtin) for part in parts):
+                sources = [part for part in (callee, *parts) if isinstance(part, Sketch | Unknown | Lazy)]
+                return replace(self.doubts.derive(sources, unknown), is_tensor=True)
+        return self.doubts.lose([callee, *arguments], unknown)
+
+    def _runs_fusion(self, arguments: Sequence[Any]) -> bool:
+        """Does what a test helper does, if these are a definition or the function that makes one, and inputs."""
+        if len(arguments) < 2 or not isinstance(arguments[1], list | tuple):
+            return False
+        line, subject = self.progress.line, arguments[0]
+        if isinstance(subject, Function) and subject.receiver and not self.open:
+            subject = self.call_blindly(subject)
+        if not (isinstance(subject, Definition) and subject.closed):
+            return False
+        self.progress.line = line
+        subject.execute(arguments[1], None)
+        return True
 
     def _call_function(self, function: Function, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         function.called = True
@@ -186,15 +199,15 @@ class Caller(Evaluator):
             definition.function_name = definition.function_name or function.name
         caller = self.first_line, self.progress.line
         try:
+            if function.yields:
+                raise UnreadableError(f"{function.name} is a generator, which the importer does not follow")
             scope = Scope(_bound(function, args, keywords), function.scope)
             self.first_line = function.line
             if isinstance(function.body, ast.expr):
                 return self.evaluate(function.body, scope)
             return self.run_block(function.body, scope)
         except MISTAKES as error:
-            for definition in self.open:
-                definition.fail(self.unknown(error))
-            return self.unknown(error)
+            return self.doubts.lose([function, *args, *keywords.values()], self.unknown(error))
         finally:
             self.first_line, self.progress.line = caller
 
@@ -204,7 +217,8 @@ def _bound(function: Function, args: Sequence[Any], keywords: dict[str, Any]) ->
     positional = [arg.arg for arg in (*parameters.posonlyargs, *parameters.args)]
     names = positional + [arg.arg for arg in parameters.kwonlyargs]
     extra = {name: value for name, value in keywords.items() if name not in names}
-    bound = function.defaults | dict(zip(positional, args, strict=False)) | keywords
+    bound = function.defaults | dict(zip(positional, args, strict=False))
+    bound |= {name: value for name, value in keywords.items() if name in names}
     too_many = (len(args) > len(positional) and not parameters.vararg) or (extra and not parameters.kwarg)
     if too_many or any(name not in bound for name in names):
         raise UnreadableError(f"the arguments of {function.name} do not match its parameters")

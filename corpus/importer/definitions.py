@@ -41,7 +41,7 @@ class Execution:
 
 
 def execution(inputs: Any, progress: Progress) -> Execution:
-    if not isinstance(inputs, list | tuple):
+    if not isinstance(inputs := progress.current(inputs), list | tuple):
         unknown = inputs if isinstance(inputs, Unknown) else Unknown(progress.line, "the inputs are not a list")
         return Execution(progress.line, unknown)
     arguments = leaves(inputs, progress)
@@ -125,13 +125,14 @@ class Definition(Instance):
         self.recorder.true_division = true_division
         self._frontend = _Frontend(self.recorder)
         self.first_line = self.last_line = progress.line
-        self.started = self.closed = False
+        self.started = self.is_open = self.closed = False
         self.headless = False  # made of bare lines, with no `def` or `with` above them
         self.reaches_output = False  # even if it failed before
         self.function_name = ""
         self.problem: Problem | None = None
         self.executions: list[Execution] = []
         self.dropped_executions = 0
+        self.unseen_call: Unknown | None = None
         self._layouts: set[str] = set()
         self.options: Options | None = None
         self.examples: dict[Value, Sketch] = {}  # what `from_pytorch` was shown
@@ -151,6 +152,16 @@ class Definition(Instance):
         if self.problem is None:
             self.problem = Problem("truncated" if unknown.missing else "unsupported", str(unknown))
 
+    def doubt(self, unknown: Unknown) -> None:
+        """Code that is not followed has it. Once it has ended, that code can still run it."""
+        if not self.closed:
+            self.fail(unknown)
+        self.attributes = dict.fromkeys(self.attributes, unknown)
+        self.unseen_call = self.unseen_call or unknown
+
+    def close(self) -> None:
+        self.is_open, self.closed = False, True
+
     def refuse(self, error: FusionError, program: Program | None = None) -> None:
         if self.problem is None:
             status: Any = "unsupported" if isinstance(error, UnsupportedError) else "invalid"
@@ -162,7 +173,7 @@ class Definition(Instance):
         if name in _DECLARATIONS:
             return self._recording(name, getattr(self._frontend, name))
         if name == "from_pytorch":
-            return Builtin(self._from_pytorch, lenient=True)
+            return Builtin(self._from_pytorch, lenient=True, owner=self)
         return None
 
     def op(self, name: str) -> Builtin:
@@ -206,7 +217,7 @@ class Definition(Instance):
             self._remember_shape(name, args, keywords, result)
             return result
 
-        return Builtin(record, lenient=True)
+        return Builtin(record, lenient=True, owner=self)
 
     def _check_arguments(self, name: str, arguments: Any) -> None:
         for leaf in leaves(arguments, self._progress):

@@ -11,7 +11,7 @@ from corpus.importer.indices import Range, index_ranges
 from corpus.importer.limits import MAX_RANK, MAX_TENSOR_BYTES, LimitError
 from corpus.importer.sizes import Size, open_sizes
 from corpus.importer.tensors import NORMAL, Sketch, Storage
-from corpus.importer.values import Unknown
+from corpus.importer.values import Unknown, UnreadableError
 from corpus.layouts import call_types, dense_strides
 from corpus.recipes import check_call, storage_size
 from fuser import FusionError, UnsupportedError
@@ -44,12 +44,12 @@ class CallMaker:
         self.notes: dict[str, None] = {}
 
     def call(self, execution: Execution) -> Call:
-        """Raises UnsuitableError, UnsupportedError, RecipeError or LimitError."""
+        """Raises UnsuitableError, UnreadableError, UnsupportedError, RecipeError or LimitError."""
         specs = self._program.inputs
         given = list(execution.arguments) if isinstance(execution.arguments, list) else []
         for argument in (execution.arguments, *given):
-            if isinstance(argument, Unknown) and argument.past_limit:
-                raise LimitError(argument.cause)
+            if isinstance(argument, Unknown) and argument.firm:
+                raise UnreadableError(argument)
         arguments = given + [None] * (len(specs) - len(given))
         recipes = self._recipes(arguments, execution)
         missing = [position for position, recipe in enumerate(recipes[: len(specs)]) if recipe is None]
@@ -74,7 +74,10 @@ class CallMaker:
         for position, argument in enumerate(arguments):
             spec = self._program.inputs[position] if position < len(self._program.inputs) else None
             if not isinstance(argument, int | float | complex | Sketch) and spec is not None:
-                argument = self._definition.examples.get(spec.value)
+                example = self._definition.examples.get(spec.value)
+                if example is not None and isinstance(argument, Unknown):
+                    self.notes[f"input {position} is the tensor that from_pytorch was shown ({argument})"] = None
+                argument = example
             if not isinstance(argument, Sketch):
                 recipes.append(ScalarRecipe(argument) if isinstance(argument, int | float | complex) else None)
             elif (earlier := first_use.setdefault(argument, position)) != position:

@@ -1,9 +1,10 @@
 """The part of Python and of its libraries that scripts use around a fusion, on plain values and within limits."""
 
 import ast
+import builtins
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,10 @@ import torch
 
 from corpus.importer import tensors
 from corpus.importer.definitions import owner_of
-from corpus.importer.limits import LimitError, Progress
+from corpus.importer.limits import MAX_ITEMS, LimitError, Progress
+from corpus.importer.mentions import REFLECTIVE
 from corpus.importer.tensors import Sketch
-from corpus.importer.values import Bound, Builtin, Symbol, Unknown, UnreadableError, leaves, require_known
+from corpus.importer.values import Bound, Builtin, Lazy, Scope, Symbol, Unknown, UnreadableError, leaves, require_known
 from fuser import DataType, DeviceProfile, Options, compute_tensor_descriptor
 from fuser.frontend.handles import Handle, Tensor, Vector
 from fuser.ir import OPS
@@ -46,15 +48,16 @@ _ASSUMED = {
 class Library:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._defaults = tensors.Defaults()
-        items, numbers = self.items, self._numbers
+        self.defaults = tensors.Defaults(progress)
+        self._replaced: dict[str, Unknown] = {}
+        items, each, numbers = self.items, self.each, self._numbers
         functions: dict[str, Callable[..., Any]] = {
             "range": range,
             "list": lambda iterable=(): items(iterable),
             "tuple": lambda iterable=(): tuple(items(iterable)),
-            "reversed": lambda iterable: items(iterable)[::-1],
-            "enumerate": lambda iterable, start=0: list(enumerate(items(iterable), start)),
-            "zip": lambda *iterables, strict=False: list(zip(*map(items, iterables), strict=False)),
+            "reversed": lambda sized: Lazy(reversed(items(sized) if isinstance(sized, Vector) else sized), (sized,)),
+            "enumerate": lambda iterable, start=0: Lazy(enumerate(each(iterable), start), (iterable,)),
+            "zip": lambda *iterables, strict=False: Lazy(zip(*map(each, iterables), strict=bool(strict)), iterables),
             "sorted": lambda iterable, reverse=False: sorted(numbers(iterable), reverse=bool(reverse)),
             "sum": lambda iterable: sum(numbers(iterable)),
             "min": lambda *args: min(numbers(args[0] if len(args) == 1 else args)),
@@ -72,19 +75,31 @@ class Library:
         self._builtins["dict"] = Builtin(lambda **keywords: keywords, lenient=True)
         self._builtins["print"] = Builtin(lambda *_, **__: None, lenient=True)
 
-    def global_name(self, name: str) -> Any:
+    def global_name(self, name: str, scope: Scope) -> Any:
+        line = self._progress.line
         if name in self._builtins:
             return self._builtins[name]
         if name in _ASSUMED:
             return self.resolve(_ASSUMED[name])
-        return (
-            "__main__" if name == "__name__" else Unknown(self._progress.line, f"{name} is not defined", missing=True)
-        )
+        if name == "__name__":
+            return "__main__"
+        if name in REFLECTIVE:
+            return Unknown(line, f"{name} is not a function that the importer follows", holds=(scope,))
+        if name in vars(builtins):
+            return Symbol(name)
+        added = next((level.otherwise for level in scope.levels() if level.otherwise), None)
+        return added or Unknown(line, f"{name} is not defined", missing=True)
+
+    def replace(self, path: str, unknown: Unknown) -> None:
+        """The script has put something of its own into a module."""
+        self._replaced[path] = unknown
 
     def resolve(self, path: str) -> Any:
         """What a dotted name stands for, or a Symbol. DataType is known by its last name, whatever the module."""
         module, _, name = path[-200:].rpartition(".")
         root = module.partition(".")[0]
+        if path in self._replaced:
+            return self._replaced[path]
         if module.endswith("DataType") and name in DataType.__members__:
             return DataType[name]
         if module.endswith("DataType"):
@@ -96,11 +111,15 @@ class Library:
         if module == "torch" and name in tensors.DTYPES | tensors.MEMORY_FORMATS:
             return (tensors.DTYPES | tensors.MEMORY_FORMATS)[name]
         if name in tensors.FACTORIES and (module == "torch" or name in ("make_tensor", "rand_strided")):
-            return Builtin(partial(self._defaults.make, tensors.FACTORIES[name]), lenient=True)
+            return Builtin(partial(self.defaults.make, tensors.FACTORIES[name]), lenient=True)
         if module == "torch" and name in tensors.DERIVED:
             return Builtin(tensors.DERIVED[name], lenient=True)
         if root == "fuser" and name in ("Options", "DeviceProfile"):
             return Builtin(Options if name == "Options" else DeviceProfile)
+        if module == "torch" and name.startswith("set_default_"):
+            setters = {"set_default_dtype": self.defaults.set_dtype, "set_default_device": self.defaults.set_device}
+            unknown = Unknown(self._progress.line, f"{path} is not followed", holds=(self.defaults,))
+            return Builtin(setters[name], owner=self.defaults, writes=True) if name in setters else unknown
         function = self._function(module, name)
         return Symbol(path[-200:]) if function is None else Builtin(function, lenient=name == "partial")
 
@@ -113,8 +132,6 @@ class Library:
             "torch.device": lambda kind, index=None: kind,
             "torch.finfo": lambda dtype: _Limits(torch.finfo(dtype)),
             "torch.iinfo": lambda dtype: _Limits(torch.iinfo(dtype)),
-            "torch.set_default_dtype": self._defaults.set_dtype,
-            "torch.set_default_device": self._defaults.set_device,
             "torch.cuda.is_available": lambda: True,
             "functools.partial": lambda function, *args, **keywords: Bound(function, args, keywords),
         }
@@ -140,19 +157,36 @@ class Library:
         if isinstance(value, str) and name == "startswith":
             return Builtin(value.startswith)
         if isinstance(value, dict) and name in ("items", "keys", "values"):
-            return Builtin(lambda: self.items(list(getattr(value, name)())))
+            return Builtin(lambda: Lazy(getattr(value, name)(), (value,)), owner=value)
         if isinstance(value, list | dict):
-            return Builtin(lambda *args: self._mutate(value, name, args), lenient=True)
+            method = partial(self._method, value, name)
+            return Builtin(method, lenient=name in ("append", "extend"), owner=value, writes=True)
         raise UnreadableError(f"the attribute {name} is not one that the importer follows")
 
-    def items(self, iterable: Any) -> list[Any]:
-        if not isinstance(iterable, list | tuple | range | dict | Vector):
+    def each(self, iterable: Any) -> Iterator[Any]:
+        """As Python would, it sees what is done to `iterable` between two items."""
+        if not isinstance(iterable, list | tuple | range | dict | Vector | Lazy):
             raise UnreadableError(iterable if isinstance(iterable, Unknown) else "expected a list or a range")
+        sources = (iterable, *iterable.holds) if isinstance(iterable, Lazy) else (iterable,)
+        items = iter(iterable.items if isinstance(iterable, Lazy) else iterable)
+        for _ in range(MAX_ITEMS + 1):
+            self._progress.spend(len(sources))
+            for source in map(self._progress.current, sources):
+                if isinstance(source, Unknown):
+                    raise UnreadableError(source)
+            if (item := next(items, items)) is items:
+                return
+            yield item
+        self._progress.allocate(MAX_ITEMS + 1)
+
+    def items(self, iterable: Any) -> list[Any]:
+        if not isinstance(iterable, list | tuple | range):
+            return list(self.each(iterable))
         self._progress.allocate(length(iterable))
         return list(iterable)
 
     def truth(self, value: Any) -> bool:
-        if isinstance(value, Unknown | Symbol | Sketch | Handle):
+        if isinstance(value, Unknown | Symbol | Sketch | Handle | Lazy):
             raise UnreadableError(value if isinstance(value, Unknown) else "the condition is known only at run time")
         return bool(value)
 
@@ -179,7 +213,7 @@ class Library:
                 return tensors.arithmetic(ast.Mult(), operands[0], -1)
             return tensors.arithmetic(op, *operands)
         if isinstance(op, ast.cmpop):
-            require_known(operands, self._progress)
+            self._require_comparable(operands)
             return function(*operands)
         if all(isinstance(operand, (*_NUMBERS, Handle)) for operand in operands):
             grows = isinstance(op, ast.Pow | ast.LShift) and all(isinstance(operand, int) for operand in operands)
@@ -199,17 +233,19 @@ class Library:
             return lhs * rhs
         raise UnreadableError("this operation is not one that the importer follows")
 
-    def _mutate(self, container: list[Any] | dict[Any, Any], name: str, args: tuple[Any, ...]) -> Any:
-        allowed = _LIST_METHODS if isinstance(container, list) else _DICT_METHODS
-        try:
-            if name not in allowed:
-                raise UnreadableError(f"the method {name} is not one that the importer follows")
-            if name not in ("append", "extend") and args:
-                leaves((container, args), self._progress)  # bounds what copying and comparing cost
-            return getattr(container, name)(*([self.items(args[0])] if name == "extend" else args))
-        except (UnreadableError, TypeError):
-            spoil(container, Unknown(self._progress.line, f"what {name}() does to this list is not known"))
-            raise
+    def _method(self, container: list[Any] | dict[Any, Any], name: str, /, *args: Any, **keywords: Any) -> Any:
+        if keywords or name not in (_LIST_METHODS if isinstance(container, list) else _DICT_METHODS):
+            raise UnreadableError(f"this call of the method {name} is not one that the importer follows")
+        if name in ("index", "count"):
+            self._require_comparable((container, args))
+        elif name not in ("append", "extend"):
+            self._progress.spend(len(container))
+        return getattr(container, name)(*([self.items(args[0])] if name == "extend" else args))
+
+    def _require_comparable(self, values: Any) -> None:
+        require_known(values, self._progress)
+        if any(isinstance(leaf, Symbol | Sketch | Lazy) for leaf in leaves(values, self._progress)):
+            raise UnreadableError("this comparison is not one that the importer follows")
 
     def _numbers(self, iterable: Any) -> list[Any]:
         numbers = self.items(iterable)
@@ -233,11 +269,8 @@ class _Limits:
 
 
 def _len(sized: Any) -> int:
-    # What a lone Unknown stands for may be any number of items.
-    if unknown := next(
-        (each for each in (sized, *(sized[:1] if isinstance(sized, list) else ())) if isinstance(each, Unknown)), None
-    ):
-        raise UnreadableError(unknown)
+    if isinstance(sized, Unknown):
+        raise UnreadableError(sized)
     return len(sized.meta if isinstance(sized, Sketch) else sized)
 
 
@@ -246,14 +279,6 @@ def length(sized: Any) -> int:
         return len(sized)
     except OverflowError:  # a range of more than 2**63 items
         return 2**63
-
-
-def spoil(container: list[Any] | dict[Any, Any], unknown: Unknown) -> None:
-    """After a change that could not be followed, nothing in the container is known."""
-    if isinstance(container, list):
-        container[:] = [unknown] * max(len(container), 1)
-    else:
-        container.update(dict.fromkeys(container, unknown))
 
 
 def _checked(number: Any) -> Any:

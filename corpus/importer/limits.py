@@ -1,5 +1,7 @@
 """How much a report may ask for. Each limit is checked before the work that it bounds."""
 
+from typing import Any
+
 MAX_REPORT_BYTES = 16 * 2**20
 MAX_SCRIPTS = 1_000
 MAX_OPS = 50_000  # in one fusion; likewise its inputs, and its outputs
@@ -15,11 +17,15 @@ class LimitError(Exception):
 
 
 class Progress:
-    """Where the interpreter is, and how much it has done."""
+    """Where the interpreter is, how much it has done, and what it has lost track of."""
 
     def __init__(self) -> None:
         self.line = 0
         self.steps = 0
+        self.lost: dict[int, tuple[object, Any]] = {}  # by id: an object, and the Unknown that stands for it
+
+    def current(self, value: Any) -> Any:
+        return self.lost[id(value)][1] if id(value) in self.lost else value
 
     def spend(self, steps: int = 1) -> None:
         self.steps += steps

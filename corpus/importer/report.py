@@ -14,7 +14,7 @@ from corpus.importer.limits import MAX_REPORT_BYTES, LimitError
 from corpus.importer.lines import RECORDING, Line, code_lines
 from corpus.importer.origins import environments, failures_of
 from corpus.importer.statements import parse
-from corpus.importer.values import Unknown
+from corpus.importer.values import Unknown, UnreadableError
 from corpus.recipes import RecipeError
 from fuser import FusionError, UnsupportedError
 from fuser.ir import Program, verify
@@ -125,9 +125,15 @@ def _result(definition: Definition, spare: _SpareInputs) -> Imported:
                 return Imported("truncated", notes=(note,))
             case = Case(program, (*calls, error.call))
             return _with_entry("invalid", case, (f"line {execution.line}: {error}",), str(error))
+        except UnreadableError as error:
+            if not calls:
+                return Imported("unsupported", notes=(str(error.cause),))
+            maker.notes[f"the call on line {execution.line} is left out ({error.cause})"] = None
         except (LimitError, RecipeError, UnsupportedError) as error:
             return Imported("unsupported", notes=(f"line {execution.line}: {error}",))
     notes = list(maker.notes)
+    if definition.unseen_call and not definition.executions and not notes:
+        notes.append(f"the nearest list of inputs is taken, as no call is followed ({definition.unseen_call})")
     if definition.dropped_executions:
         notes.append(f"kept {len(calls)} calls of execute, and left out later ones that repeat their layouts")
     return _with_entry("imported", Case(program, tuple(calls), definition.options), tuple(notes))
@@ -145,7 +151,7 @@ def _invalid_definition(definition: Definition, problem: Problem) -> Imported:
         try:
             call = CallMaker(definition, valid_part).call(replace(execution, arguments=given))
             break
-        except (UnsuitableError, LimitError, RecipeError, UnsupportedError):
+        except (UnsuitableError, UnreadableError, LimitError, RecipeError, UnsupportedError):
             continue
     return _with_entry("invalid", Case(problem.program, (call,)), (problem.note,), error)
 

@@ -8,8 +8,8 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, zip_longest
 
 from corpus.importer.limits import MAX_NESTING
 from corpus.importer.lines import RECORDING, Line
@@ -17,9 +17,11 @@ from corpus.importer.lines import RECORDING, Line
 # A string that never closes takes the rest of its line, which keeps the scan linear.
 _TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?|#.*|[()\[\]{}]""")
 _PROSE = re.compile(r"[\s`]{0,20}[A-Za-z\[`]|\. |\.$")
-_KEYWORD = re.compile(r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try)\b|\.\.\.$")
+_KEYWORD = re.compile(
+    r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try|async|del|yield|await)\b|\.\.\.$"
+)
 # Statements that need no bracket or `=`. At the margin they are more likely prose, such as "global memory".
-_INNER_KEYWORD = re.compile(r"(?:global|nonlocal|assert|del) ")
+_INNER_KEYWORD = re.compile(r"(?:global|nonlocal|assert) ")
 _CLAUSE = re.compile(r"(elif|else|except|finally)\b")
 _GLUED_START = re.compile(r"(?:def \w+\(|with (?:\w+\.)?FusionDefinition\(|from [\w.]+ import |import torch|inputs = )")
 _GLUED_END = re.compile(r"\.(?:execute|add_output)\(|^inputs = \[")
@@ -27,12 +29,24 @@ _FUSION = re.compile(rf"{RECORDING.pattern}|FusionDefinition|\.execute\(")
 # Behind a diff's sign, a bullet or an arrow.
 _MARKED_CALL = re.compile(r"[^\w\s`]{1,4}+\s*+(?:[\w, ]+= *)?\w+\.(?:[oO]ps\.|define_|add_output)")
 _TRIPLE_QUOTES = ('"""', "'''")
+# What must stand before and after a line that is no statement on its own, for Python's parser to take it.
+_SETTINGS = {
+    "match": ("", "\n case _: pass"),
+    "case": ("match _:\n ", ""),
+    "except": ("try: pass\n", ""),
+    "@": ("", "\ndef _(): pass"),
+}
+_FRAGMENT = re.compile(r"(?:match|case|except)\b|@")
 _MAX_LENGTH = 2**21
-_SUITES = (ast.FunctionDef, ast.ClassDef, ast.With, ast.For, ast.While, ast.If, ast.Try)  # with a `body`
+_SHARED_TEXT = 300
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_SUITES = (*_FUNCTIONS, *_LOOPS, ast.ClassDef, ast.With, ast.AsyncWith, ast.If, ast.Try, ast.TryStar)  # with a `body`
+_EFFECTS = (ast.Call, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 _BLOCKS = (*_SUITES, ast.Match)
 
 
-@dataclass
+@dataclass(slots=True)
 class Statement:
     """`node` is None for text that is no Python; `problem` then says why. A block's own statements are in `body`."""
 
@@ -44,13 +58,34 @@ class Statement:
     cut: bool = False
     body: list["Statement"] = field(default_factory=list)
     orelse: list["Statement"] = field(default_factory=list)
+    handlers: list["Statement"] = field(default_factory=list)
+    final: list["Statement"] = field(default_factory=list)
+    decorators: Sequence[ast.expr] = ()
     about_fusion: bool = False  # whether it, or anything inside it, defines or runs one
+    yields: bool = False
+    reached: bool = False  # by the interpreter
+
+    def inner(self) -> list["Statement"]:
+        return self.body + self.orelse + self.handlers + self.final
 
     def walk(self) -> Iterator["Statement"]:
         pending = [self]
         while pending:
             yield (statement := pending.pop())
-            pending += statement.body + statement.orelse
+            pending += statement.inner()
+
+    def jumps(self) -> set[type[ast.AST]]:
+        """The kinds of `return`, `break` and `continue` inside it that lead out of it."""
+        found: set[type[ast.AST]] = set()
+        pending = [(self, False)]
+        while pending:
+            statement, in_loop = pending.pop()
+            if isinstance(node := statement.node, ast.Return if in_loop else ast.Return | ast.Break | ast.Continue):
+                found.add(type(node))
+            elif not isinstance(node, _FUNCTIONS):
+                pending += [(inner, in_loop or isinstance(node, _LOOPS)) for inner in statement.body]
+                pending += [(inner, in_loop) for inner in statement.inner()[len(statement.body) :]]
+        return found
 
 
 def parse(lines: Sequence[Line]) -> list[Statement]:
@@ -83,8 +118,6 @@ def _logical_lines(lines: Sequence[Line]) -> Iterator[Statement]:
             statement.problem = f"its brackets nest deeper than the limit of {MAX_NESTING}"
         elif end is None:
             statement.problem, statement.cut = "it is cut off: a bracket never closes", True
-        elif first.text.startswith("match ") and end + 1 < len(lines) and lines[end + 1].text.startswith("case "):
-            statement.node = next(iter(_parse(f"{first.text}\n case _: pass", statement)), None)
         elif parsed := _parsed(statement, _joined(lines[position : end + 1])):
             yield from parsed
             position = end + 1
@@ -124,24 +157,36 @@ def _bracket_spans(lines: Sequence[Line]) -> tuple[list[int | None], list[int]]:
 def _parsed(statement: Statement, text: str) -> list[Statement]:
     """The statements that `text` spells, without prose glued to either end; none if it is no code."""
     statement.problem = "it is not valid Python"
+    if (fragment := _FRAGMENT.match(text)) and (parsed := _fragment(statement, fragment[0], text)):
+        return [parsed]
     if clause := _CLAUSE.match(text):
         rest = text[clause.end() :]
-        if clause[1] == "except":
-            rest = ":" if text.partition("#")[0].rstrip().endswith(":") else ""
-        elif clause[1] != "elif" and not rest.lstrip().startswith(":"):
+        if clause[1] != "elif" and not rest.lstrip().startswith(":"):
             return []
-        nodes = _parse(f"if{rest}" if clause[1] == "elif" else f"if True{rest}", statement)
-        return [_statement(statement, node, text) for node in nodes]
+        return _statements(statement, _parse(f"if{rest}" if clause[1] == "elif" else f"if True{rest}", statement), text)
     has_keyword = _KEYWORD.match(text) or (_INNER_KEYWORD.match(text) and (statement.indent or "[" in text))
     if not (has_keyword or "(" in text or "=" in text or text.startswith(_TRIPLE_QUOTES)):
         return []
     for attempt in _without_prose(text):
         nodes = _parse(attempt, statement)
-        if nodes and all(map(_does_something, nodes)):
+        if any(map(_does_something, nodes)):
             if not text.startswith(attempt[:8]):
                 statement.indent = 0
-            return [_statement(statement, node, attempt) for node in nodes]
+            return _statements(statement, nodes, attempt)
     return []
+
+
+def _fragment(at: Statement, word: str, text: str) -> Statement | None:
+    """A decorator, or the header of a `match`, `case` or `except`."""
+    before, after = _SETTINGS[word]
+    nodes = _parse(f"{before}{text}{after}", at) or _parse(f"{before}{text}\n  pass", at)
+    match nodes:
+        case [ast.FunctionDef(decorator_list=[decorator])]:
+            return Statement(at.line, at.indent, text, ast.Pass(), decorators=[decorator])
+        case [ast.Match(cases=[ast.match_case(body=body)]) | ast.AST(handlers=[ast.ExceptHandler(body=body)])]:
+            inline = [node for node in body if not isinstance(node, ast.Pass)]
+            return replace(_statements(at, nodes, text)[0], body=_statements(at, inline, text))
+    return None
 
 
 def _without_prose(text: str) -> Iterator[str]:
@@ -161,7 +206,9 @@ def _parse(text: str, statement: Statement) -> list[ast.stmt]:
     if len(text) > _MAX_LENGTH:
         statement.problem = f"it is longer than the limit of {_MAX_LENGTH:,} characters"
         return []
-    endings = ("", "\n pass", "\n pass\nfinally: pass") if _KEYWORD.match(text) else ("",)
+    endings = ("", "\n pass") if _KEYWORD.match(text) else ("",)
+    if text.startswith("try") and "\nexcept" not in text:
+        endings = ("\nfinally: pass", "\n pass\nfinally: pass", "")
     for ending in endings:
         try:
             nodes = ast.parse(text + ending).body
@@ -170,7 +217,7 @@ def _parse(text: str, statement: Statement) -> list[ast.stmt]:
         except (RecursionError, MemoryError):
             statement.problem = f"it nests deeper than the limit of {MAX_NESTING}"
             break
-        if ending and isinstance(nodes[-1], _SUITES):
+        if ending.startswith("\n pass") and isinstance(nodes[-1], _SUITES):
             nodes[-1].body = []
         return nodes
     return []
@@ -179,30 +226,39 @@ def _parse(text: str, statement: Statement) -> list[ast.stmt]:
 def _does_something(node: ast.stmt) -> bool:
     """A lone word, `[name]`, `Error: text`, a diff's `- call()` or a bullet's `* x = y` is valid Python too."""
     if isinstance(node, ast.Expr):
-        if isinstance(node.value, ast.UnaryOp):
+        if isinstance(node.value, ast.UnaryOp) and not isinstance(node.value.op, ast.Not):
             return False
         is_constant = isinstance(node.value, ast.Constant)
-        return is_constant or any(isinstance(inner, ast.Call) for inner in ast.walk(node.value))
+        return is_constant or any(isinstance(inner, _EFFECTS) for inner in ast.walk(node.value))
     if isinstance(node, ast.Assign):
         return not isinstance(node.targets[0], ast.Starred)
     return not isinstance(node, ast.AnnAssign) or node.value is not None
 
 
-def _statement(at: Statement, node: ast.stmt, text: str) -> Statement:
-    statement = Statement(at.line, at.indent, text, node, about_fusion=bool(_FUSION.search(text)))
-    if isinstance(node, _SUITES):
-        statement.body = [_statement(at, inner, text) for inner in node.body]
-    return statement
+def _statements(at: Statement, nodes: Sequence[ast.stmt], text: str) -> list[Statement]:
+    may_yield = "yield" in text
+    # Several on one line share its start, or each search of one's text would go over all the others.
+    text = text if len(nodes) == 1 else text[:_SHARED_TEXT]
+    about_fusion = bool(_FUSION.search(text))
+    statements = [Statement(at.line, at.indent, text, node, about_fusion=about_fusion) for node in nodes]
+    for statement, node in zip(statements, nodes, strict=True):
+        statement.yields = may_yield and any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in ast.walk(node))
+        if isinstance(node, _SUITES):
+            statement.body = _statements(at, node.body, text)
+    return statements
 
 
 class _Tree:
     def __init__(self) -> None:
         self._top: list[Statement] = []
         self._open: list[tuple[Statement, list[Statement]]] = []  # each block's header, and where its lines go
+        self._branch: dict[int, Statement] = {}  # by the id of an `if`, its last `elif`
 
     def build(self, statements: Sequence[Statement]) -> list[Statement]:
         interrupted: int | None = None  # the least indentation of the prose since the last statement
-        for statement in statements:
+        for statement, following in zip_longest(statements, statements[1:]):
+            if isinstance(statement.node, ast.Match) and statement.text.startswith("match"):
+                statement.node = statement.node if following and following.text.startswith("case") else None
             if statement.node is None and not self._is_damaged_code(statement):
                 interrupted = min(statement.indent, statement.indent if interrupted is None else interrupted)
                 if not self._open or statement.indent <= self._open[0][0].indent:
@@ -252,25 +308,32 @@ class _Tree:
         if len(self._open) >= MAX_NESTING // 2 and isinstance(statement.node, _BLOCKS):
             statement.node, statement.problem = None, f"its blocks nest deeper than the limit of {MAX_NESTING // 2}"
         statement.about_fusion = statement.about_fusion or bool(_FUSION.search(statement.text))
-        body = statement.body
+        body, before = statement.body, siblings[-1] if siblings else None
         if statement.node is not None and (clause := _CLAUSE.match(statement.text)):
-            body = self._clause(clause[1], statement, siblings[-1] if siblings else None)
+            body = self._clause(clause[1], statement, siblings)
         else:
+            if before is not None and isinstance(before.node, ast.Pass) and before.decorators:
+                statement.decorators = [*siblings.pop().decorators[-MAX_NESTING:], *statement.decorators]
             siblings.append(statement)
         for header, _ in self._open if statement.about_fusion else ():
             header.about_fusion = True
+        for header, _ in self._open[::-1] if statement.yields and not isinstance(statement.node, _FUNCTIONS) else ():
+            header.yields = True
+            if isinstance(header.node, _FUNCTIONS):
+                break
         if isinstance(statement.node, _BLOCKS) and not statement.body:
             self._open.append((statement, body))
 
-    @staticmethod
-    def _clause(word: str, statement: Statement, owner: Statement | None) -> list[Statement]:
-        """Where the body of an `elif`, `else`, `except` or `finally` goes. Handlers are dropped."""
-        if owner is None or word == "except" or not isinstance(owner.node, ast.If | ast.Try | ast.For | ast.While):
-            return []
-        while owner.orelse and owner.orelse[-1].text.startswith("elif"):
-            owner = owner.orelse[-1]
-        if word == "elif":
-            owner.orelse.append(statement)
+    def _clause(self, word: str, statement: Statement, siblings: list[Statement]) -> list[Statement]:
+        """Where the body of an `elif`, `else`, `except` or `finally` goes."""
+        owner = siblings[-1] if siblings else statement
+        if owner is statement or not isinstance(owner.node, (ast.If, ast.Try, *_LOOPS)):
+            statement.problem = f"no statement stands before this `{word}`"
+            siblings.append(statement)
             return statement.body
-        owner.orelse += statement.body  # of a clause on one line
-        return owner.orelse
+        branch = self._branch.get(id(owner), owner)
+        if word == "elif":
+            self._branch[id(owner)] = statement
+        place = {"except": owner.handlers, "finally": owner.final}.get(word, branch.orelse)
+        place += [statement] if word in ("elif", "except") else statement.body  # of a clause on one line
+        return statement.body if word in ("elif", "except") else place

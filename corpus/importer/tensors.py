@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from corpus.case import Values
-from corpus.importer.limits import MAX_RANK, MAX_TENSOR_BYTES, LimitError
+from corpus.importer.limits import MAX_RANK, MAX_TENSOR_BYTES, LimitError, Progress
 from corpus.importer.values import Builtin, Unknown, UnreadableError
 from fuser.ir import Number
 
@@ -21,6 +21,8 @@ _VIEWS = frozenset(
     """as_strided broadcast_to contiguous clone detach diagonal expand flatten movedim narrow permute reshape select
     squeeze swapaxes t transpose unflatten unfold unsqueeze view""".split()  # noqa: SIM905
 )
+# The other methods that end in an underscore change only values.
+_RESHAPING = frozenset({"set_", "resize_as_", "swapdims_"})
 _QUERIES = frozenset({"size", "stride", "dim", "numel", "storage_offset", "is_contiguous", "element_size"})
 _CASTS = {name: DTYPES[name] for name in ("bool", "int", "long", "half", "bfloat16", "float", "double")}
 _PLAIN_ARGUMENTS = (int, slice, type(None), type(...), torch.memory_format)
@@ -50,7 +52,8 @@ class Sketch:
 class Defaults:
     """What a script has set with `torch.set_default_dtype` and `torch.set_default_device`."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
         self._dtype = torch.float32
         self._device: Any = None
 
@@ -64,9 +67,10 @@ class Defaults:
         options = {"device": self._device} | options
         sketch = factory(*args, **options)
         typed = options.get("dtype") is not None or any(isinstance(arg, torch.dtype) for arg in args)
-        if typed or sketch.meta.dtype is not torch.float32 or self._dtype is torch.float32:
+        dtype = self._dtype if (current := self._progress.current(self)) is self else current
+        if typed or sketch.meta.dtype is not torch.float32 or dtype is torch.float32:
             return sketch
-        return factory(*args, **options | {"dtype": self._dtype})
+        return factory(*args, **options | {"dtype": dtype})
 
 
 def _plain(arguments: Any) -> Any:
@@ -319,7 +323,7 @@ def attribute(sketch: Sketch, name: str, line: int) -> Any:
     if name in ("T", "mT"):
         return _view("permute", sketch, range(meta.ndim)[::-1]) if name == "T" else _view("transpose", sketch, -1, -2)
     if name in _QUERIES:
-        return Builtin(lambda *args: _as_plain(getattr(meta, name)(*_plain(args))))
+        return Builtin(lambda *args: _as_plain(getattr(sketch.meta, name)(*_plain(args))), owner=sketch)
     fill = partial(refill, sketch, line=line)
     methods: dict[str, Callable[..., Sketch]] = {
         "to": partial(_to, sketch),
@@ -327,7 +331,7 @@ def attribute(sketch: Sketch, name: str, line: int) -> Any:
         "cuda": lambda *_: _to(sketch, device="cuda"),
         "cpu": lambda: _to(sketch, device="cpu"),
         "expand_as": lambda other: _view("expand", sketch, _sketch(other).meta.shape),
-        "requires_grad_": lambda *_: sketch,
+        "requires_grad_": lambda *_, **__: sketch,
         "resize_": lambda *sizes: become(sketch, _new(sizes, NORMAL, meta.dtype, device=device)),
         "zero_": lambda: fill(_constant(0)),
         "fill_": lambda value: fill(_constant(value)),
@@ -335,14 +339,17 @@ def attribute(sketch: Sketch, name: str, line: int) -> Any:
         "uniform_": lambda low=0.0, high=1.0: fill(replace(_UNIT, low=_number(low), high=_number(high))),
         "normal_": lambda mean=0.0, std=1.0: fill(replace(NORMAL, low=_number(mean), high=_number(std))),
     }
+    method = partial(Builtin, owner=sketch, writes=name.endswith("_"))
     if name in methods:
-        return Builtin(methods[name], lenient=True)
+        return method(methods[name], lenient=True)
     if name in _VIEWS or name in _CASTS:
-        return Builtin(partial(_view, name, sketch) if name in _VIEWS else partial(_to, sketch, _CASTS[name]))
+        return method(partial(_view, name, sketch) if name in _VIEWS else partial(_to, sketch, _CASTS[name]))
     if name.removesuffix("_") in _VIEWS:
-        return Builtin(lambda *args, **keywords: become(sketch, _view(name[:-1], sketch, *args, **keywords)))
-    if name.endswith("_") and not name.startswith("_"):
-        return Builtin(lambda *_, **__: overwritten(sketch, line), lenient=True)
+        return method(lambda *args, **keywords: become(sketch, _view(name[:-1], sketch, *args, **keywords)))
+    if name in _RESHAPING or name.startswith("_"):
+        return Unknown(line, f"the tensor method {name} is not one that the importer follows", holds=(sketch,))
+    if name.endswith("_"):
+        return method(lambda *_, **__: overwritten(sketch, line), lenient=True)
     raise UnreadableError(f"the tensor method {name} is not one that the importer follows")
 
 

@@ -1,7 +1,7 @@
 """What the interpreter's variables hold, besides plain numbers, strings and containers."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,9 @@ class Unknown:
     line: int
     cause: str
     missing: bool = False  # the text that would give it is absent, as opposed to beyond the importer
-    past_limit: bool = False
+    firm: bool = False  # the script does give it, so no input may be made up in its place
+    holds: tuple[Any, ...] = field(default=(), compare=False, repr=False)  # what it may be, or lead to
+    is_tensor: bool = False  # it comes from torch, whose functions say by their names whether they write
 
     def __str__(self) -> str:
         return f"line {self.line}: {self.cause}"
@@ -44,6 +46,16 @@ class Builtin:
     function: Callable[..., Any]
     lenient: bool = False
     shallow: bool = False  # it does not look inside lists, so their depth and length cost it nothing
+    owner: Any = None  # what it is a method of
+    writes: bool = False  # whether it changes its owner
+
+
+@dataclass(eq=False)
+class Lazy:
+    """A generator, a `zip` or a dict's view: what it gives depends on when it is read, and on what it `holds`."""
+
+    items: Iterable[Any]
+    holds: tuple[Any, ...]
 
 
 @dataclass(eq=False)
@@ -52,14 +64,33 @@ class Scope:
     parent: "Scope | None" = None
     outer: dict[str, "Scope"] = field(default_factory=dict)  # where the names declared global or nonlocal live
 
+    is_class: bool = False
+    otherwise: Unknown | None = None  # for the names that code which is not followed may have added
+
+    def levels(self) -> Iterator["Scope"]:
+        """From here outwards. A class's names are not seen from its methods."""
+        level: Scope | None = self
+        while level is not None:
+            if level is self or not level.is_class:
+                yield level
+            level = level.parent
+
+    def find(self, name: str, default: Any = None) -> Any:
+        for level in self.levels():
+            if name in (names := level.outer.get(name, level).names):
+                return names[name]
+        return default
+
     def bind(self, name: str, value: Any) -> None:
         self.outer.get(name, self).names[name] = value
 
+    def home(self, name: str, is_global: bool) -> "Scope":
+        """Where `name` lives for a function that is made here, and declares it global or nonlocal."""
+        levels = list(self.levels())
+        return next((level for level in levels if not is_global and name in level.names), levels[-1])
+
     def share(self, name: str, is_global: bool) -> None:
-        home = self.parent
-        while home is not None and home.parent is not None and (is_global or name not in home.names):
-            home = home.parent
-        self.outer[name] = home or self
+        self.outer[name] = (self.parent or self).home(name, is_global)
 
 
 @dataclass(eq=False)
@@ -70,13 +101,35 @@ class Function:
     defaults: dict[str, Any]
     body: list[Statement] | ast.expr
     scope: Scope
+    yields: bool = False
     called: bool = False
+    escaped: Unknown | None = None  # why it may be called where the importer does not see it
+
+    @property
+    def receiver(self) -> str | None:
+        """The parameter through which it defines a fusion, if it is that kind of function."""
+        for parameter in self.parameters.args:
+            annotation = getattr(parameter.annotation, "id", None) or getattr(parameter.annotation, "attr", None)
+            if parameter.arg == "fd" or annotation == "FusionDefinition":
+                return parameter.arg
+        return "self" if self.name == "definition" else None
 
 
 @dataclass(eq=False)
 class Class:
     members: dict[str, Any]
-    is_definition: bool
+    base: Any = None
+
+    def lineage(self) -> list[Any]:
+        """Itself and its bases, of which the last may be one from outside the script."""
+        found: list[Any] = [self]
+        while isinstance(found[-1], Class) and found[-1].base is not None and len(found) < MAX_NESTING:
+            found.append(found[-1].base)
+        return found
+
+    @property
+    def is_definition(self) -> bool:
+        return isinstance(root := self.lineage()[-1], Symbol) and root.path.endswith(".FusionDefinition")
 
 
 @dataclass(eq=False)
@@ -101,6 +154,7 @@ def leaves(value: Any, progress: Progress) -> list[Any]:
     visited = 0
     while pending:
         item, depth = pending.pop()
+        item = progress.current(item)
         if isinstance(item, list | tuple | dict | slice):
             inner = list(item.values()) if isinstance(item, dict) else item
             inner = (inner.start, inner.stop, inner.step) if isinstance(inner, slice) else inner
