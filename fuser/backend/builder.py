@@ -40,6 +40,7 @@ class Operand(NamedTuple):
 class Builder:
     fd: FusionDefinition
     result: torch.Tensor  # the node's example
+    shared: dict[object, Any]  # what a rule has recorded for other nodes of the region to use
 
     @property
     def ops(self) -> Any:

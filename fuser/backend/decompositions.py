@@ -3,7 +3,7 @@
 Only those whose pieces all fuse are listed: any other is faster as torch's one kernel than as its pieces.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,10 +14,11 @@ from torch._decomp import get_decompositions
 from torch._prims_common import get_computation_dtype
 from torch.utils._pytree import tree_map_only
 
+from fuser.backend.conform import Decomposition, conforming
+from fuser.backend.translate import RULES
 from fuser.backend.values import innermost_first, is_plain
 
 aten: Any = torch.ops.aten
-Decomposition = Callable[..., Any]
 
 # By name, since the releases of torch differ in which they have.
 _FROM_TORCH = """
@@ -27,31 +28,35 @@ _FROM_TORCH = """
     softplus softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
     addcdiv addcmul deg2rad heaviside logaddexp masked_fill nan_to_num rad2deg rsub sgn xlogy
     _softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax logsumexp
-    linalg_vector_norm nansum count_nonzero std
-    native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward
-    _fused_rms_norm _fused_rms_norm_backward native_batch_norm native_batch_norm_backward _native_batch_norm_legit
-    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training
-    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
+    linalg_vector_norm nansum count_nonzero std std_mean
+    native_layer_norm_backward native_group_norm_backward _fused_rms_norm _fused_rms_norm_backward
+    native_batch_norm native_batch_norm_backward _native_batch_norm_legit_no_training
+    binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
     smooth_l1_loss smooth_l1_loss_backward
     arange pixel_shuffle pixel_unshuffle select_backward slice_backward stack tril triu
 """.split()  # noqa: SIM905
 # torch's partitioner would save what these views show. It recomputes through permute and view.
 _RESPELLED = ("transpose", "_unsafe_view")
-# torch's own versions of these round to 16 bits on the way, where eager's kernels do not. A loss's sum would overflow.
-_WIDENED = ("nll_loss_forward", "nll_loss2d_forward", "binary_cross_entropy_with_logits")
+# torch's own versions of these round to 16 bits on the way, where eager's kernels do not. A loss's sum would overflow,
+# and a norm's gradients would come from a rounded mean.
+_WIDENED = """
+    nll_loss_forward nll_loss2d_forward binary_cross_entropy_with_logits
+    native_layer_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+""".split()  # noqa: SIM905
 _MEAN = 1  # torch's number for reduction="mean"
 
 
 @cache
 def decompositions() -> dict[Any, Decomposition]:
-    return {
+    table: dict[Any, Decomposition] = {
         **_from_torch([*_FROM_TORCH, *_RESPELLED]),
         **{op: partial(_widened, function) for op, function in _from_torch(_WIDENED).items()},
+        aten.native_group_norm.default: _group_norm,
+        aten.binary_cross_entropy.default: _binary_cross_entropy,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten._efficientzerotensor.default: torch.zeros,  # whose own result has no memory for a kernel to read
         # The rest leave each node with one result, and with no operand that it needs only for its shape.
-        aten.var_mean.correction: partial(_widened, _var_mean),
         aten.max.dim: partial(_extremum, torch.amax, torch.argmax),
         aten.min.dim: partial(_extremum, torch.amin, torch.argmin),
         aten.split.Tensor: _split,
@@ -65,25 +70,32 @@ def decompositions() -> dict[Any, Decomposition]:
         aten.new_zeros.default: partial(_new_full, value=0),
         aten.new_ones.default: partial(_new_full, value=1),
     }
+    return conforming(table, whole=[*RULES, aten.var_mean.correction])
 
 
 def _from_torch(names: Sequence[str]) -> dict[Any, Decomposition]:
     return dict(get_decompositions([getattr(aten, name) for name in names if hasattr(aten, name)]))
 
 
-def _widened(function: Decomposition, first: Tensor, *args: Any, **keywords: Any) -> Any:
-    def widen(tensor: Tensor) -> Tensor:
-        return tensor.to(get_computation_dtype(tensor.dtype))
-
-    dtype = first.dtype
-    if not dtype.is_floating_point or any(isinstance(each, Tensor) and _outranks(each, dtype) for each in args):
-        return NotImplemented
-    results = function(widen(first), *tree_map_only(Tensor, widen, args), **keywords)
-    return tree_map_only(Tensor, lambda result: result.to(dtype), results)
+def _widened(function: Decomposition, *args: Any, **keywords: Any) -> Any:
+    """The results stay wide until they are given eager's dtypes."""
+    return function(*tree_map_only(Tensor, lambda each: each.to(get_computation_dtype(each.dtype)), args), **keywords)
 
 
-def _outranks(tensor: Tensor, dtype: torch.dtype) -> bool:
-    return tensor.is_floating_point() and tensor.dtype != dtype
+def _group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *args: Any) -> Any:
+    """For CPU tensors, torch's own would fold the mean into the bias, and a constant group would not cancel."""
+    y, mean, rstd = _widened(torch._refs.native_group_norm, x, None, None, *args)
+    along_channels = [-1] + [1] * (x.ndim - 2)
+    y = y if weight is None else y * weight.view(along_channels)
+    return y if bias is None else y + bias.view(along_channels), mean, rstd
+
+
+def _binary_cross_entropy(x: Tensor, target: Tensor, *args: Any, **keywords: Any) -> Any:
+    """With eager's check of the values. It fuses with the loss, and torch only looks at the verdict."""
+    valid = ((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all()
+    loss = torch._decomp.decompositions.binary_cross_entropy(x, target, *args, **keywords)
+    aten._assert_async.msg(valid, "binary_cross_entropy: all elements of input and target should be between 0 and 1")
+    return loss
 
 
 def _nll_loss_backward(
@@ -101,17 +113,6 @@ def _nll_loss_backward(
     target = target.unsqueeze(1)
     classes = torch.arange(scores.shape[1], device=scores.device).view(along_classes)
     return torch.where(classes == target, torch.where(target != ignored, grad, 0), 0).contiguous()
-
-
-def _var_mean(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    mean = x.mean(dim, keepdim=True)
-    deviation = x - mean
-    squares = (deviation * deviation).sum(dim, keepdim=keepdim)
-    terms: Any = 1
-    for axis in (dim or range(x.ndim)) if x.ndim else ():
-        terms = terms * x.shape[axis]
-    divisor = terms if correction == 0 else torch.sym_max(terms - (1 if correction is None else correction), 0)  # type: ignore[no-untyped-call]
-    return squares / divisor, mean.view(squares.shape)
 
 
 def _extremum(value: Decomposition, position: Decomposition, x: Tensor, dim: int, keepdim: bool = False) -> Any:

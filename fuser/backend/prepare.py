@@ -9,6 +9,7 @@ from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
+from fuser.backend.reductions import split_var_means
 from fuser.backend.values import SCALARS, example, is_tensor
 
 aten: Any = torch.ops.aten
@@ -17,6 +18,7 @@ _MEASURES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int, ate
 
 def prepare(graph: Graph) -> list[Node]:
     """The nodes to run, in order: torch's, but with bookkeeping as early as its operands allow."""
+    split_var_means(graph)
     _work_out_sizes(graph)
     graph.eliminate_dead_code(Node.is_impure)  # which, unlike the default, keeps unused draws
     after: dict[Node, int] = {}

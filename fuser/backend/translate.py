@@ -9,6 +9,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from fuser.backend.builder import Builder, Operand, fuser_dtype
+from fuser.backend.conform import is_refused
 from fuser.backend.movement import MOVEMENT
 from fuser.backend.pointwise import POINTWISE
 from fuser.backend.reductions import REDUCTIONS
@@ -18,14 +19,14 @@ from fuser.errors import FusionError, UnsupportedError
 from fuser.frontend.definition import FusionDefinition
 from fuser.ir import DataType, Program
 
-_RULES = {**POINTWISE, **VIEWS, **MOVEMENT, **REDUCTIONS}
+RULES = {**POINTWISE, **VIEWS, **MOVEMENT, **REDUCTIONS}
 _COPIES = [getattr(torch.ops.aten, name).default for name in ("slice_scatter", "select_scatter", "copy", "copy_")]
 _LOG = logging.getLogger("fuser.backend")
 
 
 def can_fuse(node: Node, device_type: str) -> bool:
     """Whether `node` runs on that type of device and translates, which is found out by translating it."""
-    if node.op != "call_function" or node.target not in _RULES:
+    if node.op != "call_function" or node.target not in RULES or is_refused(node):
         return False
     try:
         _check(node, device_type)
@@ -62,8 +63,9 @@ def translate(inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[N
     """`nodes` are in order. Each output gets memory of its own, laid out as in eager."""
     with FusionDefinition() as fd:
         values: dict[Node, Any] = {node: _declare(fd, example(node), device) for node in inputs}
+        shared: dict[object, Any] = {}
         for node in nodes:
-            values[node] = _apply(fd, node, values)
+            values[node] = _apply(Builder(fd, example(node), shared), node, values)
         for node in outputs:
             _add_output(fd, values[node])
     return fd.program.pruned().renumbered()
@@ -80,10 +82,9 @@ def _declare(fd: FusionDefinition, value: Any, device: torch.device) -> Any:
     return Operand(handle, value)
 
 
-def _apply(fd: FusionDefinition, node: Node, values: dict[Node, Any]) -> Operand:
-    builder = Builder(fd, example(node))
+def _apply(builder: Builder, node: Node, values: dict[Node, Any]) -> Operand:
     args, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
-    handle = builder.cast(_RULES[node.target](builder, *args, **keywords), builder.dtype)
+    handle = builder.cast(RULES[node.target](builder, *args, **keywords), builder.dtype)
     sizes = [static(size) for size in builder.result.shape]
     assert len(sizes) == handle.ndim and all(
         theirs is None or mine in (-1, theirs) for mine, theirs in zip(handle.type.shape, sizes, strict=True)
@@ -91,7 +92,7 @@ def _apply(fd: FusionDefinition, node: Node, values: dict[Node, Any]) -> Operand
     result = Operand(handle, builder.result)
     if any(mine == -1 and theirs is not None for mine, theirs in zip(handle.type.shape, sizes, strict=True)):
         # torch knows a size that the fuser does not. If it is 1, the axis broadcasts, and outputs must know that.
-        return Operand(fd.ops.reshape(handle, result.shape), builder.result)
+        return Operand(builder.ops.reshape(handle, result.shape), builder.result)
     return result
 
 

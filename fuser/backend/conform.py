@@ -1,0 +1,86 @@
+"""Holds each op to eager while it is traced: its results get eager's dtypes and strides, or it is left to torch.
+
+This is done while tracing so that later ops, and the backward pass, are traced from the corrected results.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.utils._pytree import tree_leaves
+
+from fuser.backend.probe import Result, probe
+from fuser.backend.values import hint, innermost_first, is_dense, is_plain
+from fuser.errors import UnsupportedError
+
+Decomposition = Callable[..., Any]
+
+# Like views, these take any dtype and are traced by eager's own logic. No stand-in would fit their positions.
+_TRUSTED = """
+    arange copy lift_fresh_copy select_backward select_scatter slice_backward slice_scatter _efficientzerotensor
+    _unsafe_view
+""".split()  # noqa: SIM905
+_REFUSED = "fuser_refused"  # a key of Node.meta
+_LOG = logging.getLogger("fuser.backend")
+# Eager never runs the pieces of a decomposed op, so it has no say in them.
+_inside_an_op = ContextVar("inside_an_op", default=False)
+
+
+def conforming(decompositions: Mapping[Any, Decomposition], whole: Collection[Any]) -> dict[Any, Decomposition]:
+    """A table for tracing, of `decompositions` and of the ops that are traced `whole`."""
+    probed = [
+        op
+        for op in (*whole, *decompositions)
+        if op.namespace == "aten" and not op.is_view and op.overloadpacket.__name__ not in _TRUSTED
+    ]
+    return {**decompositions, **{op: partial(_trace, op, decompositions.get(op)) for op in probed}}
+
+
+def is_refused(node: Node) -> bool:
+    """Whether torch has to run `node`, so that it raises its own error."""
+    return _REFUSED in node.meta
+
+
+def _trace(op: OpOverload, decomposition: Decomposition | None, /, *args: Any, **keywords: Any) -> Any:
+    if _inside_an_op.get():
+        return decomposition(*args, **keywords) if decomposition else NotImplemented
+    token = _inside_an_op.set(True)
+    try:
+        try:
+            expected = probe(op, args, keywords)
+        except UnsupportedError as reason:
+            _LOG.debug("%s is left to torch: %s", op, reason)
+            return NotImplemented if decomposition else _refused(op(*args, **keywords))
+        results = (decomposition or op)(*args, **keywords)
+        if isinstance(results, tuple | list):
+            return tuple(map(_conformed, results, expected))
+        return _conformed(results, expected[0])
+    finally:
+        _inside_an_op.reset(token)
+
+
+def _refused(results: Any) -> Any:
+    mode: Any = get_proxy_mode()
+    for result in tree_leaves(results):
+        get_proxy_slot(result, mode.tracer).proxy.node.meta[_REFUSED] = True
+    return results
+
+
+def _conformed(result: Any, eager: Result | None) -> Any:
+    """The casts and copies that this adds cost nothing inside a region."""
+    if not isinstance(result, Tensor) or eager is None:
+        return result
+    if eager.order is not None and len(eager.order) == result.ndim and is_plain(result):
+        long = [dim for dim in eager.order if eager.shape[dim] > 1 and hint(result.size(dim)) > 1]
+        if not is_dense(result) or long != [dim for dim in innermost_first(result) if dim in long]:
+            order = list(reversed(eager.order))
+            laid_out = result.permute(order).clone(memory_format=torch.contiguous_format)
+            result = laid_out.permute([order.index(dim) for dim in range(result.ndim)]).clone()  # and so no view
+    return result.to(eager.dtype)
