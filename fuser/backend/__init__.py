@@ -12,10 +12,10 @@ from torch._functorch import config as aot_config
 from torch._inductor import config as inductor_config
 from torch.fx import GraphModule
 
+from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, take_over_results
 from fuser.backend.coverage import Coverage, count_graph
 from fuser.backend.decompositions import decompositions
 from fuser.backend.mistraced import Boxed, or_eagerly
-from fuser.backend.no_grad_views import stop_gradients
 from fuser.backend.partition import Group, partition
 from fuser.backend.passes import split_passes
 from fuser.backend.prepare import prepare
@@ -52,6 +52,11 @@ class Backend:
                 "its own settings are the arguments of fuser.backend.Backend",
                 stacklevel=2,
             )
+        remakes = take_over_results(module)
+        return remaking(remakes, or_eagerly(partial(self._trace, module, example_inputs), module.forward))
+
+    def _trace(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        refuse_own_histories(module)
         reason = getattr(module, "compile_subgraph_reason", None)
         compiler = aot_autograd(
             fw_compiler=partial(self._compile, "forward"),
@@ -62,10 +67,10 @@ class Backend:
             keep_inference_input_mutations=True,
         )
         with _tracing_settings():
-            compiled = stop_gradients(module, compiler(module, example_inputs))
-        return or_eagerly(compiled, module.forward)
+            return compiler(module, example_inputs)
 
     def _compile(self, kind: str, module: GraphModule, _: object) -> Boxed:
+        refuse_merged_inputs(module.graph)
         nodes = prepare(module.graph)
         # Beside a GPU, work on the host is torch's: the emulator is for testing.
         device_type = "cuda" if any(is_tensor(node) and example(node).is_cuda for node in nodes) else "cpu"

@@ -21,20 +21,27 @@ _LOG = logging.getLogger("fuser.backend")
 
 
 class MistracedError(Exception):
-    """A result that the caller depends on is of another kind than traced, so what was traced after it is wrong."""
+    """What torch traced is not what the user's code does, and cannot be repaired."""
 
 
-def or_eagerly(compiled: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs `compiled` until it proves mistraced, which shows before it writes to any input."""
-    current = compiled
+def or_eagerly(compile_: Callable[[], Callable[..., Any]], eager: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs what `compile_` returns, unless that proves mistraced: at once, or in its first call before any write."""
+
+    def give_up(reason: MistracedError) -> Callable[..., Any]:
+        _LOG.warning("a graph runs eagerly, as %s", reason)
+        return eager
+
+    try:
+        current = compile_()
+    except MistracedError as reason:
+        return give_up(reason)
 
     def run(*arguments: Any) -> Any:
         nonlocal current
         try:
             return current(*arguments)
         except MistracedError as reason:
-            _LOG.warning("%s, so its graph runs eagerly", reason)
-            current = eager
+            current = give_up(reason)
         return eager(*arguments)
 
     return run

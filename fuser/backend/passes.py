@@ -179,7 +179,9 @@ def _save_copies(forward: Graph, backward: Graph, num_results: int, changing: Me
     saved = [position for position in range(num_results, len(outputs)) if is_tensor(outputs[position])]
     received = filter(is_tensor, backward.find_nodes(op="placeholder"))
     first_write = next(filter(is_write, forward.nodes), forward.output_node())  # writes follow all else
-    addressed = _memory(node.args[0] for node in backward.nodes if "as_strided" in str(node.target))
+    addressed = _memory(
+        each for node in backward.nodes if "as_strided" in str(node.target) for each in node.all_input_nodes
+    )
     for position, argument in reversed(list(zip(saved, received, strict=False))):
         original = outputs[position]
         if not _memory([original]) & changing:

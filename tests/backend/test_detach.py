@@ -17,6 +17,8 @@ RESULTS = {
     "beside_its_base": lambda x, y: (y, y.detach(), y.detach()),
     "of_a_view": lambda x, y: (y[0], y[1].detach(), y.t()),
     "viewed": lambda x, y: (y.view(-1), y.detach().t(), y.detach()[0]),
+    "twin_of_a_view": lambda x, y: (y[:, :2].t(), y.detach()[:, :2].t(), y.data[:, :2].t().view(torch.int32)),
+    "written_with_a_gradient": lambda x, y: (x.detach().add_(x * 2),),
     "of_an_input": lambda x, y: (x.view(-1), x.detach(), x[0].detach(), y),
     "data": lambda x, y: (y.view(-1), y.data, x.data),
     "inside": lambda x, y: (y.view(-1), y * y.detach()),

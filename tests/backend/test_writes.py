@@ -84,6 +84,16 @@ def test_a_write_to_another_input_in_the_same_memory(arguments, device):
     assert_trains_like_eager(function, device, arguments=arguments)
 
 
+def test_a_view_of_an_input_that_overlaps_a_written_one(device, caplog):
+    def function(read, written):
+        written.add_(5)
+        return read[1:]
+
+    state = torch.arange(4.0, device=device)
+    assert torch.compile(function, backend=Backend())(state[1:], state[:3]).tolist() == [7, 3]
+    assert "a graph runs eagerly, as an input that is written overlaps another" in caplog.text
+
+
 def test_a_write_that_autograd_records(device):
     def function(hidden):
         y = (hidden + 1).sin()

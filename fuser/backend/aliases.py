@@ -1,0 +1,114 @@
+"""Results and inputs that share memory. AOTAutograd makes such results anew outside the graph, not always right."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._autograd import CreationMeta, _get_creation_meta
+from torch._functorch._aot_autograd.descriptors import SyntheticBaseAOTInput, ViewBaseAOTInput
+from torch._functorch._aot_autograd.functional_utils import MetadataKey
+from torch.fx import Graph, GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+from fuser.backend.mistraced import MistracedError
+
+Remake = Callable[[list[Any]], Tensor]  # one result, from all of them
+
+
+def refuse_merged_inputs(traced: Graph) -> None:
+    """AOTAutograd passes overlapping inputs as one base if it sees a write, and then mixes up views and gradients."""
+    descriptions = (node.meta.get("desc") for node in traced.find_nodes(op="placeholder"))
+    if any(isinstance(each, SyntheticBaseAOTInput | ViewBaseAOTInput) for each in descriptions):
+        raise MistracedError("an input that is written overlaps another")
+
+
+def refuse_own_histories(module: GraphModule) -> None:
+    """Such as `x.detach().add_(y)`. AOTAutograd would return a view of `x`, and lose the gradient of `y`."""
+    inputs, results = _tensors(module)
+    memory = {_memory(each) for each in inputs}
+    roots = {id(_root(each)) for each in inputs}
+    for result in results.values():
+        if result.requires_grad and _memory(result) in memory and id(_root(result)) not in roots:
+            raise MistracedError("a result lies in an input's memory, but has a gradient of its own")
+
+
+def take_over_results(module: GraphModule) -> dict[int, Remake]:
+    """How to make, by position, the results that pass on no gradient although their memory does.
+
+    `module` is Dynamo's graph. It returns None from now on for those that are made from another result.
+    """
+    inputs, results = _tensors(module)
+    if not any(each.requires_grad for each in inputs):
+        return {}
+    remakes: dict[int, Remake] = {}
+    # AOTAutograd would make `y.detach().t()` by transposing its twin `y.t()`.
+    twins = {_place(each): position for position, each in results.items() if each.requires_grad}
+    outputs = tree_leaves(module.graph.output_node().args)
+    # It would make a view with gradients on. They do flow back to an input that was itself made without.
+    given = {id(each._base) for each in inputs if _is_no_grad_view(each)}
+    for position, result in results.items():
+        if not result.requires_grad and _place(result) in twins:
+            outputs[position] = None
+            remakes[position] = partial(_detached, twins[_place(result)], result.dtype)
+        elif torch.is_grad_enabled() and _is_no_grad_view(result) and id(result._base) not in given:
+            remakes[position] = partial(_viewed_without_grad, position)
+    if remakes:
+        module.graph.output_node().args = (tuple(outputs),)
+        module.recompile()
+    return remakes
+
+
+def remaking(remakes: dict[int, Remake], compiled: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*arguments: Any) -> list[Any]:
+        results = list(compiled(*arguments))
+        for position, remake in remakes.items():
+            results[position] = remake(results)
+        return results
+
+    return run if remakes else compiled
+
+
+def _detached(position: int, dtype: torch.dtype, results: list[Tensor]) -> Tensor:
+    return results[position].detach().view(dtype)
+
+
+def _viewed_without_grad(position: int, results: list[Tensor]) -> Tensor:
+    with torch.no_grad():
+        return results[position][...]
+
+
+def _tensors(module: GraphModule) -> tuple[list[Tensor], dict[int, Tensor]]:
+    """The fake tensors, as Dynamo left them, of the graph's inputs and, by position, of its results."""
+
+    def by_position(nodes: Any) -> dict[int, Tensor]:
+        values = (node.meta.get("example_value") if isinstance(node, Node) else None for node in nodes)
+        return {position: value for position, value in enumerate(values) if _is_ordinary(value)}  # type: ignore[misc]
+
+    inputs = by_position(module.graph.find_nodes(op="placeholder"))
+    outputs = module.graph.output_node().args[0]
+    return list(inputs.values()), by_position(outputs if isinstance(outputs, tuple | list) else ())
+
+
+def _is_ordinary(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout is torch.strided and not value.is_nested
+
+
+def _memory(tensor: Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def _place(tensor: Tensor) -> tuple[StorageWeakRef, MetadataKey]:
+    return _memory(tensor), MetadataKey.make(tensor)
+
+
+def _root(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def _is_no_grad_view(tensor: Tensor) -> bool:
+    """Whether any of the views that led to `tensor` was made without gradients."""
+    modes = (CreationMeta.NO_GRAD_MODE, CreationMeta.INFERENCE_MODE)
+    return tensor._base is not None and _get_creation_meta(tensor) in modes
