@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, TypeVar
 
 from fuser.ir import DataType, Number
@@ -144,7 +144,9 @@ def _parts_of(item: Item) -> Iterable[Item]:
     return item.parts if isinstance(item, Scalar) and not isinstance(item, Reduced) else ()
 
 
-def post_order(roots: Iterable[Item], done: Container[Item]) -> Iterator[Item]:
+def post_order(
+    roots: Iterable[Item], done: Container[Item], parts_of: Callable[[Item], Iterable[Item]] = _parts_of
+) -> Iterator[Item]:
     """What `roots` need and `done` lacks, parts first. Iterative, as a kernel's expressions may be very deep."""
     seen: set[Item] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -155,7 +157,7 @@ def post_order(roots: Iterable[Item], done: Container[Item]) -> Iterator[Item]:
         elif item not in seen and item not in done:
             seen.add(item)
             stack.append((item, True))
-            stack += ((part, False) for part in reversed(list(_parts_of(item))))
+            stack += ((part, False) for part in reversed(list(parts_of(item))))
 
 
 _Made = TypeVar("_Made", bound=Scalar | DataIndex)

@@ -1,6 +1,6 @@
 """How a segment walks through memory, which is most of what the heuristics go by."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from fuser.lower.access import Lanes, load
@@ -8,7 +8,7 @@ from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim
 from fuser.lower.index import Div, Division, Expr, Index, Mod, Var, dot
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Load, Scalar, ScalarPool
+from fuser.lower.scalars import Item, Load, Scalar, ScalarPool, post_order
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
@@ -49,9 +49,9 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
     next_column = {column: 1 for column in columns.values() if column.high}
 
     def access(buffer: Buffer, offset: Expr, is_load: bool) -> Access:
-        first = offset.at({})
-        runs = tuple(each.divisor for each in _divisions(offset) if not each.variables.isdisjoint(next_column))
-        row_runs = tuple(each.divisor for each in _divisions(offset) if row in each.variables)
+        first, divisions = offset.at({}), _divisions(offset)
+        runs = tuple(each.divisor for each in divisions if not each.variables.isdisjoint(next_column))
+        row_runs = tuple(each.divisor for each in divisions if row in each.variables)
         steps = (offset.at({row: 1}) - first, offset.at(next_column) - first)
         return Access(buffer, is_load, *steps, runs, row_runs, _transposed_at(offset) if steps[1] > 1 else None)
 
@@ -66,14 +66,14 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
     return stores + loads, [each for each in pool if not each.variables.isdisjoint(next_column)]
 
 
-def _divisions(offset: Expr) -> Iterator[Division]:
-    """Those of a loop variable itself."""
-    for atom in dict.fromkeys(offset.atoms):
-        if isinstance(atom, Division):
-            if all(type(inner) is Var for inner in atom.numerator.atoms):
-                yield atom
-            else:
-                yield from _divisions(atom.numerator)
+def _divisions(offset: Expr) -> list[Division]:
+    """Those of a loop variable itself. Nested divisions share their numerators, so each is visited once."""
+    nested = (atom for atom in post_order(offset.atoms, (), _inside) if isinstance(atom, Division))
+    return [atom for atom in nested if all(type(inner) is Var for inner in atom.numerator.atoms)]
+
+
+def _inside(atom: Item) -> Iterable[Item]:
+    return atom.numerator.atoms if isinstance(atom, Division) else ()
 
 
 def _transposed_at(offset: Expr) -> Expr | None:
