@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.cards import CARDS, pretend
 from tests.reports import folder as reports_folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -14,6 +15,19 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 HAS_GPU = torch.cuda.is_available() and importlib.util.find_spec("cupy") is not None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--card", choices=CARDS, help="has the fuser take the GPU for this older or smaller one")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def card(request):
+    """The kernels are planned and written for that card, and reach the real one as PTX."""
+    with pytest.MonkeyPatch.context() as patch:
+        if name := request.config.getoption("--card"):
+            pretend(name, patch)
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from threading import RLock
 from types import TracebackType
 from typing import Any, Self
 
@@ -26,14 +25,13 @@ from fuser.ir.verify import blame
 from fuser.options import Options
 from fuser.runtime.devices import Device
 from fuser.runtime.executor import Executor
+from fuser.runtime.locks import PREPARING
 from fuser.schedule.plan import Plan
 
 # Keywords of nvFuser's execute that steer its own compiler, and mean nothing to this one.
 _IGNORED_KEYWORDS = frozenset(
     {"override_user_schedule", "capture_debug_output", "profile", "_enable_options", "_disable_options"}
 )
-# A subclass's `definition` runs at its first use, which may come in several threads at once.
-_DEFINING = RLock()
 
 
 class FusionDefinition:
@@ -94,7 +92,7 @@ class FusionDefinition:
     def program(self) -> Program:
         """What has been recorded so far, or what a subclass's `definition` records."""
         if self._executor is None and self._has_definition():
-            with _DEFINING:
+            with PREPARING:
                 if not self._attempted and not self._recorder.types:
                     self._defined()
         return self._recorder.program() if self._executor is None else self._executor.program
@@ -263,7 +261,7 @@ class FusionDefinition:
         return self._executor
 
     def _defined(self) -> Executor:
-        with _DEFINING:
+        with PREPARING:  # a subclass's `definition` runs at its first use, which may come in several threads at once
             if self._executor is not None:
                 return self._executor
             if self._has_definition() and self._attempted:

@@ -4,10 +4,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from threading import RLock
 from typing import Generic, TypeVar
 
 from fuser.codegen.kernel import Kernel
+from fuser.runtime.locks import PREPARING
 
 _Item = TypeVar("_Item")
 _KERNELS_KEPT = 2048
@@ -19,7 +19,6 @@ class RecentCache(Generic[_Item]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
-        self._lock = RLock()
 
     def find(self, key: Hashable) -> _Item | None:
         """Takes no lock, so that a hit never waits for another thread's compile."""
@@ -30,7 +29,7 @@ class RecentCache(Generic[_Item]):
             return None
 
     def get(self, key: Hashable, make: Callable[[], _Item]) -> _Item:
-        with self._lock:
+        with PREPARING:
             if (item := self.find(key)) is not None:
                 return item
             item = self._items[key] = make()
@@ -48,7 +47,7 @@ class KernelCache(RecentCache[_Item]):
 
     def get_all(self, kernels: Sequence[Kernel]) -> list[_Item]:
         """The missing ones share one run of the compiler, whose start costs more than a small kernel does."""
-        with self._lock:
+        with PREPARING:
             by_text = {kernel.definition: kernel for kernel in kernels}
             found = {text: self._items[text] for text in by_text if text in self._items}
             if missing := [text for text in by_text if text not in found]:

@@ -1,10 +1,10 @@
 """Runs a plan's kernels on a GPU through CuPy, on torch's memory and torch's current stream."""
 
-import atexit
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,36 @@ from fuser.codegen.kernel import Kernel, module_source
 from fuser.errors import BadIndexError
 from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
-from fuser.runtime.driver import Graph, Loaded, can_overlap, make_context_current, starter
+from fuser.runtime.driver import (
+    Graph,
+    Loaded,
+    blaming_an_old_driver,
+    can_overlap,
+    largest_cluster,
+    make_context_current,
+    starter,
+)
 from fuser.runtime.faults import Fault
 from fuser.runtime.launcher import Empty
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
 from fuser.runtime.replays import Replays
 from fuser.runtime.staging import Staging, Start, in_turn
+from fuser.schedule.kinds import power_of_two_below
 
 _SHARED_WITHOUT_ASKING = 48 * 1024
 # What a kernel's exchanges between threads, and the driver, may take beside the rows.
 _SHARED_RESERVED = 35 * 1024
+_EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
+
+
+def profile_of(properties: Any) -> DeviceProfile:
+    """Of a whole card, from torch's `get_device_properties`."""
+    return DeviceProfile(
+        multiprocessors=properties.multi_processor_count,
+        cache_bytes=properties.L2_cache_size,
+        max_cluster=CLUSTER_SIZES[-1] if properties.major >= 9 else 1,
+        shared_bytes=properties.shared_memory_per_block_optin - _SHARED_RESERVED,
+    )
 
 
 class Gpu:
@@ -32,26 +52,24 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.index = index
         properties = torch.cuda.get_device_properties(index)
-        self.profile = DeviceProfile(
-            multiprocessors=properties.multi_processor_count,
-            cache_bytes=properties.L2_cache_size,
-            max_cluster=CLUSTER_SIZES[-1] if properties.major >= 9 else 1,
-            shared_bytes=properties.shared_memory_per_block_optin - _SHARED_RESERVED,  # type: ignore[attr-defined]
-        )
+        self._architecture = 10 * properties.major + properties.minor
+        self.profile = profile_of(properties)
+        with self._current():
+            self.staging = Staging(partial(make_context_current, index))
+            if self.profile.max_cluster > 1:
+                self.profile = replace(self.profile, max_cluster=self._largest_cluster())
         # As Inductor allocates. The public way takes twice as long, in parsing and dispatch.
         self.empty: Empty = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-        self.staging = Staging(make_context_current)
         self.current_stream: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, index)
         cuda = import_cupy().cuda
         self.launch_errors: tuple[type[Exception], ...] = (cuda.driver.CUDADriverError, cuda.runtime.CUDARuntimeError)
-        self._architecture = 10 * properties.major + properties.minor
         self._functions = KernelCache(self._compile)
+        self.is_capturing: Callable[[], bool] = torch._C._cuda_isCurrentStreamCapturing
         # Pinned memory has one address for the host and the device, so looking at it costs no synchronization.
         self._fault_memory = torch.zeros(ctypes.sizeof(Fault), dtype=torch.uint8, device="cpu", pin_memory=True)
         self.fault_address = self._fault_memory.data_ptr()
         self.fault = Fault.from_address(self.fault_address)
         self._checks_indices = False
-        atexit.register(self._report_at_exit)
 
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
         self._checks_indices |= any("index:checked" in kernel.features for kernel in kernels)
@@ -61,21 +79,40 @@ class Gpu:
         staged = partial(self.staging.staged, sum(len(kernel.parameters) for kernel in kernels))
         return Replays(in_turn(kernels, starts), staged, partial(Graph, self._loaded(kernels))).start
 
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """Through torch, since CuPy would make a context on the GPU that it goes back to."""
+        with torch.cuda.device(self.index), blaming_an_old_driver():
+            make_context_current(self.index)
+            yield
+
+    def _module(self, source: str) -> Any:
+        module = import_cupy().cuda.function.Module()  # each of its functions keeps it loaded
+        module.load(compile_cubin(source, self._architecture))
+        return module
+
     def _compile(self, kernels: list[Kernel]) -> list[Any]:
-        cubin = compile_cubin(module_source(kernels), self._architecture)
-        cupy = import_cupy()
-        module = cupy.cuda.function.Module()  # each function keeps it loaded
-        with cupy.cuda.Device(self.index):
-            module.load(cubin)
-            return [module.get_function(kernel.name) for kernel in kernels]
+        module = self._module(module_source(kernels))
+        return [module.get_function(kernel.name) for kernel in kernels]
+
+    def _allow_shared_memory(self, function: Any) -> int:
+        driver, limit = import_cupy().cuda.driver, self.profile.shared_bytes + _SHARED_RESERVED
+        driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
+        return limit
+
+    def _largest_cluster(self) -> int:
+        """Of blocks that each take a whole multiprocessor."""
+        function = self._module(_EMPTY_KERNEL).get_function("empty")
+        fitting = largest_cluster(function, self.profile.max_block, self._allow_shared_memory(function))
+        return min(power_of_two_below(max(fitting, 1)), self.profile.max_cluster)
 
     def _loaded(self, kernels: Sequence[Kernel]) -> list[Loaded]:
-        driver, loaded = import_cupy().cuda.driver, []
-        for kernel, function in zip(kernels, self._functions.get_all(kernels), strict=True):
-            if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
-                limit = self.profile.shared_bytes + _SHARED_RESERVED
-                driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit)
-            loaded.append(Loaded(kernel, function, kernel.overlaps and can_overlap(self._architecture)))
+        loaded = []
+        with self._current():
+            for kernel, function in zip(kernels, self._functions.get_all(kernels), strict=True):
+                if kernel.shared_bytes > _SHARED_WITHOUT_ASKING:
+                    self._allow_shared_memory(function)
+                loaded.append(Loaded(kernel, function, kernel.overlaps and can_overlap(self._architecture)))
         return loaded
 
     def raise_fault(self) -> None:
@@ -85,7 +122,7 @@ class Gpu:
             torch.cuda.synchronize(self.index)
             raise self.fault.take(f" (in an earlier call on cuda:{self.index}, whose outputs are wrong)")
 
-    def _report_at_exit(self) -> None:
+    def report_unraised_fault(self) -> None:
         if self._checks_indices:
             with suppress(RuntimeError):  # a context that is already broken has made its own noise
                 torch.cuda.synchronize(self.index)

@@ -1,7 +1,8 @@
 """Which device a call runs on, and the backend for each."""
 
+import atexit
+import os
 from collections.abc import Sequence
-from threading import Lock
 
 import torch
 
@@ -11,18 +12,28 @@ from fuser.ir.arguments import input_name
 from fuser.runtime.cuda import Gpu
 from fuser.runtime.emulator import Emulator
 from fuser.runtime.launcher import Backend
+from fuser.runtime.locks import PREPARING
 
 Device = torch.device | str | int | None
 
 GPUS: list[Gpu] = []  # those used so far
 _EMULATOR = Emulator()
-_ADDING = Lock()
+_INHERITED: list[Gpu] = []
+
+
+def _forget_gpus() -> None:
+    """A forked child has neither its parent's CUDA contexts nor its pinned memory, and must not free them."""
+    _INHERITED.extend(GPUS)
+    GPUS.clear()
+
+
+os.register_at_fork(after_in_child=_forget_gpus)
 
 
 def backend_for(device: torch.device) -> Backend:
     if device.type == "cpu":
         return _EMULATOR
-    with _ADDING:
+    with PREPARING:
         if all(gpu.index != device.index for gpu in GPUS):
             GPUS.append(Gpu(device.index))
         return next(gpu for gpu in GPUS if gpu.index == device.index)
@@ -33,6 +44,12 @@ def synchronize() -> None:
     for gpu in GPUS:
         torch.cuda.synchronize(gpu.index)
         gpu.raise_fault()
+
+
+@atexit.register
+def _report_at_exit() -> None:
+    for gpu in GPUS:
+        gpu.report_unraised_fault()
 
 
 def choose_device(program: Program, arguments: Sequence[object], requested: Device) -> torch.device:

@@ -3,12 +3,14 @@
 import ctypes
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 from fuser.codegen.kernel import Kernel
+from fuser.errors import ToolchainError
 from fuser.runtime.nvrtc import import_cupy
 from fuser.runtime.staging import Start, word_offsets
 
@@ -20,6 +22,9 @@ _MAY_OVERLAP = (ctypes.c_int32 * 18)(6, 0, 1)
 _NODE = struct.Struct("P7IPP")
 # CUgraphEdgeData, which says the same of two nodes: from the programmatic port, and of the programmatic type.
 _OVERLAPPING_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])
+# The statuses by which a driver turns down what is newer than it is: an insufficient driver, a call that needs a
+# newer one, an invalid image, no binary for the GPU, no compiler of PTX, PTX's version, and compiling turned off.
+_TOO_NEW = (35, 36, 200, 209, 221, 222, 223)
 
 
 class Loaded(NamedTuple):
@@ -37,11 +42,33 @@ def can_overlap(architecture: int) -> bool:
     return architecture >= 90 and import_cupy().cuda.runtime.driverGetVersion() >= 12030
 
 
-def make_context_current() -> None:
-    """A new thread has none until it calls the runtime."""
+def make_context_current(index: int) -> None:
+    """A new thread has none until it calls the runtime, which by itself would make one on GPU 0."""
     cuda = import_cupy().cuda
     if not cuda.driver.ctxGetCurrent():
-        cuda.runtime.free(0)
+        cuda.runtime.setDevice(index)
+
+
+@contextmanager
+def blaming_an_old_driver() -> Iterator[None]:
+    cuda = import_cupy().cuda
+    try:
+        yield
+    except (cuda.driver.CUDADriverError, cuda.runtime.CUDARuntimeError) as error:
+        if error.status not in _TOO_NEW:
+            raise
+        driver, compiler = cuda.runtime.driverGetVersion(), cuda.nvrtc.getVersion()
+        raise ToolchainError(
+            f"The NVIDIA driver, which is for CUDA {driver // 1000}.{driver % 1000 // 10}, cannot run the code "
+            f"of NVRTC {compiler[0]}.{compiler[1]} ({error}). Update it, or install CuPy and NVRTC for its version."
+        ) from None
+
+
+def largest_cluster(function: Any, block: int, shared_bytes: int) -> int:
+    """How many such blocks can start together. A slice of a GPU, as under MIG, has room for fewer than the whole."""
+    size, config = ctypes.c_int(), _CONFIG.pack(1, 1, 1, block, 1, 1, shared_bytes, 0, 0, 0)
+    _check(_driver().cuOccupancyMaxPotentialClusterSize(byref(size), c_void_p(function.ptr), config))
+    return size.value
 
 
 def starter(loaded: Loaded) -> Start:

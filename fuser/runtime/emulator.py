@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib.resources import files
 from math import prod
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,12 @@ from fuser.runtime.cache import KernelCache
 from fuser.runtime.faults import Fault
 from fuser.runtime.host_compiler import build_library
 from fuser.runtime.launcher import Empty
+from fuser.runtime.locks import EMULATING, PREPARING
 from fuser.runtime.staging import Staging, Start, in_turn, word_format
 
 # Optimizing doubles the compile time, and pays back only from about this many element operations.
 _WORK_WORTH_OPTIMIZING = 10_000_000
 _KERNEL_FLAGS = ("-nostdlib", "-fno-exceptions", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fwrapv")
-
-_RUNNING = Lock()  # emulator.cpp holds one launch at a time
 
 
 class _Buffer(ctypes.Structure):
@@ -46,7 +44,7 @@ class _Buffer(ctypes.Structure):
 
 def check_toolchain() -> None:
     """Builds the emulator now rather than at the first call. Raises ToolchainError if it cannot."""
-    with _RUNNING:
+    with PREPARING:
         _runtime()
 
 
@@ -86,6 +84,7 @@ class Emulator:
     def __init__(self) -> None:
         self.empty: Empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
         self.current_stream: Callable[[], int] = lambda: 0
+        self.is_capturing: Callable[[], bool] = lambda: False
         self._fault = Fault()
         self.fault_address = ctypes.addressof(self._fault)
         self._entries = {optimize: KernelCache(partial(_compile, optimize=optimize)) for optimize in (False, True)}
@@ -113,7 +112,7 @@ class Emulator:
                 argument = ctypes.addressof(records[-1])
             words += struct.pack("d" if isinstance(argument, float) else "q", argument)
 
-        with _RUNNING:
+        with EMULATING:
             problem = _runtime().fuser_launch(
                 entry,
                 bytes(words),

@@ -21,6 +21,7 @@ from fuser.runtime.cache import RecentCache
 from fuser.runtime.debug import Debug
 from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
 from fuser.runtime.launcher import Launcher, make_launcher
+from fuser.runtime.tracers import refuse_tracers
 from fuser.schedule.plan import Plan, make_plan
 
 _PLANS_KEPT = 256
@@ -65,6 +66,7 @@ class Executor:
                 backend_for(where).load(together, options or Options())
 
     def run(self, inputs: Sequence[object], device: Device, options: Options | None) -> list[torch.Tensor]:
+        refuse_tracers()
         for gpu in GPUS:
             if gpu.fault.complete:
                 gpu.raise_fault()
@@ -105,7 +107,7 @@ class Executor:
     def _prepare(self, arguments: list[object], device: Device, options: Options | None) -> _Prepared:
         """Rounds the scalars in `arguments` to their dtypes on the way."""
         try:
-            current = self._needs_device and torch.cuda.is_available() and torch.cuda.current_device()
+            current = self._needs_device and choose_device(self.program, arguments, device)
             key = (self._key(arguments), self._shaping_scalars(arguments), device, options, current)
             prepared = self._plans.find(key)
         except (IndexError, RuntimeError, TypeError, ValueError):

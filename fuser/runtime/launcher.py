@@ -32,6 +32,9 @@ Scalars = Mapping[int, tuple[DataType, bool]]  # by position: the dtype, and whe
 # Intermediates share one allocation up to this size. Further ones have their own, freed after their last use.
 _WORKSPACE_BYTES, _WORKSPACE_ALIGNMENT = 32 * 2**20, 256
 
+# A CUDA graph keeps no kernel loaded, and nothing says when one is dropped, so what one has recorded stays for good.
+_CAPTURED: set[tuple[Start, ...]] = set()
+
 _guards: Any = torch._C._dynamo.guards
 
 
@@ -43,6 +46,7 @@ class Backend(Protocol):
     empty: Empty
     staging: Staging
     current_stream: Callable[[], int]
+    is_capturing: Callable[[], bool]  # whether the current stream is being recorded as a CUDA graph
     launch_errors: tuple[type[Exception], ...]
 
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]: ...
@@ -108,7 +112,8 @@ class _Writer:
         # Dynamo's own check of class, dispatch keys, dtype, device, gradient flag, sizes and strides. It turns down
         # one tensor passed twice, which only costs time.
         guards = _guards.TensorGuards(*tensors.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        tests = [f"{self._named('laid_out_alike', guards.check)}({', '.join(tensors)})"]
+        tests = [f"not getattr({name}, 'is_nested', True)" for name in tensors]  # on which that check would abort
+        tests += [f"{self._named('laid_out_alike', guards.check)}({', '.join(tensors)})"]
         if self._device.type == "cuda":  # torch's public getter takes longer than a launch
             tests.append(f"{self._named('current_gpu', torch._C._cuda_getDevice)}() == {self._device.index}")
         self.lines += [
@@ -139,7 +144,10 @@ class _Writer:
 
     def run_steps(self, starts: Sequence[Start]) -> None:
         steps, kernels, results = self._plan.steps, self._plan.kernels, self._plan.results
-        self.lines += ["words, addresses = staging.place", "stream = current_stream()"] * bool(starts)
+        if starts:
+            keep = self._named("keep", partial(_CAPTURED.add, tuple(starts)))
+            self.lines += ["words, addresses = staging.place", "stream = current_stream()"]
+            self.lines.append(f"if stream and backend.is_capturing(): {keep}()")  # the default stream never is
         for_torch = (buffer for step in steps if isinstance(step, TorchStep) for buffer in step.reads)
         self._allocate_workspace({*self._returned, *for_torch})
         kept = {*self._returned, *self._in_workspace}
@@ -195,10 +203,10 @@ class _Writer:
     def _tensor(self, view: Strided) -> str:
         buffer, how = view.buffer, f"{view.sizes}, {view.strides}, {view.offset}"
         if buffer.position is not None:
-            return f"view_of_input(in{buffer.position}, {how})"
+            whole = view.sizes == buffer.sizes and _steps_alike(view, _layout(buffer)[1])
+            return f"in{buffer.position}.detach()" if whole else f"view_of_input(in{buffer.position}, {how})"
         sizes, strides, _ = self._layouts.get(buffer) or _layout(buffer)
-        steps = zip(sizes, strides, view.strides, strict=False)
-        if view.sizes == sizes and all(size < 2 or its == mine for size, its, mine in steps):
+        if view.sizes == sizes and _steps_alike(view, strides):
             return self._tensors[buffer]
         return f"reinterpret({self._tensors[buffer]}, {how})"  # ours alone, so autograd need not know of the view
 
@@ -237,6 +245,11 @@ class _Writer:
 
 def _layout(buffer: Buffer) -> _Layout:
     return buffer.sizes, tuple(stride.value for stride in buffer.strides), buffer.dtype.torch
+
+
+def _steps_alike(view: Strided, strides: Sequence[int]) -> bool:
+    steps = zip(view.sizes, view.strides, strides, strict=True)
+    return not view.offset and all(size < 2 or mine == its for size, mine, its in steps)
 
 
 def _call_torch(

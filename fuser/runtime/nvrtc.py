@@ -1,5 +1,7 @@
 """Compiles CUDA C++ to machine code through CuPy's binding of NVRTC. This needs no GPU."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -27,31 +29,42 @@ def import_cupy() -> Any:
 
 
 def compile_cubin(source: str, architecture: int) -> bytes:
-    """`architecture` is the compute capability without its dot: 90 for an H100."""
+    """`architecture` is the compute capability without its dot: 90 for an H100.
+
+    For one that NVRTC does not know, this is the PTX of the nearest one below, which the driver compiles as it loads.
+    """
     nvrtc = import_cupy().cuda.nvrtc
     try:
         supported = nvrtc.getSupportedArchs()
     except (OSError, RuntimeError) as error:
         package = "nvidia-cuda-nvrtc" + "-cu12" * (_cuda_major() == "12")
         raise ToolchainError(f"CuPy cannot load NVRTC ({error}). Install it: `pip install {package}`.") from None
-    if architecture not in supported:
+    if architecture < min(supported):
         raise ToolchainError(
-            f"This NVRTC compiles for sm_{min(supported)} to sm_{max(supported)}, and the GPU is sm_{architecture}. "
-            "Install torch and CuPy for a CUDA version that supports it."
+            f"This NVRTC compiles for sm_{min(supported)} and later, and the GPU is sm_{architecture}. "
+            "Install torch and CuPy for an earlier CUDA version."
         )
-    flags = ["--std=c++17", f"--gpu-architecture=sm_{architecture}", "-w"]
+    known = max(each for each in supported if each <= architecture)
+    native = known == architecture
+    flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{known}", "-w"]
     if nvrtc.getVersion() >= (12, 4):
         flags.append("--minimal")  # skips declaring textures and the device runtime
-    inputs = ("nvrtc", str(nvrtc.getVersion()), *flags, source, *map(header_text, HEADERS))
-    return cached(inputs, lambda: _compile(nvrtc, source, flags))
+    inputs = ("nvrtc", _release(nvrtc), *flags, source, *map(header_text, HEADERS))
+    return cached(inputs, lambda: _compile(nvrtc, source, flags, nvrtc.getCUBIN if native else nvrtc.getPTX))
 
 
-def _compile(nvrtc: Any, source: str, flags: list[str]) -> bytes:
+@cache
+def _release(nvrtc: Any) -> str:
+    """NVRTC's own call gives no patch version, but the comment that opens any PTX does, and the build's number."""
+    return _compile(nvrtc, "", [], nvrtc.getPTX).decode()
+
+
+def _compile(nvrtc: Any, source: str, flags: list[str], result: Callable[[int], bytes]) -> bytes:
     headers = [header_text(name).encode() for name in HEADERS]
     program = nvrtc.createProgram(source, "fusion.cu", headers, [name.encode() for name in HEADERS])
     try:
         nvrtc.compileProgram(program, flags)
-        return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy drops the last byte, as if it ended a string
+        return bytes(result(program)) + b"\0"  # CuPy drops the last byte, as if it ended a string
     except nvrtc.NVRTCError:
         raise InternalError(f"NVRTC refused a kernel: {first_error(nvrtc.getProgramLog(program))}", "compile") from None
     finally:

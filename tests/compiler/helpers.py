@@ -3,6 +3,7 @@ import torch
 import fuser
 import oracles
 from fuser import FusionDefinition
+from fuser.runtime.devices import backend_for
 
 
 def define(body, *examples, static=True):
@@ -22,6 +23,13 @@ def run_checked(fd, inputs, **keywords):
     verdict = expectation.judge(outputs, inputs)
     assert verdict.ok, str(verdict)
     return outputs
+
+
+def assert_takes(feature, fd, inputs, options=None):
+    """That is what an H100 does, for which the emulator plans too. Other cards may take other paths."""
+    features = fd.explain(inputs, options=options).features
+    profile = backend_for(inputs[0].device).profile
+    assert feature in features or (profile.max_cluster, profile.multiprocessors) != (8, 132), features
 
 
 def whole_numbers(*shape, device="cpu", dtype=torch.float32, low=-8, high=9):

@@ -10,7 +10,7 @@ from fuser import DataType, FusionDefinition, Options
 from fuser.runtime import cuda
 from fuser.runtime.replays import Replays
 from tests.benchmarks.workloads import build
-from tests.compiler.helpers import run_checked, whole_numbers
+from tests.compiler.helpers import assert_takes, run_checked, whole_numbers
 
 
 class Calls:
@@ -82,7 +82,7 @@ def test_a_replay_sees_new_values_and_never_stands_for_other_scalars(graphs):
 )
 def test_a_replay_gives_what_plain_launches_do(graphs, name, shape, feature):
     fd, inputs = build(name, "cuda", shape)
-    assert feature in fd.explain(inputs).features
+    assert_takes(feature, fd, inputs)
     for _ in range(8):
         fd.execute(inputs)
     inputs[0].normal_()

@@ -53,10 +53,12 @@ def test_forcing_reaches_every_kind_of_reduction():
     assert reached >= {"reduce:across-blocks", "reduce:one-at-a-time", "load:to-shared"}
 
 
-def workload_plan(name):
+def workload_plan(name, options=None):
     with FusionDefinition() as fd:
         declared = WORKLOADS[name](fd, DataType)
-    return fd.explain([torch.empty(shape, dtype=getattr(DataType, dtype).torch) for shape, dtype, _ in declared])
+    return fd.explain(
+        [torch.empty(shape, dtype=getattr(DataType, dtype).torch) for shape, dtype, _ in declared], options=options
+    )
 
 
 @pytest.mark.parametrize("name", ["rmsnorm", "softmax", "layernorm", "swiglu_split", "bias_gelu"])
@@ -66,7 +68,7 @@ def test_one_launch_with_whole_vectors(name):
     assert "store:vector" in kernel.features
 
 
-@pytest.mark.parametrize(("name", "architecture"), list(zip(WORKLOADS, cycle([80, 90]))))
+@pytest.mark.parametrize(("name", "architecture"), list(zip(WORKLOADS, cycle([75, 80, 90]))))
 def test_workloads_compile_for_real_gpus(name, architecture):
     pytest.importorskip("cupy")
     assert compile_cubin(module_source(workload_plan(name).kernels), architecture).startswith(b"\x7fELF")

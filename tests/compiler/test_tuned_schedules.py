@@ -12,7 +12,7 @@ from fuzz.grammar.schedules import draw_options
 from fuzz.steering import Steering
 from tests.benchmarks.dynamic import DYNAMIC, variants, with_changing_extent
 from tests.benchmarks.workloads import FAMILIES, build
-from tests.compiler.helpers import define, run_checked, whole_numbers
+from tests.compiler.helpers import assert_takes, define, run_checked, whole_numbers
 from tests.compiler.test_schedules import workload_plan
 
 SMALL = DeviceProfile(multiprocessors=1, max_block=64, row_registers=16, block_elements=256, shared_bytes=2048)
@@ -57,7 +57,7 @@ def test_the_heuristics_choose(name, launches, feature):
 )
 def test_agrees_with_the_oracle(device, name, shape, options, feature):
     fd, inputs = build(name, device, shape)
-    assert feature in fd.explain(inputs, options=options).features
+    assert_takes(feature, fd, inputs, options)
     run_checked(fd, inputs, options=options)
 
 

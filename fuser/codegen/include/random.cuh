@@ -3,12 +3,13 @@
 
 namespace fuser {
 
-// Half WORD of the block for the counter (position, offset). Each stream has a key of its own.
+// Half WORD of the block for the counter (offset, position). torch lays its counters out so too, and gives each draw
+// offsets of its own, so no two draws share a block. Each stream has a key of its own.
 template <int WORD> FUSER_INLINE int64 philox(int64 seed, int64 stream, int64 offset, int64 position) {
   using Wide = unsigned long long;
   const Wide key = Wide(seed) + Wide(stream) * 0x9e3779b97f4a7c15ull;
   unsigned key0 = key, key1 = key >> 32;
-  unsigned a = position, b = Wide(position) >> 32, c = offset, d = Wide(offset) >> 32;
+  unsigned a = offset, b = Wide(offset) >> 32, c = position, d = Wide(position) >> 32;
 #pragma unroll
   for (int round = 0; round < 10; ++round) {
     const Wide first = Wide(0xd2511f53u) * a, second = Wide(0xcd9e8d57u) * c;

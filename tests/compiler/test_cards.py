@@ -1,0 +1,149 @@
+"""Other cards, drivers and compilers than those that the fuser is developed on."""
+
+import gc
+import threading
+import weakref
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+from fuser import DataType, FusionDefinition, Options, ToolchainError
+from fuser.runtime import cuda, devices, driver, nvrtc
+from tests.benchmarks.workloads import WORKLOADS, build
+from tests.cards import CARDS
+from tests.compiler.helpers import define, run_checked
+from tests.compiler.test_schedules import workload_plan
+
+SOURCE = 'extern "C" __global__ void nothing() {}'
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_plans_keep_within_the_card(name, card):
+    for kernel in workload_plan(name, Options(profile=cuda.profile_of(CARDS[card]))).kernels:
+        assert kernel.schedule.cluster == 1 and kernel.shared_bytes <= CARDS[card].shared_memory_per_block_optin
+
+
+@pytest.mark.parametrize("name", ["softmax", "layernorm"])
+def test_a_row_too_long_for_a_t4s_shared_memory_is_right(device, name):
+    options = Options(profile=cuda.profile_of(CARDS["t4"]), cluster=8, shared=True)
+    run_checked(*build(name, device, [2, 20000]), options=options)
+
+
+def test_a_gpu_newer_than_nvrtc_gets_ptx_and_an_older_one_an_error(cupy):
+    newest = max(cupy.cuda.nvrtc.getSupportedArchs())
+    assert f".target sm_{newest}".encode() in nvrtc.compile_cubin(SOURCE, 990)
+    with pytest.raises(ToolchainError, match="the GPU is sm_35"):
+        nvrtc.compile_cubin(SOURCE, 35)
+
+
+def test_another_patch_of_nvrtc_compiles_anew(cupy, monkeypatch):
+    release, compiled = nvrtc._release(cupy.cuda.nvrtc), []
+    assert "V{}.{}.".format(*cupy.cuda.nvrtc.getVersion()) in release
+    monkeypatch.setattr(nvrtc, "_compile", lambda *_: compiled.append(1) or b"code")
+    for patch in ("one", "one", "two"):
+        monkeypatch.setattr(nvrtc, "_release", lambda _, patch=patch: release + patch)
+        nvrtc.compile_cubin(SOURCE, 80)
+    assert len(compiled) == 2
+
+
+@pytest.mark.parametrize(("status", "blamed"), [(222, True), (35, True), (700, False)])
+def test_only_an_old_driver_is_blamed_on_the_toolchain(cupy, monkeypatch, status, blamed):
+    class Refusal(RuntimeError):
+        pass
+
+    Refusal.status = status
+    monkeypatch.setattr(cupy.cuda.driver, "CUDADriverError", Refusal)
+    monkeypatch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: 12020)
+    expected = pytest.raises(ToolchainError, match=r"for CUDA 12\.2.*Update") if blamed else pytest.raises(Refusal)
+    with expected, driver.blaming_an_old_driver():
+        raise Refusal
+
+
+def test_a_thread_without_a_context_gets_that_of_its_own_gpu(cupy, monkeypatch):
+    chosen = []
+    monkeypatch.setattr(cupy.cuda.driver, "ctxGetCurrent", lambda: 0)
+    monkeypatch.setattr(cupy.cuda.runtime, "setDevice", chosen.append)
+    driver.make_context_current(3)
+    assert chosen == [3]
+
+
+@pytest.mark.gpu
+def test_a_new_thread_can_compile_and_launch():
+    x, results = torch.arange(5.0, device="cuda"), []
+    thread = threading.Thread(target=lambda: results.extend(define(lambda ops, x: x + 0.375, x).execute([x])))
+    thread.start()
+    thread.join()
+    assert torch.equal(results[0], x + 0.375)
+
+
+@pytest.mark.gpu
+def test_ptx_for_an_older_card_runs(monkeypatch):
+    if torch.cuda.get_device_capability() <= (8, 0):
+        pytest.skip("needs a card that is newer than an A100")
+    monkeypatch.setattr(nvrtc.import_cupy().cuda.nvrtc, "getSupportedArchs", lambda: [75, 80])
+    x = torch.arange(5.0, device="cuda")
+    run_checked(define(lambda ops, x: x + 0.625, x), [x])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("room", "cluster"), [(None, 8), (7, 4), (0, 1)])
+def test_clusters_are_no_larger_than_the_driver_has_room_for(monkeypatch, room, cluster):
+    if devices.backend_for(torch.device("cuda", 0)).profile.max_cluster < 8:
+        pytest.skip("needs a whole card with clusters")
+    if room is not None:
+        monkeypatch.setattr(cuda, "largest_cluster", lambda *_: room)
+    assert cuda.Gpu(0).profile.max_cluster == cluster
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("captured", [True, False])
+def test_a_cuda_graph_alone_keeps_its_kernels_loaded(monkeypatch, captured):
+    x, starts, starter = torch.ones(8, device="cuda"), [], cuda.starter
+    monkeypatch.setattr(cuda, "starter", lambda loaded: starts.append(weakref.ref(made := starter(loaded))) or made)
+    fd, graph = define(lambda ops, x: x + 0.875, x), torch.cuda.CUDAGraph()
+    fd.execute([x])
+    with torch.cuda.graph(graph) if captured else nullcontext():
+        (y,) = fd.execute([x])
+    del fd
+    devices.GPUS[0]._functions._items.clear()
+    gc.collect()
+    assert (starts[0]() is not None) == captured
+    if captured:
+        x.fill_(2)
+        graph.replay()
+        assert y.tolist() == [2.875] * 8
+
+
+def philox(key, counter):
+    """The reference block, as its paper defines it."""
+    for _ in range(10):
+        first, second = 0xD2511F53 * counter[0], 0xCD9E8D57 * counter[2]
+        counter = (second >> 32 ^ counter[1] ^ key[0], second % 2**32, first >> 32 ^ counter[3] ^ key[1], first % 2**32)
+        key = ((key[0] + 0x9E3779B9) % 2**32, (key[1] + 0xBB67AE85) % 2**32)
+    return counter
+
+
+def test_an_element_takes_the_block_at_its_calls_offset_in_a_sequence_of_its_own(device):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.uniform(0.0, 1.0, [4], rng_seed=11, rng_offset=5, dtype=DataType.Float))
+    expected = [(philox((11, 0), (5, 0, position, 0))[1] >> 8) / 2**24 for position in range(4)]
+    assert fd.execute([], device=device)[0].tolist() == expected
+
+
+@pytest.mark.gpu
+def test_draws_share_no_block_with_torchs_own():
+    """torch gives each thread a sequence, and each call a block of it. Our doubles start with a block's second word."""
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.uniform(0.0, 1.0, [64], dtype=DataType.Double))
+    torch.manual_seed(3)
+    drawn = [(fd.execute([])[0], torch.rand(64, dtype=torch.float64, device="cuda")) for _ in range(32)]
+    ours = {int(number * 2**32) for draws, _ in drawn for number in draws.tolist()}
+    torchs = {philox((3, 0), (2 * turn + 1, 0, thread, 0))[1] for turn in range(32) for thread in range(64)}
+    assert torch.cuda.default_generators[0].get_offset() == 64 * 4 and ours.isdisjoint(torchs)
