@@ -1,6 +1,7 @@
 """What a call must do, worked out before it is made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from fuser.ir.arguments import argument_types, flatten
 from oracles.bounds.domain import Intervals
 from oracles.bounds.interval import Bounds
 from oracles.comparison import compare, decided_share
-from oracles.interpreter import Interpreter, device_of, requested_orders
+from oracles.interpreter import Interpreter, device_of, matmul_settings, requested_orders
 from oracles.moments import check_spread, expected_spreads
 from oracles.movement import TooLarge, check_size, unexpanded
 from oracles.snapshot import Snapshot
@@ -30,7 +31,9 @@ class Expectation:
             position: Snapshot(given, device) for position, given in enumerate(inputs) if isinstance(given, Tensor)
         }
         copies = [self._snapshots[at].value if at in self._snapshots else given for at, given in enumerate(inputs)]
-        values = Interpreter(Intervals(skips_rounding), device).run(program, copies)
+        interpreter = Interpreter(Intervals(skips_rounding, matmul_settings(inputs)), device)
+        values = interpreter.run(program, copies, inputs)
+        self._shared = [interpreter.shared.get(output) for output in program.outputs if output.alias is None]
         positions = {spec.value: position for position, spec in enumerate(program.inputs)}
         self._orders = requested_orders(program)
         self._spreads = expected_spreads(program, {value: inputs[at] for value, at in positions.items()})
@@ -48,7 +51,10 @@ class Expectation:
         """The verdict on what the call returned, and on what it did to its inputs if those are given."""
         problems = self._judge_outputs(outputs)
         if inputs_after is not None:
-            problems += self._judge_inputs(flatten(inputs_after))
+            inputs = flatten(inputs_after)
+            problems += self._judge_inputs(inputs)
+            if not any(problems):
+                problems += self._judge_sharing(outputs, inputs)
         return Verdict(tuple(problem for problem in problems if problem is not None), self._decided)
 
     def _judge_outputs(self, outputs: Sequence[Tensor]) -> list[Problem | None]:
@@ -77,6 +83,17 @@ class Expectation:
             if change := snapshot.change(tensors[position], written):
                 problems.append(Problem("input-changed", f"input {position}: {change}"))
         return problems
+
+    def _judge_sharing(self, outputs: Sequence[Tensor], inputs: Sequence[Any]) -> Iterator[Problem]:
+        """A copy has the right values, but loses whatever the caller writes to it next."""
+        for position, (output, shared) in enumerate(zip(outputs, self._shared, strict=True)):
+            if shared is not None and _place(output) != _place(shared.of(inputs[shared.position].detach())):
+                text = f"output {position}: expected the memory of input {shared.position}, which alias_input writes"
+                yield Problem("sharing", f"{text}, got a copy")
+
+
+def _place(tensor: Tensor) -> tuple[int, ...]:
+    return tensor.data_ptr(), *(step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1)
 
 
 def expect(

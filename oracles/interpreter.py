@@ -1,20 +1,21 @@
 """Walks a program op by op, deriving shapes and dtypes. What the elements are is left to a domain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import nan, prod
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 import torch
 from torch import Tensor
 
 from fuser.errors import BadIndexError
-from fuser.ir import Arg, Const, DataType, Node, Program, Value
+from fuser.ir import Arg, Const, DataType, Node, Output, Program, Value
 from oracles import eager, movement
 from oracles.composites import COMPOSITES
 from oracles.contraction import may_reach_an_addition
 from oracles.domain import Calculator, Domain, T
+from oracles.matmul_settings import MatmulSettings
 from oracles.promotion import Rule, Tier, is_whole, operand_dtype, promoted, working_dtype
 from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row, row_for
 
@@ -30,10 +31,34 @@ def device_of(inputs: Sequence[object]) -> torch.device:
     return next(devices, torch.device("cpu"))
 
 
+def matmul_settings(inputs: Sequence[object]) -> MatmulSettings:
+    """Those in force for a call. Without a tensor that has axes, it may run on the GPU."""
+    placed = any(isinstance(each, Tensor) and each.ndim for each in inputs)
+    return MatmulSettings.on(device_of(inputs) if placed or not torch.cuda.is_available() else torch.device("cuda"))
+
+
 def requested_orders(program: Program) -> list[tuple[int, ...] | None]:
     """The stride order that each returned output must have, if any."""
     orders: dict[Value, Any] = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
     return [output.stride_order or orders.get(output.value) for output in program.outputs if output.alias is None]
+
+
+class Shared(NamedTuple):
+    """An output that is the memory of a written input, as `steps` view it."""
+
+    position: int  # of that input
+    steps: tuple[Callable[[Tensor], Tensor], ...]
+
+    def of(self, tensor: Tensor) -> Tensor:
+        for step in self.steps:
+            tensor = step(tensor)
+        return tensor
+
+    def views(self, tensor: Any) -> bool:
+        """Whether torch needs no copy on the way."""
+        stand_in = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
+        shown = self.of(stand_in)
+        return shown.numel() > 0 and (shown is stand_in or shown._base is stand_in)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,9 +81,14 @@ class Interpreter(Generic[T]):
         self._device = device
         self._calculator = Calculator(domain, device)
         self._values: dict[Value, _Operand[T]] = {}
+        self._views: dict[Value, tuple[Value, Callable[[Tensor], Tensor]]] = {}  # of what, and how
+        self.shared: dict[Output, Shared] = {}  # once it has run
 
-    def run(self, program: Program, inputs: Sequence[object]) -> list[T]:
-        """The value of every `add_output`; that of an aliased one in its input's dtype. Writes nothing."""
+    def run(self, program: Program, inputs: Sequence[object], originals: Sequence[object] | None = None) -> list[T]:
+        """The value of every `add_output`; that of an aliased one in its input's dtype. Writes nothing.
+
+        If `inputs` are copies, `originals` have the call's own strides.
+        """
         nodes = program.pruned().nodes
         self._fusable = may_reach_an_addition(nodes)
         last_use = {value: position for position, node in enumerate(nodes) for value in node.operands}
@@ -76,12 +106,30 @@ class Interpreter(Generic[T]):
             for value in {*node.operands, *node.results}:
                 if last_use.get(value, position) == position:
                     del self._values[value]
-        sources = [program.source_of(output) for output in program.outputs]
-        results = [self._values[output.value].elements for output in sources]
-        return [
-            result if output.alias is None else self._domain.cast(result, dtypes[output.alias])
-            for output, result in zip(sources, results, strict=True)
-        ]
+        results = {output: self._values[output.value].elements for output in program.outputs}
+        positions = {spec.value: position for position, spec in enumerate(program.inputs)}
+        written: dict[int, T] = {}
+        homes: dict[Value, int] = {}  # the written input that holds a value after the call
+        for output, value in results.items():
+            if output.alias is not None:
+                at = homes[output.alias] = positions[output.alias]
+                results[output] = written[at] = self._domain.cast(value, dtypes[output.alias])
+                if output.value not in positions and value.dtype is dtypes[output.alias]:
+                    homes.setdefault(output.value, at)
+        returned = (output for output in program.outputs if output.alias is None)
+        for output, order in zip(returned, requested_orders(program), strict=True):
+            shared = None if order is not None else self._traced(output.value, homes)
+            if shared and shared.views((originals or inputs)[shared.position]):
+                self.shared[output], results[output] = shared, self._domain.move(shared.of, written[shared.position])
+        return [results[output] for output in program.outputs]
+
+    def _traced(self, value: Value, homes: Mapping[Value, int]) -> Shared | None:
+        """Back through views, to the nearest value that has a home."""
+        steps = []
+        while value not in homes and value in self._views:
+            value, step = self._views[value]
+            steps.append(step)
+        return Shared(homes[value], tuple(reversed(steps))) if value in homes else None
 
     def _apply(self, node: Node) -> tuple[_Operand[T], ...]:
         args = [self._resolve(arg) for arg in node.args]
@@ -92,7 +140,7 @@ class Interpreter(Generic[T]):
             elif node.op in POINTWISE:
                 result = self._pointwise(node.op, *args)
             elif node.op in movement.VIEWS:
-                result = self._view(movement.VIEWS[node.op], *args)
+                result = self._view(node, *args)
             elif node.op in COMPOSITES:
                 result = self._composite(COMPOSITES[node.op], *args)
             else:
@@ -142,9 +190,15 @@ class Interpreter(Generic[T]):
             result = self._domain.cast(result, dtype)
         return self._derived(result, *operands)
 
-    def _view(self, function: Callable[..., Tensor], arg: _Operand[T], *rest: Any) -> _Operand[T]:
-        sizes = self._sizes(rest)
-        return self._derived(self._domain.move(lambda plane: function(plane, *sizes), arg.elements), arg)
+    def _view(self, node: Node, arg: _Operand[T], *rest: Any) -> _Operand[T]:
+        function, sizes = movement.VIEWS[node.op], self._sizes(rest)
+
+        def step(plane: Tensor) -> Tensor:
+            return function(plane, *sizes)
+
+        if node.op not in movement.COPIES:
+            self._views[node.results[0]] = node.operands[0], step
+        return self._derived(self._domain.move(step, arg.elements), arg)
 
     def _composite(self, function: Callable[..., Any], *args: Any) -> tuple[_Operand[T], ...]:
         made = function(self._calculator, *map(_elements, args))

@@ -92,10 +92,9 @@ def with_stride_order(arg: Tensor, stride_order: Sequence[int]) -> Tensor:
     return torch.empty_permuted(arg.shape, outermost_first, dtype=arg.dtype, device=arg.device).copy_(arg)
 
 
+COPIES = ("set", "segment_set", "stride_order")  # layout matters only in outputs
 VIEWS: dict[str, Callable[..., Tensor]] = {
-    "set": lambda arg: arg,
-    "segment_set": lambda arg: arg,
-    "stride_order": lambda arg, _: arg,  # layout matters only in outputs
+    **dict.fromkeys(COPIES, lambda arg, *_: arg),
     "broadcast": broadcast,
     "broadcast_in_dim": broadcast_in_dim,
     "expand": Tensor.expand,

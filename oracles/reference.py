@@ -18,12 +18,14 @@ __all__ = ["evaluate"]
 
 
 def evaluate(program: Program, inputs: Sequence[object], *, device: torch.device | str | None = None) -> list[Tensor]:
-    """The returned outputs of a valid call, each in memory of its own. Aliased outputs are written to their inputs.
+    """The returned outputs of a valid call. Aliased outputs are written to their inputs.
 
+    An output has memory of its own, unless it shows a written input.
     It runs on `device`; by default on that of the inputs, or on the CPU if there are none. Raises BadIndexError for
     an index outside its axis, and TooLarge.
     """
-    values = Interpreter(Eager(), device_of(inputs) if device is None else torch.device(device)).run(program, inputs)
+    interpreter = Interpreter(Eager(), device_of(inputs) if device is None else torch.device(device))
+    values = interpreter.run(program, inputs)
     orders = iter(requested_orders(program))
     given = {spec.value: each for spec, each in zip(program.inputs, inputs, strict=True) if isinstance(each, Tensor)}
     returned, writes = [], []
@@ -32,7 +34,9 @@ def evaluate(program: Program, inputs: Sequence[object], *, device: torch.device
         order = next(orders) if output.alias is None else None
         # Copied before any write, as the value may be a view of an input.
         copy = with_stride_order(value, order) if order else value.clone(memory_format=torch.contiguous_format)
-        if output.alias is None:
+        if shared := interpreter.shared.get(output):
+            returned.append(shared.of(given[program.inputs[shared.position].value].detach()))
+        elif output.alias is None:
             returned.append(copy)
         else:
             writes.append((given[output.alias], copy))

@@ -8,13 +8,15 @@ from torch import Tensor
 
 import fuser
 from fuser.errors import BadIndexError
-from fuser.ir import OPS, Family, Program, TensorType, Value, verify
+from fuser.ir import OPS, DataType, Family, Output, Program, TensorType, Value, verify
+from fuser.ir.aliases import written_views
 from fuser.ir.arguments import argument_types
 from oracles.bounds.complexes import joined
 from oracles.bounds.interval import Bounds
 from oracles.bounds.rounding import cast, outward
 from oracles.comparison import compare
 from oracles.expectation import expect
+from oracles.interpreter import matmul_settings
 from oracles.promotion import FLOAT8, NARROW
 from oracles.verdict import Problem, Verdict
 
@@ -32,6 +34,7 @@ _TOLERANCES = (
     (2**20, 3.4e-3, 4.0),
     (float("inf"), 6.9e-3, 8.0),
 )
+_LIKE_DIGITS: dict[int | None, torch.dtype] = {11: torch.float16, 8: torch.bfloat16}
 
 
 def validate(
@@ -68,19 +71,23 @@ def _against_references(
     if len(references) != len(outputs):
         return Verdict((Problem("count", f"expected {len(references)} outputs, as referenced, got {len(outputs)}"),))
     problems = [
-        compare(f"output {position}", output, _around(reference.detach().to(output.device), output.dtype, terms))
-        for position, (output, reference, terms) in enumerate(
-            zip(outputs, references, _terms_reduced(program, inputs), strict=True)
+        compare(f"output {position}", output, _around(reference.detach().to(output.device), output.dtype, *history))
+        for position, (output, reference, history) in enumerate(
+            zip(outputs, references, _histories(program, inputs), strict=True)
         )
     ]
     return Verdict(tuple(problem for problem in problems if problem is not None))
 
 
-def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
-    """For each returned output, the largest product of reduced or scanned extents on a path to it."""
+def _histories(program: Program, inputs: Sequence[object]) -> list[tuple[int, torch.dtype | None]]:
+    """For each returned output, the largest product of reduced or scanned extents on a path to it.
+
+    And if a product of matrices on the way may drop digits, the dtype that has as few.
+    """
     types = verify(program, argument_types(program, inputs))
     counts = {value: prod(found.shape) for value, found in types.items() if isinstance(found, TensorType)}
     terms: dict[Value, int] = {}
+    coarse, like = set[Value](), _LIKE_DIGITS.get(matmul_settings(inputs).digits)
     for node in program.nodes:
         most = max((terms.get(value, 1) for value in node.operands), default=1)
         if OPS[node.op].family is Family.REDUCTION:
@@ -90,18 +97,25 @@ def _terms_reduced(program: Program, inputs: Sequence[object]) -> list[int]:
             assert isinstance(operand, TensorType) and isinstance(dim, int)
             most *= max(1, operand.shape[dim])
         terms.update(dict.fromkeys(node.results, most))
-    return [terms.get(program.source_of(output).value, 1) for output in program.outputs if output.alias is None]
+        multiplies = OPS[node.op].family is Family.MATMUL and types[node.operands[0]].dtype.real is DataType.Float
+        if multiplies or not coarse.isdisjoint(node.operands):
+            coarse.update(node.results)
+    views = written_views(program, lambda value: types[value].dtype)
+    shown = (Output(views[each].root) if each in views else each for each in program.outputs if each.alias is None)
+    values = (program.source_of(output).value for output in shown)
+    return [(terms.get(value, 1), like if value in coarse else None) for value in values]
 
 
-def _around(reference: Tensor, dtype: torch.dtype, terms: int) -> Bounds:
+def _around(reference: Tensor, dtype: torch.dtype, terms: int, coarse: torch.dtype | None) -> Bounds:
     """The customary tolerance around a reference, which for a float output may be of any precision."""
     if dtype.is_complex and reference.is_complex():
-        return joined(*(_around(part, dtype.to_real(), terms) for part in (reference.real, reference.imag)))
+        return joined(*(_around(part, dtype.to_real(), terms, coarse) for part in (reference.real, reference.imag)))
     if not (dtype.is_floating_point and reference.is_floating_point()):
         return Bounds.of(reference)
     _, wide, narrow = next(row for row in _TOLERANCES if terms <= row[0])
-    absolute = (narrow if dtype in NARROW else wide) * (10 if dtype in (torch.bfloat16, *FLOAT8) and terms > 1 else 1)
-    relative = absolute / 100 if terms > 1 else 0.0078 if dtype in NARROW else 2.2e-6
+    like = dtype if dtype in NARROW else coarse or dtype
+    absolute = (narrow if like in NARROW else wide) * (10 if like in (torch.bfloat16, *FLOAT8) and terms > 1 else 1)
+    relative = absolute / 100 if terms > 1 else 0.0078 if like in NARROW else 2.2e-6
     centre = Bounds.of(reference.double())
     slack = absolute + relative * centre.low.abs().nan_to_num(0, 0)
     allowed = Bounds(centre.low - slack, centre.low + slack, centre.nan)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-Symptom = Literal["count", "shape", "dtype", "strides", "nan", "values", "input-changed"]
+Symptom = Literal["count", "shape", "dtype", "strides", "nan", "values", "input-changed", "sharing"]
 
 
 @dataclass(frozen=True)

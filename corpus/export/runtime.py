@@ -122,6 +122,11 @@ def check_layout(tensor: torch.Tensor, stride_order: Sequence[int]) -> None:
     assert strides == sorted(set(strides)), f"wrong-result: strides {tensor.stride()} for stride order {stride_order}"
 
 
+def check_sharing(output: torch.Tensor, written: torch.Tensor) -> None:
+    addresses = {tensor.untyped_storage().data_ptr() for tensor in (output, written)}
+    assert len(addresses) == 1, "wrong-result: sharing, an output is a copy of the input that was written"
+
+
 def check_samples(
     tensor: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, samples: Mapping[tuple[int, ...], Sequence[float]]
 ) -> None:

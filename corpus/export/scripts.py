@@ -109,7 +109,8 @@ def _compiled(entry: Entry) -> str:
     functions = [model_source(case), baseline_source(case), *_input_functions(case)]
     marks = (f"torch._dynamo.maybe_mark_dynamic(inputs[{at}], {dims})" for at, dims in marked_axes(program).items())
     orders = enumerate(requested_orders(program))
-    layouts = (f"check_layout(actual[{at}], {list(order)})" for at, order in orders if order)
+    layouts = [f"check_layout(actual[{at}], {list(order)})" for at, order in orders if order]
+    layouts += (f"check_sharing(actual[{at}], inputs[{written}])" for at, written in _always_shared(case))
     comparison = _COMPARE_BACKENDS.format(
         backends=str(compared_backends(entry.target)).replace("'", '"'),
         dynamic=", dynamic=True" * is_all_dynamic(program),
@@ -125,6 +126,17 @@ def _compiled(entry: Entry) -> str:
     # The code for a CPU and for a GPU have little in common.
     device = {"cpu": 'device = "cpu"', "cuda": 'device = "cuda"'}.get(entry.environment.get("device", ""), _DEVICE)
     return _assembled(entry, imports, functions, steps, device)
+
+
+def _always_shared(case: Case) -> list[tuple[int, int]]:
+    """The positions of an output, and of the written input whose memory it is in every call."""
+    program = case.program
+    returned = [at for at, output in enumerate(program.outputs) if output.alias is None]
+    if len(returned) == len(program.outputs):
+        return []
+    calls = [demands(program, call) for call in case.calls]
+    shared = ([call[at].shared for call in calls] for at in returned)
+    return [(position, each[0].position) for position, each in enumerate(shared) if each[0] and all(each)]
 
 
 def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[str], device: str = _DEVICE) -> str:
@@ -246,6 +258,8 @@ def _checked_call(case: Case, call: Call, keywords: str) -> Iterator[str]:
         yield f"check(outputs[{position}], expected[{position}]{_keywords_text(demand.keywords)})"
         if order := requested_orders(program)[position]:
             yield f"check_layout(outputs[{position}], {list(order)})"
+        if demand.shared:
+            yield f"check_sharing(outputs[{position}], inputs[{demand.shared.position}])"
         position += 1
     for position, tolerance in written.items():
         yield f"check(inputs[{position}], eager_inputs[{position}]{_keywords_text(tolerance)})"

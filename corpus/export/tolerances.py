@@ -17,7 +17,7 @@ from fuser.ir import DataType, Kind, Number, Program, TensorType
 from oracles import TooLarge
 from oracles.bounds.domain import Intervals
 from oracles.bounds.interval import Bounds, plain
-from oracles.interpreter import Interpreter
+from oracles.interpreter import Interpreter, Shared
 
 _MAX_WORK = 2**24  # elements of all values together; past this, printing a repro would take many seconds
 _MAX_LISTED = 64
@@ -37,6 +37,7 @@ class Demand(NamedTuple):
     type: TensorType
     keywords: dict[str, object]  # for `runtime.check`
     samples: dict[tuple[int, ...], tuple[Number, Number]]  # for `runtime.check_samples`
+    shared: Shared | None = None  # for `runtime.check_sharing`
 
 
 def demands(program: Program, call: Call) -> list[Demand]:
@@ -49,8 +50,13 @@ def demands(program: Program, call: Call) -> list[Demand]:
     if sum(math.prod(found.shape) for found in tensors) <= _MAX_WORK and stored <= 2**32:
         try:
             inputs = make_inputs(call, "cpu", program)
-            bounds = Interpreter(Intervals(False), torch.device("cpu")).run(program, inputs)
-            return [Demand(found, *_from_bounds(plain(each))) for found, each in zip(outputs, bounds, strict=True)]
+            interpreter = Interpreter(Intervals(False), torch.device("cpu"))
+            return [
+                Demand(found, *_from_bounds(plain(bounds)), interpreter.shared.get(output))
+                for output, found, bounds in zip(
+                    program.outputs, outputs, interpreter.run(program, inputs), strict=True
+                )
+            ]
         except (TooLarge, BadIndexError):
             pass
     rtol = max((_FALLBACK_RTOL.get(found.dtype.real, 0.0) for found in tensors), default=0.0)

@@ -27,6 +27,7 @@ from fuser.ir import (
     Value,
     verify,
 )
+from fuser.ir.aliases import written_views
 from fuser.ir.verify import const_type, name_of
 
 Types = Mapping[Value, Type]
@@ -93,7 +94,7 @@ class Printer:
         return f"{', '.join(map(self.name, node.results))} = {expression.text}"
 
     def epilogue(self, program: Program) -> list[str]:
-        updated = [output for output in program.outputs if program.source_of(output) != output]
+        updated = written_views(program, lambda value: self._declared[value].dtype)
         written = [(output.alias, output.value) for output in program.outputs if output.alias is not None]
         # Every read comes before every write, so whatever may be a view of an input is copied first.
         views = {spec.value for spec in program.inputs} if written else set()
@@ -102,7 +103,7 @@ class Printer:
                 node.operands
             ):
                 views.update(node.results)
-        targets = [self.name(alias) for alias, _ in written]
+        targets = [self.name(alias) for alias, _ in written] + [self.name(output.value) for output in updated]
         lines, copies = [], {}
         read = [output.value for output in program.outputs if output not in updated]
         for value in dict.fromkeys(value for value in read if value in views):
@@ -112,6 +113,10 @@ class Printer:
         for alias, value in written:
             source = replace(self._operand(value), text=copies.get(self.name(value), self.name(value)))
             lines.append(f"{self.name(alias)}.copy_({source.to(self._declared[alias].dtype).text})")
+        # What is returned of a written value is the input's memory.
+        again = [view for view in updated.values() if view.root != view.target]
+        lines += dict.fromkeys(f"{self.name(view.root)} = {self.name(view.target)}" for view in again)
+        lines += dict.fromkeys(self.statement(node) for view in again for node in view.nodes)
         returned = [(self.name(output.value), output) for output in program.outputs if output.alias is None]
         names = [name if output in updated else copies.get(name, name) for name, output in returned]
         return [

@@ -1,17 +1,20 @@
 """Where a plan meets its caller: the inputs as buffers, and how each output comes about."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
 from fuser.errors import FusionError
 from fuser.ir import Output, Program, TensorInput, TensorType, Type, Value
+from fuser.ir.aliases import WrittenView, written_views
 from fuser.ir.arguments import input_name
 from fuser.ir.layout import innermost_first, may_overlap
 from fuser.lower import build
 from fuser.lower.access import VECTOR_BYTES
+from fuser.lower.decompose import Decomposer
 from fuser.lower.graph import Barrier, Buffer, Prim, Source
-from fuser.lower.index import ONE, ZERO, Index, dense_strides
+from fuser.lower.index import ONE, ZERO, Index, as_expr, dense_strides
 from fuser.lower.sizes import Sizes
 from fuser.lower.views import Strided, strided_view
 
@@ -35,6 +38,7 @@ def plan_outputs(
     laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
     copied = {node.results[0] for node in program.nodes if node.op == "set"}
     mutates = any(output.alias is not None for output in program.outputs)
+    views = written_views(program, lambda value: types[value].dtype)
     writes: list[tuple[Prim, Buffer]] = []
     results: dict[Output, Strided] = {}
     for output in dict.fromkeys(program.outputs):
@@ -48,13 +52,13 @@ def plan_outputs(
                 writes.append((Barrier(target.dtype, prim.shape, (build.cast(prim, target.dtype),)), target.buffer))
             continue
         order = output.stride_order or laid_out.get(output.value)
-        # A view of an input would change with it, if any input is updated in place. The updated input itself should.
-        if (
-            order is None
-            and (not mutates or program.source_of(output) != output)
-            and output.value not in copied
-            and (shared := strided_view(prim, _input_memory))
-        ):
+        if output in views:
+            shared = _written_memory(views[output], prims, types) if prim.count else None
+        elif order is None and not mutates and output.value not in copied:  # a write may reach any input's memory
+            shared = strided_view(prim, _input_memory)
+        else:
+            shared = None
+        if shared:
             results[output] = shared
             continue
         expanded = [dim for dim, axis in enumerate(found.axes) if axis.expanded and prim.count]
@@ -70,6 +74,31 @@ def plan_outputs(
         shown = tuple(0 if dim in expanded else stride.value for dim, stride in enumerate(strides))
         results[output] = Strided(buffer, found.shape, shown)
     return writes, [results[output] for output in program.outputs if output.alias is None]
+
+
+def _written_memory(view: WrittenView, prims: Mapping[Value, Prim], types: Mapping[Value, Type]) -> Strided | None:
+    """Op by op, since what the output holds depends on whether torch would copy at any of them."""
+    memory, decomposer = _input_memory(prims[view.target]), Decomposer(types, Sizes({}))
+    assert memory is not None
+    shown = Strided(memory, memory.sizes, tuple(stride.value for stride in memory.strides))
+    for node in view.nodes:
+        if node.op == "reshape":
+            sizes = tuple(extent.value for extent in decomposer.shape_of(node.results[0]))
+            try:
+                strides = torch.empty_strided(shown.sizes, shown.strides, device="meta").view(sizes).stride()
+            except RuntimeError:
+                return None
+            shown = replace(shown, sizes=sizes, strides=strides)
+            continue
+        so_far = Buffer(
+            memory.name, memory.dtype, *(tuple(map(as_expr, each)) for each in (shown.sizes, shown.strides))
+        )
+        decomposer.prims[node.operands[0]] = Source(memory.dtype, so_far.shape, (), so_far)
+        decomposer.add(node)
+        step = strided_view(decomposer.prims[node.results[0]], _input_memory)
+        assert step is not None, f"{node.op} is no view"
+        shown = replace(step, buffer=memory, offset=shown.offset + step.offset)
+    return shown
 
 
 def _integers(order: object) -> Sequence[int]:

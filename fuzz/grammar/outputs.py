@@ -3,6 +3,7 @@
 from corpus.case import SameAs, TensorRecipe
 from corpus.layouts import overlaps
 from fuser.ir import Output, TensorInput
+from fuzz.grammar import movement
 from fuzz.grammar.builder import Builder, Term
 from fuzz.grammar.layouts import is_huge
 from fuzz.grammar.style import Trait
@@ -38,7 +39,16 @@ def draw_outputs(builder: Builder) -> list[Output]:
             if dice.chance(0.5):
                 outputs = [output for output in outputs if output.value != source.value or output.alias]
             outputs.insert(dice.randint(0, len(outputs)), Output(source.value, alias=target.value))
+            outputs += (Output(_seen(builder, term).value) for term in (source, target) if dice.chance(0.25))
     return outputs
+
+
+def _seen(builder: Builder, term: Term) -> Term:
+    """`term` through a few views. Those of a written input share its memory, unless a reshape has to copy."""
+    for _ in range(builder.dice.randint(0, 2)):
+        view = builder.dice.choice((movement.permute, movement.reshape, movement.slice_, movement.broadcast_in_dim))
+        term = builder.attempt(view, term) or term
+    return term
 
 
 def writable_inputs(builder: Builder) -> list[Term]:

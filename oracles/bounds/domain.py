@@ -12,6 +12,7 @@ from oracles.blocks import block_size, blocks, cut
 from oracles.bounds import complexes, floats, interval, matrices, placement, reductions, rounding
 from oracles.bounds.interval import Bounds, either_zero, hull, rearrange, undecided
 from oracles.domain import Domain, check_indices
+from oracles.matmul_settings import FULL_PRECISION, MatmulSettings
 from oracles.movement import TooLarge, broadcast_shape, check_size, unexpanded
 from oracles.promotion import FLOAT8, is_whole
 from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row, row_for
@@ -20,8 +21,8 @@ _FARTHEST = 9  # deviations; 53 random bits give no more than 8.6
 
 
 class Intervals(Domain[Bounds]):
-    def __init__(self, skips_rounding: bool) -> None:
-        self._skips_rounding = skips_rounding
+    def __init__(self, skips_rounding: bool, matmuls: MatmulSettings = FULL_PRECISION) -> None:
+        self._skips_rounding, self._matmuls = skips_rounding, matmuls
 
     def lift(self, tensor: Tensor) -> Bounds:
         return Bounds(tensor, tensor).or_nan(interval.nans_in(unexpanded(tensor)))
@@ -110,20 +111,21 @@ class Intervals(Domain[Bounds]):
 
     def matmul(self, lhs: Bounds, rhs: Bounds, bias: Bounds | None) -> Bounds:
         if not lhs.dtype.is_complex:
-            return matrices.matmul(lhs, rhs, bias, self._skips_rounding)
+            return matrices.matmul(lhs, rhs, bias, self._skips_rounding, self._matmuls)
         (a, b), (c, d) = complexes.parts(lhs), complexes.parts(rhs)
         left = rearrange(lambda *planes: torch.cat(planes, -1), a, b)
         rights = [rearrange(lambda *planes: torch.cat(planes, -2), *pair) for pair in ((c, floats.neg(d)), (d, c))]
         shifts = (None, None) if bias is None else complexes.parts(bias)
         real, imaginary = (
-            matrices.matmul(left, right, shift, False) for right, shift in zip(rights, shifts, strict=True)
+            matrices.matmul(left, right, shift, False, self._matmuls)
+            for right, shift in zip(rights, shifts, strict=True)
         )
         return complexes.settled(real, imaginary, real.nan_mask() | imaginary.nan_mask())
 
     def attention(
         self, query: Bounds, key: Bounds, value: Bounds, bias: Bounds, dropout: float, scale: float
     ) -> tuple[Bounds, Bounds]:
-        return matrices.attention(query, key, value, bias, dropout, scale)
+        return matrices.attention(query, key, value, bias, dropout, scale, self._matmuls)
 
     def sort(
         self, arg: Bounds, dim: int, count: int, descending: bool, stable: bool, ordered: bool

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oracles.bounds.interval import Bounds, either_zero, undecided
 from oracles.bounds.rounding import cast, rounded
+from oracles.matmul_settings import MatmulSettings
 from oracles.promotion import NARROW, widened
 
 # cuBLAS may cut a longer sum into pieces, and round each to the operands' dtype.
@@ -19,6 +20,18 @@ def _ball(arg: Bounds) -> tuple[Tensor, Tensor, Tensor]:
     wild = ~(low.isfinite() & high.isfinite()) | arg.nan_mask()
     low, high = low.masked_fill(wild, 0), high.masked_fill(wild, 0)
     return low + (high - low) / 2, (high - low) / 2, wild
+
+
+def _shortened(arg: Bounds, digits: int | None) -> Bounds:
+    """A factor that may be cut or rounded to that many significant bits. One that has no more stays exact."""
+    if digits is None or arg.dtype is torch.float64:
+        return arg
+    ends = (end.double().frexp() for end in (arg.low, arg.high))
+    low, high = (
+        rounding(end.mantissa * 2**digits).ldexp(end.exponent - digits).to(arg.dtype)
+        for end, rounding in zip(ends, (torch.floor, torch.ceil), strict=True)
+    )
+    return Bounds(low, high, arg.nan)
 
 
 def _product(lhs: Bounds, rhs: Bounds) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -40,9 +53,11 @@ def _within(middle: Tensor, radius: Tensor, dtype: torch.dtype, unsure: Tensor, 
     return undecided(either_zero(result), (unsure | ~(middle.abs() + radius < torch.finfo(dtype).max / 2)))
 
 
-def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None, skips_rounding: bool) -> Bounds:
+def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None, skips_rounding: bool, settings: MatmulSettings) -> Bounds:
     """Terms are summed in any order, in Float at least; a narrow product may be rounded before its bias is added."""
     dtype, count = lhs.dtype, lhs.shape[-1]
+    if dtype is torch.float32:
+        lhs, rhs = _shortened(lhs, settings.digits), _shortened(rhs, settings.digits)
     middle, radius, size, wild = _product(lhs, rhs)
     whole = _is_whole(lhs).all(-1, keepdim=True) & _is_whole(rhs).all(-2, keepdim=True)
     unbiased = middle.abs() + radius
@@ -51,6 +66,7 @@ def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None, skips_rounding: bool) 
         middle, radius, size = middle + shift, radius + play, size + shift.abs() + play
         wild, whole = wild | bias_wild, whole & _is_whole(bias)
     info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
+    wide = info if settings.sums_in_half and dtype is torch.float16 else wide
     roundings = (count + 2) * (2 if dtype is torch.float64 else 1)  # our own float64 product errs too
     error = size * expm1(roundings * wide.eps / 2) + roundings * wide.tiny
     if dtype in NARROW and count > _NEVER_SPLIT:
@@ -64,17 +80,19 @@ def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None, skips_rounding: bool) 
 
 
 def attention(
-    query: Bounds, key: Bounds, value: Bounds, bias: Bounds, dropout: float, scale: float
+    query: Bounds, key: Bounds, value: Bounds, bias: Bounds, dropout: float, scale: float, settings: MatmulSettings
 ) -> tuple[Bounds, Bounds]:
     """If no score moves by more than d, no weight moves by more than a factor of exp(2 d)."""
     dtype, (keys, width) = query.dtype, key.shape[-2:]
     info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
+    # torch may scale the operands in Float before it multiplies them, and so use all their digits.
+    lost = 0 if settings.digits is None or dtype is torch.float64 else 2.0 ** (2 - settings.digits)
     transposed = Bounds(key.low.mT, key.high.mT, None if key.nan is None else key.nan.mT)
     scores, radius, size, wild = _product(query, transposed)
     shift, play, bias_wild = _ball(bias)
     left_out = (bias.high == -inf) & ~bias.nan_mask()
     scores, size = scores * scale + shift, size * abs(scale) + shift.abs() + play
-    drift = radius * abs(scale) + play + (size + 1) * ((width + 16) * wide.eps)
+    drift = radius * abs(scale) + play + (size + 1) * ((width + 16) * wide.eps + lost)
     drift = drift.masked_fill(left_out, 0).amax(-1, keepdim=True)
     unsure = (wild | (bias_wild & ~left_out) | ~(size < info.max**0.5)).any(-1, keepdim=True)
     unsure = unsure | left_out.expand(scores.shape).all(-1, keepdim=True) | ~(drift < 1)
@@ -83,7 +101,7 @@ def attention(
     values, spread, value_wild = _ball(value)
     weights, reach = scores.softmax(-1), values.abs() + spread
     # Fused kernels round the weights to the operands' dtype, and small ones to nothing.
-    share = (2 * drift).expm1() + (keys + 16) * wide.eps + 2 * info.eps
+    share = (2 * drift).expm1() + (keys + 16) * wide.eps + 2 * info.eps + lost
     middle, radius = weights @ values, weights @ spread + share * (weights @ reach)
     radius = radius + info.tiny * (reach.sum(-2, keepdim=True) * (info.eps if dtype is torch.float16 else 1) + 1)
     if dropout:  # any of the terms may be missing, and the rest are scaled up

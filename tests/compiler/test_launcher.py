@@ -40,15 +40,6 @@ def test_each_difference_from_the_last_call_is_noticed(device):
             fd.execute(inputs)
 
 
-def test_an_update_that_is_also_returned_is_a_copy(device):
-    x = torch.zeros(2, device=device)
-    with FusionDefinition() as fd:
-        handle = fd.from_pytorch(x)
-        fd.add_output(updated := handle + 1, alias_input=handle)
-        fd.add_output(updated)
-    assert torch.stack([fd.execute([x])[0] for _ in range(3)])[:, 0].tolist() == [1, 2, 3]
-
-
 @pytest.mark.parametrize("room", [0, 512, 2**20])
 def test_intermediates_are_right_inside_the_workspace_and_beyond_it(device, room, monkeypatch):
     monkeypatch.setattr(launcher, "_WORKSPACE_BYTES", room)

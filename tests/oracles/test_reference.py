@@ -111,7 +111,7 @@ def test_a_bad_index_is_named(run, bad):
 
 def test_the_compilers_typing_rules_are_not_consulted():
     """Only the two entry points may import the verifier, which they use to refuse invalid calls."""
-    allowed = {"Arg", "Const", "DataType", "Node", "Program", "Value", "BadIndexError"}
+    allowed = {"Arg", "Const", "DataType", "Node", "Output", "Program", "Value", "BadIndexError"}
     root = Path(oracles.__file__).parent
     for path in [*root.glob("*.py"), *root.glob("bounds/*.py")]:
         if path.name not in ("expectation.py", "validation.py"):

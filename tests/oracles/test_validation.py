@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import oracles
 from fuser import DataType, FusionError
 from fuser.errors import BadIndexError
 from oracles.validation import validate
@@ -58,3 +59,51 @@ def test_references_must_be_a_list_of_as_many_tensors():
         validate(program, [GIVEN], lambda: [GIVEN], [GIVEN, GIVEN])
     with pytest.raises(FusionError, match="reference_outputs: expected a list of tensors"):
         validate(program, [GIVEN], lambda: [GIVEN], GIVEN)
+
+
+@pytest.fixture
+def tf32():
+    """On the GPU and on the CPU."""
+    settings = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
+    before = [each.fp32_precision for each in settings]
+    for each in settings:
+        each.fp32_precision = "tf32"
+    yield
+    for each, precision in zip(settings, before, strict=True):
+        each.fp32_precision = precision
+
+
+def cut_to_tf32(x):
+    return (x.view(torch.int32) & ~0x1FFF).view(torch.float32)
+
+
+def test_tf32_is_accepted_only_where_it_is_turned_on(request):
+    x = torch.randn(8, 8, generator=torch.Generator().manual_seed(0))
+    fd, coarse = define(lambda ops, x: ops.matmul(x, x), x), cut_to_tf32(x) @ cut_to_tf32(x)
+    if torch.backends.mkldnn.matmul.fp32_precision == "none":
+        assert not oracles.check(fd, [x], [coarse]).ok
+        with pytest.raises(AssertionError):
+            fd.validate([x], [coarse])
+    request.getfixturevalue("tf32")
+    assert oracles.check(fd, [x], [coarse]).ok and not oracles.check(fd, [x], [coarse * 1.01]).ok
+    fd.validate([x], [coarse])
+    whole = (4 * x).round()
+    assert not oracles.check(fd, [whole], [(whole @ whole).nextafter(whole)]).ok
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_products_pass_under_tf32(tf32, dtype):
+    x = torch.randn(4, 64, 64, dtype=dtype, device="cuda")
+    fd = define(lambda ops, x: (ops.matmul(x, x), ops.linear(x, ops.select(x, 0, 0))), x)
+    fd.validate([x])
+    wide = x.to(torch.complex128 if dtype.is_complex else torch.float64)
+    fd.validate([x], [wide @ wide, wide @ wide[0].T])
+    define(lambda ops, x: ops.sdpfa_fwd(x, x, x)[:2], x.real).validate([x.real])
+
+
+@pytest.mark.gpu
+def test_a_product_passes_when_halves_are_summed_in_half(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
+    x = torch.rand(256, 256, dtype=torch.half, device="cuda")
+    define(lambda ops, x: ops.matmul(x, x), x).validate([x])
