@@ -48,6 +48,8 @@ def _renormalized(calculator: Calculator[T], rows: T, max_norm: T, order: float)
 
 
 def scan(op: str, calculator: Calculator[T], arg: T, dim: int, init: T | None) -> T:
+    if not arg.shape:
+        return calculator.reshaped(scan(op, calculator, calculator.reshaped(arg, [1]), dim, init), [])
     dtype = torch.int64 if op in ("sum", "prod") and is_whole(arg.dtype) else arg.dtype
     movement.check_size(arg.shape, calculator.device)
     domain, terms, dim = calculator.domain, calculator.working(arg, dtype), dim % len(arg.shape)
@@ -145,6 +147,8 @@ def sdpfa_fwd(
 
 
 def _sorted(calculator: Calculator[T], arg: T, dim: int, count: int, *manner: bool) -> tuple[T, T]:
+    if not arg.shape:
+        return arg, calculator.number(0, torch.int64)
     movement.check_size(arg.shape, calculator.device)
     shape = list(arg.shape)
     shape[dim] = count
@@ -161,7 +165,7 @@ def topk(calculator: Calculator[T], arg: T, k: T | int, dim: int, largest: bool,
 
 
 def argsort(calculator: Calculator[T], arg: T, dim: int, descending: bool, stable: bool) -> T:
-    return _sorted(calculator, arg, dim, arg.shape[dim], descending, stable, True)[1]
+    return _sorted(calculator, arg, dim, (arg.shape or [1])[dim], descending, stable, True)[1]
 
 
 COMPOSITES: dict[str, Callable[..., Any]] = {

@@ -103,7 +103,7 @@ class _Solver:
                 self.match(self.axes(args[2]), rows)
         elif family is Family.MATMUL:
             self._multiply(node, operand, self.axes(args[1]), result)
-        elif node.op == "topk":
+        elif node.op == "topk" and operand:
             self._least += [(operand[args[2]], args[1])] if isinstance(args[1], int) else []
             self.match(result, [args[1] if dim == args[2] % len(result) else size for dim, size in enumerate(operand)])
         elif node.op == "size":

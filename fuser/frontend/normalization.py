@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from fuser.errors import FusionError
+from fuser.errors import ArgumentTypeError, FusionError
 from fuser.frontend.handles import Tensor
-from fuser.frontend.recorder import Recorder
+from fuser.frontend.recorder import Recorder, as_number, show
 from fuser.ir import DataType, Output
+from fuser.ir.verify import blame
 
 
 def batch_norm(
@@ -20,6 +21,13 @@ def batch_norm(
     channels_last: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     recorder.tensor_value(arg)
+    for name, given in zip(("weight", "bias", "running_mean", "running_var"), (*affine, *running), strict=True):
+        if given is not None:
+            with blame(name):
+                recorder.tensor_value(given)
+    for name, flag in (("training", training), ("channels_last", channels_last)):
+        if as_number(flag) not in (False, True):
+            raise ArgumentTypeError(f"{name}: expected a bool, got {show(flag)}")
     if arg.ndim < 2:
         raise FusionError(f"arg: expected a tensor of rank 2 or more, got {arg.type}")
     if (running[0] is None) != (running[1] is None) or (running[0] is None and not training):

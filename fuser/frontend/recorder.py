@@ -14,6 +14,9 @@ from fuser.ir import Arg, Const, DataType, Input, Kind, Node, Number, Output, Pr
 from fuser.ir.dtypes import PYTHON_TYPES
 from fuser.ir.verify import blame, check_dtype, check_output, const_type, find_op, infer, input_type
 
+_GATHERS = ("gather", "take_along_axis")
+_ALONG_AN_AXIS = (*_GATHERS, "index_select", "scatter", "squeeze")
+
 
 def as_number(arg: object) -> Number | complex | None:
     """`arg` as a plain Python number, NumPy's included; None if it is no number."""
@@ -96,9 +99,11 @@ class Recorder:
         with blame(name):
             self.check_open()
             bound = bind_op(op, args, keywords)
-            if name in ("gather", "take_along_axis") and _is_float_tensor(bound.get("index")):
+            if name in _GATHERS and _is_float_tensor(bound.get("index")):
                 # nvFuser's kernels cast these indices, and Thunder's cross-entropy relies on that.
                 bound["index"] = self.call("cast", (bound["index"], DataType.Int), {})
+            if name in _ALONG_AN_AXIS and (result := self._along_no_axis(name, bound)) is not None:
+                return result
             converted: list[Arg] = []
             for param in op.params:
                 with blame(param.name):
@@ -114,6 +119,18 @@ class Recorder:
         handles = tuple(map(self._define, results, infer(node, self.types)))
         self.nodes.append(node)
         return handles if op.results > 1 else handles[0]
+
+    def _along_no_axis(self, name: str, bound: dict[str, Any]) -> Any:
+        """As in torch, a 0-d tensor passes for one of a single element. None if the call needs no such reading."""
+        arg, index = bound.get("arg"), bound.get("index")
+        tensors = {key: given for key, given in bound.items() if isinstance(given, Tensor)}
+        ranks = {tensor.ndim for tensor in tensors.values()}
+        like = index if name in _GATHERS else arg  # has the result's shape
+        if not isinstance(arg, Tensor) or not isinstance(like, Tensor) or (arg.ndim and like.ndim) or max(ranks) > 1:
+            return None
+        lifted = {key: self.call("reshape", (each, [1]), {}) for key, each in tensors.items() if not each.ndim}
+        result = self.call(name, (), bound | lifted)
+        return result if like.ndim else self.call("reshape", (result, []), {})
 
     def add_output(self, output: Output) -> None:
         check_output(output, self.inputs, self.outputs, self.types)

@@ -3,7 +3,7 @@
 from fuser.errors import FusionError
 from fuser.ir.dtypes import FLOAT8_DTYPES, DataType, Kind, widen
 from fuser.ir.pointwise_rules import broadcast_axes
-from fuser.ir.shape_rules import Extent, check_real, differ, known, wrap_dim
+from fuser.ir.shape_rules import Extent, check_real, differ, known, wrap_line
 from fuser.ir.types import Axis, ScalarType, TensorType
 
 
@@ -70,7 +70,11 @@ def sdpfa_fwd(
 
 
 def topk(arg: TensorType, k: Extent, dim: int, *_: bool) -> tuple[TensorType, ...]:
-    dim, count = wrap_dim(dim, check_real(arg).rank), known(k)
+    dim, count = wrap_line(dim, check_real(arg)), known(k)
+    if not arg.rank:
+        if count not in (None, 1):
+            raise FusionError(f"k: expected 1, as the tensor has rank 0, got {count}")
+        return TensorType(arg.dtype, ()), TensorType(DataType.Int, ())
     if count is not None and (count < 0 or 0 <= arg.shape[dim] < count):
         raise FusionError(f"k: expected 0 or more, and at most the size of axis {dim} of {arg}, got {count}")
     values = TensorType(arg.dtype, (*arg.axes[:dim], Axis(count), *arg.axes[dim + 1 :])).materialized
@@ -78,5 +82,5 @@ def topk(arg: TensorType, k: Extent, dim: int, *_: bool) -> tuple[TensorType, ..
 
 
 def argsort(arg: TensorType, dim: int, *_: bool) -> TensorType:
-    wrap_dim(dim, check_real(arg).rank)
+    wrap_line(dim, check_real(arg))
     return TensorType(DataType.Int, arg.axes).materialized

@@ -27,6 +27,11 @@ def wrap_dim(dim: int, rank: int, name: str = "dim") -> int:
     return dim % rank
 
 
+def wrap_line(dim: int, arg: TensorType) -> int:
+    """The axis of a scan or a sort. As in torch, a 0-d tensor passes for a line of one element."""
+    return wrap_dim(dim, max(arg.rank, 1))
+
+
 def wrap_dims(dims: Sequence[int], rank: int, name: str = "dims") -> tuple[int, ...]:
     wrapped = tuple(wrap_dim(dim, rank, name) for dim in dims)
     if len(set(wrapped)) != len(wrapped):
@@ -254,7 +259,7 @@ def running_total(arg: TensorType, dim: int, init: ScalarType | None) -> TensorT
 
 
 def _scanned(arg: TensorType, dim: int, dtype: DataType) -> TensorType:
-    dim = wrap_dim(dim, arg.rank)
+    dim = wrap_line(dim, arg)
     return TensorType(dtype, tuple(Axis.of(axis.size) if at == dim else axis for at, axis in enumerate(arg.axes)))
 
 

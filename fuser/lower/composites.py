@@ -16,13 +16,23 @@ def divided(total: Prim, count: Expr) -> Prim:
 
 def moments(source: Prim, dims: Sequence[int]) -> tuple[Prim, Prim]:
     """The mean and the sum of squared deviations. Two passes stay accurate when the mean dwarfs the deviations."""
-    mean = divided(build.reduce(source, dims, "add", 0), product(source.shape[dim] for dim in dims))
-    centre = build.reshape(mean, build.with_unit_axes(source.shape, dims))
-    deviation = build.arithmetic("sub", source.shape, source, centre)
-    if source.dtype.kind is Kind.COMPLEX:
-        squares = build.apply("{0}.re * {0}.re + {0}.im * {0}.im", source.dtype.real, source.shape, (deviation,))
-        return mean, build.reduce(squares, dims, "add", 0)
-    return mean, build.reduce(build.arithmetic("mul", source.shape, deviation, deviation), dims, "add", 0, Deviations)
+    dtype, shape = widen(source.dtype), source.shape
+    source = build.cast(source, dtype)
+    if dtype.kind is Kind.COMPLEX:
+        parts = (build.apply(build.element_code(op, dtype)[0], dtype.real, shape, [source]) for op in ("real", "imag"))
+        means, squares_of_parts = zip(*(moments(part, dims) for part in parts), strict=True)
+        return build.from_parts(means[0].shape, *means), build.arithmetic("add", means[0].shape, *squares_of_parts)
+    mean = divided(build.reduce(source, dims, "add", 0), product(shape[dim] for dim in dims))
+    deviation = build.arithmetic("sub", shape, source, build.reshape(mean, build.with_unit_axes(shape, dims)))
+    squares = build.reduce(build.arithmetic("mul", shape, deviation, deviation), dims, "add", 0, Deviations)
+    # The sum of a constant row rounds or overflows, and a normalization would blow that error up.
+    ends = build.reduce(source, dims, "maximum", -inf), build.reduce(source, dims, "minimum", inf)
+    width, zero = build.arithmetic("sub", mean.shape, *ends), build.fill(0, dtype)
+    constant = build.apply(build.element_code("eq", dtype)[0], DataType.Bool, mean.shape, (width, zero))
+    return (
+        build.apply(build.SELECT, dtype, mean.shape, (constant, ends[0], mean)),
+        build.apply(build.SELECT, dtype, mean.shape, (constant, zero, squares)),
+    )
 
 
 def upper_triangle(source: Prim, diagonal: int) -> Prim:

@@ -1,7 +1,7 @@
 """Rewrites a verified program, for one call's sizes, into primitives."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import count as counter
 
 from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, TensorType, Type, Value
@@ -26,6 +26,7 @@ class Decomposer:
         self._types = types
         self._sizes = sizes
         self._streams = counter()
+        self._shared_moments = cache(composites.moments)  # a mean and a variance may be asked for apart
 
     def shape_of(self, value: Value) -> Index:
         found = self._types[value]
@@ -172,7 +173,7 @@ class Decomposer:
 
     def _scan(self, arg: Value, dim: int, init: Operand | None) -> Prim:
         combiner, working = _COMBINERS[self._node.op.removeprefix("cum")], working_dtype(self._dtype)
-        result = special.scan(self._prim(arg, working), dim % len(self._shape), combiner, self._identity(combiner))
+        result = special.scan(self._prim(arg, working), dim, combiner, self._identity(combiner))
         if init is not None:
             result = build.arithmetic(combiner, self._shape, build.cast(self._prim(init, self._dtype), working), result)
         return build.cast(result, self._dtype)
@@ -192,9 +193,9 @@ class Decomposer:
 
     def _moments(self, arg: Value, dims: Sequence[int] | None) -> tuple[Prim, Prim, Expr]:
         """The mean, the sum of squared deviations, and how many terms each has."""
-        source = self._prim(arg, widen(self.prims[arg].dtype))
+        source = self.prims[arg]
         gone = reduced_dims(dims, len(source.shape))
-        return *composites.moments(source, gone), product(source.shape[dim] for dim in gone)
+        return *self._shared_moments(source, gone), product(source.shape[dim] for dim in gone)
 
     def _as_results(self, *prims: Prim) -> tuple[Prim, ...]:
         pairs = zip(prims, self._node.results, strict=False)

@@ -85,6 +85,8 @@ def _sortable(source: Prim) -> Prim:
 
 
 def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
+    if not shape:
+        return source, build.fill(0, DataType.Int)
     keys, count = _sortable(source), shape[dim].value
     results = [(keys.dtype, shape), (DataType.Int, shape)]
     values, indices = torch_call("topk", lambda keys: keys.topk(count, dim, largest), (keys,), results)

@@ -19,8 +19,9 @@ _DRAWING = Lock()
 
 def scan(source: Prim, dim: int, combiner: str, identity: Number) -> Prim:
     """Inclusive, in `source`'s dtype."""
-    if not source.count or source.shape[dim].value == 1:
+    if source.count <= 1 or source.shape[dim].value == 1:
         return source
+    dim %= len(source.shape)
     return Scan(source.dtype, source.shape, (source,), combiner, convert(identity, source.dtype), dim)
 
 

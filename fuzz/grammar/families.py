@@ -49,6 +49,17 @@ def reshape_permute(builder: Builder) -> Term:
     return _chain(builder, movement.reshape, movement.permute, *[movement.reshape] * builder.dice.randint(0, 1))
 
 
+def shuffles(builder: Builder) -> Term:
+    """Round after round of a shuffle that no algebra undoes. Planning must not grow exponentially with them."""
+    if not builder.dice.chance(0.2):
+        raise Reject  # it leaves little room for other ops
+    rows, columns = (builder.fixed(size) for size in builder.dice.sample((2, 3, 5, 7, 8), 2))
+    tensor = new_tensor(builder, (rows, columns))
+    for _ in range(min(builder.dice.choice((3, 8, 32)), (builder.limits.max_ops - len(builder.nodes)) // 2)):
+        tensor = builder.emit("permute", movement.reshape_to(builder, tensor, (columns, rows)), [1, 0])
+    return tensor
+
+
 def reshape_reduce(builder: Builder) -> Term:
     return _chain(builder, movement.reshape, _reduce)
 
@@ -217,4 +228,5 @@ FAMILIES: list[tuple[str, Callable[[Builder], Term]]] = [
         )
     ),
     ("family:norm-diamond", crossed_diamond),
+    ("family:reshape-permute", shuffles),
 ]  # fmt: skip

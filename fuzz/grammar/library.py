@@ -4,7 +4,7 @@ from fuser.ir import Const, DataType
 from fuzz.grammar.builder import Builder, Reject, Size, Term, elements
 from fuzz.grammar.inputs import new_tensor
 from fuzz.grammar.movement import some_axes
-from fuzz.grammar.operands import extent, fit, pick, spell_dim
+from fuzz.grammar.operands import extent, fit, pick, pick_line, spell_dim
 from fuzz.grammar.shapes import draw_size
 from fuzz.grammar.style import Trait
 
@@ -48,12 +48,10 @@ def attention(builder: Builder) -> Term:
 
 
 def sort(builder: Builder, name: str) -> Term:
-    tensor, dice = pick(builder, name, min_rank=1), builder.dice
-    dim = dice.choice(some_axes(builder, tensor))
-    flags = (spell_dim(builder, dim, tensor.rank), dice.chance(0.5), dice.chance(0.85))
+    tensor, dice = pick_line(builder, name), builder.dice
+    shape, dim = tensor.shape or (builder.fixed(1),), dice.choice(some_axes(builder, tensor)) if tensor.rank else 0
+    flags = (spell_dim(builder, dim, len(shape)), dice.chance(0.5), dice.chance(0.85))
     if name == "argsort":
         return builder.emit(name, tensor, *flags)
-    count = min(dice.choice((1, 2, 3, 8, 50)), *tensor.shape[dim])
-    return builder.emit(
-        name, tensor, extent(builder, builder.fixed(count) if dice.chance(0.9) else tensor.shape[dim]), *flags
-    )
+    count = min(dice.choice((1, 2, 3, 8, 50)), *shape[dim])
+    return builder.emit(name, tensor, extent(builder, builder.fixed(count) if dice.chance(0.9) else shape[dim]), *flags)

@@ -30,6 +30,13 @@ def pick(builder: Builder, op: str, min_rank: int = 0, dtypes: Collection[DataTy
     return new_tensor(builder, dtype=draw_dtype(builder, usable), min_rank=min_rank)
 
 
+def pick_line(builder: Builder, op: str) -> Term:
+    """For a scan or a sort. Now and then a 0-d tensor, which passes for a line of one element."""
+    if builder.dice.chance(0.1):
+        return new_tensor(builder, (), draw_dtype(builder, builder.limits.usable.get(op, DTYPES)))
+    return pick(builder, op, min_rank=1)
+
+
 def fits(first: Term, second: Term) -> bool:
     """Whether two tensors broadcast together, as declared and in every call."""
     for mine, theirs in zip((first.declared, *first.types), (second.declared, *second.types), strict=True):

@@ -63,6 +63,8 @@ def pointwise(builder: Builder, name: str, tensor: Term | None = None) -> Term:
         domains[1] = (-_DIVISOR[1], -_DIVISOR[0])
     if builder.has(Trait.SPECIAL, 0.3) and tensor.is_float:
         domains = [_ANY] * len(domains)
+    if tensor.dtype.kind is Kind.COMPLEX and op.pointwise.typing is Typing.FLOATING and dice.chance(0.3):
+        tensor, domains = _awkward_like(builder, tensor), [_ANY] * len(domains)  # each has its own limits at infinity
     if domains[0] is not None:
         tensor = fit(builder, tensor, domains[0])
     # What an operand is compared with lies among its values, or the answer would be the same everywhere.
@@ -101,11 +103,15 @@ def _first_operand(builder: Builder, name: str, dtypes: tuple[DataType, ...]) ->
     tensor = pick(builder, name, dtypes=dtypes)
     if op.pointwise.typing is Typing.PREDICATE and len(op.params) == 1 and tensor.is_float and dice.chance(0.8):
         # Tests such as isnan need something to find.
-        values = draw_values(builder, tensor.dtype, elements(tensor.shape))
-        awkward = replace(values, special=0.5)
-        other = new_tensor(builder, tensor.shape, tensor.dtype, values=[awkward] * builder.calls)
+        other = _awkward_like(builder, tensor)
         return other if tensor.op == "input" else builder.attempt(Builder.emit, "mul", tensor, other) or other
     return tensor
+
+
+def _awkward_like(builder: Builder, tensor: Term) -> Term:
+    """An input of which half the values are special."""
+    values = replace(draw_values(builder, tensor.dtype, elements(tensor.shape)), special=0.5)
+    return new_tensor(builder, tensor.shape, tensor.dtype, values=[values] * builder.calls)
 
 
 def condition(builder: Builder, tensor: Term) -> Term:

@@ -98,7 +98,7 @@ def estimate(op: Op, args: Sequence[Any], operand: Type | None, results: Sequenc
         return [args[0]._replace(whole=False), Range(0, first.high * count), Range(count, count, whole=True)]
     if op.family is Family.SORT:
         assert isinstance(operand, TensorType)
-        positions = Range(0, max(operand.shape[args[-3]] - 1, 0), whole=True, sure=True)
+        positions = Range(0, max((operand.shape or [1])[args[-3]] - 1, 0), whole=True, sure=True)
         return [first, positions][-len(results) :]
     if op.name == "sdpfa_fwd":
         return [args[2]._replace(whole=False), Range(-4, 8), *[Range(0, 1, whole=True)] * 2]
@@ -124,7 +124,7 @@ def _first_result(op: Op, args: Sequence[Any], operand: Type | None, result: Typ
         found = args[1] if args[3] is None else hull([args[1], _ZERO])._replace(whole=False)
     elif op.family is Family.SCAN:
         assert isinstance(operand, TensorType)
-        found = hull([args[0], _reduction(op.name[3:], args[0], operand.shape[args[1]]), args[2] or args[0]])
+        found = hull([args[0], _reduction(op.name[3:], args[0], (operand.shape or [1])[args[1]]), args[2] or args[0]])
     elif op.name == "scatter":
         found = hull([args[0], cast(args[2], result.dtype)])
     elif op.name == "index_put_accumulate":

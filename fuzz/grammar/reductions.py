@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from fuser.ir import DataType, Kind
 from fuzz.grammar.builder import Builder, Reject, Term
-from fuzz.grammar.inputs import NUMBERS, draw_dtype
+from fuzz.grammar.inputs import NUMBERS, draw_dtype, new_tensor
 from fuzz.grammar.limits import VARIANCES
 from fuzz.grammar.movement import broadcast, broadcast_to, product, some_axes, with_size
-from fuzz.grammar.operands import fit, pick, scalar, spell_dim
+from fuzz.grammar.operands import fit, pick, pick_line, scalar, spell_dim
 from fuzz.grammar.style import Trait
 
 
@@ -39,6 +39,8 @@ def reduce(
     if name in VARIANCES:
         if builder.has(Trait.EXACT) or (count < 2 and dice.chance(0.8)):
             raise Reject
+        if dice.chance(0.25):
+            tensor = _with_constant_rows(builder, tensor, dims)
         if name == "welford":
             return builder.emit(name, fit(builder, tensor, (-200, 200)), spelled)
         correction = dice.choice((0, 0, 1, 1, 2 if count > 2 or dice.chance(0.1) else 0))
@@ -58,14 +60,21 @@ def reduce(
     return builder.emit(name, tensor, spelled, keepdim, dtype)
 
 
+def _with_constant_rows(builder: Builder, tensor: Term, dims: Sequence[int]) -> Term:
+    """In `tensor`'s shape, as padding and dead channels are."""
+    kept = [dim for dim in range(tensor.rank) if dim not in dims]
+    levels = new_tensor(builder, tuple(tensor.shape[dim] for dim in kept), tensor.dtype, (-200, 200))
+    return broadcast_to(builder, levels, tensor.shape, kept)
+
+
 def scan(builder: Builder, name: str) -> Term:
-    tensor, dice = pick(builder, name, min_rank=1), builder.dice
-    dim = dice.choice(reduced_axes(builder, tensor))
-    if name == "cumprod" and tensor.is_float and (count := max(tensor.shape[dim])) > 8:
+    tensor, dice = pick_line(builder, name), builder.dice
+    shape, dim = tensor.shape or (builder.fixed(1),), dice.choice(reduced_axes(builder, tensor)) if tensor.rank else 0
+    if name == "cumprod" and tensor.is_float and (count := max(shape[dim])) > 8:
         spread = min(0.5, 1.5 / math.sqrt(count))
         tensor = fit(builder, tensor, (1 - spread, 1 + spread))
     init = scalar(builder, tensor.dtype) if dice.chance(0.25) else None
-    return builder.emit(name, tensor, spell_dim(builder, dim, tensor.rank), init)
+    return builder.emit(name, tensor, spell_dim(builder, dim, len(shape)), init)
 
 
 def restore(builder: Builder, reduced: Term, source: Term, dims: Sequence[int]) -> Term:

@@ -263,7 +263,8 @@ def _embedding(extents: Extents, node: Node, args: Args) -> None:
 
 def _along_axis(extents: Extents, node: Node, args: Args) -> None:
     """A scan or a sort. The axis of a `topk` stays at least as long as its `k`."""
-    sources = extents.axes(args["arg"])
+    if not (sources := extents.axes(args["arg"])):
+        return
     dim = args["dim"] % len(sources)
     extents.needed.add(sources[dim])
     for result in node.results:

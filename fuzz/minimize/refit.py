@@ -71,7 +71,7 @@ def _resized_node(node: Node, old: Extents, sizes: Sizes) -> Node:
         if "length" in args:
             (changes["length"],) = shape([args["length"]])
         return with_args(node, **changes)
-    if "k" in args:
+    if "k" in args and old.axes(result):
         picked = old.axes(result)[args["dim"]]
         return with_args(node, k=update(args["k"], picked, sizes[picked]))
     if family is Family.PAD:

@@ -1,12 +1,12 @@
 """Bounds on complex numbers: a box for each, with a side for each part.
 
 Sums and products follow from the bounds on their parts. Any other result is held to a share of its modulus, since
-one part may be all cancellation. Where an infinity, a NaN or an extreme size goes in or comes out, libraries differ
-and anything is allowed.
+one part may be all cancellation. Where a NaN or an extreme size goes in or comes out, libraries differ and anything
+is allowed. So it is with infinities, but for the limits of functions.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from math import inf
 
@@ -15,12 +15,13 @@ from torch import Tensor
 
 from oracles import eager
 from oracles.bounds import exact, floats, rounding
-from oracles.bounds.interval import Bounds, between, either_zero, hull, span, undecided
+from oracles.bounds.interval import Bounds, between, bits, either_zero, hull, span, undecided, where
 from oracles.eager import Function
 
 _ULPS = 16  # of the modulus; the formulas chain a few real functions
 # A box must be this small, and its image this small beside its distance from zero, for the corners to speak for it.
 _SMALL = 2.0**-10
+_WIDEST_ANGLE = 100
 
 
 def parts(arg: Bounds) -> tuple[Bounds, Bounds]:
@@ -152,7 +153,21 @@ def analytic(function: Function, *operands: Bounds, reach: float = inf, floor: f
         allowed = _SMALL * (modulus if reach == inf else 1)
         unsure += [_is_wild(operand, 4), modulus > reach, ~(width <= allowed)]
     info = torch.finfo(dtype)
-    return _around(values, spread + _ULPS * info.eps * size + info.tiny, dtype, _any(*unsure))
+    result = _around(values, spread + _ULPS * info.eps * size + info.tiny, dtype, _any(*unsure))
+    return _with_limits(function, operands[0], result) if len(operands) == 1 else result
+
+
+def _with_limits(function: Function, arg: Bounds, result: Bounds) -> Bounds:
+    """C fixes a function's value where a part is infinite. Libraries agree on those values that hold no NaN."""
+    low, high = eager.plain(arg.low), eager.plain(arg.high)
+    if not low.isinf().any():
+        return result
+    limit = function(arg.low).to(torch.complex128)
+    # The other part is often an angle, which must be small enough to survive rounding.
+    plain_angle = (low.isinf() | (low.abs() < _WIDEST_ANGLE)) & (bits(low) == bits(high))
+    known = Bounds.of(low.isinf().any(-1) & plain_angle.all(-1) & ~arg.nan_mask() & ~limit.isnan())
+    limits = (either_zero(rounding.rounded(Bounds.of(part), low.dtype, _ULPS)) for part in (limit.real, limit.imag))
+    return partwise(partial(where, known), joined(*limits), result)
 
 
 def lerp(start: Bounds, end: Bounds, weight: Bounds) -> Bounds:

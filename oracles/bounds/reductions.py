@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oracles import eager
 from oracles.bounds import floats
-from oracles.bounds.interval import Bounds, all_finite, either_zero, undecided
+from oracles.bounds.interval import Bounds, all_finite, either_zero, undecided, where
 from oracles.bounds.rounding import rounded
 
 Dims = tuple[int, ...]
@@ -208,4 +208,8 @@ def var_mean(arg: Bounds, dims: Dims, divisor: int) -> tuple[Bounds, Bounds]:
     if arg.nan is not None:
         is_nan, may_be_nan = _some(arg.low.isnan(), dims), _some(arg.nan, dims)
         variance, mean = (_only_nan(moment.or_nan(may_be_nan), is_nan) for moment in (variance, mean))
-    return either_zero(variance), either_zero(mean)
+    # Neither algorithm may lose a constant row: a normalization would scale the error up to the size of a signal.
+    value = ends.low.amax(dims, keepdim=True).to(arg.dtype)
+    constant = Bounds.of(~_some((arg.low != value) | (arg.high != value) | arg.nan_mask(), dims))
+    nothing = Bounds.of(torch.full_like(value, 0 if divisor else nan))
+    return either_zero(where(constant, nothing, variance)), either_zero(where(constant, Bounds.of(value), mean))

@@ -24,6 +24,16 @@ FAULTS = [
     ),
     *_faults(
         "lowering",
+        "lower/composites.py",
+        ("a constant row is not told apart", "(width, zero))", "(width, build.fill(-1, dtype)))"),
+    ),
+    *_faults(
+        "lowering",
+        "lower/library.py",
+        ("a 0-d topk is given an axis", "    if not shape:\n", "    if False:\n"),
+    ),
+    *_faults(
+        "lowering",
         "lower/access.py",
         ("vector load ignores the storage offset", "is_multiple(start + buffer.lead,", "is_multiple(start,"),
         ("vector load ignores a slice's start", "start + buffer.lead,", "start * 8 + buffer.lead,"),
@@ -145,6 +155,15 @@ FAULTS = [
         ("a later segment keeps the grid's block number", 'lines.append(f"block -= {blocks};")', "pass"),
     ),
     *_faults(
+        "schedules",
+        "schedule/accesses.py",
+        (
+            "shared divisions are walked as a tree",
+            "return atom.numerator.atoms if isinstance(atom, Division) else ()",
+            "return _divisions(atom.numerator) if isinstance(atom, Division) else ()",
+        ),
+    ),
+    *_faults(
         "headers",
         "codegen/include/reduce.cuh",
         ("a fitted team counts one warp too many", "lane < warps ?", "lane <= warps ?"),
@@ -157,6 +176,11 @@ FAULTS = [
         ("maximum loses NaN", "a > b || a != a ? a : b", "a > b ? a : b"),
         ("bfloat16 truncates", "(bits + 0x7fffu + (bits >> 16 & 1)) >> 16", "bits >> 16"),
         ("remainder 0 takes the divisor", "remainder != 0 && ", ""),
+    ),
+    *_faults(
+        "headers",
+        "codegen/include/complex.cuh",
+        ("complex functions miss an infinite operand", "{ return fabs(x) == infinity(); }", "{ return false; }"),
     ),
     *_faults(
         "headers",
@@ -199,6 +223,11 @@ FAULTS = [
             "a requested stride order is reversed",
             "innermost_first(_integers(order)),",
             "innermost_first(_integers(order))[::-1],",
+        ),
+        (
+            "a written value is returned as a copy",
+            "if output in views:",
+            "if output in views and views[output].root == views[output].target:",
         ),
     ),
 ]

@@ -200,7 +200,9 @@ def welford(terms):
 
 
 def two_passes(terms):
-    mean = in_sequence(torch.add, terms) / terms.shape[1]
+    """But for a constant row, whose mean must be exact."""
+    constant = (terms == terms[:, :1]).all(1, keepdim=True)
+    mean = torch.where(constant, terms[:, :1], in_sequence(torch.add, terms) / terms.shape[1])
     return in_sequence(torch.add, (terms - mean).square()), mean
 
 

@@ -1,5 +1,6 @@
 // Complex arithmetic and functions. The functions work in double, with their branch cuts where C has them.
-// The inverse ones follow Kahan, "Branch Cuts for Complex Elementary Functions".
+// At infinities and NaNs they follow C too (its Annex G), as torch does. The inverse ones follow Kahan, "Branch Cuts for
+// Complex Elementary Functions".
 #pragma once
 
 namespace fuser {
@@ -17,7 +18,7 @@ template <class T> FUSER_INLINE complex<T> operator*(complex<T> a, complex<T> b)
 
 // Smith's way, which squares nothing and so overflows only where the quotient does.
 template <class T> FUSER_INLINE complex<T> operator/(complex<T> a, complex<T> b) {
-  if (b.im == 0) return {a.re / b.re, a.im / b.re};
+  if (b.re == 0 && b.im == 0) return {a.re / T(0), a.im / T(0)};
   if (fabs(b.re) < fabs(b.im)) a = {a.im, -a.re}, b = {b.im, -b.re};
   const T ratio = b.im / b.re, size = b.re + b.im * ratio;
   return {(a.re + a.im * ratio) / size, (a.im - a.re * ratio) / size};
@@ -27,18 +28,32 @@ template <class T> FUSER_INLINE complex<T> operator/(complex<T> a, complex<T> b)
 // each lane, they would take NVRTC seconds apiece.
 #define FUSER_COMPLEX(name) template <class Z> FUSER_COLD Z complex_##name(Z z)
 
+constexpr double HALF_PI = 1.57079632679489662;
+
 template <class T> FUSER_INLINE complex<double> in_double(complex<T> z) { return {z.re, z.im}; }
 template <class Z> FUSER_INLINE Z scaled(Z z, double factor) { return {z.re * factor, z.im * factor}; }
 template <class Z> FUSER_INLINE Z swapped(Z z) { return {z.im, z.re}; }
 
+template <class T> FUSER_INLINE bool is_infinite(T x) { return fabs(x) == infinity(); }
+template <class T> FUSER_INLINE bool is_infinite(complex<T> z) { return is_infinite(z.re) || is_infinite(z.im); }
+template <class T> FUSER_INLINE bool is_finite(T x) { return fabs(x) < infinity(); }
+// A product in which an exact zero wins over an infinity or a NaN.
+template <class T> FUSER_INLINE T times(T a, T b) { return is_finite(a * b) || (a != 0 && b != 0) ? a * b : a == 0 ? a : b; }
+
+// (a cos(z.im), b sin(z.im)), for sizes that come from z.re. If that is infinite, so is the result, at whatever angle.
+template <class T> FUSER_INLINE complex<T> turned(T a, T b, complex<T> z) {
+  return {is_infinite(z.re) && !is_finite(z.im) ? a : times(a, cos(z.im)), times(b, sin(z.im))};
+}
+
 FUSER_COMPLEX(exp) {
-  const double size = exp(z.re);
-  return {size * cos(z.im), z.im == 0 ? z.im : size * sin(z.im)};
+  const double size = is_finite(z.im) || is_infinite(z.re) ? exp(z.re) : not_a_number();
+  return turned(size, size, z);
 }
 
 FUSER_COMPLEX(expm1) {
+  const Z plain = complex_exp(z);
   const double half_sine = sin(z.im / 2);
-  return {expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine, complex_exp(z).im};
+  return {fabs(z.re) < 1 ? expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine : plain.re - 1, plain.im};
 }
 
 FUSER_COMPLEX(log) { return {log(hypot(z.re, z.im)), atan2(z.im, z.re)}; }
@@ -49,41 +64,50 @@ FUSER_COMPLEX(log1p) {
 }
 
 FUSER_COMPLEX(sqrt) {
-  if (fabs(z.im) == infinity()) return {infinity(), z.im};
+  if (is_infinite(z.im)) return {infinity(), z.im};
   const double root = sqrt(fabs(z.re) / 2 + hypot(z.re, z.im) / 2), other = root == 0 ? z.im : z.im / root / 2;
   return z.re >= 0 ? Z{root, other} : Z{fabs(other), copysign(root, z.im)};
 }
 
 FUSER_COMPLEX(tanh) {
+  if (is_infinite(z.re) && !is_finite(z.im)) return {copysign(1.0, z.re), 0};
+  if (z.im == 0 || !is_finite(z.im)) return {z.re == 0 ? z.re : tanh(z.re) + (z.im - z.im), z.im * 0};
   if (fabs(z.re) > 22) return {copysign(1.0, z.re), 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re))};
   const double t = tan(z.im), s = sinh(z.re), b = 1 + t * t, divisor = 1 + b * s * s;
   return {b * sqrt(1 + s * s) * s / divisor, t / divisor};
 }
 
 FUSER_COMPLEX(asin) {
+  if (is_infinite(z)) return {atan2(z.re, fabs(z.im)), copysign(double(infinity()), z.im)};
   const Z a = complex_sqrt(Z{1 - z.re, -z.im}), b = complex_sqrt(Z{1 + z.re, z.im});
-  return {atan2(z.re, a.re * b.re - a.im * b.im), asinh(a.re * b.im - a.im * b.re)};
+  return {z.re == 0 ? z.re : atan2(z.re, a.re * b.re - a.im * b.im), asinh(a.re * b.im - a.im * b.re)};
 }
 
 FUSER_COMPLEX(acos) {
+  if (is_infinite(z)) return {atan2(fabs(z.im), z.re), copysign(double(infinity()), -z.im)};
   const Z a = complex_sqrt(Z{1 - z.re, -z.im}), b = complex_sqrt(Z{1 + z.re, z.im});
-  return {2 * atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re)};
+  return {z.re == 0 ? HALF_PI : 2 * atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re)};
 }
 
 FUSER_COMPLEX(acosh) {
-  const Z a = complex_sqrt(Z{z.re - 1, z.im}), b = complex_sqrt(Z{z.re + 1, z.im});
-  return {asinh(a.re * b.re + a.im * b.im), 2 * atan2(a.im, b.re)};
+  const Z angle = complex_acos(z);
+  return {fabs(angle.im), copysign(angle.re, z.im)};
 }
 
-FUSER_COMPLEX(atanh) { return scaled(complex_log1p(z) - complex_log1p(-z), 0.5); }
+FUSER_COMPLEX(atanh) {
+  if (is_infinite(z)) return {copysign(0.0, z.re), z.im != z.im ? z.im : copysign(HALF_PI, z.im)};
+  const Z twice = complex_log1p(z) - complex_log1p(-z);
+  return {z.re == 0 ? z.re : twice.re / 2, twice.im / 2};
+}
+
 FUSER_COMPLEX(exp2) { return complex_exp(scaled(z, 0.693147180559945309)); }
 FUSER_COMPLEX(log2) { return scaled(complex_log(z), 1.44269504088896341); }
 FUSER_COMPLEX(log10) { return scaled(complex_log(z), 0.434294481903251828); }
 FUSER_COMPLEX(rsqrt) { return Z{1, 0} / complex_sqrt(z); }
 FUSER_COMPLEX(sigmoid) { return Z{1, 0} / (Z{1, 0} + complex_exp(-z)); }
 FUSER_COMPLEX(silu) { return z * complex_sigmoid(z); }
-FUSER_COMPLEX(sinh) { return {sinh(z.re) * cos(z.im), cosh(z.re) * sin(z.im)}; }
-FUSER_COMPLEX(cosh) { return {cosh(z.re) * cos(z.im), sinh(z.re) * sin(z.im)}; }
+FUSER_COMPLEX(sinh) { return turned(sinh(z.re), cosh(z.re), z); }
+FUSER_COMPLEX(cosh) { return turned(cosh(z.re), sinh(z.re), z); }
 FUSER_COMPLEX(cos) { return complex_cosh(Z{-z.im, z.re}); }
 FUSER_COMPLEX(sin) { return swapped(complex_sinh(swapped(z))); }
 FUSER_COMPLEX(tan) { return swapped(complex_tanh(swapped(z))); }
