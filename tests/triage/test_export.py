@@ -18,6 +18,7 @@ from fuser import DataType, DeviceProfile, Options
 from fuser.ir import DTYPES, Kind
 from fuzz.grammar import Limits, case_at
 from oracles import expect
+from oracles.interpreter import requested_orders
 from oracles.reference import evaluate
 from tests.triage.support import case_of, only, round_trip_difference, run_script, sample
 
@@ -45,10 +46,10 @@ def test_printed_torch_code_agrees_with_the_oracle():
             outputs = model(*inputs)
             reference = evaluate(case.program, make_inputs(call, device, case.program))
             assert [(each.shape, each.dtype) for each in outputs] == [(each.shape, each.dtype) for each in reference]
-            # Layout is no part of the torch code, so the values go into tensors of the reference's.
+            # Layout is no part of the torch code, so values that need one go into tensors of the reference's.
             laid_out = [
-                ours if 0 in theirs.stride() else torch.empty_like(theirs).copy_(ours)
-                for ours, theirs in zip(outputs, reference, strict=True)
+                ours if order is None else torch.empty_like(theirs).copy_(ours)
+                for ours, theirs, order in zip(outputs, reference, requested_orders(case.program), strict=True)
             ]
             verdict = expectation.judge(laid_out, inputs)
             assert verdict.ok or verdict.symptom == "strides", f"case {index}: {verdict}"
@@ -188,7 +189,7 @@ def test_an_inductor_script_compares_backends_against_float64(monkeypatch):
     def compile_with(error):
         # Stands in for the compiler, which takes half a minute to start.
         return lambda model, backend, **_: (
-            lambda *args: [each + error * (backend == "inductor") for each in model(*args)]
+            lambda *args: [each + error if error and backend == "inductor" else each for each in model(*args)]
         )
 
     with warnings.catch_warnings():
