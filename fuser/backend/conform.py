@@ -16,7 +16,7 @@ from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils._pytree import tree_leaves
 
-from fuser.backend.probe import Result, probe
+from fuser.backend.probe import RefusedError, Result, probe
 from fuser.backend.values import hint, innermost_first, is_dense, is_plain
 from fuser.errors import UnsupportedError
 
@@ -24,13 +24,12 @@ Decomposition = Callable[..., Any]
 
 # Like views, these take any dtype and are traced by eager's own logic. No stand-in would fit their positions.
 _TRUSTED = """
-    arange copy lift_fresh_copy select_backward select_scatter slice_backward slice_scatter _efficientzerotensor
-    _unsafe_view
+    copy lift_fresh_copy select_backward select_scatter slice_backward slice_scatter _efficientzerotensor _unsafe_view
 """.split()  # noqa: SIM905
-_REFUSED = "fuser_refused"  # a key of Node.meta
+_LEFT = "fuser_left"  # a key of Node.meta
 _LOG = logging.getLogger("fuser.backend")
 # Eager never runs the pieces of a decomposed op, so it has no say in them.
-_inside_an_op = ContextVar("inside_an_op", default=False)
+_outer_op: ContextVar[OpOverload | None] = ContextVar("outer_op", default=None)
 
 
 def conforming(decompositions: Mapping[Any, Decomposition], whole: Collection[Any]) -> dict[Any, Decomposition]:
@@ -43,33 +42,50 @@ def conforming(decompositions: Mapping[Any, Decomposition], whole: Collection[An
     return {**decompositions, **{op: partial(_trace, op, decompositions.get(op)) for op in probed}}
 
 
-def is_refused(node: Node) -> bool:
+def is_left(node: Node) -> bool:
     """Whether torch has to run `node`, so that it raises its own error."""
-    return _REFUSED in node.meta
+    return _LEFT in node.meta
 
 
 def _trace(op: OpOverload, decomposition: Decomposition | None, /, *args: Any, **keywords: Any) -> Any:
-    if _inside_an_op.get():
-        return decomposition(*args, **keywords) if decomposition else NotImplemented
-    token = _inside_an_op.set(True)
+    """Runs in place of `op`. The result NotImplemented has torch record `op` itself."""
+    if (outer := _outer_op.get()) is not None:
+        return decomposition(*args, **keywords) if decomposition and op is not outer else NotImplemented
+    token = _outer_op.set(op)
     try:
         try:
             expected = probe(op, args, keywords)
         except UnsupportedError as reason:
             _LOG.debug("%s is left to torch: %s", op, reason)
-            return NotImplemented if decomposition else _refused(op(*args, **keywords))
+            return _left(op(*args, **keywords), isinstance(reason, RefusedError))
         results = (decomposition or op)(*args, **keywords)
         if isinstance(results, tuple | list):
             return tuple(map(_conformed, results, expected))
-        return _conformed(results, expected[0])
+        eager = expected[0]
+        if eager and _was_in_place(op) and is_dense(args[0]):
+            eager = eager._replace(order=innermost_first(args[0]))
+        return _conformed(results, eager)
     finally:
-        _inside_an_op.reset(token)
+        _outer_op.reset(token)
 
 
-def _refused(results: Any) -> Any:
-    mode: Any = get_proxy_mode()
-    for result in tree_leaves(results):
-        get_proxy_slot(result, mode.tracer).proxy.node.meta[_REFUSED] = True
+def _tracer() -> Any:
+    mode = get_proxy_mode()
+    assert mode is not None
+    return mode.tracer
+
+
+def _was_in_place(op: OpOverload) -> bool:
+    """Tracing has made `tril_` into `tril`, say, whose result would not keep its operand's strides."""
+    return getattr(_tracer().torch_fn_metadata, "__name__", None) == f"{op.overloadpacket.__name__}_"
+
+
+def _left(results: Any, may_raise: bool) -> Any:
+    tensors = [each for each in tree_leaves(results) if isinstance(each, Tensor)]
+    for tensor in tensors:
+        get_proxy_slot(tensor, _tracer()).proxy.node.meta[_LEFT] = True
+    if may_raise and tensors:
+        torch.ops.aten._assert_tensor_metadata.default(tensors[0])  # a use, so that the op is not dropped as dead
     return results
 
 

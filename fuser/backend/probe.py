@@ -28,6 +28,10 @@ _FARTHEST = 2**31 - 1  # how far a symbolic integer with no known bound is taken
 Arguments = dict[str, Any]
 
 
+class RefusedError(UnsupportedError):
+    """Eager raises, in this call or in another that the graph's guards admit."""
+
+
 class Result(NamedTuple):
     dtype: torch.dtype
     order: Sequence[int] | None  # the axes, innermost first; None unless it is dense
@@ -50,7 +54,7 @@ class _Number:
 
 
 def probe(op: OpOverload, args: Sequence[Any], keywords: Arguments) -> Sequence[Result | None]:
-    """Eager's results. Raises UnsupportedError if eager may refuse some call that the graph's guards admit."""
+    """Eager's results. Raises RefusedError, or UnsupportedError if eager cannot be asked."""
     given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | keywords
     tensors = [each for each in _flat(given.values()) if isinstance(each, Tensor)]
     if not all(map(is_plain, tensors)):
@@ -67,7 +71,7 @@ def probe(op: OpOverload, args: Sequence[Any], keywords: Arguments) -> Sequence[
     for end in (min, max) if any(isinstance(each, torch.SymInt) for each in _flat(given.values())) else (min,):
         outcome = _run(op, tuple((name, _shrunk(each, name, small, end)) for name, each in given.items()))
         if isinstance(outcome, str):
-            raise UnsupportedError(f"eager says: {outcome}")
+            raise RefusedError(f"eager says: {outcome}")
         results = outcome
     return results
 
@@ -133,7 +137,7 @@ def _made(value: Any, fill: int) -> Any:
     return value.value if isinstance(value, _Number) else value
 
 
-# Some ops need more of their sizes than an order. These change `small` to suit, and return arguments to replace.
+# Some ops ask more of their arguments than stand-ins keep. These change `small`, and return arguments to replace.
 
 
 def _fit_groups(given: Arguments, small: dict[int, int]) -> Arguments:
@@ -159,8 +163,25 @@ def _fit_pixels(given: Arguments, small: dict[int, int]) -> Arguments:
 def _fit_padding(given: Arguments, _: dict[int, int]) -> Arguments:
     shape, pad = given["self"].shape, given["pad"]
     if not all(statically_known_true(shape[-1 - side // 2] + width >= 0) for side, width in enumerate(pad)):
-        raise UnsupportedError("it may crop past the end")
+        raise RefusedError("it may crop past the end")
     return {"pad": [int(hint(width) > 0) for width in pad]}
+
+
+def _fit_range(given: Arguments, _: dict[int, int]) -> Arguments:
+    return {name: int(name != "start") for name in ("start", "end", "step") if name in given}
+
+
+def _fit_filler(given: Arguments, _: dict[int, int]) -> Arguments:
+    """Eager reads a 0-d tensor as a number, and checks that it fits."""
+    value = given["value"]
+    if isinstance(value, Tensor) and value.dtype not in (given["self"].dtype, torch.bool):
+        limits = torch.finfo if value.is_floating_point() or value.is_complex() else torch.iinfo
+        constant = getattr(value, "constant", None)
+        with _disable_current_modes():
+            numbers = [limits(value.dtype).min, limits(value.dtype).max] if constant is None else [constant.item()]
+        for number in numbers:
+            probe(torch.ops.aten.masked_fill.Scalar, [given["self"], given["mask"], number], {})
+    return {}
 
 
 _FITS: dict[str, Callable[[Arguments, dict[int, int]], Arguments]] = {
@@ -171,4 +192,6 @@ _FITS: dict[str, Callable[[Arguments, dict[int, int]], Arguments]] = {
     "pixel_shuffle": _fit_pixels,
     "pixel_unshuffle": _fit_pixels,
     "constant_pad_nd": _fit_padding,
+    "arange": _fit_range,
+    "masked_fill": _fit_filler,
 }

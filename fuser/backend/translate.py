@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from fuser.backend.builder import Builder, Operand, fuser_dtype
-from fuser.backend.conform import is_refused
+from fuser.backend.conform import is_left
 from fuser.backend.movement import MOVEMENT
 from fuser.backend.pointwise import POINTWISE
 from fuser.backend.reductions import REDUCTIONS
@@ -26,7 +26,7 @@ _LOG = logging.getLogger("fuser.backend")
 
 def can_fuse(node: Node, device_type: str) -> bool:
     """Whether `node` runs on that type of device and translates, which is found out by translating it."""
-    if node.op != "call_function" or node.target not in RULES or is_refused(node):
+    if node.op != "call_function" or node.target not in RULES or is_left(node):
         return False
     try:
         _check(node, device_type)

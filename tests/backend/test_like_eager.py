@@ -85,6 +85,13 @@ def test_strides_are_those_of_eagers_kernels(dynamic, device):
     assert coverage.graphs == 1 and not coverage.left
 
 
+def test_an_op_in_place_keeps_the_strides(device):
+    def function(x):
+        return (x * 2).masked_fill_(x > 0, 0), (x * 2).tril_(), (x * 2).cumsum_(1), x.tril()
+
+    assert not compare(function, [channels_last(2, 3, 4, 5, device=device)]).left
+
+
 def test_a_relaid_result_has_gradients_and_can_be_written_to(device):
     def function(x):
         return functional.logsigmoid(x.roll(1, 2))
@@ -101,6 +108,10 @@ REFUSED = {
     "gelu of integers": (functional.gelu, torch.int32),
     "ceil of booleans": (torch.ceil, torch.bool),
     "masked_fill that overflows": (lambda x: x.masked_fill(x > 0, -1e9), torch.half),
+    "constant that overflows": (lambda x: x.masked_fill(x > 0, torch.tensor(-1e9)), torch.half),
+    "tensor that overflows": (lambda x: x.masked_fill(x > 0, x.float().sum() * 1e9), torch.half),
+    "unused result": (lambda x: (x.softmax(0), x + 1)[1], torch.int64),
+    "range of booleans": (lambda x: torch.arange(4, dtype=x.dtype, device=x.device), torch.bool),
     "full_like that overflows": (lambda x: torch.full_like(x, 300) + x, torch.int8),
     "alpha that overflows": (lambda x: x.add(x, alpha=1e39), torch.float32),
     "integer to a negative power": (lambda x: x**-1, torch.int64),
@@ -136,6 +147,13 @@ def test_a_later_size_that_eager_refuses_is_refused(function, good, bad, device)
     for run in (function, compiled):
         with pytest.raises(RuntimeError):
             run(torch.ones(bad, device=device))
+
+
+def test_a_filler_that_fits_is_fused(device):
+    def function(x):
+        return x.masked_fill(x > 0, torch.tensor(-1e4)), x.float().masked_fill(x > 0, x.amin())
+
+    assert compare(function, [torch.randn(4, device=device).half()]).fused["aten.where.self"] == 2
 
 
 def test_a_piece_of_an_op_is_not_refused(device):
