@@ -134,19 +134,27 @@ def _extremum(site: Site, x: Expression, dims: Sequence[int] | None, keepdim: bo
     return x.method(f"a{site.op}({_over(gone, rank, keepdim)})").to(dtype)
 
 
+def _moments(x: Expression, over: str) -> list[Expression]:
+    """The variance and the mean. Neither `var` nor `mean` by itself is always exact on a constant row."""
+    both = f"torch.var_mean({listed([x, over])})"
+    return [Expression(f"{both}[0]", x.dtype.real), Expression(f"{both}[1]", x.dtype)]
+
+
 def _variance(site: Site, x: Expression, dims: Sequence[int] | None, correction: int, keepdim: bool) -> Expression:
     dtype, rank = x.dtype, site.operand.rank
-    gone, x = reduced_dims(dims, rank), x.to(widen(dtype))
-    results = [x.method(f"var({_over(gone, rank, keepdim, f'correction={correction}')})", x.dtype.real).to(dtype.real)]
-    if site.op == "var_mean":  # torch.var_mean's own mean is NaN wherever there is an infinity
-        results.append(x.method(f"mean({_over(gone, rank, keepdim)})").to(dtype))
-    return Expression(listed(results), dtype)
+    over = _over(reduced_dims(dims, rank), rank, keepdim, f"correction={correction}")
+    variance, mean = _moments(x.to(widen(dtype)), over)
+    return (
+        variance.to(dtype.real)
+        if site.op == "var"
+        else Expression(listed([variance.to(dtype.real), mean.to(dtype)]), dtype)
+    )
 
 
 def _welford(site: Site, x: Expression, dims: Sequence[int] | None) -> Expression:
     dtype, gone, x = x.dtype, reduced_dims(dims, site.operand.rank), x.to(widen(x.dtype))
     over = _over(gone, site.operand.rank, False)
-    mean, centre = (x.method(f"mean({_over(gone, site.operand.rank, keepdim)})") for keepdim in (False, True))
+    mean, centre = (_moments(x, _over(gone, site.operand.rank, keep, "correction=0"))[1] for keep in (False, True))
     squares = infix(x, "-", centre, x.dtype).method("abs()", x.dtype.real).method(f"square().sum({over})")
     count = f"torch.ones_like({x.text}, dtype=torch.int64).sum({over})"
     return Expression(listed([mean.to(dtype), squares.to(dtype.real), count]), dtype)
