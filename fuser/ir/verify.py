@@ -191,9 +191,10 @@ def verify(program: Program, arguments: Sequence[Type] | None = None) -> dict[Va
     for node in program.nodes:
         for value, found in zip(node.results, infer(node, types, arguments is not None), strict=True):
             define(value, found)
-    aliased: list[Output] = []
+    # Each output is given only the input that it writes and that one's earlier writer, so many writes take linear time.
+    declared: dict[Value | None, list[Input]] = {spec.value: [spec] for spec in program.inputs}
+    writers: dict[Value | None, list[Output]] = {}
     for output in program.outputs:
-        check_output(output, program.inputs, aliased, types)
-        if output.alias is not None:
-            aliased.append(output)
+        check_output(output, declared.get(output.alias, ()), writers.get(output.alias, ()), types)
+        writers[output.alias] = [output]
     return types
