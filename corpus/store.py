@@ -4,11 +4,16 @@ import hashlib
 import json
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
-from corpus.encoding import MAX_FILE_BYTES, decode_entry, encode_case, encode_entry
+from corpus.decoding import decode_entry
+from corpus.encoding import encode_case, encode_entry
 from corpus.entry import Entry, EntryError
+from corpus.jsontext import MAX_FILE_BYTES
+from corpus.validity import checked
 
 
 def shipped_corpus() -> Path:
@@ -17,40 +22,77 @@ def shipped_corpus() -> Path:
 
 
 def find_entries(folder: Path) -> list[Path]:
-    """The `.json` files in `folder` and below it, in order of name. Hidden files and folders are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*.[jJ][sS][oO][nN]")
-        if not path.is_dir() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    """The `.json` files in `folder` and below it, in order of name. Hidden files and folders are passed over.
+
+    So that none is missed in silence, a folder that cannot be listed counts as one, and so does an empty `.json` one.
+    """
+    found: list[Path] = []
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        found += [] if folders or names else [Path(parent)]
+    unlisted = [Path(error.filename) for error in errors if isinstance(error, PermissionError)]
+    return sorted([path for path in found if path.suffix.lower() == ".json"] + unlisted)
 
 
 def read_entry(path: Path | str) -> Entry:
     """Raises EntryError, which names the file and the cause."""
+    with naming(path):
+        return decode_entry(read_bytes(path))
+
+
+def read_checked(path: Path) -> Entry:
+    """As `read_entry`, for a file met in a folder, whose case is about to be used."""
+    with naming(path):
+        return checked(decode_entry(read_stored(path)))
+
+
+def read_bytes(path: Path | str) -> bytes:
+    """At most one byte past the limit, which is enough to tell that the file is too large."""
+    with open(path, "rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)
+
+
+def read_stored(path: Path) -> bytes:
+    """For a file that nobody named. A pipe in its place would never end."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise EntryError("expected a file, got a pipe or a device")
+    return read_bytes(path)
+
+
+@contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """Turns what goes wrong in reading `path` into an EntryError that names it."""
     try:
-        with open(path, "rb") as file:
-            return decode_entry(file.read(MAX_FILE_BYTES + 1))
+        yield
     except OSError as error:
         raise EntryError(f"{path}: {error.strerror}") from None
-    except EntryError as error:
+    except ValueError as error:
         raise EntryError(f"{path}: {error}") from None
 
 
 def write_entry(entry: Entry, path: Path | str) -> None:
-    write_atomically(Path(path), encode_entry(entry))
+    """Raises EntryError, and writes nothing, for an entry that `read_entry` would refuse."""
+    with naming(f"{path}: not written, since it could not be read back"):
+        decode_entry(data := encode_entry(entry))
+    write_atomically(Path(path), data)
 
 
 def save_entry(entry: Entry, folder: Path | str) -> Path:
     """Writes `entry` into `folder` under a name that its case, its target and its failure decide."""
-    content = [encode_case(entry.case), entry.target, entry.signature, entry.origin.get("signature")]
-    path = Path(folder) / f"{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}.json"
-    write_entry(entry, path)
+    write_entry(entry, path := Path(folder) / entry_name(entry))
     return path
+
+
+def entry_name(entry: Entry) -> str:
+    content = [encode_case(entry.case), entry.target, entry.signature, entry.origin.get("signature")]
+    return f"{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}.json"
 
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Whatever interrupts this, `path` holds either what it held before or all of `data`."""
-    target = path.resolve()
+    target = Path(os.path.realpath(path))  # unlike `resolve`, it leaves a loop of links to the system to refuse
     if target.exists() and not target.is_file():
         target.write_bytes(data)  # a device or a pipe, which must not be replaced; a folder raises
         return

@@ -7,20 +7,22 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from fuzz.campaign import ENTRIES, is_bookkeeping
+from corpus.sniffing import SNIFFED_BYTES, looks_like_entry
+from fuzz.campaign import ENTRIES, LEDGER, is_bookkeeping
 from fuzz.errors import MissingTargetError, UnavailableError
 
 if TYPE_CHECKING:
     from fuzz.pool import Pool
 
-_SNIFFED_BYTES = 2**16
-_MARKS = [re.compile(mark) for mark in (r'"version"', r'"target"', r'"status"\s*:\s*"(passing|failing|invalid)"')]
+_HASHED_NAME = re.compile(r"[0-9a-f]{16}", re.IGNORECASE)  # as `save_entry` gives
+_MAX_PARSED_BYTES = 2**22  # of JSON that shows no sign of being an entry
+_HOLDS_ENTRIES = pytest.StashKey[dict[Path, bool]]()
 
 
 class _Pools(ExitStack):
@@ -68,21 +70,33 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> "EntryFile | None":
     if file_path.suffix.lower() != ".json" or (is_bookkeeping(file_path) and not parent.session.isinitpath(file_path)):
         return None
-    # Other JSON is none of our business; but among entries, it is an entry damaged past recognition.
-    candidates = file_path.parent.glob("*.json") if file_path.parent.name == ENTRIES else ()
-    if _looks_like_entry(file_path) or any(map(_looks_like_entry, candidates)):
+    if _is_entry(file_path) or _is_damaged_entry(file_path, parent.session):
         return EntryFile.from_parent(parent, path=file_path)
     return None
 
 
-def _looks_like_entry(path: Path) -> bool:
-    try:
-        with open(path, "rb") as file:
-            head = file.read(_SNIFFED_BYTES)
-    except OSError:
+def _is_entry(path: Path) -> bool:
+    with suppress(OSError):
+        if path.suffix.lower() == ".json" and path.is_file():
+            with open(path, "rb") as file:
+                return looks_like_entry(file.read(SNIFFED_BYTES))
+    return False
+
+
+def _is_damaged_entry(path: Path, session: pytest.Session) -> bool:
+    """Other JSON is none of our business. But where an entry belongs, it may be one that is past recognition."""
+    folder, holds_entries = path.parent, session.stash.setdefault(_HOLDS_ENTRIES, {})
+    if folder not in holds_entries:
+        holds_entries[folder] = any(map(_is_entry, folder.iterdir()))
+    if folder.name == ENTRIES and (holds_entries[folder] or (folder.parent / LEDGER).exists()):
+        return True
+    if not (holds_entries[folder] or session.isinitpath(path) or _HASHED_NAME.fullmatch(path.stem)):
         return False
-    text = head.decode(json.detect_encoding(head), errors="replace")
-    return all(mark.search(text) for mark in _MARKS)
+    with suppress(OSError, ValueError, RecursionError):
+        if path.stat().st_size <= _MAX_PARSED_BYTES:
+            json.loads(path.read_bytes())
+        return False
+    return True
 
 
 class EntryFile(pytest.File):
@@ -95,12 +109,12 @@ class EntryItem(pytest.Item):
 
     def runtest(self) -> None:
         from corpus.entry import EntryError
-        from corpus.store import read_entry
+        from corpus.store import read_checked
         from fuzz.replay import replay_on
 
         asked = self.config.getoption("fusefuzz_target")
         try:
-            entry = read_entry(self.path)
+            entry = read_checked(self.path)
             [(_, result)] = replay_on(self.config.stash[_POOLS].get(asked or entry.target), [entry])
         except (EntryError, UnavailableError) as error:
             if isinstance(error, MissingTargetError) and not asked:

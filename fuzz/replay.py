@@ -1,16 +1,18 @@
 """Runs entries again, and compares what happens with what they expect."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from corpus.encoding import MAX_FILE_BYTES, decode_entry
+from corpus.decoding import decode_entry
 from corpus.entry import Entry, EntryError
 from corpus.importer import import_report
-from corpus.store import find_entries, read_entry
+from corpus.jsontext import parse
+from corpus.sniffing import looks_like_entry
+from corpus.store import find_entries, naming, read_bytes, read_checked
+from corpus.validity import checked
 from fuzz.campaign import LEDGER, is_bookkeeping
 from fuzz.errors import MissingTargetError
 from fuzz.pool import Job, Outcome, Pool
@@ -42,28 +44,29 @@ def load(path: Path) -> list[Source]:
         ]
         return list(map(_load_entry, found)) or [Source(path, error=f"{path}: no entries (.json files) in this folder")]
     try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        return [Source(path, error=f"{path}: {error.strerror}")]
-    if _is_entry(path, data):
-        try:
-            return [Source(path, decode_entry(data))]
-        except EntryError as error:
-            return [Source(path, error=f"{path}: {error}")]
-    return list(_load_report(path, data))
+        with naming(path):
+            data = read_bytes(path)
+    except EntryError as error:
+        return [Source(path, error=str(error))]
+    try:
+        return [Source(path, checked(decode_entry(data)))]
+    except EntryError as error:
+        damaged = Source(path, error=f"{path}: {error}")
+    return [damaged] if _is_entry(path, data) else list(_load_report(path, data))
 
 
 def _is_entry(path: Path, data: bytes) -> bool:
     """An issue saved as JSON is a report; a `.json` file that does not parse is a damaged entry."""
-    with suppress(ValueError, RecursionError):
-        return isinstance(document := json.loads(data), dict) and not {"version", "program"}.isdisjoint(document)
+    if looks_like_entry(data):
+        return True
+    with suppress(ValueError):
+        return isinstance(document := parse(data), dict) and not {"version", "program"}.isdisjoint(document)
     return path.suffix.lower() == ".json"
 
 
 def _load_entry(path: Path) -> Source:
     try:
-        return Source(path, read_entry(path))
+        return Source(path, read_checked(path))
     except EntryError as error:
         return Source(path, error=str(error))
 

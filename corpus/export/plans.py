@@ -1,11 +1,12 @@
 """What the fuser makes of an entry. Nothing is compiled or run, so neither a GPU nor a compiler is needed."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from corpus.case import Call, TensorRecipe, Values
-from corpus.entry import Entry
-from corpus.recipes import make_inputs
+import torch
+
+from corpus.case import Call, SameAs, TensorRecipe
+from corpus.entry import Entry, EntryError
+from corpus.recipes import check_call, storage_size
 from fuser import FusionDefinition
 from fuser.schedule.plan import Plan
 
@@ -31,11 +32,21 @@ def _plans(entry: Entry, marker: str) -> Iterator[tuple[str, Plan]]:
     case = entry.case
     fd = FusionDefinition.from_program(case.program)
     for number, call in enumerate(case.calls, 1):
-        plan = fd.explain(make_inputs(_unfilled(call), "cpu", case.program), device="cpu", options=case.options)
+        plan = fd.explain(_unfilled(call), device="cpu", options=case.options)
         yield f"{marker}Call {number}\n" if len(case.calls) > 1 else "", plan
 
 
-def _unfilled(call: Call) -> Call:
-    """A plan depends on layouts alone, and zeros are the quickest to make."""
-    zeros = Values(kind="constant", low=0, high=0)
-    return tuple(replace(recipe, values=zeros) if isinstance(recipe, TensorRecipe) else recipe for recipe in call)
+def _unfilled(call: Call) -> list[object]:
+    """A plan depends on layouts alone, and memory that is never touched costs nothing."""
+    check_call(call)
+    arguments: list[object] = []
+    for recipe in call:
+        if not isinstance(recipe, TensorRecipe):
+            arguments.append(arguments[recipe.position] if isinstance(recipe, SameAs) else recipe.value)
+            continue
+        try:
+            storage = torch.empty(storage_size(recipe), dtype=recipe.dtype.torch, device="cpu")
+        except RuntimeError:
+            raise EntryError(f"input {len(arguments)} is too large for this machine's memory") from None
+        arguments.append(storage.as_strided(recipe.shape, recipe.strides, recipe.offset))
+    return arguments

@@ -68,14 +68,14 @@ assert not failed, f"Accuracy failed, or an error was raised, under {{failed}}\"
 
 def as_script(entry: Entry) -> str:
     """A script that runs the case on the entry's target and holds it against torch eager."""
-    case, module = entry.case, _module(entry)
+    case, module, valid = entry.case, _module(entry), _is_valid(entry.case)
     program = spelled_for(module, case.program)
     defining = "with FusionDefinition() as fd:\n    nvfuser_fusion(fd)"
     functions = [definition_text(program), *_input_functions(case)]
     keywords = ", **forced" if case.options is not None else ""
     if not any(isinstance(spec, TensorInput) and not spec.is_cpu for spec in program.inputs):
         keywords = f", device=device{keywords}"
-    if _is_valid(case):
+    if valid:
         functions.insert(1, torch_function(case, "eager"))
         checks = {name: "\n".join(_checked_call(case, call, keywords)) for name, call in _makers(case).items()}
         calls = [checks[_maker(case, call)] for call in case.calls]
@@ -92,7 +92,7 @@ def as_torch(entry: Entry) -> str:
 
     For a backend of torch.compile it compares that with eager; otherwise eager with values from the oracle.
     """
-    case = entry.case
+    verify((case := entry.case).program)
     if entry.target in BACKENDS:
         return _compiled(entry)
     steps = ["\n".join(_sampled_call(case, call)) for call in _makers(case).values()]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from corpus.case import Case
+from fuzz.campaign.ledger import Count, Share
 from fuzz.features import features
 
 _LEAST_HITS = 8
@@ -23,7 +24,7 @@ _DOUBT = 2  # passing cases that a rule is assumed to have missed
 class Sample:
     """One finished case, and its symptom if it failed."""
 
-    index: int
+    index: Count
     features: list[str]
     symptom: str | None
 
@@ -34,7 +35,7 @@ class Rule:
 
     symptom: str
     features: list[str]
-    share: float
+    share: Share
 
 
 def draw(case_at: Callable[[int, int], Case], seed: int, rules: Sequence[Rule], index: int) -> Case:

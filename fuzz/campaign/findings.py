@@ -16,9 +16,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from corpus.case import Case
-from corpus.entry import Entry, EntryError
-from corpus.recipes import RecipeError
-from fuser import FusionError
+from corpus.entry import Entry
 from fuzz.campaign.filing import Filing
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
@@ -209,10 +207,7 @@ class Findings:
         if self._dismiss_if_repeat(suspect) or (entry := self._read(suspect)) is None:
             return
         self._outlines.pop(suspect.index, None)
-        try:
-            self._shrinking.append(_Shrinking(suspect, entry, self._minimizer(suspect, entry)))
-        except (FusionError, RecipeError):  # the file was edited while it waited
-            self._filing.file(suspect, entry, minimized=False)
+        self._shrinking.append(_Shrinking(suspect, entry, self._minimizer(suspect, entry)))
 
     def _dismiss_if_repeat(self, suspect: Suspect) -> bool:
         """Whether a waiting case has left the backlog, as a finding made since it failed explains it."""
@@ -240,18 +235,14 @@ class Findings:
         return Minimizer(entry.case, failure, seconds=seconds, max_attempts=_MAX_ATTEMPTS, frugal=frugal)
 
     def _read(self, suspect: Suspect) -> Entry | None:
-        try:
-            return self._folder.read_entry(suspect.entry)
-        except EntryError:  # deleted or damaged since: there is nothing left to minimize
-            self._ledger.backlog.remove(suspect)
-            return None
+        if (entry := self._folder.read_entry(suspect.entry, len(suspect.ops))) is None:
+            self._ledger.backlog.remove(suspect)  # there is nothing left to minimize
+        return entry
 
     def _restore_outline(self, finding: Finding) -> None:
         """Earlier releases kept none."""
-        try:
-            finding.outlines.append(Outline.of(self._folder.read_entry(finding.entry).case))
-        except EntryError:
-            finding.minimized = False  # so that its next hit replaces the damaged entry
+        if entry := self._folder.read_entry(finding.entry, finding.ops):
+            finding.outlines.append(Outline.of(entry.case))
 
     def _stop_if_known(self, shrinking: _Shrinking, best: Case) -> None:
         repeat = likely_repeat(self._ledger, shrinking.suspect.symptom, Outline.of(best), whole=True)

@@ -1,5 +1,6 @@
 """Findings from elsewhere, which a campaign counts and does not report again."""
 
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from fuzz.campaign import LEDGER
 from fuzz.campaign.folder import read_ledger
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.outline import Outline
-from fuzz.campaign.repeats import remember
+from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
 from fuzz.errors import UsageError
 
 
@@ -25,20 +26,26 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
         sources = replay.load(path)
         entries = {source.path: source.entry for source in sources if source.entry and source.entry.status == "failing"}
         for source in sources:
-            if source.error and source.path != path:  # an empty folder is how a nightly job starts
+            if source.error and source.path != path:
                 warn(f"--known: passing over {source.error}")
-            elif source.error and not path.is_dir():
+            elif source.error and not (path.is_dir() and os.access(path, os.R_OK)):  # a nightly job starts empty
                 raise UsageError(f"--known: {source.error}")
         ours = {file: entry for file, entry in entries.items() if _same_target(entry.target, target)}
         if entries and not ours:
             warn(f"--known: no entry in {path} is known to fail on {target}; they are for {_targets(entries.values())}")
         for file, entry in ours.items():
-            if entry.signature:
-                finding = known.setdefault(entry.signature, _finding(file, entry, entry.signature))
-                if finding.symptom != finding.signature:
-                    remember(finding, Outline.of(entry.case))
+            if not entry.signature:
+                warn(f"--known: passing over {file}: it is failing, and has no signature")
+                continue
+            finding = known.setdefault(entry.signature, _finding(file, entry, entry.signature))
+            if finding.symptom == finding.signature:
+                continue
+            if len(entry.case.program.nodes) <= MAX_OUTLINED_OPS:
+                remember(finding, Outline.of(entry.case))
+            else:
+                warn(f"--known: {file} has over {MAX_OUTLINED_OPS:,} ops, so only its signature is matched")
         # A campaign has seen more minimal forms of a finding than the one in its entry.
-        for theirs in read_ledger(path).findings if ours and (path / LEDGER).is_file() else ():
+        for theirs in read_ledger(path, warn).findings if ours and os.path.lexists(path / LEDGER) else ():
             for outline in theirs.outlines if theirs.signature in known else ():
                 remember(known[theirs.signature], outline)
     for signature in known.keys() & earlier.keys():

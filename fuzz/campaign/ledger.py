@@ -1,11 +1,14 @@
 """What a campaign remembers. These classes are a stored format: add fields with defaults, and rename none."""
 
+import sys
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count
-from typing import Any
+from typing import Annotated, Any
 
+from corpus.schema import between, expected, short_text
 from fuzz.campaign.outline import Outline
 from fuzz.grammar import Limits
 from fuzz.worker import DISK_FULL
@@ -13,6 +16,13 @@ from fuzz.worker import DISK_FULL
 _FIRST_EPOCH_CASES = 64
 _MAX_REASONS = 100  # for skipping: a target's may differ from case to case. A full disk is always told apart.
 _MOMENTS = 200  # the timeline holds about this many, and never twice as many
+_MAX_UNFINISHED = 50_000  # no more cases are in flight than there are workers
+
+# What a stored number may be. The bounds are years past any campaign, and keep what is computed from them finite.
+Count = Annotated[int, between(0, 10**11)]
+Amount = Annotated[float, between(0.0, 1e11)]
+Share = Annotated[float, between(0.0, 1.0)]
+Name = Annotated[str, short_text]
 
 # A silent wrong answer is worse than any loud failure.
 SEVERITY = (
@@ -32,15 +42,15 @@ def epoch_of(index: int) -> int:
 class Settings:
     """What decides the cases. None leaves a limit at the grammar's default, and means the shipped corpus."""
 
-    seed: int
-    target: str = "fuser"
-    ops: list[str] | None = None
-    dtypes: list[str] | None = None
+    seed: Annotated[int, between(0, 2**64 - 1)]
+    target: Name = "fuser"
+    ops: list[Name] | None = None
+    dtypes: list[Name] | None = None
     min_ops: int | None = None
     max_ops: int | None = None
     max_elements: int | None = None
-    corpus: list[str] | None = None
-    known: list[str] | None = None
+    corpus: list[Name] | None = None
+    known: list[Name] | None = None
 
     def limits(self) -> Limits:
         chosen: dict[str, Any] = {
@@ -58,22 +68,22 @@ class Settings:
 class Record:
     """One finished case."""
 
-    index: int
+    index: Count
     features: list[str] = field(default_factory=list)
     skipped: str | None = None
-    decided: float | None = None
+    decided: Share | None = None
     hit: str | None = None  # the signature of a finding that was already known
     presumed: bool = False  # matched to it without minimizing
 
 
 @dataclass(kw_only=True)
 class Tally:
-    cases: int = 0
-    seconds: float = 0.0
-    skipped: dict[str, int] = field(default_factory=dict)  # by reason
-    judged: int = 0
-    decided_sum: float = 0.0
-    attempts: int = 0  # runs made to minimize
+    cases: Count = 0
+    seconds: Amount = 0.0
+    skipped: dict[str, Count] = field(default_factory=dict)  # by reason
+    judged: Count = 0
+    decided_sum: Amount = 0.0
+    attempts: Count = 0  # runs made to minimize
 
     def add(self, record: Record) -> None:
         self.cases += 1
@@ -96,12 +106,12 @@ class Finding:
     kind: str
     symptom: str
     message: str
-    entry: str  # relative to the campaign's folder; a known finding's is absolute
-    ops: int
-    first_case: int
-    first_seconds: float  # into the campaign
-    hits: int = 1
-    presumed: int = 0  # of the hits
+    entry: Name  # relative to the campaign's folder; a known finding's is absolute
+    ops: Count
+    first_case: Count
+    first_seconds: Amount  # into the campaign
+    hits: Count = 1
+    presumed: Count = 0  # of the hits
     minimized: bool = False
     outlines: list[Outline] = field(default_factory=list)  # of each minimal program seen, if no cause is named
     notes: list[str] = field(default_factory=list)  # its entry's
@@ -121,9 +131,9 @@ def by_severity(findings: Iterable[Finding]) -> list[Finding]:
 class Suspect:
     """A failing case that waits to be minimized. If its failure names its cause, it is a finding already."""
 
-    index: int
-    seconds: float
-    entry: str
+    index: Count
+    seconds: Amount
+    entry: Name
     kind: str
     symptom: str
     names_cause: bool
@@ -136,19 +146,19 @@ class Incident:
     """What is worth a look but is no finding: a fault of fusefuzz itself, or a failure that did not recur."""
 
     summary: str
-    first_case: int
-    entry: str | None
-    hits: int = 1
+    first_case: Count
+    entry: Name | None
+    hits: Count = 1
 
 
 @dataclass(frozen=True)
 class Moment:
     """The campaign's totals at one time."""
 
-    seconds: float
-    cases: int
-    attempts: int
-    features: int
+    seconds: Amount
+    cases: Count
+    attempts: Count
+    features: Count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,8 +166,8 @@ class Conditions:
     """What the latest invocation ran on."""
 
     date: str
-    workers: int
-    timeout: float
+    workers: Count
+    timeout: Annotated[float, between(0.0, sys.float_info.max)]
     environment: dict[str, str]
     ops: list[str]  # that the settings and the target allow
     dtypes: list[str]
@@ -167,37 +177,54 @@ class Conditions:
 class Ledger:
     settings: Settings
     tally: Tally = field(default_factory=Tally)
-    next_index: int = 0
-    unfinished: list[int] = field(default_factory=list)  # below `next_index`
+    next_index: Count = 0
+    unfinished: list[Count] = field(default_factory=list)  # below `next_index`, in order
     findings: list[Finding] = field(default_factory=list)
     backlog: list[Suspect] = field(default_factory=list)
     faults: list[Incident] = field(default_factory=list)
     unconfirmed: list[Incident] = field(default_factory=list)
-    features: dict[str, int] = field(default_factory=dict)
-    recent_features: dict[str, dict[str, int]] = field(default_factory=dict)  # those of the last epochs, by epoch
+    features: dict[str, Count] = field(default_factory=dict)
+    recent_features: dict[str, dict[str, Count]] = field(default_factory=dict)  # those of the last epochs, by epoch
     known: list[Finding] = field(default_factory=list)  # from elsewhere, hit or not
     timeline: list[Moment] = field(default_factory=list)
     conditions: Conditions | None = None
 
+    def __post_init__(self) -> None:
+        self.unfinished = sorted(set(self.unfinished))
+        if len(self.unfinished) > _MAX_UNFINISHED or max(self.unfinished, default=-1) >= self.next_index:
+            expected(f"at most {_MAX_UNFINISHED:,} cases, all before next_index", self.unfinished, "unfinished")
+        for key in self.recent_features:
+            if not (key.isdecimal() and len(key) <= 3):
+                expected("the number of an epoch as each key", key, "recent_features")
+
     @property
     def news(self) -> list[Finding]:
         """The findings that are not known from elsewhere."""
-        return [finding for finding in self.findings if not self.is_known(finding)]
+        known = {finding.signature for finding in self.known}
+        return [finding for finding in self.findings if finding.signature not in known]
 
     @property
     def known_hits(self) -> list[Finding]:
         """The known findings that were hit, here or before they were known, commonest first."""
-        hit = (self.finding(known.signature) or known for known in self.known)
+        own = {finding.signature: finding for finding in self.findings}
+        hit = (own.get(known.signature, known) for known in self.known)
         return sorted((finding for finding in hit if finding.hits), key=lambda finding: -finding.hits)
 
     def is_known(self, finding: Finding) -> bool:
         return any(known.signature == finding.signature for known in self.known)
 
     def indices_to_run(self) -> Iterator[int]:
-        return chain(sorted(self.unfinished), count(self.next_index))
+        return chain(list(self.unfinished), count(self.next_index))
 
     def finding(self, signature: str | None) -> Finding | None:
         return next((each for each in chain(self.findings, self.known) if each.signature == signature), None)
+
+    def forget(self, findings: Iterable[Finding]) -> None:
+        """With the waiting cases that were counted as one of them."""
+        gone = set(findings)
+        self.findings = [finding for finding in self.findings if finding not in gone]
+        left = {None, *(finding.signature for finding in chain(self.findings, self.known))}
+        self.backlog = [suspect for suspect in self.backlog if suspect.counted_as in left]
 
     def mark_time(self) -> None:
         """Adds the present to the timeline, if that is due."""
@@ -209,15 +236,18 @@ class Ledger:
 
     def add(self, record: Record) -> None:
         """Counts a case, unless it has been counted: a journal may be read twice."""
+        place = bisect_left(self.unfinished, record.index)
         if record.index >= self.next_index:
+            if len(self.unfinished) + record.index - self.next_index > _MAX_UNFINISHED:
+                expected(f"a case near the next one, {self.next_index}", record.index, "index")
             self.unfinished += range(self.next_index, record.index)
             self.next_index = record.index + 1
-        elif record.index in self.unfinished:
-            self.unfinished.remove(record.index)
+        elif self.unfinished[place : place + 1] == [record.index]:
+            del self.unfinished[place]
         else:
             return
         self.tally.add(record)
-        if finding := self.finding(record.hit):
+        if record.hit is not None and (finding := self.finding(record.hit)):
             finding.hit(record.index, record.presumed)
         for counts in (self.features, self.recent_features.setdefault(str(epoch_of(record.index)), {})):
             for feature in record.features:

@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from corpus.entry import EntryError
-from corpus.store import read_entry
+from corpus.store import read_checked
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.outline import Outline
 
 _MAX_OUTLINES = 32  # for one finding
+MAX_OUTLINED_OPS = 1_000  # of a case that was read from a file: an outline takes memory in the square of its ops
 _ANYTHING = Outline([], [], [])
 
 
@@ -64,7 +65,9 @@ def suspected_duplicates(findings: Iterable[Finding], folder: Path) -> dict[str,
     outlines = {}
     for finding in findings:
         with suppress(EntryError):
-            outlines[finding.signature] = Outline.of(read_entry(folder / finding.entry).case, literal=True)
+            entry = read_checked(folder / finding.entry)
+            if entry.status != "invalid" and len(entry.case.program.nodes) <= MAX_OUTLINED_OPS:
+                outlines[finding.signature] = Outline.of(entry.case, literal=True)
     distinct: list[str] = []
     duplicates = {}
     for signature in sorted(outlines, key=lambda each: (len(outlines[each].ops), len(outlines[each].conditions))):

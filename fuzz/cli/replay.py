@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
+from corpus.entry import EntryError
 from corpus.store import shipped_corpus, write_entry
 from fuzz.cli.options import (
     DEFAULT_TIMEOUT,
@@ -112,6 +113,8 @@ def _record(source: Source, result: Replayed) -> bool:
             return True
         except OSError as error:
             obstacle = str(error.strerror)
+        except EntryError as error:
+            obstacle = str(error)
     print_warning(f"not updating {source.name}: {obstacle}")
     return False
 

@@ -7,7 +7,7 @@ import typer
 
 from corpus.store import write_atomically
 from fuzz.campaign import LEDGER
-from fuzz.cli.output import printable, stdout
+from fuzz.cli.output import print_warning, printable, stdout
 from fuzz.errors import UsageError
 from fuzz.report import render
 
@@ -19,11 +19,11 @@ def command(
     """Write a campaign's findings, progress and coverage as one HTML page that works offline."""
     if not folder.exists():
         raise UsageError(f"{folder}: no such folder")
-    if not (folder / LEDGER).is_file():
+    if not (folder / LEDGER).exists():
         hint = f"; did you mean {folder.parent}?" if (folder.parent / LEDGER).is_file() else ""
         raise UsageError(f"{folder}: expected the folder of a campaign, with its {LEDGER}{hint}")
     page = out or folder / "report.html"
     if page.suffix.lower() in (".json", ".jsonl"):
         raise UsageError(f"--out: {page}: expected the name of an HTML file, got one that a campaign might own")
-    write_atomically(page, render(folder).encode())
+    write_atomically(page, render(folder, print_warning).encode())
     stdout.print(printable(page))

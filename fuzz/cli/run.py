@@ -138,7 +138,7 @@ def command(
     torch.set_num_threads(1)  # the minimizer evaluates the reference here, and the workers have the other cores
     path = out or Path("campaigns", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
     resume = _resume_command(path, device, workers, timeout, ray)
-    with Interrupts(at_once=True) as interrupts, Folder(path) as folder:
+    with Interrupts(at_once=True) as interrupts, Folder(path, print_warning) as folder:
         ledger = _open_ledger(folder, {name: value for name, value in given.items() if value is not None})
         try:
             limits = ledger.settings.limits()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from corpus import export
-from corpus.entry import Entry
+from corpus.entry import Entry, EntryError
 from corpus.export.compiled import BACKENDS
 from corpus.recipes import RecipeError
 from fuser import FusionError, InternalError
@@ -55,10 +55,14 @@ def command(
         text = _PRINTERS[form](entry)
     except (FusionError, RecipeError) as error:
         raise UsageError(f"{path}: cannot be shown as {form}, since it is invalid: {error}") from None
+    except EntryError as error:
+        raise UsageError(f"{path}: {error}") from None
+    except MemoryError:
+        raise UsageError(f"{path}: its tensors are too large for the memory that this process may use") from None
     except InternalError as error:
         print_error(f"{path}: the fuser fails on this entry: {error.reason}")
         raise typer.Exit(1) from None
-    sys.stdout.buffer.write(text.encode())  # UTF-8 whatever the locale, as Python reads source
+    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))  # UTF-8 in any locale, as Python reads source
 
 
 def _chosen(path: Path, script: int | None) -> Entry:

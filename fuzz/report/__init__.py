@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import warnings
 from collections import Counter
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fuser import __version__
-from fuzz.campaign.folder import read_ledger, read_rules
+from fuzz.campaign.files import Warn
+from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import epoch_of
 from fuzz.cli.output import clock, count, printable
 from fuzz.report import charts, coverage
@@ -19,10 +21,11 @@ from fuzz.report.cards import cards
 __all__ = ["render"]
 
 
-def render(folder: Path) -> str:
+def render(folder: Path, warn: Warn = warnings.warn) -> str:
     """The page for the campaign in `folder`, which may still be running. Nothing in the folder is run or changed."""
-    ledger = read_ledger(folder)
-    findings = cards(ledger, folder)
+    stored = Folder(folder, warn)
+    ledger = stored.read_ledger()
+    findings = cards(ledger, folder, warn)
     templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -42,7 +45,7 @@ def render(folder: Path) -> str:
         throughput=charts.throughput(ledger),
         groups=coverage.groups(ledger),
         pairs=coverage.pairs(ledger),
-        rules=read_rules(folder, epoch_of(max(ledger.next_index - 1, 0))),
+        rules=stored.rules(epoch_of(max(ledger.next_index - 1, 0))),
         version=__version__,
         style=Markup(style),
         script=Markup(script),

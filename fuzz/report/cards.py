@@ -7,7 +7,8 @@ from pathlib import Path
 from corpus import export
 from corpus.entry import Entry, EntryError
 from corpus.export.compiled import BACKENDS
-from corpus.store import read_entry
+from corpus.store import read_checked
+from fuzz.campaign.files import Warn
 from fuzz.campaign.ledger import Finding, Ledger, by_severity
 from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.cli.options import DEFAULT_TIMEOUT, replay_command
@@ -34,7 +35,7 @@ class Card:
         return self.finding.signature.removeprefix(f"{self.finding.kind}: ")
 
 
-def cards(ledger: Ledger, folder: Path) -> list[Card]:
+def cards(ledger: Ledger, folder: Path, warn: Warn) -> list[Card]:
     """The findings that are not known from elsewhere, worst first."""
     findings = by_severity(ledger.news)
     numbers = {finding.signature: number for number, finding in enumerate(findings, 1)}
@@ -44,8 +45,9 @@ def cards(ledger: Ledger, folder: Path) -> list[Card]:
         contains = numbers[duplicates[finding.signature]] if finding.signature in duplicates else None
         made.append(card := Card(number=number, finding=finding, contains=contains, text=finding.message))
         try:
-            _fill(card, read_entry(folder / finding.entry))
+            _fill(card, read_checked(folder / finding.entry))
         except EntryError as error:
+            warn(str(error))
             card.troubles.append(f"Its entry cannot be read: {error}")
         timeout = ledger.conditions.timeout if ledger.conditions else DEFAULT_TIMEOUT
         card.command = replay_command(folder / finding.entry, finding.kind, card.environment.get("device"), timeout)

@@ -65,7 +65,7 @@ def throughput(ledger: Ledger) -> Chart:
     """Runs a second. A campaign that kept no timeline has only its mean."""
     tally, moments = ledger.tally, [Moment(0, 0, 0, 0)]
     for moment in ledger.timeline or [Moment(tally.seconds, tally.cases, tally.attempts, 0)]:
-        if moment.seconds - moments[-1].seconds > tally.seconds / _BINS:
+        if moment.seconds - moments[-1].seconds > max(tally.seconds / _BINS, 0.001):
             moments.append(moment)
     spans = [(before, after, after.seconds - before.seconds) for before, after in pairwise(moments)]
     rates = {"cases": [(before.seconds, (after.cases - before.cases) / span) for before, after, span in spans]}

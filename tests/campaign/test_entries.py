@@ -8,7 +8,9 @@ import pytest
 from corpus.case import Case, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.encoding import decode_entry, encode_entry
 from corpus.entry import Entry, EntryError
+from corpus.jsontext import MAX_VALUES
 from corpus.store import find_entries, read_entry, save_entry, write_entry
+from corpus.validity import checked
 from fuser import DataType, DeviceProfile, FusionDefinition, Options
 from fuser.ir import Node, Value
 from fuzz.grammar import Limits, case_at
@@ -73,7 +75,7 @@ def test_an_entry_is_strict_json_with_one_op_a_line():
 def test_generated_cases_come_back_equal():
     for index in range(150):
         entry = Entry(case_at(1, index, Limits()))
-        assert repr(decode_entry(encode_entry(entry))) == repr(entry)
+        assert repr(checked(decode_entry(encode_entry(entry)))) == repr(entry)
 
 
 @pytest.mark.parametrize("number", [math.nan, math.inf, -math.inf, -0.0, 5e-324, 2**63 - 1, True, 1.0])
@@ -168,6 +170,54 @@ def test_fuzzed_entries_give_a_result_or_a_clear_error():
             read += 1
             assert repr(decode_entry(encode_entry(entry))) == repr(entry)
     assert read > 200 and refused > 1000
+
+
+def test_values_are_counted_before_they_are_parsed_and_not_inside_strings():
+    with pytest.raises(EntryError, match="at most 4,000,000 keys and values"):
+        decode_entry(b"[" + b"[]," * (MAX_VALUES // 2) + b"is never reached")
+    entry = Entry(chain("neg"), message='"\\' + "," * (MAX_VALUES + 1))
+    assert decode_entry(encode_entry(entry)) == entry
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"origin": {"rate": math.nan}},
+        {"origin": {"deep": json.loads("[" * 40 + "]" * 40)}},
+        {"status": "unsure"},
+        {"case": replace(chain("neg"), calls=chain("neg").calls * 1001)},
+    ],
+)
+def test_an_entry_that_could_not_be_read_is_not_written(change, tmp_path):
+    write_entry(Entry(chain("neg")), path := tmp_path / "entry.json")
+    with pytest.raises(EntryError, match=r"entry\.json: not written"):
+        write_entry(replace(Entry(chain("abs")), **change), path)
+    assert read_entry(path) == Entry(chain("neg"))
+
+
+def test_a_failure_of_very_many_lines_comes_back_whole():
+    entry = Entry(chain("neg"), details="\n" * 200_001)
+    assert decode_entry(encode_entry(entry)) == entry
+
+
+def test_null_stands_for_an_optional_key_left_out():
+    def change(document):
+        document.update(title=None, notes=None, origin=None)
+        document["calls"][0][3].update(offset=None)
+        document["calls"][0][3]["values"].update(high=None)
+
+    assert decode_entry(edited(change)) == replace(every_form(), title="", notes=(), origin={})
+
+
+def test_the_work_that_a_short_entry_asks_for_is_bounded(monkeypatch):
+    monkeypatch.setattr("corpus.validity.MAX_AXES", 100)
+    case = chain(*["neg"] * 10)
+    checked(Entry(replace(case, calls=case.calls * 50)))
+    with pytest.raises(EntryError, match="at most 100 axes"):
+        checked(Entry(replace(case, calls=tuple(chain(size=size).calls[0] for size in range(6)))))
+    wide = replace(case.program, nodes=(Node("reshape", (Value(0), (1,) * 1001), (Value(1),)),))
+    with pytest.raises(EntryError, match=r"ops\[0\].args.new_shape: expected at most 1,000 items"):
+        checked(Entry(replace(case, program=wide)))
 
 
 def test_names_follow_content(tmp_path):

@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
+from corpus.encoding import encode_entry
 from corpus.entry import Entry
 from corpus.store import read_entry, write_entry
 from fuser.frontend.script import repro_script
@@ -148,6 +150,25 @@ def test_the_pytest_plugin_runs_entries_apart(put, plant, tmp_path):
     output = run_pytest(tmp_path, "--fusefuzz-device", "cpu").stdout
     assert "3 failed, 1 passed, 1 skipped, 1 xfailed" in output
     assert CRASH in output and "guards the sign" in output and "torn.json: not valid JSON" in output
+
+
+def test_the_pytest_plugin_collects_damaged_entries_wherever_entries_belong(tmp_path):
+    whole = encode_entry(Entry(chain("neg")))
+    collected = {
+        "entries/WHOLE.JSON": whole,
+        "entries/CUT.JSON": whole[:10],
+        "mine/whole.json": whole,
+        "mine/empty.json": b"",
+        "night/entries/alone.json": b"[]",
+        "copied/0123456789abcdef.json": whole[:10],
+        "edited/typo.json": whole.replace(b'"passing"', b'"pasing"'),
+    }
+    ignored = {"mine/settings.json": b"{}", "night/campaign.json": b"{", "web/tsconfig.json": b"// a comment\n{}"}
+    for name, data in (collected | ignored).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+    listed = run_pytest(tmp_path, "--collect-only", "-q").stdout
+    assert set(re.findall(r"(\S+)::replay", listed)) == set(collected)
 
 
 def test_the_pytest_plugin_imports_no_torch_until_an_entry_runs(tmp_path):

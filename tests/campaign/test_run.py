@@ -259,7 +259,7 @@ def test_the_journal_is_counted_once_and_a_torn_line_is_redone(out):
             folder.append(Record(index=index, features=["a"]))
     with open(out / "journal.jsonl", "ab") as journal:
         journal.write(b'{"index": 2, "feat')
-    with Folder(out) as folder:
+    with Folder(out) as folder, pytest.warns(UserWarning, match="journal.jsonl: line 4: not valid JSON"):
         ledger = folder.load()
     assert (ledger.tally.cases, ledger.features, ledger.unfinished, ledger.next_index) == (3, {"a": 2}, [2], 4)
 

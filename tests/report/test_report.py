@@ -45,7 +45,8 @@ def test_a_running_campaign_with_no_case_yet(tmp_path):
 
 def test_a_damaged_entry_costs_only_its_own_details(hostile_campaign):
     (hostile_campaign / read_ledger(hostile_campaign).findings[0].entry).write_text("{")
-    page = render(hostile_campaign)
+    with pytest.warns(UserWarning, match=r"entries/\w+\.json: not valid JSON"):
+        page = render(hostile_campaign)
     assert (page.count('class="finding"'), page.count('class="graph"'), page.count("cannot be read")) == (3, 2, 1)
 
 

@@ -1,0 +1,65 @@
+"""Whether a case that was read is one to work on. Well-formed JSON can still hold nonsense, or ask for too much."""
+
+from collections.abc import Iterable
+
+from corpus.case import Call
+from corpus.entry import Entry, EntryError
+from corpus.layouts import call_types
+from corpus.recipes import RecipeError, check_call
+from fuser import FusionError
+from fuser.ir import Program, Takes, TensorType, Type, Value, infer, input_type
+from fuser.ir.verify import blame, find_op
+
+# Verifying visits each axis of each op's operands and results, once for each distinct call.
+MAX_AXES = 2_000_000
+_MAX_LISTED = 1_000  # sizes, dims or the like in one argument: type rules may compare each with each
+
+
+def checked(entry: Entry) -> Entry:
+    """`entry`, if its case is valid or its status says that it is not. Else raises EntryError."""
+    program, calls = entry.case.program, {call: position for position, call in enumerate(entry.case.calls)}
+    try:
+        _verify_within_limits(program, len(calls))
+        if not calls:
+            raise FusionError("calls: expected at least one, got none")
+        for call, position in calls.items():
+            with blame(f"calls[{position}]"):
+                _verify_call(program, call)
+    except FusionError as error:
+        if entry.status != "invalid":
+            raise EntryError(f'expected a valid case, since its status is not "invalid": {error!s:.1000}') from None
+    return entry
+
+
+def _verify_within_limits(program: Program, calls: int) -> None:
+    """The inputs and ops as declared. A short file can ask for much, so the work is counted before it is done."""
+    types: dict[Value, Type] = {}
+    for position, spec in enumerate(program.inputs):
+        with blame(f"input {position}"):
+            types[spec.value] = input_type(spec)
+    axes = 0
+    for position, node in enumerate(program.nodes):
+        for param, arg in zip(find_op(node.op).params, node.args, strict=False):
+            if isinstance(arg, tuple) and len(arg) > _MAX_LISTED and param.takes is not Takes.TENSORS:
+                raise EntryError(f"program.ops[{position}].args.{param.name}: expected at most {_MAX_LISTED:,} items")
+        axes += _axes(map(types.get, node.operands))
+        if axes * max(calls, 1) > MAX_AXES:
+            raise EntryError(
+                f"expected at most {MAX_AXES:,} axes in all ops' operands and results, over all distinct calls; "
+                f"got more by program.ops[{position}]"
+            )
+        results = infer(node, types)
+        axes += _axes(results)
+        types.update(zip(node.results, results, strict=True))
+
+
+def _axes(types: Iterable[Type | None]) -> int:
+    return sum(max(found.rank, 1) if isinstance(found, TensorType) else 1 for found in types)
+
+
+def _verify_call(program: Program, call: Call) -> None:
+    try:
+        check_call(call)
+    except RecipeError as error:
+        raise FusionError(str(error)) from None
+    call_types(program, call)
