@@ -1,6 +1,7 @@
 """Calls and attributes: of a script's own functions and classes, and of FusionDefinition."""
 
 import ast
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ from corpus.importer.values import (
 )
 
 _MODULES_OF_2022 = ("torch._C._nvfuser.", "nvfuser._C.")
+_READING_IN_TORCH = re.compile(r"torch(?!\.distributed)(?:\.\w++(?<!_))+")
 
 
 class Caller(Evaluator):
@@ -165,13 +167,14 @@ class Caller(Evaluator):
         unknown = callee if isinstance(callee, Unknown) else unknown
         arguments = [*args, *keywords.values()]
         if name in LOOKING:
-            return replace(self.doubts.derive(arguments, unknown), holds=(), is_tensor=False)
+            result = self.doubts.derive(arguments, unknown)
+            return replace(result, holds=result.holds if name == "type" else (), is_tensor=False)
         if self._runs_fusion(arguments):
             return replace(unknown, holds=())
         if name.startswith("torch.nn.init.") and arguments and isinstance(arguments[0], Sketch):
             return overwritten(arguments[0], self.progress.line)
         # By torch's convention, a function that writes says so by its name or by a keyword.
-        is_torch = unknown.is_tensor or (name.startswith("torch.") and not name.endswith("_"))
+        is_torch = unknown.is_tensor or _READING_IN_TORCH.fullmatch(name)
         if is_torch and keywords.keys().isdisjoint(("out", "inplace")):
             parts = leaves(arguments, self.progress)
             if not any(isinstance(part, Function | Class | Instance | OpsOf | Bound | Builtin) for part in parts):

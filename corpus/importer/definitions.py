@@ -132,7 +132,8 @@ class Definition(Instance):
         self.problem: Problem | None = None
         self.executions: list[Execution] = []
         self.dropped_executions = 0
-        self.unseen_call: Unknown | None = None
+        self.unseen_call: Unknown | None = None  # why it may be run where the importer does not see it
+        self.skipped_calls: dict[int, Unknown] = {}  # by line
         self._layouts: set[str] = set()
         self.options: Options | None = None
         self.examples: dict[Value, Sketch] = {}  # what `from_pytorch` was shown

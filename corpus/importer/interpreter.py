@@ -23,6 +23,8 @@ from corpus.importer.values import Builtin, Class, Function, Scope, Symbol, Unkn
 _SAMPLED_TURNS = 40
 _RECEIVER = re.compile(rf"\b(\w+)(?:{RECORDING.pattern})")
 _ASSIGNED = re.compile(r"(\w+) *=(?!=)")
+_PLAIN_METHODS = ("__init__", "__call__", "__repr__", "__str__")  # others run where no call shows
+_EXECUTED = re.compile(r"(?<![\w.])(\w+)\.execute\(")
 _STRUCTURE = (Definition, Function, Class, Builtin)
 # These decorators and contexts change nothing that a script's text says.
 _NEUTRAL = ("torch.", "pytest.mark.", "unittest.skip")
@@ -241,7 +243,7 @@ class Interpreter(Caller):
             node = node.func
         path: list[str] = []
         while isinstance(node, ast.Attribute):
-            node, path = node.value, [node.attr, *path]
+            path, node = [node.attr, *path], node.value
         root = self.evaluate(node, scope) if isinstance(node, ast.Name) else None
         if isinstance(root, Unknown):  # `@name` is also how people are addressed
             return root.missing
@@ -270,7 +272,7 @@ class Interpreter(Caller):
         self._run_all(statement.body, members)
         made = Class(members.names, bases[0] if bases else None)
         self._uncalled[known:] = [(method, inner, made) for method, inner, _ in self._uncalled[known:]]
-        hooks = any(name.startswith("__") and name != "__init__" for name in made.members)
+        hooks = any(name.startswith("__") and name not in _PLAIN_METHODS for name in made.members)
         delegates = isinstance(made.base, Class) and any("super(" in inner.text for inner in statement.walk())
         if hooks or delegates or node.keywords or len(bases) > 1:
             cause = f"the class {node.name} has special methods or bases that the importer does not follow"
@@ -357,6 +359,9 @@ class Interpreter(Caller):
         for inner in statement.walk():
             if ".execute(" in inner.text and len(self.input_lists) < MAX_SCRIPTS:
                 self.input_lists.append(Execution(inner.line, unknown))
+            executed = None if inner.reached else _EXECUTED.search(inner.text)
+            if executed and isinstance(definition := scope.find(executed[1]), Definition):
+                definition.skipped_calls.setdefault(inner.line, unknown)
             if inner.node is None and (inner.about_fusion or inner.cut):
                 for definition in self.open:
                     definition.fail(unknown)

@@ -3,6 +3,8 @@
 from typing import Any
 
 MAX_REPORT_BYTES = 16 * 2**20
+MAX_LINES = 300_000  # that are not empty
+MAX_TOKENS = 2_000_000  # names, numbers and signs in the lines that are Python
 MAX_SCRIPTS = 1_000
 MAX_OPS = 50_000  # in one fusion; likewise its inputs, and its outputs
 MAX_NESTING = 100  # brackets, blocks and calls inside one another

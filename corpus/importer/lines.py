@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from corpus.importer.limits import MAX_SCRIPTS
+from corpus.importer.limits import MAX_LINES, MAX_SCRIPTS, LimitError
 from oracles.failures.saved_text import clean_lines
 
 RECORDING = re.compile(r"\.[oO]ps\.\w+\(|\.(?:define_\w+|from_pytorch|add_output)\(")
@@ -13,7 +13,7 @@ RECORDING = re.compile(r"\.[oO]ps\.\w+\(|\.(?:define_\w+|from_pytorch|add_output
 _PROMPT = re.compile(r" {0,16}(?:In ?\[[\d *]{1,6}\]:|\.{3,6}:|>>>)(?: |$)|\.\.\. (?=.*\S)")
 _FENCE = re.compile(r"(?:`{3,12}|~{3,12})(?:(?:python3?|py|pycon|text|console|shell|bash|sh|cpp|c\+\+)\b ?)?")
 _MARKUP = re.compile(r"</?(?:pre|code|details|summary|p|br)(?: [^<>]{0,200}| ?/)?>")
-_MARKDOWN_ESCAPE = re.compile(r"\\([_*\[\]#`>~.()=+-])")
+_MARKDOWN_ESCAPE = re.compile(r"\\(?=[_*\[\]#`>~.()=+-])")
 _ANCHOR = re.compile(r"def \w+\( ?fd\b|with (?:\w+\.)?FusionDefinition\(|import torch$")
 _FRAME = re.compile(r'\s*File "[^"]*", line \d+')
 _MAX_GUTTERS = 8
@@ -27,8 +27,11 @@ class Line(NamedTuple):
 
 
 def code_lines(text: str) -> list[Line]:
-    """The lines that are not blank, with whatever code they hold at its own indentation."""
-    numbered = [(number, _MARKDOWN_ESCAPE.sub(r"\1", line)) for number, line in clean_lines(text)]
+    """The lines that are not blank, with whatever code they hold at its own indentation. Raises LimitError."""
+    numbered = list(islice(clean_lines(text), MAX_LINES + 1))
+    if len(numbered) > MAX_LINES:
+        raise LimitError(f"line {numbered[-1][0]}: the file has more lines of text than the limit of {MAX_LINES:,}")
+    numbered = [(number, _MARKDOWN_ESCAPE.sub("", line)) for number, line in numbered]
     numbered = [
         (number, line[prompt.end() :] if (prompt := _PROMPT.match(line)) else line) for number, line in numbered
     ]

@@ -14,7 +14,7 @@ Code = Sequence[Statement] | ast.AST
 REFLECTIVE = frozenset(
     {"exec", "eval", "globals", "locals", "vars", "modules", "f_globals", "f_locals", "__globals__", "__main__", "*"}
 )
-# These only look at their arguments, and keep nothing of them.
+# These only look at their arguments.
 LOOKING = frozenset({"all", "any", "format", "hasattr", "isinstance", "len", "print", "repr", "str", "type"})
 # Text that is no Python, but starts as if it assigned to a name or changed what the name holds.
 CHANGING = re.compile(r"[-+~]?(\w++)(?: *+[-+*/|&^%@<>]{0,2}=(?!=)|\[[^=]{1,200}\] ?\S{0,2}=(?!=)|\.\w++\()")
@@ -56,8 +56,8 @@ def mentions(code: Code, progress: Progress) -> Mentions:
             case ast.alias(name=name):
                 found.bound.add(node.asname or name.partition(".")[0])
                 found.attributes.add(name)
-            case ast.AST(name=str(name)) | ast.MatchMapping(rest=str(name)):  # def, class, except and patterns
-                found.bound.add(name)
+            case _ if own := getattr(node, "name", None) or getattr(node, "rest", None):  # def, class, except, case
+                found.bound.add(own)
     return found
 
 
@@ -72,9 +72,9 @@ def of_function(parameters: ast.arguments, body: Code, progress: Progress) -> Me
             targets = node.targets if isinstance(node, ast.Assign) else [item.optional_vars for item in node.items]
             own |= {target.id for target in targets if isinstance(target, ast.Name)}
         pending += [] if isinstance(node, _DEFERRED) else statement.inner()
-    for node in ast.walk(body) if isinstance(body, ast.GeneratorExp) else ():
-        if isinstance(node, ast.NamedExpr):
-            found.shared[node.target.id] = False
+    for inner in ast.walk(body) if isinstance(body, ast.GeneratorExp) else ():
+        if isinstance(inner, ast.NamedExpr):
+            found.shared[inner.target.id] = False
     found.used -= own - found.shared.keys()
     found.bound &= found.shared.keys()
     return found

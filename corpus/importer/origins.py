@@ -25,7 +25,7 @@ def failures_of(text: str, starts: Sequence[int]) -> list[Failure | None]:
     levels: dict[int, Evidence] = {}
     for evidence, line, failure in sightings(text):
         gap = bisect_left(starts, line)
-        if levels.setdefault(gap, evidence) is evidence and evidence is not Evidence.HEARSAY:
+        if levels.setdefault(gap, evidence) is evidence and evidence < Evidence.HEARSAY:
             gaps[gap].append(failure)
     found: list[Failure | None] = []
     for before, after in pairwise(gaps):

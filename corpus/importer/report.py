@@ -45,10 +45,14 @@ def import_report(data: bytes) -> list[Imported]:
     if len(data) > MAX_REPORT_BYTES:
         return [Imported("unsupported", notes=(f"the file is larger than the limit of {MAX_REPORT_BYTES >> 20} MiB",))]
     text = decode(data)
-    lines = code_lines(text)
+    try:
+        lines = code_lines(text)
+        has_script = any("FusionDefinition" in line.text or RECORDING.search(line.text) for line in lines)
+        statements = parse(lines) if has_script else []
+    except LimitError as error:
+        return [Imported("unsupported", None, (str(error),), classify_text(text))]
     interpreter = Interpreter()
-    if any("FusionDefinition" in line.text or RECORDING.search(line.text) for line in lines):
-        interpreter.read(parse(lines))
+    interpreter.read(statements)
     definitions = _scripts(interpreter.definitions)
     starts = [definition.first_line for definition in definitions]
 
@@ -128,15 +132,21 @@ def _result(definition: Definition, spare: _SpareInputs) -> Imported:
         except UnreadableError as error:
             if not calls:
                 return Imported("unsupported", notes=(str(error.cause),))
-            maker.notes[f"the call on line {execution.line} is left out ({error.cause})"] = None
+            maker.notes[_left_out(execution.line, error.cause)] = None
         except (LimitError, RecipeError, UnsupportedError) as error:
             return Imported("unsupported", notes=(f"line {execution.line}: {error}",))
     notes = list(maker.notes)
+    for line, cause in sorted(definition.skipped_calls.items()) if definition.executions else ():
+        notes.append(_left_out(line, cause))
     if definition.unseen_call and not definition.executions and not notes:
         notes.append(f"the nearest list of inputs is taken, as no call is followed ({definition.unseen_call})")
     if definition.dropped_executions:
         notes.append(f"kept {len(calls)} calls of execute, and left out later ones that repeat their layouts")
     return _with_entry("imported", Case(program, tuple(calls), definition.options), tuple(notes))
+
+
+def _left_out(line: int, cause: object) -> str:
+    return f"the call on line {line} is left out ({cause})"
 
 
 def _invalid_definition(definition: Definition, problem: Problem) -> Imported:

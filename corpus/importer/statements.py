@@ -11,11 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
 
-from corpus.importer.limits import MAX_NESTING
+from corpus.importer.limits import MAX_NESTING, MAX_TOKENS, LimitError
 from corpus.importer.lines import RECORDING, Line
 
 # A string that never closes takes the rest of its line, which keeps the scan linear.
 _TOKEN = re.compile(r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?|#.*|[()\[\]{}]""")
+_WORD_OR_SIGN = re.compile(r"\w+|\S")
+# No statement starts with two words unless one is a keyword.
+_SENTENCE = re.compile(r"(?!not |lambda )\w++ ++(?!(?:and|or|if|in|is|not)\b)\w")
 _PROSE = re.compile(r"[\s`]{0,20}[A-Za-z\[`]|\. |\.$")
 _KEYWORD = re.compile(
     r"(?:def|class|with|for|while|if|import|from|return|break|continue|pass|raise|try|async|del|yield|await)\b|\.\.\.$"
@@ -89,6 +92,7 @@ class Statement:
 
 
 def parse(lines: Sequence[Line]) -> list[Statement]:
+    """Raises LimitError."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # prose is full of invalid escapes and literals
         return _Tree().build(list(_logical_lines(lines)))
@@ -103,10 +107,10 @@ def _logical_lines(lines: Sequence[Line]) -> Iterator[Statement]:
         if any(quotes in lines[position].text for quotes in _TRIPLE_QUOTES):
             next_quotes = position
 
-    position = 0
+    position = tokens = 0
     while position < len(lines):
         first, end = lines[position], ends[position]
-        statement = Statement(first.number, first.indent, first.text)
+        statement = Statement(first.number, first.indent, first.text, problem="it is not valid Python")
         if any(first.text.count(quotes) % 2 for quotes in _TRIPLE_QUOTES) and quote_ends[position] < len(lines):
             end = quote_ends[position]
         while end is not None and end + 1 < len(lines) and end - position < 100 and lines[end].text.endswith("\\"):
@@ -118,12 +122,23 @@ def _logical_lines(lines: Sequence[Line]) -> Iterator[Statement]:
             statement.problem = f"its brackets nest deeper than the limit of {MAX_NESTING}"
         elif end is None:
             statement.problem, statement.cut = "it is cut off: a bracket never closes", True
-        elif parsed := _parsed(statement, _joined(lines[position : end + 1])):
-            yield from parsed
-            position = end + 1
-            continue
+        elif _may_be_code(statement):
+            text = _joined(lines[position : end + 1])
+            # Lines that are no Python together are tried again without the first, and count again.
+            tokens += len(_WORD_OR_SIGN.findall(text, 0, _MAX_LENGTH))
+            _check_tokens(tokens, first)
+            if parsed := _parsed(statement, text):
+                yield from parsed
+                position = end + 1
+                continue
         yield statement
         position += 1
+
+
+def _check_tokens(count: int, line: Line) -> None:
+    if count > MAX_TOKENS:
+        cause = f"the code has more names, numbers and signs than the limit of {MAX_TOKENS:,}"
+        raise LimitError(f"line {line.number}: {cause}")
 
 
 def _joined(lines: Sequence[Line]) -> str:
@@ -137,8 +152,11 @@ def _bracket_spans(lines: Sequence[Line]) -> tuple[list[int | None], list[int]]:
     ends: list[int | None] = list(range(len(lines)))
     heights = [0] * len(lines)
     opened: list[list[int]] = []  # [line, height of what it holds]
+    count = 0
     for position, line in enumerate(lines):
-        for token in _TOKEN.findall(line.text):
+        tokens = _TOKEN.findall(line.text)
+        _check_tokens(count := count + len(tokens), line)
+        for token in tokens:
             if token in "([{":
                 opened.append([position, 1])
             elif token in ")]}" and opened:
@@ -154,9 +172,17 @@ def _bracket_spans(lines: Sequence[Line]) -> tuple[list[int | None], list[int]]:
     return ends, heights
 
 
+def _may_be_code(statement: Statement) -> bool:
+    text = statement.text
+    if _KEYWORD.match(text) or _FRAGMENT.match(text) or _CLAUSE.match(text) or _GLUED_START.search(text, 1, 1000):
+        return True
+    if _INNER_KEYWORD.match(text):
+        return bool(statement.indent) or any(sign in text for sign in "[(=")
+    return not _SENTENCE.match(text) and (any(sign in text for sign in "[(=\\") or text.startswith(_TRIPLE_QUOTES))
+
+
 def _parsed(statement: Statement, text: str) -> list[Statement]:
     """The statements that `text` spells, without prose glued to either end; none if it is no code."""
-    statement.problem = "it is not valid Python"
     if (fragment := _FRAGMENT.match(text)) and (parsed := _fragment(statement, fragment[0], text)):
         return [parsed]
     if clause := _CLAUSE.match(text):
@@ -164,9 +190,6 @@ def _parsed(statement: Statement, text: str) -> list[Statement]:
         if clause[1] != "elif" and not rest.lstrip().startswith(":"):
             return []
         return _statements(statement, _parse(f"if{rest}" if clause[1] == "elif" else f"if True{rest}", statement), text)
-    has_keyword = _KEYWORD.match(text) or (_INNER_KEYWORD.match(text) and (statement.indent or "[" in text))
-    if not (has_keyword or "(" in text or "=" in text or text.startswith(_TRIPLE_QUOTES)):
-        return []
     for attempt in _without_prose(text):
         nodes = _parse(attempt, statement)
         if any(map(_does_something, nodes)):
@@ -180,13 +203,15 @@ def _fragment(at: Statement, word: str, text: str) -> Statement | None:
     """A decorator, or the header of a `match`, `case` or `except`."""
     before, after = _SETTINGS[word]
     nodes = _parse(f"{before}{text}{after}", at) or _parse(f"{before}{text}\n  pass", at)
-    match nodes:
-        case [ast.FunctionDef(decorator_list=[decorator])]:
-            return Statement(at.line, at.indent, text, ast.Pass(), decorators=[decorator])
-        case [ast.Match(cases=[ast.match_case(body=body)]) | ast.AST(handlers=[ast.ExceptHandler(body=body)])]:
-            inline = [node for node in body if not isinstance(node, ast.Pass)]
-            return replace(_statements(at, nodes, text)[0], body=_statements(at, inline, text))
-    return None
+    if len(nodes) != 1:
+        return None
+    if isinstance(node := nodes[0], ast.FunctionDef):
+        return Statement(at.line, at.indent, text, ast.Pass(), decorators=node.decorator_list)
+    if not isinstance(node, ast.Match | ast.Try | ast.TryStar):
+        return None
+    body = node.cases[0].body if isinstance(node, ast.Match) else node.handlers[0].body
+    inline = [inner for inner in body if not isinstance(inner, ast.Pass)]
+    return replace(_statements(at, nodes, text)[0], body=_statements(at, inline, text))
 
 
 def _without_prose(text: str) -> Iterator[str]:
@@ -206,7 +231,7 @@ def _parse(text: str, statement: Statement) -> list[ast.stmt]:
     if len(text) > _MAX_LENGTH:
         statement.problem = f"it is longer than the limit of {_MAX_LENGTH:,} characters"
         return []
-    endings = ("", "\n pass") if _KEYWORD.match(text) else ("",)
+    endings: Sequence[str] = ("", "\n pass") if _KEYWORD.match(text) else ("",)
     if text.startswith("try") and "\nexcept" not in text:
         endings = ("\nfinally: pass", "\n pass\nfinally: pass", "")
     for ending in endings:

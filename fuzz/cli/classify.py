@@ -12,7 +12,7 @@ from fuzz.errors import UsageError
 from oracles.failures import Failure, find_failures, signature
 from oracles.failures.saved_text import decode
 
-MAX_LOG_BYTES = 256 * 2**20
+MAX_LOG_BYTES = 128 * 2**20
 
 
 def command(
@@ -27,7 +27,10 @@ def command(
         try:
             data = read_bytes(path, MAX_LOG_BYTES)
             if len(data) > MAX_LOG_BYTES:
-                raise UsageError(f"{path}: the file is larger than the limit of {MAX_LOG_BYTES >> 20} MiB")
+                raise UsageError(
+                    f"{display_name(path)}: the file is larger than the limit of {MAX_LOG_BYTES >> 20} MiB; "
+                    f"classify its end: tail -c {MAX_LOG_BYTES >> 20}M FILE | fusefuzz classify"
+                )
         except UsageError as error:
             print_error(str(error))
             rows.append(_row(path, []) | {"message": str(error)})

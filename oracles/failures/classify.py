@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fuser.errors import FusionError, InternalError
 from oracles.failures import native, nvfuser, python
-from oracles.failures.failure import Failure, causeless
+from oracles.failures.failure import CAUSE_CUT_OFF, Failure, causeless
 from oracles.failures.log import Evidence, Log, Place, Sighting, base_name
 
 # Where two claim one line, the earlier knows more about it.
@@ -16,6 +16,7 @@ _READERS = (
     native.read_mismatches,
     native.read_aborts,
     native.read_signals,
+    native.read_openings,
 )
 _KEPT_TEXT = 20_000
 
@@ -30,7 +31,7 @@ def sightings(text: str) -> list[Sighting]:
             if rival is None or sighting.evidence < rival.evidence:
                 by_line[sighting.line] = sighting
     ordered = sorted(by_line.values(), key=lambda sighting: (sighting.evidence, sighting.line))
-    return [sighting._replace(line=log.numbers[sighting.line]) for sighting in ordered]
+    return [sighting._replace(line=log.editor_line(sighting.line)) for sighting in ordered]
 
 
 def find_failures(text: str) -> list[Failure]:
@@ -76,7 +77,7 @@ def crash(returncode: int, stderr: str) -> Failure:
     last_words = max(text.rfind("terminate called"), text.rfind("\n", 0, max(text.rfind("Assertion `"), 0)))
     if name == "SIGABRT" and ("terminate called" in text or "Assertion `" in text):
         failure = classify_text(text[max(last_words, 0) :])
-        if failure is not None:
+        if failure is not None and failure.symptom != f"crash: {CAUSE_CUT_OFF}":
             return replace(failure, text=text)
     message = f"the process {'was ended by' if returncode < 0 else 'ended with'} {name}"
     return causeless("crash", name, message, f"{message}\n{text}".strip())

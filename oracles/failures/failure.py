@@ -34,6 +34,11 @@ def causeless(kind: str, summary: str, message: str, text: str = "") -> Failure:
     return Failure(kind, f"{kind}: {summary}", message, text or message, names_cause=False)
 
 
+def cut_off(kind: str, text: str) -> Failure:
+    """The log ends, or the line does, before the failure's cause."""
+    return causeless(kind, CAUSE_CUT_OFF, text.strip().partition("\n")[0], text)
+
+
 def wrong_result(symptom: str, text: str) -> Failure:
     """`symptom` is a Verdict's: "values", "nan", "shape" and so on."""
     return causeless("wrong-result", symptom, text.strip().partition("\n")[0] or symptom, text)

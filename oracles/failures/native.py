@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Iterable, Iterator
 
-from oracles.failures.failure import Failure, causeless
+from oracles.failures.failure import Failure, causeless, cut_off
 from oracles.failures.log import Evidence, Log, Sighting, base_name
 from oracles.failures.masking import is_generic, mask, stem
 
@@ -27,6 +27,16 @@ _CUDA_NAMES = {
 _SANITIZER = re.compile(r"Invalid __(?:global|shared|local)__ (?:read|write|atomic)")
 _BOUNDS_ASSERT = re.compile(r"index out of bounds: ")
 _C_ASSERT = re.compile(r"Assertion [`'](.{1,500}?)['`] failed")
+
+# What a log prints first of a failure, and its kind unless the rest says otherwise.
+_OPENINGS = {
+    "Traceback (most recent call last)": "exception",
+    "terminate called": "crash",
+    "Fatal Python error": "crash",
+    "========= Invalid": "device-fault",
+    "] Assertion `": "device-fault",
+    ": Assertion `": "internal-assert",
+}
 
 _SIGNALS = {
     "segmentation fault": "SIGSEGV",
@@ -126,7 +136,7 @@ def read_aborts(log: Log) -> Iterator[Sighting]:
             path = re.search(r"(?<![\w./-])([\w./-]+):\d+:", line)
             file = base_name(path[1]) if path else None
             yield Sighting(Evidence.FIRM, number, Failure(kind, f"{kind}: {mask(found[1])}", line, line, file))
-        elif line.startswith("what():"):
+        elif line.startswith("what(): "):
             message = line.removeprefix("what():").strip()
             summary, text = stem(message), log.excerpt(max(number - 1, 0), number)
             failure = Failure("crash", f"crash: uncaught {summary}", message, text, names_cause=not is_generic(summary))
@@ -141,3 +151,9 @@ def read_signals(log: Log) -> Iterator[Sighting]:
             yield Sighting(Evidence.LIKELY, number, causeless("crash", name, line))
         elif found := _SIGNAL_TALK.search(line):
             yield Sighting(Evidence.HEARSAY, number, causeless("crash", _SIGNALS[found.group().lower()], line))
+
+
+def read_openings(log: Log) -> Iterator[Sighting]:
+    for number in log.holding(*_OPENINGS):
+        kind = next(kind for opening, kind in _OPENINGS.items() if opening in log[number])
+        yield Sighting(Evidence.FRAGMENT, number, cut_off(kind, log.excerpt(number, number + 20)))

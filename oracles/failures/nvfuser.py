@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
-from oracles.failures.failure import CAUSE_CUT_OFF, Failure
+from oracles.failures.failure import CAUSE_CUT_OFF, Failure, cut_off
 from oracles.failures.log import Evidence, Log, Place, Sighting, base_name
 from oracles.failures.masking import is_generic, mask_condition, stem
 from oracles.failures.native import compile_error, cuda_error, mismatch
@@ -18,58 +19,70 @@ _PLEAS = (
     "please report a bug with repro script to NVFuser at https://github.com/NVIDIA/Fuser/issues",
 )
 
-_BANNER = re.compile(
-    rf'{BANNER} at ?\\?"?(?P<path>[^"]{{1,500}}?)(?:\\?"?:\d+\\?"?|"(?=,|$))'
-    r"(?P<plea>, please report a bug(?: to PyTorch| with repro script to NVFuser at \S*[^\s.])\.?)?"
-)
+_PLEA = r"(?P<plea>, please report a bug(?: to PyTorch| with repro script to NVFuser at \S*[^\s.])\.?)"
+_BANNER = re.compile(rf'{BANNER} at ?\\?"?(?P<path>[^" ][^"]{{0,500}}?)(?:\\?"?:\d+\\?"?|"(?=,|$)){_PLEA}?')
+# Titles, pytest's summaries and full disks cut a line anywhere: in these words, in the path, or before the line number.
+_CUT_BANNER = re.compile(r"INTERNAL ASSERT(?: [FAILED]{1,6}(?: at?(?: .*)?)?)? ?(?:\.\.\.|\u2026)?`*$")
+# The first line of a log that has lost its start.
+_HEADLESS_BANNER = re.compile(rf"(?P<path>).*?{_PLEA}")
 _TRAILER = re.compile(rf"{TRAILER}(.{{1,200}}?) at (.{{1,500}}?)(?::\d+|$| \()")
 _GROUP = re.compile(r"Error from segmentation group (\d{1,9}):")
 # What stands before a message on its line: the exception's type, or the wrapper's label.
 _LEAD = re.compile(r"(?:Error|Exception|what\(\)|segmentation group \d+):(?: |$)|C\+\+ exception with description \"")
-_EXPECTED = re.compile(r"Expected (.{1,1000}?) (?:\.(?: |$)|to be true, but got false\..*)")
+_EXPECTED = re.compile(r"Expected (.{1,1000}?) (?:\.(?: |$)|to be true, but got false(?:\..*|$))")
 _BLOCK_END = re.compile(rf"{BANNER} at|{TRAILER}|Error from segmentation group|^Traceback \(|^```")
 _UTILITIES = ("as", "valueOrError")  # called from everywhere, so their asserts do not say which caller is wrong
 _CHECK_REACH = 30
+_REACH = 400
 _DISTINCT_CONDITION = 40  # characters; shorter ones, such as `it != map.end()`, recur all over a code base
 
 
 def read(log: Log) -> Iterator[Sighting]:
     sightings: list[Sighting] = []
-    cut_off: list[Sighting] = []
+    cut_short: list[Sighting] = []
     claimed: set[int] = set()
-    for number in log.holding(f"{BANNER} at"):
-        if found := _BANNER.search(log[number]):
+    headless = None if BANNER in log[0] else _HEADLESS_BANNER.match(log[0])
+    for number in chain([0] if headless else [], log.holding("INTERNAL ASSERT")):
+        if found := _BANNER.search(log[number]) or (headless if number == 0 else None):
             end = _block_end(log, number)
             claimed.update((number, end))
             failure = _assert(log, number, found, end)
             whole = found["plea"] is not None or found.end() < len(log[number]) or _EXPECTED.match(log[number + 1])
             sighting = Sighting(Evidence.FIRM if whole else Evidence.LIKELY, number, failure)
-            (cut_off if failure.symptom.endswith(CAUSE_CUT_OFF) else sightings).append(sighting)
+            if failure.symptom.endswith(CAUSE_CUT_OFF):
+                cut_short.append(sighting._replace(evidence=Evidence.LIKELY))
+            else:
+                sightings.append(sighting)
+        elif _CUT_BANNER.search(log[number]):
+            claimed.add(number)
+            evidence = Evidence.LIKELY if _LEAD.search(log[number]) else Evidence.FRAGMENT  # else it may be a title
+            cut_short.append(Sighting(evidence, number, cut_off("internal-assert", log.excerpt(number - 4, number))))
     for number in log.holding(TRAILER, "to be true, but got false", "Error from segmentation group"):
         if (start := _check_start(log, number, claimed)) is not None:
             end = start if TRAILER in log[start] else _block_end(log, start)
             claimed.update((start, end))
             sightings.append(Sighting(Evidence.FIRM, start, _check(log, start, end)))
     yield from _in_group_order(log, sorted(sightings, key=lambda sighting: sighting.line))
-    yield from (each._replace(evidence=Evidence.LIKELY) for each in cut_off if not sightings)
+    yield from () if sightings else cut_short
 
 
 def _block_end(log: Log, start: int) -> int:
     """The line of the trailer, or of whatever comes in its place. Kernel source may lie between."""
     if TRAILER in log[start]:
         return start
-    later = range(start + 1, len(log.lines))
+    later = islice(log.following(start + 1, BANNER, TRAILER, "Error from segm", "Traceback (", "```"), _REACH)
     end = next((number for number in later if _BLOCK_END.search(log[number])), None)
-    return end if end is not None and TRAILER in log[end] else (end or len(log.lines)) - 1
+    return end if end is not None and TRAILER in log[end] else (end or len(log)) - 1
 
 
 def _assert(log: Log, start: int, banner: re.Match[str], end: int) -> Failure:
     line = log[start]
     condition = _LEAD.split(line[: banner.start()])[-1].strip(" `")
-    place = _place(log[end])._replace(file=base_name(banner["path"]))
-    rest = line[banner.start("plea") if banner["plea"] else banner.end() :].strip(",.\u2026` ")
-    if rest and any(plea.startswith(rest) and plea != rest for plea in _PLEAS):
-        # Titles and pytest's summaries cut the line short.
+    place = _place(log[end])
+    place = place._replace(file=base_name(banner["path"]) or place.file)
+    rest = line[banner.start("plea") if banner["plea"] else banner.end() :].strip(",.\u2026 ")
+    says_nothing = not (condition or rest or TRAILER in log[end] or _EXPECTED.match(log[start + 1]))
+    if says_nothing or (rest and any(plea.startswith(rest) and plea != rest for plea in _PLEAS)):
         symptom = f"internal-assert: in {place.file}, {CAUSE_CUT_OFF}"
         return Failure("internal-assert", symptom, condition or line, line, *place, names_cause=False)
     return _failure("internal-assert", log, start, end, condition, line[banner.end() :].lstrip(",. "), place)
@@ -80,7 +93,8 @@ def _check_start(log: Log, number: int, claimed: set[int]) -> int | None:
     if number in claimed or BANNER in log[number]:
         return None
     if not log[number].startswith(TRAILER):
-        return number if _LEAD.split(log[number], maxsplit=1)[-1] else None
+        message = _LEAD.split(log[number], maxsplit=1)[-1].strip()
+        return None if BANNER.startswith(message) or message.startswith("Error from segmentation group") else number
     for start in range(number - 1, max(number - _CHECK_REACH, -1), -1):
         if start in claimed or _BLOCK_END.search(log[start]):
             break
@@ -106,9 +120,9 @@ def _place(line: str) -> Place:
 
 def _failure(kind: str, log: Log, start: int, end: int, condition: str, message: str, place: Place) -> Failure:
     closed = TRAILER in log[end]
-    following = [line for line in log.lines[start + 1 : min(end + (not closed), start + 6)] if line]
+    following = [line for line in log.between(start + 1, min(end - closed, start + 5)) if line]
     message = message.partition(TRAILER)[0].strip(" `")
-    nvrtc = next((number for number in range(start, end + 1) if _NVRTC in log[number]), None)
+    nvrtc = next((number for number in islice(log.following(start, _NVRTC), 1) if number <= end), None)
     text = log.excerpt(start, end if closed else (nvrtc + 8 if nvrtc else start + 1))
 
     if not message and following and (closed or _EXPECTED.match(following[0]) or mismatch(following[0], text)):
@@ -120,10 +134,10 @@ def _failure(kind: str, log: Log, start: int, end: int, condition: str, message:
 
     wrapped = cuda_error(message, text) or mismatch(message, text)
     if nvrtc is not None:
-        wrapped = compile_error(log.lines[nvrtc : end + 1], text)
+        wrapped = compile_error(log.between(nvrtc, min(end, nvrtc + _REACH)), text)
     if wrapped is not None:
         return replace(wrapped, file=place.file, function=place.function)
-    if message.startswith(_WRAPPER):
+    if message.startswith(_WRAPPER) or (message.startswith("Detected exception") and _WRAPPER.startswith(message)):
         return Failure(
             kind, f"{kind}: parallel compile failed, {CAUSE_CUT_OFF}", message, text, *place, names_cause=False
         )
@@ -147,7 +161,7 @@ def _summary(condition: str, message: str, place: Place) -> str:
 def _in_group_order(log: Log, sightings: list[Sighting]) -> Iterator[Sighting]:
     """Threads report in any order, so the causes under one wrapper take their places by group number."""
     run: list[tuple[int, Sighting]] = []
-    wrappers = iter(log.holding(_WRAPPER))
+    wrappers = iter(list(log.holding(_WRAPPER)))
     wrapper = next(wrappers, None)
     for sighting in (*sightings, None):
         group = sighting and _GROUP.search(log[sighting.line])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from oracles.failures.failure import Failure, causeless
+from oracles.failures.failure import CAUSE_CUT_OFF, Failure, causeless, cut_off
 from oracles.failures.log import Evidence, Log, Place, Sighting
 from oracles.failures.masking import is_generic, stem
 from oracles.failures.native import compile_error, cuda_error
@@ -23,8 +23,21 @@ _FUSER_REFUSALS = frozenset(
     {"FusionError", "ArgumentTypeError", "UnsupportedError", "BadIndexError", "UnknownOpError", "NoSuchEntryError"}
 )
 
+# A message that stops within one of these is cut off. Fewer characters than `_TELLING` could start any message.
+_OPENINGS = {
+    "CUDA error:": "device-fault",
+    "CUDA driver error:": "device-fault",
+    "Triton Error [CUDA]:": "device-fault",
+    "Tensor-likes are not close": "wrong-result",
+    **{f"The values for attribute '{name}": "wrong-result" for name in ("shape", "dtype", "stride")},
+    "Max error:": "wrong-result",
+}
+_TELLING = 8
+
 _INDUCTOR_WRAPPERS = frozenset({"InductorError", "BackendCompilerFailed", "LoweringException", "SubprocException"})
 _INDUCTOR_OWN = frozenset({"CantSplit", "ValueRangeError", "CppCompileError", "CompilationError"})
+# All that is left of a wrapper's message if it stops before the exception inside has its whole name.
+_NO_CAUSE = re.compile(r"(?:b\w*(?:='?\w*'? ?\w*:?)?)?|[A-Z]\w*+(?<!Error)(?<!Exception)(?<!CantSplit)")
 _TRITON_PLACE = re.compile(r"at \d+:\d+:")
 _TRITON_CAUSE = re.compile(r"(?:\w{0,60}(?:Error|Exception)\w{0,60})\(['\"](.*)['\"]\)")
 _PASSES_FAILED = "PassManager::run failed"
@@ -60,12 +73,14 @@ def refusal(message: str, text: str) -> Failure:
 def fuser_bug(stage: str, reason: str, text: str, place: Place) -> Failure:
     """An InternalError. `place` is where the exception behind it, if any, was raised."""
     first = reason.strip().partition("\n")[0]
-    if stage == "compile":
+    if not first and stage not in ("compile", "run"):
+        failure = cut_off("internal-assert", text)
+    elif stage == "compile":
         failure = compile_error(reason.splitlines(), text)
         if not failure.names_cause and not is_generic(stem(first)):
             failure = Failure("compile-error", f"compile-error: {stem(first)}", first, text)
     elif stage == "run":
-        failure = cuda_error(first, text) or causeless("device-fault", stem(first), first, text)
+        failure = cuda_error(first, text) or causeless("device-fault", stem(first) or CAUSE_CUT_OFF, first, text)
     elif found := _EXCEPTION.fullmatch(first):
         failure = exception(found[2], found[3] or "", text, place, "internal-assert")
     else:
@@ -94,25 +109,29 @@ def read(log: Log) -> Iterator[Sighting]:
             yield sighting._replace(evidence=Evidence.HEARSAY)  # the line may well be cut short
 
 
-def _exception_lines(log: Log) -> list[int]:
+def _exception_lines(log: Log) -> Iterator[int]:
     """Lines that look like an exception, and those that end a traceback whatever the class is called."""
-    lines = set(log.holding("Error", "Exception", "CantSplit", "StopIteration", "BackendCompilerFailed"))
+    yield from log.holding("Error", "Exception", "CantSplit", "StopIteration", "BackendCompilerFailed")
     for start in log.holding("Traceback (most recent call last)"):
-        body = enumerate(log.after(start, _REACH), start + 1)
-        lines.add(next((number for number, line in body if line and not line.startswith(("File ", "["))), start))
-    return sorted(lines)
+        body = ((number, log[number]) for number in range(start + 1, start + 1 + _REACH))
+        yield next((number for number, line in body if line and not line.startswith(("File ", "["))), start)
 
 
 def _read_exception(log: Log, number: int, line: str) -> Sighting | None:
     place = log.frame_before(number)
     found = _EXCEPTION.fullmatch(line) or (_ANY_EXCEPTION.fullmatch(line) if place.file else None)
-    if found is None or BANNER + " at" in line or "fuser internal error" in line:
+    if found is None or BANNER + " at" in line or _FUSER_BUG.search(line):
         return None
     module, name, message = found[1], found[2], (found[3] or "").strip()
     if not place.file and (name in ("Error", "Exception") or not (message or module)):
         return None  # a heading
     if name in _FUSER_REFUSALS and (not module or module.startswith("fuser.")):
-        return Sighting(Evidence.FIRM, number, refusal(message, line))
+        return Sighting(Evidence.FIRM, number, refusal(message, line) if message else cut_off("rejected", line))
+    if name == "InternalError" and (module.startswith("fuser.") or message.startswith("fuser internal")):
+        return Sighting(Evidence.LIKELY, number, cut_off("internal-assert", line))
+    for opening, kind in _OPENINGS.items() if len(message) >= _TELLING else ():
+        if opening.startswith(message):
+            return Sighting(Evidence.LIKELY, number, cut_off(kind, log.excerpt(number - 4, number)))
     chained = any(later.startswith(_CHAINED) for later in log.after(number, 3))
     if name in _INDUCTOR_WRAPPERS | _INDUCTOR_OWN:
         return Sighting(Evidence.FIRM, number, _inductor(log, number, name, message))
@@ -147,6 +166,8 @@ def _inductor(log: Log, number: int, name: str, message: str) -> Failure:
             line += 1 if log[line + 1] else 2
             message = log[line]
         inner = _ANY_EXCEPTION.fullmatch(message.rpartition("raised: ")[2])
+        if _NO_CAUSE.fullmatch(message) and not any(log.after(line, 3)):
+            return replace(cut_off("internal-assert", log.excerpt(number - 4, line)), file=place.file)
         if inner is None:
             break
         name, message = inner[2], (inner[3] or "").strip()
@@ -170,7 +191,7 @@ def _inductor(log: Log, number: int, name: str, message: str) -> Failure:
 
 def _triton(log: Log, start: int) -> Failure:
     """Triton's front end prints the source up to a caret, then the cause."""
-    for number in range(start, min(start + _REACH, len(log.lines))):
+    for number in range(start, min(start + _REACH, len(log))):
         if _PASSES_FAILED in log[number]:
             return _failed_passes(log, number)
         if log[number] == "^" and log[number + 1]:
@@ -183,5 +204,5 @@ def _triton(log: Log, start: int) -> Failure:
 
 def _failed_passes(log: Log, number: int) -> Failure:
     """MLIR prints its diagnostic before the exception, which itself says nothing."""
-    failure = compile_error(log.lines[max(number - _REACH, 0) : number], log[number])
+    failure = compile_error(log.between(number - _REACH, number - 1), log[number])
     return failure if failure.names_cause else causeless("compile-error", _PASSES_FAILED, log[number])

@@ -103,6 +103,70 @@ def test_a_banner_cut_before_its_message_names_no_cause(rest):
     assert [failure.symptom for failure in find_failures(cut + whole)] == [classify_text(whole).symptom]
 
 
+def test_an_assert_that_is_cut_off_in_its_path():
+    failure = classify_text('RuntimeError: it != owners_.end() INTERNAL ASSERT FAILED at "/')
+    assert (failure.kind, failure.names_cause) == ("internal-assert", False)
+
+
+# Once a log has shown one of these, no cut makes its failure a mere exception.
+TELLING = re.compile(
+    r"INTERNAL ASSERT|InternalError|FusionError|InductorError|BackendCompilerFailed|CUDA error|Triton Error"
+    r"|Triton compilation failed|Tensor-likes|Max error|terminate called|Fatal Python error|= Invalid|\] Assertion `"
+)
+
+
+@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: path.stem)
+def test_a_log_cut_anywhere_keeps_what_it_has_shown(path):
+    log = log_of(path.stem)
+    seen, kinds = False, []
+    for end in range(len(log) + 1):
+        failure = classify_text(log[:end])
+        assert failure or not (seen or "Traceback (most recent call last)" in log[:end]), log[:end]
+        seen = failure is not None
+        if TELLING.search(log[:end]) and 'File "/t/mock.py"' not in log:
+            assert failure.kind != "exception", log[:end]
+        kinds += [failure.kind] if failure and [failure.kind] != kinds[-1:] else []
+    assert len(kinds) == len(set(kinds)), "it went back to a kind that it had left"
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        'RuntimeError:  INTERNAL ASSERT FAILED at "/src/a.cpp":7',
+        "FAILED t.py::test_a - RuntimeError: x INTERNAL ASSERT FAI...",
+        "fuser.errors.InternalError: fuser internal error (pl",
+        "fuser.errors.InternalError: fuser internal error (plan):",
+        "fuser.errors.FusionError:",
+        "torch._inductor.exc.InductorError: LoweringException: Asser",
+        "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:",
+        'Traceback (most recent call last):\n  File "a.py", line 3, in f',
+    ],
+)
+def test_a_failure_cut_before_its_cause_matches_no_other_and_hides_no_other(cut):
+    assert "cause not shown (log " in signature(classify_text(cut))
+    whole = log_of("nvfuser-2023-with-message")
+    assert classify_text(whole).symptom in [failure.symptom for failure in find_failures(f"{cut}\n\n\n\n{whole}")]
+
+
+def test_an_assert_whose_start_is_cut_off():
+    log = log_of("nvfuser-dump-after-colon")
+    for start in range(log.index("INTERNAL"), log.index(", please")):
+        assert heading(classify_text(log[start:])) == heading(classify_text(log)), log[start:]
+
+
+def test_only_the_lines_around_a_failure_are_cleaned(monkeypatch):
+    cleaned = []
+    monkeypatch.setattr("oracles.failures.log.clean_line", lambda line: cleaned.append(line) or line)
+    noise = "step 1: loss=0.5\n" * 50_000
+    assert classify_text(noise + log_of("nvfuser-check") + noise).function == "sliceOf"
+    assert len(cleaned) < 100
+
+
+def test_a_failure_at_the_end_of_a_log_full_of_errors():
+    log = "ValueError: will try again\n" * 5_000 + log_of("inductor-message")
+    assert classify_text(log).function == "fuse_nodes"
+
+
 @pytest.mark.parametrize(
     "log",
     [

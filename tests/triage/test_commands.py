@@ -46,6 +46,14 @@ def test_standard_input(fusefuzz, monkeypatch, tmp_path):
         assert status == 0 and expected in printed
 
 
+@pytest.mark.parametrize(("command", "limit"), [("import", "16 MiB"), ("classify", "128 MiB")])
+def test_an_endless_pipe_is_refused(fusefuzz, monkeypatch, tmp_path, command, limit):
+    with open("/dev/zero") as endless:
+        monkeypatch.setattr(sys, "stdin", endless)
+        status, printed, errors = fusefuzz(command, *["--out", tmp_path] * (command == "import"))
+    assert status == 2 and f"limit of {limit}" in " ".join((printed + errors).split())
+
+
 def test_classify_gives_one_row_for_each_file(fusefuzz, tmp_path):
     status, rows, _ = fusefuzz("classify", PRINTED, SAMPLES / "subclass.txt", tmp_path, "--json")
     assert status == 2

@@ -285,6 +285,18 @@ def test_a_file_past_the_limit():
     assert "limit of 16 MiB" in only(b" " * (MAX_REPORT_BYTES + 1)).notes[0]
 
 
+@pytest.mark.parametrize(
+    ("limit", "filler", "cause"),
+    [("lines.MAX_LINES", "a\n", "more lines of text"), ("statements.MAX_TOKENS", "x = 1\n", "more names, numbers")],
+)
+def test_text_past_a_limit_is_refused_and_still_classified(limit, filler, cause, monkeypatch):
+    monkeypatch.setattr(f"corpus.importer.{limit}", 1000)
+    assert only("\n" * 5000 + PRINTED).line == 5009
+    result = only(filler * 1001 + PRINTED)
+    assert (result.status, result.failure.file) == ("unsupported", "tables.cpp")
+    assert cause in result.notes[0] and "limit of 1,000" in result.notes[0]
+
+
 def test_damaged_reports_give_only_results():
     statuses = set()
     for data in mutants(seed=0, count=400):

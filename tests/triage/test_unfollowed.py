@@ -310,7 +310,7 @@ PRELUDES = pieces("""
   pick()
   n = 4
   n = pick()
-| torch.compiler.disable(lambda: dims.pop())()
+| torch.no_grad()(lambda: dims.pop())()
 | def steps():
       yield
       dims.pop()
@@ -437,6 +437,94 @@ PRELUDES = pieces("""
   run(change)
 | sys._getframe().f_globals["n"] = 8
 | (lambda: 0).__globals__["n"] = 8
+| sizes = dict(sizes, n=8)
+| for sizes["n"] in [8]: pass
+| n \\
+      = 8
+| dims \\
+      .pop()
+| (
+      dims
+      .pop()
+  )
+| if (
+      n
+      > 2
+  ):
+      n = 8
+| n = 8
+  text = '''
+  n = 4
+  '''
+| n = 8
+  if n < 0:
+  # a comment at the margin
+      n = 4
+| n = 8
+  if n < 0:
+      n
+      ...
+      n = 4
+| if n < 0:
+      pass
+  else:
+      dims
+      n = 8
+| dims[dims.pop() - 4]
+| 1 + dims.pop()
+| lambda _=dims.pop(): 0
+| n = 8 if [] is not [] else 4
+| n = 8
+  def local():
+      if maybe: n = 4
+  local()
+| for n in [8]:
+      try:
+          continue
+      finally:
+          pass
+      n = 4
+| def outer():
+      own = [4]
+      def inner(): own[0] = 8
+      if maybe: inner()
+      return own[0]
+  n = outer()
+| def make():
+      own = 4
+      def change():
+          nonlocal own
+          own = 8
+      return change, lambda: own
+  change, read = make()
+  run(change)
+  n = read()
+| def attributed(): pass
+  attributed.all = sizes
+  attributed.all["n"] = 8
+| class Config:
+      def change(self): self.n = 8
+  config = Config()
+  config.n = 4
+  run(config.change)
+  n = config.n
+| class Config:
+      def __init__(self, n): self.n = n
+      @staticmethod
+      def pick(n=4): return 8 if n == 4 else 4
+  n = Config(4).pick()
+| class Config:
+      def __call__(self): dims.pop()
+  Config()()
+| class Config:
+      n = 4
+      def pick(self): return self.n
+  config = Config()
+  type(config).n = 8
+  n = config.pick()
+| import copy
+  copy.copy([dims])[0].pop()
+| import heapq; heapq.heapify(dims)
 """)
 
 # Each stands between `x = fd.define_tensor(...)` and `fd.add_output(x)`.
@@ -484,6 +572,7 @@ INPUTS = pieces("""
 | setattr(t, "data", torch.ones(4, 5))
 | torch.Tensor.t_(t)
 | run(t.t_)
+| torch.ops.aten.t_.default(t)
 | if maybe: t.t_()
 | torch.ones(3, 2, out=t)
 | torch.neg(t.clone(), out=t)
@@ -602,8 +691,8 @@ def test_a_check_for_a_gpu_is_passed():
     assert [(result.status, result.notes) for result in import_report(script.encode())] == [("imported", ())]
 
 
-def test_a_later_call_with_lost_inputs_is_left_out_and_noted():
-    calls = "inputs = [torch.ones(2, 3)]\nfd.execute(inputs)\nrun(print, inputs)\nfd.execute(inputs)\n"
-    result = only(HEAD + fusion() + calls)
+@pytest.mark.parametrize("later", ["run(print, inputs)\nfd.execute(inputs)", "for _ in 'ab':\n    fd.execute([])"])
+def test_a_later_call_that_is_not_known_is_left_out_and_noted(later):
+    result = only(f"{HEAD}{fusion()}inputs = [torch.ones(2, 3)]\nfd.execute(inputs)\n{later}")
     assert len(result.entry.case.calls) == 1
-    assert result.notes[0].startswith("the call on line 13 is left out (line 12: operator.call is not")
+    assert result.notes[0].startswith("the call on line 13 is left out (line ")
