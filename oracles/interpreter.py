@@ -110,11 +110,11 @@ class Interpreter(Generic[T]):
         positions = {spec.value: position for position, spec in enumerate(program.inputs)}
         written: dict[int, T] = {}
         homes: dict[Value, int] = {}  # the written input that holds a value after the call
-        for output, value in results.items():
+        for output, result in results.items():
             if output.alias is not None:
                 at = homes[output.alias] = positions[output.alias]
-                results[output] = written[at] = self._domain.cast(value, dtypes[output.alias])
-                if output.value not in positions and value.dtype is dtypes[output.alias]:
+                results[output] = written[at] = self._domain.cast(result, dtypes[output.alias])
+                if output.value not in positions and result.dtype is dtypes[output.alias]:
                     homes.setdefault(output.value, at)
         returned = (output for output in program.outputs if output.alias is None)
         for output, order in zip(returned, requested_orders(program), strict=True):

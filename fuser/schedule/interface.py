@@ -90,10 +90,9 @@ def _written_memory(view: WrittenView, prims: Mapping[Value, Prim], types: Mappi
                 return None
             shown = replace(shown, sizes=sizes, strides=strides)
             continue
-        so_far = Buffer(
-            memory.name, memory.dtype, *(tuple(map(as_expr, each)) for each in (shown.sizes, shown.strides))
-        )
-        decomposer.prims[node.operands[0]] = Source(memory.dtype, so_far.shape, (), so_far)
+        shape, steps = (tuple(map(as_expr, numbers)) for numbers in (shown.sizes, shown.strides))
+        so_far = Buffer(memory.name, memory.dtype, shape, steps)
+        decomposer.prims[node.operands[0]] = Source(memory.dtype, shape, (), so_far)
         decomposer.add(node)
         step = strided_view(decomposer.prims[node.results[0]], _input_memory)
         assert step is not None, f"{node.op} is no view"
