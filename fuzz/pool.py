@@ -54,8 +54,8 @@ def to_stderr(message: str) -> None:
 class Job:
     """A case to run: `case` itself, or `source(index)`, which a worker draws and sends back before it runs it.
 
-    With `confirm`, a failure that ends its worker counts only if it recurs in a fresh one. With `fresh`, the case is
-    the first that its worker runs.
+    With `confirm`, a failure that ends its worker, or comes under the target's shortcuts, counts only if it recurs in
+    a fresh one. With `fresh`, the case is the first that its worker runs, and takes no shortcuts.
     """
 
     case: Case | None = None
@@ -77,6 +77,10 @@ class _Try:
     seconds_left: float = 0.0  # of the target's time, as of `since`
     since: float = 0.0
     in_target: bool = False
+
+    @property
+    def fresh(self) -> bool:
+        return self.job.fresh or self.first is not None
 
 
 @dataclass(eq=False)
@@ -250,8 +254,7 @@ class Pool:
         waiting = []
         while self._queue and (idle or len(self._workers) < self.workers):
             current = self._queue.popleft()
-            fresh = current.job.fresh or current.first is not None
-            if worker := next((worker for worker in idle if not (fresh and worker.used)), None):
+            if worker := next((worker for worker in idle if not (current.fresh and worker.used)), None):
                 idle.remove(worker)
             elif len(self._workers) < self.workers:
                 worker = self._spawn()
@@ -271,7 +274,7 @@ class Pool:
         current.seconds_left, current.since = self.timeout, time.monotonic()
         news = job.source if job.case is None and job.source is not worker.source else None
         worker.source = news or worker.source
-        worker.send(Request(job.index if job.case is None else job.case, news, job.expects_error))
+        worker.send(Request(job.index if job.case is None else job.case, news, job.expects_error, current.fresh))
 
     def _receive(self, worker: _Worker) -> None:
         while worker.listening and worker.process.channel.poll():
@@ -318,7 +321,7 @@ class Pool:
                 worker.current = None
                 if message.poisoned or message.worn_out:
                     worker.kill()
-                self._settle(current, message.outcome, retry=message.poisoned and job.confirm)
+                self._settle(current, message.outcome, retry=job.confirm and (message.poisoned or message.doubtful))
 
     def _bury(self, worker: _Worker) -> None:
         self._workers.remove(worker)

@@ -8,7 +8,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
@@ -53,6 +53,7 @@ class Request:
     case: Case | int
     source: CaseSource | None
     expects_error: bool
+    plain: bool  # without the target's shortcuts
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,7 @@ class Done:
     outcome: Outcome
     poisoned: bool  # the failure may have outlived its case, or come from an earlier one
     worn_out: bool
+    doubtful: bool  # the failure may be the fault of the target's shortcuts
 
 
 class _Reporter(Watcher):
@@ -144,7 +146,9 @@ def _serve(channel: Connection, target: Target) -> None:
         os.ftruncate(2, 0)  # the log holds the output of one case
         source = request.source or source
         reporter = _Reporter(channel)
-        outcome = _run(request, source, target, reporter)
+        shortcuts = None if request.plain else target.shortcuts()
+        with shortcuts or nullcontext():
+            outcome = _run(request, source, target, reporter)
         served += 1
         poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or _context_lost(target))
         if not poisoned:  # in a lost context nvFuser's destructors abort, and the failure would go unreported
@@ -163,7 +167,7 @@ def _serve(channel: Connection, target: Target) -> None:
             worn_out = _bytes_under(tempfile.gettempdir()) > _LIFETIME_DISK_BYTES
         if target.device == "cuda" and not poisoned and torch.cuda.memory_reserved() > _LIFETIME_GROWTH_BYTES:
             torch.cuda.empty_cache()  # other workers share the GPU
-        channel.send(Done(outcome, poisoned, worn_out))
+        channel.send(Done(outcome, poisoned, worn_out, doubtful=bool(shortcuts and outcome.failure)))
 
 
 def _run(request: Request, source: CaseSource | None, target: Target, reporter: _Reporter) -> Outcome:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,6 +57,10 @@ class Target(ABC):
 
     def stated_limit(self, error: BaseException) -> str | None:
         """The limit that `error` states, if it is the target's way to say that it does not support something."""
+        return None
+
+    def shortcuts(self) -> AbstractContextManager[object] | None:
+        """Patches that make the compiler faster, if any. A failure under them must recur in a fresh worker without."""
         return None
 
     def versions(self) -> dict[str, str]:

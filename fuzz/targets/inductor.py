@@ -1,17 +1,14 @@
 """Inductor, torch.compile's default backend. The settings here save time, and leave the generated code as it is."""
 
-import gc
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
-import sympy
 import torch
 import torch._functorch.config
 from torch._inductor import codecache, config, cpp_builder, utils
@@ -22,10 +19,9 @@ from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
 from fuzz.targets.base import Inputs, Prepared, narrowed, too_new_for
 from fuzz.targets.compiled import CompiledTarget
-from fuzz.targets.inductor_cpp import speed_up_builds
+from fuzz.targets.inductor_patches import linking_against, make_stand_in, share_headers, silence_warnings
 
 _CASES_BETWEEN_SWEEPS = 200
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at the default of 700, they take 4% of the time in Python
 # By default, Triton divides approximately and its math library flushes subnormals to zero.
 # The last is how torch 2.10 spells the first; it lacks the second.
 _EXACT_ARITHMETIC = {"eager_numerics.division_rounding", "eager_numerics.disable_ftz", "emulate_divison_rounding"}
@@ -41,17 +37,6 @@ _HOW_TO_INSTALL = {
 }
 
 
-_own_simplify = sympy.simplify
-_simplified = lru_cache(1024, typed=True)(_own_simplify)
-
-
-def _simplify(expression: object, *args: object, **keywords: object) -> object:
-    """Inductor simplifies an index anew for each of its loops. The results are kept until the next case."""
-    if args or keywords or not isinstance(expression, sympy.Basic):
-        return _own_simplify(expression, *args, **keywords)
-    return _simplified(expression)
-
-
 class InductorTarget(CompiledTarget):
     def __init__(self, device: str, shared_folder: Path) -> None:
         """`shared_folder` holds what takes seconds to make and is the same for every case."""
@@ -61,8 +46,7 @@ class InductorTarget(CompiledTarget):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._cache)
         os.environ["TRITON_CACHE_DIR"] = str(self._cache / "triton")
         self._cases = 0
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        sympy.simplify = _simplify
+        self._stand_in = make_stand_in(Path(tempfile.mkdtemp())) if device == "cpu" else None
         real = {dtype for dtype in DTYPES if dtype.kind is not Kind.COMPLEX}  # it generates no code for the others
         self._dtypes = real - too_new_for(device, _LEAST_CAPABILITY)
 
@@ -75,6 +59,9 @@ class InductorTarget(CompiledTarget):
 
     def stated_limit(self, error: BaseException) -> str | None:
         return next((limit for words, limit in _STATED.items() if words in str(error)), super().stated_limit(error))
+
+    def shortcuts(self) -> AbstractContextManager[object] | None:
+        return linking_against(self._stand_in) if self._stand_in else None
 
     def versions(self) -> dict[str, str]:
         if self.device == "cpu":
@@ -89,7 +76,6 @@ class InductorTarget(CompiledTarget):
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         self._cases += 1
-        _simplified.cache_clear()
         if self._cases % _CASES_BETWEEN_SWEEPS == 0:
             utils.clear_caches()
             shutil.rmtree(self._cache, ignore_errors=True)
@@ -107,8 +93,9 @@ def warm_up(device: str, shared_folder: Path) -> None:
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     torch._dynamo.config.suppress_errors = False
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared_folder)
+    share_headers(shared_folder)
+    silence_warnings()
     try:
-        speed_up_builds(device, shared_folder)
         torch.compile(lambda x: (x + 1).sum(0), fullgraph=True, dynamic=True)(torch.ones(3, 5, device=device))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]

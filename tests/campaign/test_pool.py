@@ -140,6 +140,23 @@ def test_a_crash_counts_only_if_it_recurs(plant, call_log):
     assert always.failure.kind == "crash" and always.unconfirmed is None
 
 
+def test_a_failure_under_a_targets_shortcuts_counts_only_if_it_recurs_without(plant, tmp_path, monkeypatch):
+    (tmp_path / "hasty.py").write_text(
+        f"import os, {FAULTY} as faulty\n"
+        "from unittest.mock import patch\n"
+        "from fuzz.targets import ModuleTarget\n"
+        "class Target(ModuleTarget):\n"
+        "    def shortcuts(self): return patch.dict(os.environ, FAULTS='*:internal')\n"
+        "def make_target(device): return Target(faulty, device)\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    plant("abs:off_by_one")
+    with Pool("hasty", "cpu", 1) as pool:
+        ours, theirs = run_confirmed(pool, chain("neg")), run_confirmed(pool, chain("abs"))
+    assert ours.passed and ours.unconfirmed.kind == "internal-assert"
+    assert theirs.failure.kind == "wrong-result"
+
+
 def test_a_fresh_job_gets_a_worker_of_its_own(call_log):
     with Pool(FAULTY, "cpu", 1) as pool:
         for fresh in (False, False, True, True):

@@ -1,8 +1,5 @@
 """Targets that go through torch.compile. Most tests bring a backend of their own, as Inductor starts slowly."""
 
-import shutil
-import subprocess
-import sysconfig
 from dataclasses import replace
 from unittest import mock
 
@@ -138,33 +135,6 @@ def test_inductor_runs_static_and_dynamic_cases(device):
         found = outcomes(pool, [case_of(build, HALF, (5, 19), declared) for declared in ((5, 19), (-1, -1))])
     assert [outcome.passed for outcome in found] == [True, True], found
     assert ("isa" if device == "cpu" else "triton") in pool.environment
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-def test_precompiling_pythons_header_gives_kernels_no_new_overloads():
-    from fuzz.targets import inductor_cpp  # loads Inductor
-
-    def takes_a_float_overload(header):
-        source = f"{header}\nstatic_assert(sizeof(log1p(1.0f)) == sizeof(float));"
-        command = ["g++", "-fsyntax-only", "-I", sysconfig.get_path("include"), "-x", "c++", "-"]
-        errors = subprocess.run(command, input=source, text=True, capture_output=True).stderr
-        assert not errors or "static assertion failed" in errors
-        return not errors
-
-    assert takes_a_float_overload("#include <Python.h>")
-    assert not takes_a_float_overload(inductor_cpp._PREFIX_AND_PYTHON.replace(inductor_cpp._PREFIX, "cmath"))
-
-
-def test_a_new_worker_leaves_the_header_as_clang_precompiled_it(tmp_path, monkeypatch):
-    from fuzz.targets import inductor_cpp
-
-    monkeypatch.setattr(inductor_cpp.codecache, "_get_cpp_prefix_header", None, raising=False)  # to put it back
-    header, seen = tmp_path / "prefix.h", set()
-    for _ in range(2):
-        inductor_cpp._precompile_python_header(header)
-        seen.add((header.read_text(), header.stat().st_mtime_ns))
-        header.unlink()
-    assert seen == {(inductor_cpp._PREFIX_AND_PYTHON, 10**9)}
 
 
 def test_inductor_without_a_compiler_says_what_to_install(monkeypatch):

@@ -83,3 +83,16 @@ def test_a_shared_folder_that_others_could_fill_is_left_alone(usual, taken_by, m
     folder = folders.shared_folder()
     assert folder.resolve() not in (usual, elsewhere) and folder.stat().st_mode & 0o777 == 0o700
     assert folders.shared_folder() == folder
+
+
+def test_the_stand_in_takes_the_place_of_torchs_library_only_within_the_shortcut(tmp_path, monkeypatch):
+    from fuzz.targets.inductor_patches import cpp_builder, linking_against, make_stand_in
+
+    stand_in, lines = make_stand_in(tmp_path), []
+    monkeypatch.setattr(cpp_builder, "run_compile_cmd", lambda line, cwd: lines.append(line))
+    options = cpp_builder.CppTorchDeviceOptions(device_type="cpu")
+    builder = cpp_builder.CppBuilder("kernel", ["kernel.cpp"], options, str(tmp_path))
+    with linking_against(stand_in):
+        builder.build()
+    builder.build()
+    assert [(str(stand_in) in line, "-ltorch_cpu" in line) for line in lines] == [(True, False), (False, True)]
