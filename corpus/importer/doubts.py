@@ -78,9 +78,7 @@ class Doubts:
                     pending += part.holds
                 elif isinstance(part, Function) and self._only_reads(found := self._mentions(part), part.scope):
                     pending += [part.scope.find(name) for name in found.used]
-                elif isinstance(part, Function | Bound | Class) or (
-                    isinstance(part, Builtin) and part.owner is not None
-                ):
+                elif isinstance(part, Function | Bound | Class | Builtin):
                     running.append(part)
         if running:
             self.lose(running, unknown)
@@ -95,7 +93,7 @@ class Doubts:
     @staticmethod
     def _only_reads(found: Mentions, scope: Scope) -> bool:
         redefined = any(scope.find(name) is not None for name in found.used & LOOKING)
-        return not (found.acts or redefined) and REFLECTIVE.isdisjoint(found.attributes | found.used)
+        return not (found.acts or found.reflects or redefined) and REFLECTIVE.isdisjoint(found.used)
 
     def _named(self, found: Mentions, scope: Scope, unknown: Unknown) -> Iterator[Any]:
         """Makes unknown the names that the code binds, and gives the values that it uses."""
@@ -104,7 +102,7 @@ class Doubts:
         for name in found.bound:
             home = scope.home(name, found.shared[name]) if name in found.shared else scope
             self._unbind(name, home, unknown)
-        if not REFLECTIVE.isdisjoint(found.attributes | {name for name in found.used if scope.find(name) is None}):
+        if found.reflects or any(scope.find(name) is None for name in found.used & REFLECTIVE):
             yield scope
         if any(name.startswith("set_default_") for name in found.used | found.attributes):
             yield self._library.defaults

@@ -12,7 +12,7 @@ from corpus.importer import tensors
 from corpus.importer.doubts import Doubts
 from corpus.importer.library import Library
 from corpus.importer.limits import MAX_NESTING, LimitError, Progress
-from corpus.importer.mentions import REFLECTIVE, mentions
+from corpus.importer.mentions import mentions, reflects
 from corpus.importer.statements import Statement
 from corpus.importer.values import Function, Instance, Lazy, Scope, Symbol, Unknown, UnreadableError, require_known
 
@@ -95,7 +95,7 @@ class Evaluator(ABC):
             case ast.Name():
                 found = scope.find(node.id, scope)
                 return self.library.global_name(node.id, scope) if found is scope else found
-            case ast.Attribute() if node.attr not in REFLECTIVE:
+            case ast.Attribute() if not reflects(node):
                 return self.reading(self.attribute, self.evaluate(node.value, scope), node.attr)
             case ast.Call():
                 return self._call(node, scope)

@@ -11,9 +11,9 @@ from corpus.importer.statements import Statement
 Code = Sequence[Statement] | ast.AST
 
 # Through these names and attributes, code reaches variables that it does not name.
-REFLECTIVE = frozenset(
-    {"exec", "eval", "globals", "locals", "vars", "modules", "f_globals", "f_locals", "__globals__", "__main__", "*"}
-)
+REFLECTIVE = frozenset({"exec", "eval", "globals", "locals", "vars"})
+_REFLECTIVE_ATTRIBUTES = frozenset({"f_globals", "f_locals", "__globals__", "__main__", "*"})
+_REFLECTIVE_MODULES = {"sys": {"modules"}, "builtins": REFLECTIVE}  # elsewhere, as in `model.eval()`, these are not
 # These only look at their arguments.
 LOOKING = frozenset({"all", "any", "format", "hasattr", "isinstance", "len", "print", "repr", "str", "type"})
 # Text that is no Python, but starts as if it assigned to a name or changed what the name holds.
@@ -30,6 +30,7 @@ class Mentions:
     shared: dict[str, bool] = field(default_factory=dict)  # declared global (True) or nonlocal
     attributes: set[str] = field(default_factory=set)
     kinds: set[type[ast.AST]] = field(default_factory=set)
+    reflects: bool = False  # through an attribute or an import
     acts: bool = False  # whether it does more than read and print
 
     @property
@@ -44,6 +45,7 @@ def mentions(code: Code, progress: Progress) -> Mentions:
         progress.spend()
         found.kinds.add(type(node))
         found.acts = found.acts or _acts(node)
+        found.reflects = found.reflects or reflects(node)
         match node:
             case ast.Name(id=name, ctx=context):
                 (found.used if isinstance(context, ast.Load) else found.bound).add(name)
@@ -78,6 +80,12 @@ def of_function(parameters: ast.arguments, body: Code, progress: Progress) -> Me
     found.used -= own - found.shared.keys()
     found.bound &= found.shared.keys()
     return found
+
+
+def reflects(node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute) and node.attr in _REFLECTIVE_MODULES.get(getattr(node.value, "id", ""), ()):
+        return True
+    return (getattr(node, "attr", None) or getattr(node, "name", None)) in _REFLECTIVE_ATTRIBUTES
 
 
 def _acts(node: ast.AST) -> bool:

@@ -136,8 +136,8 @@ def _result(definition: Definition, spare: _SpareInputs) -> Imported:
         except (LimitError, RecipeError, UnsupportedError) as error:
             return Imported("unsupported", notes=(f"line {execution.line}: {error}",))
     notes = list(maker.notes)
-    for line, cause in sorted(definition.skipped_calls.items()) if definition.executions else ():
-        notes.append(_left_out(line, cause))
+    if definition.executions:
+        notes += [_left_out(*skipped) for skipped in sorted(definition.skipped_calls.items())]
     if definition.unseen_call and not definition.executions and not notes:
         notes.append(f"the nearest list of inputs is taken, as no call is followed ({definition.unseen_call})")
     if definition.dropped_executions:

@@ -40,6 +40,8 @@ CONTENTS = {
     "scripts": ("", REPORT),
     "one script": (chain_script(0).partition("    fd.add")[0], "    T0 = fd.ops.add(T0, T0)\n"),
     "assignments": ("", "x = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]\n"),
+    "semicolons": ("", "x=1;" * 20_000 + "\n"),
+    "branches": ("if x: pass\n", "elif x: pass\n"),
     "unknown calls": ("", "def f(): return f, g, inputs  # which the next line lets escape, again\ng = h(f, g)\n"),
     "broken calls": ("", "f(aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa ?)\n"),
     "brackets": ("", "(["),

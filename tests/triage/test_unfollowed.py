@@ -429,6 +429,7 @@ PRELUDES = pieces("""
 | eval("dims.pop()")
 | globals()["n"] = 8
 | globals().update(n=8)
+| import builtins; builtins.exec("n = 8")
 | vars()["n"] = 8
 | names = globals()
   n = 4
@@ -660,6 +661,8 @@ HARMLESS = pieces("""
 | torch.testing.assert_close(torch.cat(inputs), inputs[0].abs())
 | assert inputs[0].is_cuda and len(shape) == 2
 | assert isinstance(inputs[0], torch.Tensor) and all(size > 0 for size in shape)
+| for module in model.eval().modules(): module.reset()
+| from nvfuser import *
 | logging.info(str(shape))
 | with torch.no_grad(), torch.cuda.nvtx.range("step"):
       total = inputs[0].sum()
