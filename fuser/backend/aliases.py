@@ -28,10 +28,10 @@ def refuse_merged_inputs(traced: Graph) -> None:
 def refuse_own_histories(module: GraphModule) -> None:
     """Such as `x.detach().add_(y)`. AOTAutograd would return a view of `x`, and lose the gradient of `y`."""
     inputs, results = _tensors(module)
-    memory = {_memory(each) for each in inputs}
+    memory = {storage_of(each) for each in inputs}
     roots = {id(_root(each)) for each in inputs}
     for result in results.values():
-        if result.requires_grad and _memory(result) in memory and id(_root(result)) not in roots:
+        if result.requires_grad and storage_of(result) in memory and id(_root(result)) not in roots:
             raise MistracedError("a result lies in an input's memory, but has a gradient of its own")
 
 
@@ -96,12 +96,12 @@ def _is_ordinary(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout is torch.strided and not value.is_nested
 
 
-def _memory(tensor: Tensor) -> StorageWeakRef:
-    return StorageWeakRef(tensor.untyped_storage())
+def storage_of(tensor: Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
 
 
 def _place(tensor: Tensor) -> tuple[StorageWeakRef, MetadataKey]:
-    return _memory(tensor), MetadataKey.make(tensor)
+    return storage_of(tensor), MetadataKey.make(tensor)
 
 
 def _root(tensor: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Interpreter, Node
+from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.prepare import is_draw, is_write
@@ -79,8 +80,7 @@ class _FirstCall(Interpreter):
 
     def run_node(self, n: Node) -> Any:
         if n in self._regions:
-            values = [self._for_region(each, self.env[each]) for each in n.args[0]]  # type: ignore[union-attr]
-            return n.target(values)  # type: ignore[operator]
+            return n.target(*map_arg(n.args, self._for_region))  # type: ignore[operator]
         value = super().run_node(n)
         if not is_tensor(n) or not n.users:
             return value
@@ -97,7 +97,8 @@ class _FirstCall(Interpreter):
     def _is_torchs(self, node: Node) -> bool:
         return node.op != "output" and node not in self._regions
 
-    def _for_region(self, node: Node, value: Any) -> Any:
+    def _for_region(self, node: Node) -> Any:
+        value = self.env[node]
         return _convert(value, example(node).dtype, example(node).device) if node in self._to_convert else value
 
     def repaired(self) -> GraphModule:
@@ -180,7 +181,7 @@ def _is_laid_out(real: Tensor, traced: Tensor) -> bool:
     return real.permute(_outermost_first(traced)).is_contiguous()
 
 
-def _restride(tensor: Tensor, order: Sequence[int]) -> Tensor:
+def _restride(tensor: Tensor, order: list[int]) -> Tensor:
     if tensor.permute(order).is_contiguous():
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

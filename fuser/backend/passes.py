@@ -17,6 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
+from fuser.backend.aliases import storage_of
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
 from fuser.backend.values import example, is_tensor
 
@@ -81,7 +82,7 @@ def _outputs(graph: Graph) -> list[Any]:
 def _memory(nodes: Iterable[Node]) -> Memory:
     """The storages that the nodes' tensors had in tracing, where a view shares its base's as it does in eager."""
     tensors = (example(node) for node in nodes if is_tensor(node))
-    return {StorageWeakRef(tensor.untyped_storage()) for tensor in tensors if tensor.layout is torch.strided}
+    return {storage_of(tensor) for tensor in tensors if tensor.layout is torch.strided}
 
 
 def _in_backward(node: Node) -> bool:
@@ -205,6 +206,5 @@ def _save_copies(forward: Graph, backward: Graph, num_results: int, changing: Me
 
 def _clone_storage(tensor: torch.Tensor) -> torch.Tensor:
     """For `as_strided`, which counts from the start of the storage and may reach beyond the tensor."""
-    return tensor.new_empty(0).set_(
-        tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
-    )
+    storage = tensor.untyped_storage().clone()  # type: ignore[no-untyped-call]
+    return tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
