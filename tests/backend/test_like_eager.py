@@ -15,6 +15,28 @@ def channels_last(*shape, device):
     return torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
 
 
+def test_a_constant_row_has_its_own_mean_and_no_variance(device):
+    def function(x, ones):
+        images = x.view(3, 4, 8, 24)
+        moments = [torch.var_mean(x, 1), torch.std_mean(x, 1), torch.var_mean(x, correction=0.5)]
+        zeros = [
+            *(spread for spread, _ in moments),
+            x.var(1),
+            x.std(),
+            functional.layer_norm(x, (768,)),
+            functional.group_norm(images, 2, ones, ones) - 1,
+            functional.batch_norm(images, None, None, ones, training=True),
+            functional.instance_norm(images),
+        ]
+        return zeros, [mean for _, mean in moments]
+
+    x, backend = torch.full((3, 768), 1000.1, device=device), Backend()
+    zeros, means = torch.compile(function, backend=backend)(x, torch.ones(4, device=device))
+    assert [each.abs().max().item() for each in zeros] == [0] * len(zeros)
+    assert all((mean == x[0, 0]).all() for mean in means)
+    assert not backend.coverage.left
+
+
 def test_a_norm_takes_its_mean_and_variance_from_one_op(device):
     regions = []
     x = torch.randn(3, 8, device=device)
