@@ -12,11 +12,15 @@ from fuser.ir.verify import blame, find_op
 
 # Verifying visits each axis of each op's operands and results, once for each distinct call.
 MAX_AXES = 2_000_000
+_MAX_HEADING = 1_000_000  # characters of a title or a signature, which scripts, issues and pages repeat
 _MAX_LISTED = 1_000  # sizes, dims or the like in one argument: type rules may compare each with each
 
 
 def checked(entry: Entry) -> Entry:
     """`entry`, if its case is valid or its status says that it is not. Else raises EntryError."""
+    for key, text in (("title", entry.title), ("signature", entry.signature or "")):
+        if len(text) > _MAX_HEADING:
+            raise EntryError(f"{key}: expected at most {_MAX_HEADING:,} characters, got {len(text):,}")
     program, calls = entry.case.program, {call: position for position, call in enumerate(entry.case.calls)}
     try:
         _verify_within_limits(program, len(calls))

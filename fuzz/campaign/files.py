@@ -40,7 +40,7 @@ class Files:
             if (ops := len(entry.case.program.nodes)) > most_ops:
                 raise EntryError(f"{path}: expected the case that the campaign saved, got one of {ops:,} ops")
         except EntryError as error:
-            self._tell(path, f"{error}. Restore it, or delete it to forget it")
+            self._tell(path, str(error) if is_missing(path) else f"{error}. Restore it, or delete it to forget it")
             return None
         return entry
 

@@ -112,7 +112,7 @@ CONTENTS = {
     "empty objects": (in_origin("{},"), 1000, MAX_VALUES // 2),
     "nesting": (in_origin("[" * 28 + "0" + "]" * 28 + ","), 40, MAX_VALUES // 29),
     "huge numbers": (in_origin("9" * 399 + ","), 5, MAX_FILE_BYTES // 400),
-    "a long string": (entry('"title":"', lambda n: ["🙂", *repeated(",", n)]), 2000, MAX_FILE_BYTES),
+    "a long string": (entry('"message":"', lambda n: ["🙂", *repeated(",", n)]), 2000, MAX_FILE_BYTES),
     "lines of text": (
         entry('"details":[', lambda n: [*repeated('"a line of text",', n), '""']),
         100,

@@ -218,6 +218,8 @@ def test_the_work_that_a_short_entry_asks_for_is_bounded(monkeypatch):
     wide = replace(case.program, nodes=(Node("reshape", (Value(0), (1,) * 1001), (Value(1),)),))
     with pytest.raises(EntryError, match=r"ops\[0\].args.new_shape: expected at most 1,000 items"):
         checked(Entry(replace(case, program=wide)))
+    with pytest.raises(EntryError, match="title: expected at most 1,000,000 characters"):
+        checked(Entry(case, title="a" * 1_000_001))
 
 
 def test_names_follow_content(tmp_path):
