@@ -4,9 +4,11 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from importlib.machinery import PathFinder
@@ -91,6 +93,9 @@ def connected(address: str, target: str) -> Iterator[None]:
                 )
         except Exception as error:
             raise UnavailableError(f"--ray {address}: cannot use Ray: {error}") from None
+        if threading.current_thread() is threading.main_thread():
+            # Unknown to Python, Ray's C++ has put in a handler of its own, which reports a crash and may abort.
+            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         yield
 
 

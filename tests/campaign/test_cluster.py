@@ -88,11 +88,12 @@ def test_a_local_ray_stays_on_loopback_and_goes_with_its_campaign(plant, call_lo
     with manager(tmp_path, "--ray", "local", "--workers", "1") as process:
         wait_until(lambda: process.poll() is not None or find_entries(tmp_path / "out" / "entries"))
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
-        hosts, commands = set(), []
+        pids, commands = {member.pid for member in family}, []
+        connections = [each for each in psutil.net_connections() if each.pid in pids]
+        hosts = {end.ip for each in connections for end in (each.laddr, each.raddr) if end}
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 commands += member.cmdline()
-                hosts |= {end.ip for each in member.net_connections() for end in (each.laddr, each.raddr) if end}
         process.terminate()
         stdout, _ = process.communicate(timeout=120)
     assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)

@@ -115,7 +115,7 @@ def test_a_campaign_on_ray_says_what_it_waits_for_and_stops():
     with hanging(*RUN.split(), "stuck", "--ray", "local") as process:
         wait_until(lambda: "load target 'stuck' (" in said())
         os.killpg(process.pid, signal.SIGTERM)
-    assert process.returncode == 128 + signal.SIGTERM
+    assert process.returncode == 128 + signal.SIGTERM and "SIGTERM received" not in said()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -131,7 +131,7 @@ def test_a_compiler_that_hangs_in_the_warm_up_goes_with_the_command(number, monk
 def test_a_campaign_whose_next_worker_hangs_stops_with_its_summary(plant):
     plant("*:abort")
     Path("stuck.py").write_text(HANG_THE_SECOND_TIME)
-    with hanging(*RUN.split(), "stuck") as process:
+    with hanging(*RUN.split(), "stuck", "--json") as process:
         process.send_signal(signal.SIGHUP)
     assert "Interrupted. To resume" in said() and Path("night/campaign.json").exists()
 
