@@ -22,20 +22,14 @@ from tests.benchmarks.planted_faults import FAULTS
 ROOT = Path(__file__).parents[2]
 
 
-def planted_source(fault, root=ROOT):
-    source = (root / "fuser" / fault.file).read_text(encoding="utf-8")
-    if source.count(fault.right) != 1:
-        raise ValueError(f"{fault.name}: expected {fault.right!r} once in {fault.file}")
-    return source.replace(fault.right, fault.wrong)
-
-
 def first_finding(fault, cases, seed):
     """The earliest finding of a campaign against a copy with `fault`, or None."""
     with tempfile.TemporaryDirectory() as folder:
         for package in ("fuser", "oracles", "corpus", "fuzz"):
             shutil.copytree(ROOT / package, Path(folder, package))
         if fault is not None:
-            Path(folder, "fuser", fault.file).write_text(planted_source(fault), encoding="utf-8")
+            file, text = fault.planted()
+            Path(folder, "fuser", file).write_text(text, encoding="utf-8")
         flags = f"--device cpu --workers 1 --cases {cases} --seed {seed} --max-findings 1 --no-minimize --json"
         command = [sys.executable, "-m", "fuzz", "run", *flags.split()]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)

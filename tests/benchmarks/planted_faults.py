@@ -1,48 +1,42 @@
-"""One-line faults of the kinds that compilers really have, as edits to a copy of the fuser's source."""
+"""One-line faults of the kinds that compilers really have, as edits to a copy of the fuser's source.
 
+An edit names no file and ignores white space, so it survives code that is moved or wrapped anew.
+"""
+
+import re
+from pathlib import Path
 from typing import NamedTuple
+
+SOURCE = Path(__file__).parents[2] / "fuser"
 
 
 class Fault(NamedTuple):
     area: str
     name: str
-    file: str  # under fuser/
-    right: str  # occurs exactly once
+    right: str  # occurs exactly once in the compiler
     wrong: str
 
+    def planted(self):
+        """The path under `fuser/` of the file that it changes, and that file's text with the fault."""
+        right = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|\S", self.right))))
+        paths = (path for path in SOURCE.rglob("*") if path.suffix in (".py", ".cuh") and path.parent.name != "backend")
+        found = [(path, match) for path in paths for match in right.finditer(path.read_text(encoding="utf-8"))]
+        if len(found) != 1:
+            raise ValueError(f"{self.name}: expected {self.right!r} once, got it in {[path.name for path, _ in found]}")
+        ((path, match),) = found
+        return path.relative_to(SOURCE), match.string[: match.start()] + self.wrong + match.string[match.end() :]
 
-def _faults(area, file, *rows):
-    return [Fault(area, name, file, right, wrong) for name, right, wrong in rows]
 
-
-FAULTS = [
-    *_faults(
-        "lowering",
-        "lower/evaluate.py",
+_BY_AREA = {
+    "lowering": [
         ("pad predicate off by one", "requiring(size - position - 1)", "requiring(size - position)"),
         ("left edge of width 1 untested", "if start.value > 0:", "if start.value > 1:"),
-    ),
-    *_faults(
-        "lowering",
-        "lower/composites.py",
         ("a constant row is not told apart", "(width, zero))", "(width, build.fill(-1, dtype)))"),
-    ),
-    *_faults(
-        "lowering",
-        "lower/library.py",
-        ("a 0-d topk is given an axis", "    if not shape:\n", "    if False:\n"),
-    ),
-    *_faults(
-        "lowering",
-        "lower/access.py",
+        ("a 0-d topk is given an axis", "if not shape:", "if False:"),
         ("vector load ignores the storage offset", "is_multiple(start + buffer.lead,", "is_multiple(start,"),
         ("vector load ignores a slice's start", "start + buffer.lead,", "start * 8 + buffer.lead,"),
         ("load drops its predicate", "predicate = predicate.relevant_to([offset])", "predicate = Predicate()"),
         ("a shifted vector may read past the end", "(span - start - width)", "(span - start - 1)"),
-    ),
-    *_faults(
-        "lowering",
-        "lower/decompose.py",
         ("max starts from 0", '"maximum": self._dtype.lowest', '"maximum": 0'),
         ("slice ignores its stride", "at * step + start", "at + start"),
         ("pad takes its axes first to last", "reversed(widths[::2])", "widths[::2]"),
@@ -52,10 +46,6 @@ FAULTS = [
             "source, combiner = self._prim(arg, self._dtype),",
             "source, combiner = self._prim(arg),",
         ),
-    ),
-    *_faults(
-        "lowering",
-        "lower/build.py",
         (
             "a narrowing cast is dropped",
             "if original.dtype.is_narrow and source.dtype is DataType.Float:",
@@ -67,10 +57,8 @@ FAULTS = [
             "return fill(identity, source.dtype, shape)",
             "return fill(0, source.dtype, shape)",
         ),
-    ),
-    *_faults(
-        "simplification",
-        "lower/index.py",
+    ],
+    "simplification": [
         (
             "remainder's range one short",
             "super().__init__(0, divisor.value - 1,",
@@ -88,34 +76,20 @@ FAULTS = [
             "(atom.divisor * divisor), _division",
             "(atom.divisor + divisor), _division",
         ),
-    ),
-    *_faults(
-        "simplification",
-        "lower/predicate.py",
         ("a bound with one solution counts as never holding", "if bound.high < 0 or", "if bound.high <= 0 or"),
         (
             "the weaker of two bounds is kept",
             "if any((bound - known).low >= 0 for",
             "if any((known - bound).low >= 0 for",
         ),
-    ),
-    *_faults(
-        "schedules",
-        "schedule/segments.py",
+    ],
+    "schedules": [
         (
             "a reduction is fused though another row reads it",
-            " and flatten(index, prim.shape) == flatten(own, prim.shape)",
+            "and flatten(index, prim.shape) == flatten(own, prim.shape)",
             "",
         ),
-        (
-            "an update in place is not put last",
-            "(stage.buffer.position is not None, stage in late)",
-            "stage in late",
-        ),
-    ),
-    *_faults(
-        "schedules",
-        "schedule/layout.py",
+        ("an update in place is not put last", "(stage.buffer.position is not None, stage in late)", "stage in late"),
         ("rows past the end are not masked", "self.row, self.row_valid = rows.", "self.row, _ = rows."),
         (
             "a persistent row loses its tail",
@@ -129,96 +103,46 @@ FAULTS = [
             "row * self.extent % lanes",
         ),
         ("every thread of a row stores its result", "ALWAYS.within(self.part.expr, ONE)", "ALWAYS"),
-    ),
-    *_faults(
-        "schedules",
-        "schedule/pieces.py",
         ("a split reduction pads with 0", "build.fill(padding, source.dtype)", "build.fill(0, source.dtype)"),
-    ),
-    *_faults(
-        "schedules",
-        "codegen/folds.py",
         ("overshooting threads still accumulate", "guarded(body.text(fold.predicate),", 'guarded("true",'),
         ("shared memory sized for floats", "max(SHARED_WORD, *(fold.result.dtype.itemsize for fold in folds))", "4"),
-        ("no barrier before reading partial results", "        body.line(barrier)\n", ""),
+        ("no barrier before reading partial results", "body.line(barrier)", "pass"),
         ("a cluster is used before it has started", "if not self._cluster_started:", "if False:"),
-    ),
-    *_faults(
-        "schedules",
-        "codegen/text.py",
         ("a reciprocal is rounded down", "-(-(1 << shift) // divisor)", "(1 << shift) // divisor"),
-    ),
-    *_faults(
-        "schedules",
-        "codegen/kernel.py",
         ("no barrier between two segments of a block", '("__syncthreads();", "{"', '("", "{"'),
         ("a later segment keeps the grid's block number", 'lines.append(f"block -= {blocks};")', "pass"),
-    ),
-    *_faults(
-        "schedules",
-        "schedule/accesses.py",
         (
             "shared divisions are walked as a tree",
             "return atom.numerator.atoms if isinstance(atom, Division) else ()",
             "return _divisions(atom.numerator) if isinstance(atom, Division) else ()",
         ),
-    ),
-    *_faults(
-        "headers",
-        "codegen/include/reduce.cuh",
+    ],
+    "headers": [
         ("a fitted team counts one warp too many", "lane < warps ?", "lane <= warps ?"),
         ("a fitted team shuffles with the next", "if (mask < threads)", "if (mask <= threads)"),
         ("shuffles cross into the next row", "mask < UP_TO && mask < WARP", "mask <= UP_TO && mask < WARP"),
-    ),
-    *_faults(
-        "headers",
-        "codegen/include/scalar.cuh",
         ("maximum loses NaN", "a > b || a != a ? a : b", "a > b ? a : b"),
         ("bfloat16 truncates", "(bits + 0x7fffu + (bits >> 16 & 1)) >> 16", "bits >> 16"),
-        ("remainder 0 takes the divisor", "remainder != 0 && ", ""),
-    ),
-    *_faults(
-        "headers",
-        "codegen/include/complex.cuh",
+        ("remainder 0 takes the divisor", "remainder != 0 &&", ""),
         ("complex functions miss an infinite operand", "{ return fabs(x) == infinity(); }", "{ return false; }"),
-    ),
-    *_faults(
-        "headers",
-        "codegen/text.py",
         ("double constants print 6 digits", "else repr(value)", 'else f"{value:#.6g}"'),
-    ),
-    *_faults(
-        "caches",
-        "runtime/executor.py",
-        ("plan key without strides", "tensor.shape, tensor.stride(), ", "tensor.shape, "),
-        ("plan key without alignment", "tensor.data_ptr() % VECTOR_BYTES, ", ""),
+    ],
+    "caches": [
+        ("plan key without strides", "key += (tensor.shape, tensor.stride(),", "key += (tensor.shape,"),
+        ("plan key without alignment", "tensor.data_ptr() % VECTOR_BYTES,", ""),
         ("plan key without the scalars that shape", "key.append(value)", "pass"),
-    ),
-    *_faults(
-        "caches",
-        "lower/sizes.py",
-        ("a symbolic width loses its sign", " * (1 if value > 0 else -1)", ""),
-    ),
-    *_faults(
-        "launch",
-        "runtime/launcher.py",
+        ("a symbolic width loses its sign", "* (1 if value > 0 else -1)", ""),
+    ],
+    "launch": [
         ("a view forgets its input's offset", "tensor.storage_offset() + offset", "offset"),
-        ("an output that kernels read is freed", " if buffer not in self._returned", ""),
+        ("an output that kernels read is freed", "if buffer not in self._returned", ""),
         (
             "intermediates overlap in the workspace",
             "self._in_workspace[buffer], size = size, end",
             "self._in_workspace[buffer], size = 0, end",
         ),
-        ("a repeated call keeps the last one's scalars that shape", ' + f" and {name} == {planned}" * shapes', ""),
-    ),
-    *_faults(
-        "launch",
-        "schedule/layout.py",
+        ("a repeated call keeps the last one's scalars that shape", '+ f" and {name} == {planned}" * shapes', ""),
         ("the grid rounds down", "parts_needed(slots.value, per_block)", "max(1, slots.value // per_block)"),
-    ),
-    *_faults(
-        "launch",
-        "schedule/interface.py",
         (
             "a requested stride order is reversed",
             "innermost_first(_integers(order)),",
@@ -229,5 +153,6 @@ FAULTS = [
             "if output in views:",
             "if output in views and views[output].root == views[output].target:",
         ),
-    ),
-]
+    ],
+}
+FAULTS = [Fault(area, *row) for area, rows in _BY_AREA.items() for row in rows]
