@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, ABSENT_NAMES
-from fuser.ir import DTYPES, OPS, UNSUPPORTED_OPS, DataType, Family
+from fuser.ir import DTYPES, OPS, UNSUPPORTED_OPS, DataType, Family, Kind
 from fuser.ir.ops import WHY_UNSUPPORTED
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
@@ -36,8 +36,7 @@ def page():
     pointwise = defaultdict(list)
     for op in OPS.values():
         if op.pointwise:
-            takes = "real" if op.pointwise.floats else "integers and bools" if op.pointwise.ints else "any"
-            takes = "any" if op.pointwise.complexes else takes
+            takes = {Kind.FLOAT: "real", Kind.INT: "integers and bools"}.get(max(op.pointwise.kinds), "any")
             pointwise[signature(op), takes, op.pointwise.typing.value].append(op.name)
     others = [op for family in Family for op in OPS.values() if op.family is family and not op.pointwise]
     lines = [

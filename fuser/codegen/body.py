@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import prod
 
-from fuser.codegen.text import C_TYPES, index_text, literal, predicate_text, vector_type
+from fuser.codegen.expressions import expression
+from fuser.codegen.text import index_text, literal, predicate_text, vector_type
 from fuser.lower.graph import Buffer
 from fuser.lower.index import Clamped, Div, Division, Expr, Symbol, Var
 from fuser.lower.predicate import ALWAYS, Predicate
@@ -50,6 +51,7 @@ class Body:
         self.divisors: dict[Expr, str] = {}  # those that vary, with the names of their reciprocals
         self.arguments: list[Argument] = []
         self.features: set[str] = set()
+        self.opcodes: dict[str, None] = {}
         self.largest_index = 0  # of any partial sum in the index arithmetic
         self.statements = 0
         self._scopes = [_Scope(None)]
@@ -182,8 +184,9 @@ class Body:
                 self._declare(item, "int64", "v", call)
                 self.features.add("index:checked")
             case Compute():
-                code = item.code.format(*map(self._spell, item.uses), type=C_TYPES[item.dtype])
+                code = expression(item.op, list(map(self._spell, item.uses)), item.given, item.dtype, item.width)
                 self._declare(item, vector_type(item.dtype, item.width), "v", code)
+                self.opcodes[item.op] = None
                 if isinstance(item, Shifted):
                     self.features.add("load:shifted")
             case _:

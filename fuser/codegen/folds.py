@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from fuser.codegen.body import Body, guarded
+from fuser.codegen.expressions import expression
 from fuser.codegen.shared import SHARED_WORD, SharedMemory
 from fuser.codegen.text import C_TYPES, literal
-from fuser.lower.build import element_code
 from fuser.lower.index import ONE, Var
 from fuser.lower.scalars import Reduced
 from fuser.schedule.kinds import WARP
@@ -143,8 +143,7 @@ class Folds:
 
 
 def _combined(fold: Fold, first: str, second: str) -> str:
-    dtype = fold.result.dtype
-    return element_code(fold.reduction.combiner, dtype)[0].format(first, second, type=C_TYPES[dtype])
+    return expression(fold.reduction.combiner, (first, second), fold.result.dtype, fold.result.dtype)
 
 
 def _combiner(fold: Fold) -> str:

@@ -1,12 +1,10 @@
 """Writes one kernel: its signature, and which of its blocks run which segments."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from importlib.resources import files
-from itertools import islice
 from zlib import crc32
 
 from fuser.codegen.body import Body
@@ -14,6 +12,7 @@ from fuser.codegen.part import PartWriter
 from fuser.codegen.shared import SharedMemory
 from fuser.codegen.text import C_TYPES, reciprocal
 from fuser.lower.graph import Buffer
+from fuser.lower.opcodes import Own, cost_of
 from fuser.lower.scalars import Argument
 from fuser.schedule.kinds import Schedule
 from fuser.schedule.loops import Loops
@@ -110,7 +109,7 @@ def write_kernel(
     if "index:checked" in writer.features:
         parameters.append(Parameter("Fault*", "fault", Owned.FAULT))
 
-    name = _name(parts, lines)
+    name = _name(parts, writer, lines)
     cluster = f" FUSER_CLUSTER({schedule.cluster})" * (schedule.cluster > 1)
     bounds = f"{schedule.most_threads}" + f", {schedule.resident}" * (schedule.resident > 1 and len(parts) == 1)
     signature = ",\n".join(f"    {parameter.c_type} {parameter.name}" for parameter in parameters)
@@ -130,7 +129,7 @@ def _pointer(buffer: Buffer, const: bool, restrict: bool) -> Parameter:
     return Parameter(f"{'const ' * const}{C_TYPES[buffer.dtype]}*{' __restrict__' * restrict}", buffer.name, buffer)
 
 
-def _name(parts: Sequence[Loops], lines: Sequence[str]) -> str:
+def _name(parts: Sequence[Loops], writer: "_KernelWriter", lines: Sequence[str]) -> str:
     """Such as inner_max_sum_exp_4821, for whoever reads a profile. The number keeps different kernels apart there."""
     text = "\n".join(lines)
     words: list[str] = [loops.schedule.kind for loops in parts]
@@ -141,13 +140,12 @@ def _name(parts: Sequence[Loops], lines: Sequence[str]) -> str:
         for fold in each.folds
     ]
     words += ["scan" for loops in parts for each in loops.passes if each.scan] + ["scatter"] * parts[0].overwrites
-    called = dict.fromkeys(_CALL_NAMES.get(name, name) for name in _TELLING_CALL.findall(text))
-    return "_".join([*dict.fromkeys(words), *islice(called, 3), f"{crc32(text.encode()) % 10000:04}"])
+    called = [op for op in writer.opcodes if cost_of(op).transcendental or op in ("sqrt", "rsqrt")]
+    called += ["random"] * (Own.RANDOM_LOW in writer.opcodes) + ["indexed"] * ("index:checked" in writer.features)
+    return "_".join([*dict.fromkeys(words), *called[:3], f"{crc32(text.encode()) % 10000:04}"])
 
 
 _FOLD_NAMES = {"add": "sum", "mul": "prod", "maximum": "max", "minimum": "min"}
-_TELLING_CALL = re.compile(r"\b(exp|log|tanh|erf|sin|cos|pow|r?sqrt|philox|checked_index)f?[(<]")
-_CALL_NAMES = {"philox": "random", "checked_index": "indexed"}
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -162,6 +160,7 @@ class _KernelWriter:
         self.arguments: dict[str, Argument] = {}
         self.sizes: list[int] = []
         self.features: set[str] = set()
+        self.opcodes: dict[str, None] = {}
         self.grid = self.shared_bytes = self.work = 0
         self._wide_index, self._row_bytes = wide_index, row_bytes
 
@@ -201,6 +200,7 @@ class _KernelWriter:
         self.work += PartWriter(loops, body, shared).work
         wide = self._wide_index or body.largest_index > _MAX_NARROW_INDEX
         self.reads.update(body.reads)
+        self.opcodes.update(body.opcodes)
         self.arguments.update((each.name, each) for each in body.arguments)
         self.features |= body.features | {
             f"schedule:{schedule.kind}{'-persistent' * schedule.persistent}",

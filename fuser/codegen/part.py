@@ -10,8 +10,8 @@ from fuser.codegen.shared import ROWS, SHARED_WORD, SharedMemory
 from fuser.codegen.text import C_TYPES, vector_type
 from fuser.ir import DataType
 from fuser.lower.access import aligned_start
-from fuser.lower.build import CAST
 from fuser.lower.index import ONE, Division, Var, ceil_div
+from fuser.lower.opcodes import Own
 from fuser.lower.scalars import Compute, Load, Scalar, Shifted, post_order
 from fuser.options import BLOCK_SIZES, VECTOR_WIDTHS
 from fuser.schedule.kinds import parts_needed, power_of_two_below
@@ -251,7 +251,7 @@ class PartWriter:
 
 def _before_narrowing(value: Scalar) -> Scalar:
     """The Float that `value` rounds to 16 bits, if it does; a whole vector of those is rounded faster."""
-    if isinstance(value, Compute) and value.code == CAST and value.dtype in (DataType.Half, DataType.BFloat16):
+    if isinstance(value, Compute) and value.op is Own.CAST and value.dtype in (DataType.Half, DataType.BFloat16):
         (source,) = value.uses
         if isinstance(source, Scalar) and source.dtype is DataType.Float:
             return source

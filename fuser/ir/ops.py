@@ -2,55 +2,34 @@
 
 import math
 import operator
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from fuser.ir import index_rules, library_rules, pointwise_rules
 from fuser.ir import shape_rules as rules
-from fuser.ir.dtypes import DataType, Number
+from fuser.ir.dtypes import DataType, Kind, Number
 from fuser.ir.program import Arg
-from fuser.ir.spec import Family, Op, Param, Pointwise, Takes, Typing
+from fuser.ir.spec import (
+    DIVISION,
+    INTEGER_LOOP,
+    LONG_CALL,
+    SHORT_CALL,
+    Cost,
+    Family,
+    Op,
+    Param,
+    Pointwise,
+    Takes,
+    Typing,
+)
 
-_ANALYTIC = (
-    "acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh",
-    "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "sqrt", "rsqrt", "sigmoid", "silu",
-)  # fmt: skip
-# The pointwise ops that take complex operands. The helpers are in codegen/include/complex.cuh.
-_ON_COMPLEX = {
-    **{name: f"cast<{{type}}>(complex_{name}(in_double({{0}})))" for name in _ANALYTIC},
-    "pow": "cast<{type}>(complex_pow(in_double({0}), in_double({1})))",
-    "reciprocal": "cast<{type}>(1) / {0}",
-    "neg": "-{0}",
-    "abs": "hypot{f}({0}.re, {0}.im)",
-    "real": "{0}.re",
-    "imag": "{0}.im",
-    "isreal": "{0}.im == 0",
-    "isnan": "{0} != {0}",
-    "isinf": "fabs{f}({0}.re) == infinity() || fabs{f}({0}.im) == infinity()",
-    "isfinite": "fabs{f}({0}.re) < infinity() && fabs{f}({0}.im) < infinity()",
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "div": "{0} / {1}",
-    "truediv": "{0} / {1}",
-    "eq": "{0} == {1}",
-    "ne": "{0} != {1}",
-    "lerp": "{0} + {2} * ({1} - {0})",
-    "addcmul": "{0} + {1} * ({2} * {3})",
-}
+_BOOLS, _INTS, _FLOATS, _COMPLEXES = (frozenset([kind]) for kind in Kind)
+_REALS, _INEXACT, _NUMBERS = _INTS | _FLOATS, _FLOATS | _COMPLEXES, _INTS | _FLOATS | _COMPLEXES
 
 
-def _pointwise(
-    name: str,
-    operands: str,
-    typing: Typing,
-    floats: str | None = None,
-    ints: str | None = None,
-    bools: str | None = None,
-    host: Callable[..., Number] | None = None,
-) -> Op:
-    """`operands` names the parameters; a trailing ! marks one that must be a scalar."""
-    rule = Pointwise(typing, floats, ints, bools, host, _ON_COMPLEX.get(name))
+def _pointwise(name: str, operands: str, *columns: Any, **named_columns: Any) -> Op:
+    """`operands` names the parameters; a trailing ! marks one that must be a scalar. The rest are a `Pointwise`."""
+    rule = Pointwise(*columns, **named_columns)
     params = tuple(
         Param(word.rstrip("!"), Takes.SCALAR if word.endswith("!") else Takes.OPERAND) for word in operands.split()
     )
@@ -58,12 +37,8 @@ def _pointwise(
 
 
 def _math(name: str) -> Op:
-    return _pointwise(name, "arg", Typing.FLOATING, name + "{f}({0})")
-
-
-def _comparison(name: str, sign: str) -> Op:
-    code = f"{{0}} {sign} {{1}}"
-    return _pointwise(name, "lhs rhs", Typing.PREDICATE, code, code, host=getattr(operator, name))
+    periodic = name in ("sin", "cos", "tan")  # reducing a large angle takes much code
+    return _pointwise(name, "arg", Typing.FLOATING, _INEXACT, cost=LONG_CALL if periodic else SHORT_CALL)
 
 
 def _divide(dividend: Number, divisor: Number) -> Number:
@@ -113,79 +88,63 @@ def _optional(name: str, takes: Takes, default: Arg = None) -> Param:
 
 _ARITHMETIC, _FLOATING, _KEEP, _PREDICATE = Typing.ARITHMETIC, Typing.FLOATING, Typing.KEEP, Typing.PREDICATE
 _UNARY, _BINARY = "arg", "lhs rhs"
-_SIGN = "({0} > 0) - ({0} < 0)"
-_CLAMP, _THRESHOLD = "minimum(maximum({0}, {1}), {2})", "{0} <= {1} ? {2} : {0}"
+_LOGISTIC, _FLOAT_REMAINDER = Cost(50, transcendental=True), Cost(100, 50)
 
-# The helpers named here (wrapping_add, maximum, ...) are in codegen/include/scalar.cuh.
 _POINTWISE = (
     *map(_math, ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh")),
-    *map(_math, ("erf", "erfc", "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", "rsqrt")),
-    *map(_math, ("erfinv", "erfcinv", "lgamma")),
-    _pointwise("sqrt", _UNARY, _FLOATING, "sqrt{f}({0})", host=math.sqrt),
-    _pointwise("reciprocal", _UNARY, _FLOATING, "1 / {0}", host=lambda x: 1 / x),
-    _pointwise("sigmoid", _UNARY, _FLOATING, "1 / (1 + exp{f}(-{0}))"),
-    _pointwise("silu", _UNARY, Typing.KEEP_FLOATING, "{0} / (1 + exp{f}(-{0}))"),
-    _pointwise("neg", _UNARY, _ARITHMETIC, "-{0}", "wrapping_neg({0})", host=operator.neg),
-    _pointwise("abs", _UNARY, Typing.REAL, "fabs{f}({0})", "{0} < 0 ? wrapping_neg({0}) : {0}", host=abs),
-    _pointwise("relu", _UNARY, _KEEP, "{0} < 0 ? 0 : {0}", "{0} < 0 ? 0 : {0}", host=lambda x: max(x, 0)),
-    _pointwise("sign", _UNARY, _KEEP, _SIGN, _SIGN, host=lambda x: (x > 0) - (x < 0)),
-    _pointwise("ceil", _UNARY, _KEEP, "ceil{f}({0})", "{0}", host=math.ceil),
-    _pointwise("floor", _UNARY, _KEEP, "floor{f}({0})", "{0}", host=math.floor),
-    _pointwise("round", _UNARY, _KEEP, "rint{f}({0})", "{0}", host=round),
-    _pointwise("trunc", _UNARY, _KEEP, "trunc{f}({0})", "{0}", host=math.trunc),
-    _pointwise("frac", _UNARY, _KEEP, "{0} - trunc{f}({0})", "0"),
-    _pointwise("isfinite", _UNARY, _PREDICATE, "fabs{f}({0}) < infinity()", "true"),
-    _pointwise("isinf", _UNARY, _PREDICATE, "fabs{f}({0}) == infinity()", "false"),
-    _pointwise("isnan", _UNARY, _PREDICATE, "{0} != {0}", "false"),
-    _pointwise("isneginf", _UNARY, _PREDICATE, "{0} == -infinity()", "false"),
-    _pointwise("isposinf", _UNARY, _PREDICATE, "{0} == infinity()", "false"),
-    _pointwise("isreal", _UNARY, _PREDICATE, "true", "true"),
-    _pointwise("real", _UNARY, Typing.REAL, "{0}", "{0}"),
-    _pointwise("imag", _UNARY, Typing.REAL, "0", "0"),
-    _pointwise("signbit", _UNARY, _PREDICATE, "sign_bit({0})", "{0} < 0"),
-    _pointwise("bitwise_not", _UNARY, _KEEP, ints="~{0}", bools="!{0}", host=_invert),
-    _pointwise("logical_not", _UNARY, Typing.LOGICAL, bools="!{0}", host=operator.not_),
-    _pointwise("add", _BINARY, _ARITHMETIC, "{0} + {1}", "wrapping_add({0}, {1})", host=operator.add),
-    _pointwise("sub", _BINARY, _ARITHMETIC, "{0} - {1}", "wrapping_sub({0}, {1})", host=operator.sub),
-    _pointwise("mul", _BINARY, _ARITHMETIC, "{0} * {1}", "wrapping_mul({0}, {1})", host=operator.mul),
-    _pointwise("div", _BINARY, _ARITHMETIC, "{0} / {1}", "int_div({0}, {1})", host=_divide),
-    _pointwise("truediv", _BINARY, _FLOATING, "{0} / {1}", host=operator.truediv),
-    _pointwise("mod", _BINARY, _ARITHMETIC, ints="int_mod({0}, {1})", host=_truncated_remainder),
-    _pointwise("fmod", _BINARY, _ARITHMETIC, "fmod{f}({0}, {1})", "int_mod({0}, {1})", host=_truncated_remainder),
-    _pointwise(
-        "remainder",
-        _BINARY,
-        _ARITHMETIC,
-        "with_sign_of_divisor(fmod{f}({0}, {1}), {1})",
-        "with_sign_of_divisor(int_mod({0}, {1}), {1})",
-        host=operator.mod,
-    ),
-    _pointwise("pow", _BINARY, _ARITHMETIC, "pow{f}({0}, {1})", "int_pow({0}, {1})", host=_power),
-    _pointwise("atan2", _BINARY, _FLOATING, "atan2{f}({0}, {1})"),
-    _pointwise("complex", "real imag", Typing.COMPLEX, "make_complex({0}, {1})"),
-    _pointwise("nextafter", _BINARY, _FLOATING, "nextafter{f}({0}, {1})"),
-    _pointwise("maximum", _BINARY, _ARITHMETIC, "maximum({0}, {1})", "maximum({0}, {1})", host=_maximum),
-    _pointwise("minimum", _BINARY, _ARITHMETIC, "minimum({0}, {1})", "minimum({0}, {1})", host=_minimum),
-    *map(_comparison, ("eq", "ne", "lt", "le", "gt", "ge"), ("==", "!=", "<", "<=", ">", ">=")),
-    _pointwise("bitwise_and", _BINARY, _KEEP, ints="{0} & {1}", host=operator.and_),
-    _pointwise("bitwise_or", _BINARY, _KEEP, ints="{0} | {1}", host=operator.or_),
-    _pointwise("bitwise_xor", _BINARY, _KEEP, ints="{0} ^ {1}", host=operator.xor),
-    _pointwise("bitwise_left_shift", _BINARY, _KEEP, ints="shift_left({0}, {1})", host=_shift_left),
-    _pointwise("bitwise_right_shift", _BINARY, _KEEP, ints="shift_right({0}, {1})", host=operator.rshift),
-    _pointwise("logical_right_shift", _BINARY, _KEEP, ints="shift_right_logical({0}, {1})"),
-    _pointwise("gcd", _BINARY, _KEEP, ints="int_gcd({0}, {1})", host=math.gcd),
-    _pointwise("logical_and", _BINARY, Typing.LOGICAL, bools="{0} && {1}", host=operator.and_),
-    _pointwise("logical_or", _BINARY, Typing.LOGICAL, bools="{0} || {1}", host=operator.or_),
-    _pointwise("lerp", "start end weight", _FLOATING, "lerp({0}, {1}, {2})"),
-    _pointwise(
-        "addcmul",
-        "arg lhs rhs scale!",
-        _ARITHMETIC,
-        "{0} + {1} * ({2} * {3})",
-        "wrapping_add({0}, wrapping_mul({1}, wrapping_mul({2}, {3})))",
-    ),
-    _pointwise("clamp", "arg min! max!", Typing.FIRST, _CLAMP, _CLAMP, host=_clamp),
-    _pointwise("threshold", "arg threshold! value!", Typing.FIRST, _THRESHOLD, _THRESHOLD),
+    *(_pointwise(name, _UNARY, _FLOATING, _FLOATS, cost=SHORT_CALL) for name in ("erf", "erfc")),
+    *map(_math, ("exp", "exp2", "expm1", "log", "log10", "log1p", "log2")),
+    _pointwise("rsqrt", _UNARY, _FLOATING, _INEXACT),
+    *(_pointwise(name, _UNARY, _FLOATING, _FLOATS, cost=LONG_CALL) for name in ("erfinv", "erfcinv", "lgamma")),
+    _pointwise("sqrt", _UNARY, _FLOATING, _INEXACT, math.sqrt, DIVISION),
+    _pointwise("reciprocal", _UNARY, _FLOATING, _INEXACT, lambda x: 1 / x, DIVISION),
+    _pointwise("sigmoid", _UNARY, _FLOATING, _INEXACT, cost=_LOGISTIC),
+    _pointwise("silu", _UNARY, Typing.KEEP_FLOATING, _INEXACT, cost=_LOGISTIC),
+    _pointwise("neg", _UNARY, _ARITHMETIC, _NUMBERS, operator.neg),
+    _pointwise("abs", _UNARY, Typing.REAL, _NUMBERS, abs),
+    _pointwise("relu", _UNARY, _KEEP, _REALS, lambda x: max(x, 0)),
+    _pointwise("sign", _UNARY, _KEEP, _REALS, lambda x: (x > 0) - (x < 0)),
+    _pointwise("ceil", _UNARY, _KEEP, _REALS, math.ceil),
+    _pointwise("floor", _UNARY, _KEEP, _REALS, math.floor),
+    _pointwise("round", _UNARY, _KEEP, _REALS, round),
+    _pointwise("trunc", _UNARY, _KEEP, _REALS, math.trunc),
+    _pointwise("frac", _UNARY, _KEEP, _REALS),
+    *(_pointwise(name, _UNARY, _PREDICATE, _NUMBERS) for name in ("isfinite", "isinf", "isnan")),
+    *(_pointwise(name, _UNARY, _PREDICATE, _REALS) for name in ("isneginf", "isposinf")),
+    _pointwise("isreal", _UNARY, _PREDICATE, _NUMBERS),
+    *(_pointwise(name, _UNARY, Typing.REAL, _NUMBERS) for name in ("real", "imag")),
+    _pointwise("signbit", _UNARY, _PREDICATE, _REALS),
+    _pointwise("bitwise_not", _UNARY, _KEEP, _BOOLS | _INTS, _invert),
+    _pointwise("logical_not", _UNARY, Typing.LOGICAL, _BOOLS, operator.not_),
+    _pointwise("add", _BINARY, _ARITHMETIC, _NUMBERS, operator.add, identity=lambda _: 0),
+    _pointwise("sub", _BINARY, _ARITHMETIC, _NUMBERS, operator.sub),
+    _pointwise("mul", _BINARY, _ARITHMETIC, _NUMBERS, operator.mul, identity=lambda _: 1),
+    _pointwise("div", _BINARY, _ARITHMETIC, _NUMBERS, _divide, DIVISION),
+    _pointwise("truediv", _BINARY, _FLOATING, _INEXACT, operator.truediv, DIVISION),
+    _pointwise("mod", _BINARY, _ARITHMETIC, _INTS, _truncated_remainder, INTEGER_LOOP),
+    _pointwise("fmod", _BINARY, _ARITHMETIC, _REALS, _truncated_remainder, _FLOAT_REMAINDER),
+    _pointwise("remainder", _BINARY, _ARITHMETIC, _REALS, operator.mod, _FLOAT_REMAINDER),
+    _pointwise("pow", _BINARY, _ARITHMETIC, _NUMBERS, _power, LONG_CALL._replace(ints=INTEGER_LOOP.ints)),
+    _pointwise("atan2", _BINARY, _FLOATING, _FLOATS, cost=LONG_CALL),
+    _pointwise("complex", "real imag", Typing.COMPLEX, _FLOATS),
+    _pointwise("nextafter", _BINARY, _FLOATING, _FLOATS, cost=DIVISION),
+    _pointwise("maximum", _BINARY, _ARITHMETIC, _REALS, _maximum, identity=lambda dtype: dtype.lowest),
+    _pointwise("minimum", _BINARY, _ARITHMETIC, _REALS, _minimum, identity=lambda dtype: dtype.highest),
+    *(_pointwise(name, _BINARY, _PREDICATE, _NUMBERS, getattr(operator, name)) for name in ("eq", "ne")),
+    *(_pointwise(name, _BINARY, _PREDICATE, _REALS, getattr(operator, name)) for name in ("lt", "le", "gt", "ge")),
+    _pointwise("bitwise_and", _BINARY, _KEEP, _INTS, operator.and_),
+    _pointwise("bitwise_or", _BINARY, _KEEP, _INTS, operator.or_),
+    _pointwise("bitwise_xor", _BINARY, _KEEP, _INTS, operator.xor),
+    _pointwise("bitwise_left_shift", _BINARY, _KEEP, _INTS, _shift_left),
+    _pointwise("bitwise_right_shift", _BINARY, _KEEP, _INTS, operator.rshift),
+    _pointwise("logical_right_shift", _BINARY, _KEEP, _INTS),
+    _pointwise("gcd", _BINARY, _KEEP, _INTS, math.gcd, INTEGER_LOOP),
+    _pointwise("logical_and", _BINARY, Typing.LOGICAL, _BOOLS, operator.and_),
+    _pointwise("logical_or", _BINARY, Typing.LOGICAL, _BOOLS, operator.or_),
+    _pointwise("lerp", "start end weight", _FLOATING, _INEXACT),
+    _pointwise("addcmul", "arg lhs rhs scale!", _ARITHMETIC, _NUMBERS),
+    _pointwise("clamp", "arg min! max!", Typing.FIRST, _REALS, _clamp),
+    _pointwise("threshold", "arg threshold! value!", Typing.FIRST, _REALS),
     Op(
         "where",
         Family.POINTWISE,

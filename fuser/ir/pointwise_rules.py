@@ -77,9 +77,9 @@ def broadcast_axes(tensors: Sequence[TensorType]) -> tuple[Axis, ...]:
 
 def infer_pointwise(rule: Pointwise, *operands: Type) -> Type:
     dtype = operand_dtype(rule.typing, operands)
-    if dtype.kind >= Kind.FLOAT and rule.floats is None:
+    if dtype.kind >= Kind.FLOAT and Kind.FLOAT not in rule.kinds:
         raise FusionError(f"expected integer or bool operands, got {' and '.join(map(str, operands))}")
-    if dtype.kind is Kind.COMPLEX and rule.complexes is None:
+    if dtype.kind is Kind.COMPLEX and Kind.COMPLEX not in rule.kinds:
         raise FusionError(f"expected real operands, got {' and '.join(map(str, operands))}")
     result = result_dtype(rule.typing, dtype)
     if tensors := [operand for operand in operands if isinstance(operand, TensorType)]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
-from fuser.ir.dtypes import Number
+from fuser.ir.dtypes import DataType, Kind, Number
 from fuser.ir.program import Arg
 from fuser.ir.types import Type
 
@@ -87,20 +87,27 @@ class Typing(Enum):
     LOGICAL = "Bool, from operands cast to Bool"
 
 
+class Cost(NamedTuple):
+    """The instructions that an op takes beyond one, rounded from the code for sm_90."""
+
+    floats: int = 0
+    ints: int = 0
+    transcendental: bool = False  # on floats; a table of such values may be worth storing
+
+
+DIVISION, INTEGER_LOOP = Cost(25, 50), Cost(ints=50)
+SHORT_CALL, LONG_CALL = Cost(25, transcendental=True), Cost(100, transcendental=True)
+
+
 @dataclass(frozen=True)
 class Pointwise:
-    """How one element is computed: C++ expressions over operands {0}, {1}, ...
-
-    {f} is "f" on Float and empty on Double, as in C's math library. An op with no `floats` refuses floats, and
-    likewise for `complexes`. Bools take `ints`, on 0 and 1, unless there is a `bools`.
-    """
+    """An opcode's row. `codegen/expressions.py` spells it for each of its `kinds`."""
 
     typing: Typing
-    floats: str | None = None
-    ints: str | None = None
-    bools: str | None = None
+    kinds: frozenset[Kind]  # of the operands that it computes on. Bools that are not listed go as the integers 0 and 1.
     host: Callable[..., Number] | None = None  # the same in Python, for scalars that end up in a shape
-    complexes: str | None = None
+    cost: Cost = Cost()  # noqa: RUF009
+    identity: Callable[[DataType], Number] | None = None  # if reductions and scans may combine by it
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from fuser.ir import Kind
 from fuser.ir.dtypes import convert
-from fuser.lower.build import CAST
 from fuser.lower.graph import Buffer
 from fuser.lower.index import ZERO, Expr, Index, Var, dot, is_multiple, unclamped
+from fuser.lower.opcodes import Own
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Compute, Either, Lane, Literal, Load, Scalar, ScalarPool, Shifted, Splat, Straddling
 
@@ -59,7 +59,7 @@ def load(pool: ScalarPool, buffer: Buffer, index: Index, predicate: Predicate, l
 
 def padded(pool: ScalarPool, inside: Predicate, value: Scalar, filler: Scalar) -> Scalar | None:
     """`value` where `inside` holds and else `filler`, if a vector's load can give that, with no test for each lane."""
-    element = value.uses[0] if isinstance(value, Compute) and value.code == CAST else value
+    element = value.uses[0] if isinstance(value, Compute) and value.op is Own.CAST else value
     if not (isinstance(element, Lane) and isinstance(old := element.vector, Load) and isinstance(filler, Literal)):
         return None
     if old.otherwise or inside.beyond(old.predicate).bounds or {old.dtype.kind, value.dtype.kind} != {Kind.FLOAT}:
@@ -69,7 +69,7 @@ def padded(pool: ScalarPool, inside: Predicate, value: Scalar, filler: Scalar) -
         return None
     splat = pool.make(Splat, old.width, pool.literal(stored, old.dtype))
     padding = pool.make(Lane, pool.make(Load, old.buffer, old.offset, old.predicate, old.width, splat), element.lane)
-    return padding if element is value else pool.make(Compute, value.dtype, CAST, padding)
+    return padding if element is value else pool.make(Compute, value.dtype, Own.CAST, padding)
 
 
 def _load_vector(

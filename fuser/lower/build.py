@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from math import prod
 
-from fuser.ir import OPS, DataType, Kind, Number
-from fuser.ir.dtypes import complex_of, convert, working_dtype
+from fuser.ir import DataType, Kind, Number
+from fuser.ir.dtypes import convert
+from fuser.ir.pointwise_rules import result_dtype
 from fuser.lower.graph import Coordinate, Fill, Gather, Map, Overlay, Prim, Reduce, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, unflatten
-
-CAST = "cast<{type}>({0})"
-SELECT = "{0} ? {1} : {2}"
+from fuser.lower.opcodes import Own, dtype_within, identity_of, row_of
 
 # A longer cat becomes a tree of them, which bounds the buffers that one primitive reads.
 _MAX_PIECES = 16
@@ -18,7 +17,7 @@ _MAX_PIECES = 16
 
 def fill(value: Number | complex, dtype: DataType, shape: Index = ()) -> Prim:
     if isinstance(value, complex) and dtype.kind is Kind.COMPLEX:  # a Fill holds no imaginary part
-        return from_parts(shape, fill(value.real, dtype.real), fill(value.imag, dtype.real))
+        return apply("complex", fill(value.real, dtype.real), fill(value.imag, dtype.real), shape=shape)
     return Fill(dtype, shape, (), convert(value, dtype))
 
 
@@ -89,10 +88,10 @@ def _matching_runs(first: Index, second: Index) -> list[tuple[slice, slice]]:
     return [(slice(a, b), slice(c, d)) for (a, c), (b, d) in pairwise(cuts)]
 
 
-def apply(code: str, dtype: DataType, shape: Index, operands: Sequence[Prim]) -> Prim:
+def elementwise(op: str, dtype: DataType, shape: Index, operands: Sequence[Prim]) -> Prim:
     if _is_empty(shape):
         return fill(0, dtype, shape)
-    return Map(dtype, shape, tuple(broadcast(each, shape) if each.shape else each for each in operands), code)
+    return Map(dtype, shape, tuple(broadcast(each, shape) if each.shape else each for each in operands), op)
 
 
 def cast(source: Prim, dtype: DataType) -> Prim:
@@ -100,34 +99,24 @@ def cast(source: Prim, dtype: DataType) -> Prim:
         return source
     if isinstance(source, Fill):
         return fill(source.value, dtype, source.shape)
-    if isinstance(source, Map) and source.code == CAST:
+    if isinstance(source, Map) and source.op is Own.CAST:
         (original,) = source.operands
         if original.dtype.is_narrow and source.dtype is DataType.Float:  # widening lost nothing
             return cast(original, dtype)
-    return apply(CAST, dtype, source.shape, (source,))
+    return elementwise(Own.CAST, dtype, source.shape, (source,))
 
 
-def element_code(op: str, dtype: DataType) -> tuple[str, DataType]:
-    """The op table's expression for operands of `dtype`, and the dtype in which it works."""
-    rule = OPS[op].pointwise
-    assert rule is not None, f"{op} has no pointwise rule"
-    if dtype.kind is Kind.BOOL and rule.bools is not None:
-        return rule.bools, dtype
-    working = working_dtype(dtype)
-    code = {Kind.INT: rule.ints, Kind.FLOAT: rule.floats, Kind.COMPLEX: rule.complexes}[working.kind]
-    assert code is not None, f"{op} has no code for {dtype.name}"
-    return code.replace("{f}", "f" if working.real is DataType.Float else ""), working
+def apply(op: str, *operands: Prim, shape: Index | None = None) -> Prim:
+    """A pointwise op of the op table on operands of one dtype. They broadcast to `shape`, by default the first's."""
+    dtype, typing = operands[0].dtype, row_of(op).typing
+    working = dtype_within(op, dtype)
+    shape = operands[0].shape if shape is None else shape
+    result = elementwise(op, result_dtype(typing, working), shape, [cast(each, working) for each in operands])
+    return cast(result, result_dtype(typing, dtype))
 
 
-def arithmetic(op: str, shape: Index, *operands: Prim) -> Prim:
-    """The pointwise `op` on operands of one dtype, in that dtype."""
-    dtype = operands[0].dtype
-    code, working = element_code(op, dtype)
-    return cast(apply(code, working, shape, [cast(operand, working) for operand in operands]), dtype)
-
-
-def from_parts(shape: Index, real: Prim, imaginary: Prim) -> Prim:
-    return apply(element_code("complex", real.dtype)[0], complex_of(real.dtype), shape, (real, imaginary))
+def select(shape: Index, condition: Prim, chosen: Prim, other: Prim) -> Prim:
+    return elementwise(Own.SELECT, chosen.dtype, shape, (condition, chosen, other))
 
 
 def pad(source: Prim, shape: Index, corner: Index, value: Prim) -> Prim:
@@ -158,13 +147,13 @@ def gather(table: Prim, positions: Prim, dim: int, label: str) -> Prim:
     return Gather(table.dtype, positions.shape, (table, cast(positions, DataType.Int)), dim, label)
 
 
-def reduce(source: Prim, dims: Sequence[int], combiner: str, identity: Number, kind: type[Reduce] = Reduce) -> Prim:
+def reduce(source: Prim, dims: Sequence[int], combiner: str, kind: type[Reduce] = Reduce) -> Prim:
     shape = tuple(extent for dim, extent in enumerate(source.shape) if dim not in dims)
     if not source.count:
-        return fill(identity, source.dtype, shape)
+        return fill(identity_of(combiner, source.dtype), source.dtype, shape)
     if prod(source.shape[dim].value for dim in dims) == 1:
         return reshape(source, shape)
-    return kind(source.dtype, shape, (source,), combiner, convert(identity, source.dtype), tuple(dims))
+    return kind(source.dtype, shape, (source,), combiner, tuple(dims))
 
 
 def with_item(index: Index, dim: int, item: Expr) -> Index:

@@ -1,17 +1,18 @@
 """Rewrites a verified program, for one call's sizes, into primitives."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import count as counter
 
-from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, TensorType, Type, Value
+from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, TensorType, Type, Value
 from fuser.ir.dtypes import widen, working_dtype
-from fuser.ir.pointwise_rules import operand_dtype, result_dtype
+from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
 from fuser.lower import build, composites, library, random, special
 from fuser.lower.graph import Barrier, Fill, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
+from fuser.lower.opcodes import dtype_within, identity_of, row_of
 from fuser.lower.sizes import Sizes
 
 Operand = Value | Const
@@ -74,23 +75,21 @@ class Decomposer:
         return self._sizes.of((self._node.results[0], role, dim), value)
 
     def _pointwise(self, *operands: Operand) -> Prim:
-        op, rule = self._node.op, OPS[self._node.op].pointwise
-        assert rule is not None
+        op = self._node.op
         types = [const_type(each) if isinstance(each, Const) else self._types[each] for each in operands]
-        dtype = operand_dtype(rule.typing, types)
-        code, working = build.element_code(op, dtype)
+        dtype = operand_dtype(row_of(op).typing, types)
+        working = dtype_within(op, dtype)
         prims = [build.cast(self._prim(operand, dtype), working) for operand in operands]
-        if op == "pow" and working.kind >= Kind.FLOAT and isinstance(prims[1], Fill) and prims[1].value in (2, 3):
-            code = " * ".join(["{0}"] * int(prims[1].value))  # within pow's error, at a tenth of its cost
+        if op == "pow" and working.kind >= Kind.FLOAT and isinstance(power := prims[1], Fill) and power.value in (2, 3):
+            op, base = "mul", prims[0]  # within pow's error, at a tenth of its cost
+            prims = [base if power.value == 2 else build.apply("mul", base, base), base]
         if op == "logical_right_shift" and dtype.itemsize < working.itemsize:  # widening has copied the sign bit
-            mask = build.fill((1 << 8 * dtype.itemsize) - 1, working)
-            prims[0] = build.arithmetic("bitwise_and", prims[0].shape, prims[0], mask)
-        result = result_dtype(rule.typing, working)
-        return build.cast(build.apply(code, result, self._shape, prims), self._dtype)
+            prims[0] = build.apply("bitwise_and", prims[0], build.fill((1 << 8 * dtype.itemsize) - 1, working))
+        return build.cast(build.apply(op, *prims, shape=self._shape), self._dtype)
 
     def _where(self, condition: Operand, chosen: Operand, other: Operand) -> Prim:
-        operands = (self._prim(condition), self._prim(chosen, self._dtype), self._prim(other, self._dtype))
-        return build.apply(build.SELECT, self._dtype, self._shape, operands)
+        branches = (self._prim(each, self._dtype) for each in (chosen, other))
+        return build.select(self._shape, self._prim(condition), *branches)
 
     def _cast(self, arg: Operand, *_: object) -> Prim:
         return self._prim(arg, self._dtype)
@@ -162,31 +161,31 @@ class Decomposer:
     def _cat(self, tensors: Sequence[Value], dim: int, manual_padding: bool) -> Prim:
         pieces = [self.prims[tensor] for tensor in tensors]
         if manual_padding:
-            return reduce(lambda left, right: build.arithmetic("add", self._shape, left, right), pieces)
+            return reduce(partial(build.apply, "add"), pieces)
         return build.cat(pieces, self._shape, dim % len(self._shape))
 
     def _triu(self, arg: Value, diagonal: int) -> Prim:
         return composites.upper_triangle(self.prims[arg], diagonal)
 
-    def _identity(self, combiner: str) -> Number:
-        return {"add": 0, "mul": 1, "maximum": self._dtype.lowest, "minimum": self._dtype.highest}[combiner]
-
     def _scan(self, arg: Value, dim: int, init: Operand | None) -> Prim:
         combiner, working = _COMBINERS[self._node.op.removeprefix("cum")], working_dtype(self._dtype)
-        result = special.scan(self._prim(arg, working), dim, combiner, self._identity(combiner))
+        result = special.scan(self._prim(arg, working), dim, combiner)
         if init is not None:
-            result = build.arithmetic(combiner, self._shape, build.cast(self._prim(init, self._dtype), working), result)
+            result = build.apply(
+                combiner, build.cast(self._prim(init, self._dtype), working), result, shape=self._shape
+            )
         return build.cast(result, self._dtype)
 
     _cumsum = _cumprod = _cummax = _cummin = _scan
 
     def _reduction(self, arg: Value, dims: Sequence[int] | None, *_: object) -> Prim:
         source, combiner = self._prim(arg, self._dtype), _COMBINERS[self._node.op]
-        identity = self._identity(combiner)
         if self._dtype is DataType.Bool:  # counting the trues instead could wrap around to 0
             combiner = {"add": "maximum", "mul": "minimum"}.get(combiner, combiner)
-        source = build.cast(source, build.element_code(combiner, self._dtype)[1])
-        result = build.reduce(source, reduced_dims(dims, len(source.shape)), combiner, identity)
+        if not source.count:  # a wider dtype may have another identity
+            return build.fill(identity_of(combiner, self._dtype), self._dtype, self._shape)
+        source = build.cast(source, dtype_within(combiner, self._dtype))
+        result = build.reduce(source, reduced_dims(dims, len(source.shape)), combiner)
         return build.reshape(build.cast(result, self._dtype), self._shape)
 
     _sum = _prod = _max = _min = _reduction
@@ -291,10 +290,10 @@ class Decomposer:
         working = widen(dtype) if dtype.kind is Kind.FLOAT else DataType.Int
         result = build.cast(build.coordinate(self._shape, 0), working)
         if step is not None:
-            result = build.arithmetic("mul", self._shape, result, self._prim(step, working))
+            result = build.apply("mul", result, self._prim(step, working))
         # Even a start of 0 is added, as a negative step would leave the first element at -0.
         first = build.fill(0, working) if start is None else self._prim(start, working)
-        result = build.arithmetic("add", self._shape, result, first)
+        result = build.apply("add", result, first)
         return build.cast(result, dtype)
 
     def _size(self, arg: Value, dim: int) -> Prim:

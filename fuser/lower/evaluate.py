@@ -7,9 +7,10 @@ from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import convert
 from fuser.lower import graph
 from fuser.lower.access import Lanes, load, padded
-from fuser.lower.build import CAST, SELECT, with_item
+from fuser.lower.build import with_item
 from fuser.lower.graph import Prim
 from fuser.lower.index import ZERO, Index
+from fuser.lower.opcodes import Own
 from fuser.lower.predicate import ALWAYS, NEVER, Predicate
 from fuser.lower.scalars import Argument, Checked, Compute, DataIndex, Scalar, ScalarPool
 
@@ -46,7 +47,7 @@ class Evaluator:
                     self.element(each, index, predicate) if each.shape else self.element(each, (), ALWAYS)
                     for each in prim.operands
                 ]
-                return pool.make(Compute, prim.dtype, prim.code, *operands)
+                return pool.make(Compute, prim.dtype, prim.op, *operands)
             case graph.View():
                 moved = prim.source_index(index)
                 return self.element(prim.operands[0], moved, predicate.relevant_to(moved))
@@ -56,13 +57,15 @@ class Evaluator:
                 return pool.literal(prim.value, prim.dtype)
             case graph.HostScalar() if prim.dtype.torch.is_complex:
                 parts = (pool.make(Argument, DataType.Double, prim.position, part) for part in ("real", "imag"))
-                return pool.make(Compute, prim.dtype, "cast<{type}>(complex<double>{{{0}, {1}}})", *parts)
+                return pool.make(
+                    Compute, prim.dtype, Own.CAST, pool.make(Compute, DataType.ComplexDouble, "complex", *parts)
+                )
             case graph.HostScalar():
                 passed = DataType.Double if prim.dtype.kind is Kind.FLOAT else DataType.Int
                 argument = pool.make(Argument, passed, prim.position)
-                return argument if passed is prim.dtype else pool.make(Compute, prim.dtype, CAST, argument)
+                return argument if passed is prim.dtype else pool.make(Compute, prim.dtype, Own.CAST, argument)
             case graph.Coordinate():
-                return pool.make(Compute, prim.dtype, "{0}", prim.of(index))
+                return pool.make(Compute, prim.dtype, Own.INDEX, prim.of(index))
             case graph.Overlay():
                 return self._overlay(prim, index, predicate)
             case graph.Gather():
@@ -92,10 +95,10 @@ class Evaluator:
             if prim.filled:
                 choices.append((ALWAYS, self.element(prim.operands[-1], (), ALWAYS)))
         # With no choice left, the predicate itself never holds.
-        value = choices.pop()[1] if choices else self._pool.unwanted(prim.dtype, predicate)
+        value = choices.pop()[1] if choices else self._pool.make(Compute, prim.dtype, Own.UNWANTED, predicate)
         for condition, chosen in reversed(choices):
             by_load = padded(self._pool, condition, chosen, value)
-            value = by_load or self._pool.make(Compute, prim.dtype, SELECT, condition, chosen, value)
+            value = by_load or self._pool.make(Compute, prim.dtype, Own.SELECT, condition, chosen, value)
         return value
 
     def indirect(self, prim: graph.Gather | graph.Scatter, index: Index, predicate: Predicate) -> tuple[Index, Checked]:
@@ -111,4 +114,5 @@ class Evaluator:
         picked, position = self.element(prim.operands[0], moved, predicate), checked.uses[0]
         # A bad position also spoils the element, so that it shows before the report is read.
         spoiled = pool.literal(nan if prim.dtype.kind is Kind.FLOAT else convert(0, prim.dtype), prim.dtype)
-        return pool.make(Compute, prim.dtype, "{0} == {1} ? {2} : {3}", checked, position, picked, spoiled)
+        good = pool.make(Compute, DataType.Bool, "eq", checked, position)
+        return pool.make(Compute, prim.dtype, Own.SELECT, good, picked, spoiled)

@@ -10,6 +10,7 @@ import torch
 
 from fuser.ir import DataType, Number
 from fuser.lower.index import ZERO, Expr, Index, dot
+from fuser.lower.opcodes import identity_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +78,9 @@ class Coordinate(Prim):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Map(Prim):
-    """A C++ expression over the operands' elements. Each operand has this shape, or is 0-d."""
+    """An opcode applied to the operands' elements. Each operand has this shape, or is 0-d."""
 
-    code: str
+    op: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,11 +110,18 @@ class Gather(Prim):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Reduce(Prim):
-    """Folds the axes `dims` away with the pointwise op `combiner`. They hold at least two elements."""
+class Combining(Prim):
+    combiner: str  # a pointwise op that has an identity
 
-    combiner: str
-    identity: Number
+    @property
+    def identity(self) -> Number:
+        return identity_of(self.combiner, self.dtype)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Combining):
+    """Folds the axes `dims` away. They hold at least two elements."""
+
     dims: tuple[int, ...]
 
 
@@ -133,11 +141,9 @@ class Bands(Reduce):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scan(Prim):
+class Scan(Combining):
     """The running fold along `dim`, each element included. That axis holds at least two."""
 
-    combiner: str
-    identity: Number
     dim: int
 
 

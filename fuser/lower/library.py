@@ -45,11 +45,10 @@ def attention(
     """The output, and each query's log-sum-exp. That is a second segment, which costs nothing unless it is used."""
     scores, dtype = (*query.shape[:-1], key.shape[-2]), query.dtype
     if causal and (bias or mask):  # torch takes one or the other
-        places = (build.coordinate(scores[-2:], 0), build.coordinate(scores[-2:], 1))
-        lower = build.apply("{0} >= {1}", DataType.Bool, scores[-2:], places)
-        mask, causal = build.apply("{0} && {1}", DataType.Bool, scores, (mask, lower)) if mask else lower, False
+        lower = build.apply("ge", build.coordinate(scores[-2:], 0), build.coordinate(scores[-2:], 1))
+        mask, causal = build.apply("logical_and", mask, lower, shape=scores) if mask else lower, False
     if mask:
-        bias = build.apply(build.SELECT, dtype, scores, (mask, bias or build.fill(0, dtype), build.fill(-inf, dtype)))
+        bias = build.select(scores, mask, bias or build.fill(0, dtype), build.fill(-inf, dtype))
     extras = [build.broadcast(bias, scores)] if bias else []
 
     def attend(*operands: Tensor) -> list[Tensor]:
@@ -79,8 +78,8 @@ def _sortable(source: Prim) -> Prim:
     working = working_dtype(source.dtype)
     dtype = working if source.dtype is DataType.Bool or source.dtype in FLOAT8_DTYPES else source.dtype
     if dtype.kind is Kind.FLOAT:  # on a GPU torch sorts by bits, and so puts a NaN first if its sign is set
-        operands = (build.cast(source, working), build.fill(nan, working))
-        source = build.apply("{0} != {0} ? {1} : {0}", working, source.shape, operands)
+        source = build.cast(source, working)
+        source = build.select(source.shape, build.apply("isnan", source), build.fill(nan, working), source)
     return build.cast(source, dtype)
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from fuser.ir import DataType, Number
 from fuser.lower.graph import Buffer
 from fuser.lower.index import Atom, Clamped, Division, Expr, Var
+from fuser.lower.opcodes import Own
 from fuser.lower.predicate import Predicate
 
 
@@ -54,11 +55,12 @@ class Argument(Scalar):
 
 
 class Compute(Scalar):
-    """A C++ expression over its operands: scalars, indices or predicates."""
+    """An opcode applied to its operands: scalars, or for the compiler's own opcodes indices and predicates too."""
 
-    def __init__(self, dtype: DataType, code: str, *operands: Scalar | Expr | Predicate) -> None:
+    def __init__(self, dtype: DataType, op: str, *operands: Scalar | Expr | Predicate) -> None:
         super().__init__(dtype, *operands)
-        self.code = code
+        self.op = op
+        self.given = operands[0].dtype if isinstance(operands[0], Scalar) else dtype  # the dtype that it works on
 
 
 class Load(Scalar):
@@ -82,7 +84,7 @@ class Straddling(Scalar):
 
 class Lane(Compute):
     def __init__(self, vector: Scalar, lane: Var) -> None:
-        super().__init__(vector.dtype, "lane_of({0}, {1})", vector, lane.expr)
+        super().__init__(vector.dtype, Own.LANE, vector, lane.expr)
         self.vector, self.lane = vector, lane
 
 
@@ -90,7 +92,7 @@ class Splat(Compute):
     """A vector with `value` in every lane."""
 
     def __init__(self, width: int, value: Scalar) -> None:
-        super().__init__(value.dtype, f"splat<{width}>({{0}})", value)
+        super().__init__(value.dtype, Own.SPLAT, value)
         self.width = width
 
 
@@ -98,7 +100,7 @@ class Either(Compute):
     """One of two vectors."""
 
     def __init__(self, condition: Predicate, chosen: Scalar, other: Scalar) -> None:
-        super().__init__(chosen.dtype, "{0} ? {1} : {2}", condition, chosen, other)
+        super().__init__(chosen.dtype, Own.SELECT, condition, chosen, other)
         self.width = chosen.width
 
 
@@ -106,8 +108,7 @@ class Shifted(Compute):
     """`width` elements of the `pieces` laid end to end, starting `by` elements into the first."""
 
     def __init__(self, width: int, by: Expr, *pieces: Load) -> None:
-        slots = ", ".join(f"{{{number}}}" for number in range(1 + len(pieces)))
-        super().__init__(pieces[0].dtype, f"shifted<{width}>({slots})", by, *pieces)
+        super().__init__(pieces[0].dtype, Own.SHIFTED, by, *pieces)
         self.width = width
 
 
@@ -176,10 +177,6 @@ class ScalarPool:
 
     def literal(self, value: Number, dtype: DataType) -> Literal:
         return self.make(Literal, dtype, repr(value), value)
-
-    def unwanted(self, dtype: DataType, predicate: Predicate) -> Scalar:
-        """A placeholder under a predicate that is known never to hold. The emulator checks that."""
-        return self.make(Compute, dtype, "unwanted<{type}>({0})", predicate)
 
     def __iter__(self) -> Iterator[Scalar]:
         return iter(self._made.values())

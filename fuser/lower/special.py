@@ -6,23 +6,23 @@ from threading import Lock
 
 import torch
 
-from fuser.ir import DataType, Number
-from fuser.ir.dtypes import convert
+from fuser.ir import DataType
 from fuser.lower import build
 from fuser.lower.graph import Barrier, Coordinate, Prim, Scan, Scatter, Source, TorchCall, TorchResult
 from fuser.lower.index import Index, flatten
+from fuser.lower.opcodes import Own
 from fuser.lower.views import strided_view
 
 _PHILOX_WORDS = 4  # torch's generator counts its offset in words, and a block has four
 _DRAWING = Lock()
 
 
-def scan(source: Prim, dim: int, combiner: str, identity: Number) -> Prim:
+def scan(source: Prim, dim: int, combiner: str) -> Prim:
     """Inclusive, in `source`'s dtype."""
     if source.count <= 1 or source.shape[dim].value == 1:
         return source
     dim %= len(source.shape)
-    return Scan(source.dtype, source.shape, (source,), combiner, convert(identity, source.dtype), dim)
+    return Scan(source.dtype, source.shape, (source,), combiner, dim)
 
 
 def scatter(base: Prim, positions: Prim, values: Prim, dim: int, label: str) -> Prim:
@@ -74,9 +74,9 @@ def _draw_key(device: torch.device) -> Sequence[torch.Tensor]:
 _SEED, _OFFSET = torch_call("generator", _draw_key, (), [(DataType.Int, ())] * 2)
 
 
-def random_bits(shape: Index, stream: int, seed: Prim | None, offset: Prim | None, word: int) -> Prim:
-    """64 bits for each element: `word` 0 or 1 of the Philox4x32-10 block that its position and `offset` count to."""
+def random_bits(shape: Index, stream: int, seed: Prim | None, offset: Prim | None, half: Own) -> Prim:
+    """64 bits for each element: `half` of the Philox4x32-10 block that its position and `offset` count to."""
     key = (_SEED, _OFFSET) if seed is None or offset is None else (seed, offset)
     position = Coordinate(DataType.Int, shape, (), lambda index: flatten(index, shape))
-    operands = (*(build.cast(each, DataType.Int) for each in key), position)
-    return build.apply(f"philox<{word}>({{0}}, {stream}, {{1}}, {{2}})", DataType.Int, shape, operands)
+    seed, offset = (build.cast(each, DataType.Int) for each in key)
+    return build.elementwise(half, DataType.Int, shape, (seed, build.fill(stream, DataType.Int), offset, position))

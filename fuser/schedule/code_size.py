@@ -3,20 +3,18 @@
 Compile time grows faster than the code does: 64 unrolled elements of 16 sines each take NVRTC a minute.
 """
 
-import re
 from collections.abc import Iterable
 
 from fuser.ir import DataType
+from fuser.ir.spec import SHORT_CALL
 from fuser.lower.index import Division
+from fuser.lower.opcodes import cost_of
 from fuser.lower.scalars import Checked, Compute, Load, Scalar
 from fuser.schedule.kinds import power_of_two_below
 
 # In instructions, as are the figures below. This many take NVRTC about a second, and fit the instruction cache.
 _BUDGET = 4096
 # Rounded from the code for sm_90.
-_LONG_CALL = re.compile(r"\b(sin|cos|tan|atan2|pow|fmod|[lt]gamma|erfc?inv|philox)f?[(<]"), 100
-_SHORT_CALL = re.compile(r"\b(a(sin|cos|tan)h?|(sin|cos|tan)h|erf|exp|log|sqrt|hypot|nextafter|complex_)\w*\(| / "), 25
-_INTEGER_LOOP = re.compile(r"\bint_(div|mod|pow|gcd)\("), 50
 _INDEX_CHECK, _LOAD, _DIVISION_BY_SYMBOL = 50, 4, 20  # the last as with 64-bit indices, which have no reciprocal
 
 
@@ -28,9 +26,9 @@ def most_unrolled(scalars: Iterable[Scalar]) -> int:
 def _instructions(scalar: Scalar) -> int:
     match scalar:
         case Compute():
-            calls = sum(
-                size * len(call.findall(scalar.code)) for call, size in (_LONG_CALL, _SHORT_CALL, _INTEGER_LOOP)
-            )
+            cost = cost_of(scalar.op)
+            # A complex function is not inlined.
+            calls = (cost.ints, cost.ints, cost.floats, min(cost.floats, SHORT_CALL.floats))[scalar.given.kind]
             return 1 + calls * (3 if scalar.dtype.real is DataType.Double else 1)
         case Checked():
             return _INDEX_CHECK

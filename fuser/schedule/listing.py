@@ -39,7 +39,7 @@ def _describe(prim: Prim, operands: list[str]) -> str:
         case graph.Coordinate():
             return _listed((prim.of(index),))
         case graph.Map():
-            return prim.code.format(*operands, type=prim.dtype.name)
+            return f"{prim.op}({', '.join(operands)})"
         case graph.View():
             return f"{operands[0]}[{_listed(prim.source_index(index))}]"
         case graph.Overlay():

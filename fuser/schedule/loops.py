@@ -10,6 +10,7 @@ from fuser.lower.access import load, offset_in
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
 from fuser.lower.index import ONE, ZERO, Expr, Index, unflatten
+from fuser.lower.opcodes import Own
 from fuser.lower.predicate import Predicate
 from fuser.lower.scalars import Compute, Load, Reduced, Scalar, ScalarPool, post_order
 from fuser.schedule.kinds import Schedule
@@ -130,7 +131,7 @@ class Loops:
             if source not in self._segment.members:
                 return load(self._pool, source.buffer, index, predicate, lanes)
             if source not in at_hand:  # segmentation saw every read that can happen
-                return self._pool.unwanted(prim.dtype, predicate)
+                return self._pool.make(Compute, prim.dtype, Own.UNWANTED, predicate)
             return self._values.get((source, columns)) or self._values[source, self.layout.columns(ONE)]
 
         return Evaluator(self._pool, lanes, self._staged, read)
@@ -155,7 +156,7 @@ class Loops:
         if isinstance(stage.prim, Scatter):
             index, checked = self._evaluator(member, columns).indirect(stage.prim, index, self._wanted(columns))
             # Along an axis of one element the offset has no use for the position, but it is checked all the same.
-            value = self._pool.make(Compute, value.dtype, "((void){1}, {0})", value, checked)
+            value = self._pool.make(Compute, value.dtype, Own.AFTER, value, checked)
         self._store(stage, index, value, during)
 
     def _store(self, stage: Stage, index: Index, value: Scalar, during: Pass) -> None:

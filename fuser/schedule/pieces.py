@@ -8,6 +8,7 @@ import torch
 
 from fuser.ir import DataType, Number
 from fuser.lower import build, special
+from fuser.lower.build import apply
 from fuser.lower.graph import Bands, Coordinate, Deviations, Map, Prim, Reduce, Scan, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, ceil_div, flatten, product, variable
 
@@ -49,11 +50,11 @@ class Pieces:
     def within(self, cut: Prim, like: Reduce) -> Prim:
         """Folds each piece."""
         if not self.bands:
-            return build.reduce(cut, [self.axis + 1], like.combiner, like.identity)
-        return Bands(cut.dtype, self._shape(self.count), (cut,), like.combiner, like.identity, (1,), self.columns)
+            return build.reduce(cut, [self.axis + 1], like.combiner)
+        return Bands(cut.dtype, self._shape(self.count), (cut,), like.combiner, (1,), self.columns)
 
     def across(self, partial: Prim, like: Reduce) -> Prim:
-        return build.reduce(partial, [self.axis], like.combiner, like.identity)
+        return build.reduce(partial, [self.axis], like.combiner)
 
     def to_elements(self, partial: Prim) -> Prim:
         shape = self._shape(self.count, self.length)
@@ -67,15 +68,11 @@ class Pieces:
         """How many real elements each piece has."""
         shape = self._shape(self.count)
         left = Coordinate(DataType.Int, shape, (), lambda index: self.columns - index[self.axis] * self.length)
-        return build.cast(build.arithmetic("minimum", shape, left, build.integer(self.length)), dtype)
+        return build.cast(apply("minimum", left, build.integer(self.length)), dtype)
 
 
 def _other_than(axis: int, shape: Index) -> Sequence[int]:
     return [dim for dim in range(len(shape)) if dim != axis]
-
-
-def _op(name: str, *operands: Prim) -> Prim:
-    return build.arithmetic(name, operands[0].shape, *operands)
 
 
 def in_pieces(pieces: Pieces, source: Prim) -> Prim:
@@ -85,14 +82,14 @@ def in_pieces(pieces: Pieces, source: Prim) -> Prim:
 
 def scan_in_pieces(scan: Scan, length: Expr, leading: bool) -> Prim:
     """Scans each piece, and then puts in front of it the scan of the totals of the pieces before."""
-    dim, like = scan.dim, (scan.combiner, scan.identity)
-    pieces = Pieces(Reduce(scan.dtype, _without(scan.shape, dim), scan.operands, *like, (dim,)), length, leading)
+    dim, combiner = scan.dim, scan.combiner
+    pieces = Pieces(Reduce(scan.dtype, _without(scan.shape, dim), scan.operands, combiner, (dim,)), length, leading)
     axis = pieces.axis
-    within = special.scan(pieces.cut(scan.operands[0], scan.identity), axis + 1, *like)
+    within = special.scan(pieces.cut(scan.operands[0], scan.identity), axis + 1, combiner)
     totals = build.view(within, _without(within.shape, axis + 1), lambda index: _with(index, axis + 1, length - 1))
     corner, identity = build.with_item((ZERO,) * len(totals.shape), axis, ONE), build.fill(scan.identity, scan.dtype)
-    before = build.pad(special.scan(totals, axis, *like), totals.shape, corner, identity)
-    whole = _op(scan.combiner, pieces.to_elements(before), within)
+    before = build.pad(special.scan(totals, axis, combiner), totals.shape, corner, identity)
+    whole = apply(scan.combiner, pieces.to_elements(before), within)
     return build.view(whole, scan.shape, lambda index: _with(_without(index, dim), axis, *divmod(index[dim], length)))
 
 
@@ -116,9 +113,9 @@ def _max_and_exponentials(pieces: Pieces, second: Reduce, source: Prim) -> tuple
     tops = pieces.within(cut, first)
     top = pieces.across(tops, first)
     # A piece that is all -inf must add nothing, where -inf less -inf would be NaN.
-    shifts = _op("maximum", tops, build.fill(torch.finfo(source.dtype.torch).min, source.dtype))
-    sums = pieces.within(_op("exp", _op("sub", cut, pieces.to_elements(shifts))), second)
-    return top, pieces.across(_op("mul", sums, _op("exp", _op("sub", shifts, pieces.to_pieces(top)))), second)
+    shifts = apply("maximum", tops, build.fill(torch.finfo(source.dtype.torch).min, source.dtype))
+    sums = pieces.within(apply("exp", apply("sub", cut, pieces.to_elements(shifts))), second)
+    return top, pieces.across(apply("mul", sums, apply("exp", apply("sub", shifts, pieces.to_pieces(top)))), second)
 
 
 def _sum_and_deviations(pieces: Pieces, second: Reduce, source: Prim) -> tuple[Prim, Prim]:
@@ -126,12 +123,12 @@ def _sum_and_deviations(pieces: Pieces, second: Reduce, source: Prim) -> tuple[P
     first, dtype = pieces.reduction, source.dtype
     cut, sizes = pieces.cut(source, 0), pieces.sizes(dtype)
     sums = pieces.within(cut, first)
-    total, means = pieces.across(sums, first), _op("div", sums, sizes)
+    total, means = pieces.across(sums, first), apply("div", sums, sizes)
     real = pieces.cut(build.fill(True, DataType.Bool, source.shape), False)
-    near = _op("sub", cut, pieces.to_elements(means))
-    near = build.apply(build.SELECT, dtype, cut.shape, (real, near, build.fill(0, dtype)))
-    far = _op("sub", means, pieces.to_pieces(_op("div", total, build.cast(build.integer(pieces.columns), dtype))))
-    squares = _op("add", pieces.within(_op("mul", near, near), first), _op("mul", sizes, _op("mul", far, far)))
+    near = apply("sub", cut, pieces.to_elements(means))
+    near = build.select(cut.shape, real, near, build.fill(0, dtype))
+    far = apply("sub", means, pieces.to_pieces(apply("div", total, build.cast(build.integer(pieces.columns), dtype))))
+    squares = apply("add", pieces.within(apply("mul", near, near), first), apply("mul", sizes, apply("mul", far, far)))
     return total, pieces.across(squares, first)
 
 
@@ -158,8 +155,4 @@ def centred_on(second: Reduce) -> Reduce | None:
 
 
 def _is(op: str, prim: Prim) -> bool:
-    return (
-        isinstance(prim, Map)
-        and prim.dtype.torch.is_floating_point
-        and prim.code == build.element_code(op, prim.dtype)[0]
-    )
+    return isinstance(prim, Map) and prim.op == op

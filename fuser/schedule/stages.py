@@ -1,10 +1,10 @@
 """Chooses the stages: the values that are computed once each, instead of wherever they are used."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from fuser.ir import Kind
 from fuser.lower.graph import (
     Barrier,
     Buffer,
@@ -22,6 +22,7 @@ from fuser.lower.graph import (
     in_order,
 )
 from fuser.lower.index import dense_strides, variable
+from fuser.lower.opcodes import cost_of
 from fuser.options import DeviceProfile
 
 # Bounds on what one stage inlines. They keep planning linear, Python's stack shallow and kernels' arguments few.
@@ -29,8 +30,7 @@ _MAX_DEPTH = 48
 _MAX_LEAVES = 32
 # A value that is wanted at more indices than this is cheaper stored. This stops diamonds from doubling the work.
 _MAX_USES = 6
-# Library functions, and about how many instructions each takes.
-_COSTLY = re.compile(r"\b(a?(sin|cos|tan)h?|atan2|pow|erf\w*|exp\w*|log(2|10|1p)?|[lt]gamma)f?\(")
+# About what a transcendental function takes.
 _COSTLY_INSTRUCTIONS = 20
 
 
@@ -120,7 +120,7 @@ def _cut_costly_broadcasts(ordered: list[Prim], cuts: set[Prim], profile: Device
             if any(position.variables & inner.variables for position in prim.source_index((*outer, inner))):
                 cuts.add(table)
                 cost[table] = 0
-        costly = isinstance(prim, Map) and _COSTLY.search(prim.code) is not None
+        costly = isinstance(prim, Map) and prim.dtype.kind is Kind.FLOAT and cost_of(prim.op).transcendental
         inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
         cost[prim] = 0 if prim in cuts else inherited + costly * _COSTLY_INSTRUCTIONS
 

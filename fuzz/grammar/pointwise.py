@@ -48,7 +48,7 @@ def pointwise(builder: Builder, name: str, tensor: Term | None = None) -> Term:
     assert op.pointwise is not None
     dtypes = builder.limits.usable.get(name, ())
     if builder.has(Trait.EXACT) and not keeps_whole(op):
-        dtypes = tuple(dtype for dtype in dtypes if dtype.kind is Kind.INT and op.pointwise.ints)
+        dtypes = tuple(dtype for dtype in dtypes if dtype.kind is Kind.INT and Kind.INT in op.pointwise.kinds)
     if op.pointwise.typing is Typing.LOGICAL:
         if dice.chance(0.75):  # other dtypes are true nearly everywhere
             tensor, dtypes = condition(builder, tensor or pick(builder, name)), (DataType.Bool,)

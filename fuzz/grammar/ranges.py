@@ -198,7 +198,11 @@ def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
     if rule.typing is Typing.LOGICAL:
         operands = [cast(operand, DataType.Bool) for operand in operands]
     function = _FUNCTIONS.get(name) or rule.host or getattr(math, name, None)
-    if function is None or (rule.floats is None and len(operands) > 1) or name in ("isnan", "isinf", "isfinite"):
+    if (
+        function is None
+        or (Kind.FLOAT not in rule.kinds and len(operands) > 1)
+        or name in ("isnan", "isinf", "isfinite")
+    ):
         return _EITHER if dtype is DataType.Bool else hull([*operands, _ZERO])._replace(whole=whole, sure=False)
 
     results = []
@@ -218,4 +222,4 @@ def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
 def keeps_whole(op: Op) -> bool:
     """Whether a pointwise op gives whole numbers for whole numbers, held in floats."""
     rule = op.pointwise
-    return rule is None or ((rule.ints or rule.bools) is not None and op.name not in ("div", "pow"))
+    return rule is None or (min(rule.kinds) < Kind.FLOAT and op.name not in ("div", "pow"))

@@ -31,13 +31,13 @@ _BY_AREA = {
     "lowering": [
         ("pad predicate off by one", "requiring(size - position - 1)", "requiring(size - position)"),
         ("left edge of width 1 untested", "if start.value > 0:", "if start.value > 1:"),
-        ("a constant row is not told apart", "(width, zero))", "(width, build.fill(-1, dtype)))"),
+        ("a constant row is not told apart", 'constant = apply("eq",', 'constant = apply("lt",'),
         ("a 0-d topk is given an axis", "if not shape:", "if False:"),
         ("vector load ignores the storage offset", "is_multiple(start + buffer.lead,", "is_multiple(start,"),
         ("vector load ignores a slice's start", "start + buffer.lead,", "start * 8 + buffer.lead,"),
         ("load drops its predicate", "predicate = predicate.relevant_to([offset])", "predicate = Predicate()"),
         ("a shifted vector may read past the end", "(span - start - width)", "(span - start - 1)"),
-        ("max starts from 0", '"maximum": self._dtype.lowest', '"maximum": 0'),
+        ("max starts from 0", "identity=lambda dtype: dtype.lowest", "identity=lambda dtype: 0"),
         ("slice ignores its stride", "at * step + start", "at + start"),
         ("pad takes its axes first to last", "reversed(widths[::2])", "widths[::2]"),
         ("variance ignores the correction", "count - correction if", "count if"),
@@ -54,8 +54,8 @@ _BY_AREA = {
         ("permute is not inverted", "inverse = [dims.index(dim) for dim in range(len(dims))]", "inverse = dims"),
         (
             "an empty reduction gives 0",
-            "return fill(identity, source.dtype, shape)",
-            "return fill(0, source.dtype, shape)",
+            "build.fill(identity_of(combiner, self._dtype),",
+            "build.fill(0,",
         ),
     ],
     "simplification": [

@@ -206,7 +206,7 @@ def test_the_host_computes_scalars_as_kernels_do(dtype):
         scalars = [
             getattr(fd.ops, op.name)(*(pair * 2)[: len(op.params)])
             for op in OPS.values()
-            if op.pointwise and op.pointwise.host and (op.pointwise.floats or dtype.kind is not Kind.FLOAT)
+            if op.pointwise and op.pointwise.host and (Kind.FLOAT in op.pointwise.kinds or dtype.kind is not Kind.FLOAT)
         ]
         fd.add_output(fd.ops.cat([fd.ops.full([1], scalar, DataType.Double) for scalar in scalars]))
     worked_out = set()

@@ -224,7 +224,7 @@ def test_a_kernels_name_says_what_it_does_and_is_its_own():
 
 def test_debug_levels(monkeypatch, capsys):
     x = torch.ones(4)
-    for level, shown in enumerate([[], ["1 launch"], ["__global__"], ["fd.ops.neg"], ["= -p0", "stage out0"]]):
+    for level, shown in enumerate([[], ["1 launch"], ["__global__"], ["fd.ops.neg"], ["= neg(p0)", "stage out0"]]):
         monkeypatch.setenv("FUSER_DEBUG", str(level))
         define(lambda ops, x: ops.neg(x), x).explain([x])
         printed = capsys.readouterr().err
