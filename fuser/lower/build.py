@@ -7,7 +7,7 @@ from math import prod
 from fuser.ir import DataType, Kind, Number
 from fuser.ir.dtypes import convert
 from fuser.ir.pointwise_rules import result_dtype
-from fuser.lower.graph import Coordinate, Fill, Gather, Map, Overlay, Prim, Reduce, View
+from fuser.lower.graph import Coordinate, Fill, Gather, Map, Overlay, Prim, Reduce, Scan, Scatter, Store, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, unflatten
 from fuser.lower.opcodes import Own, dtype_within, identity_of, row_of
 
@@ -154,6 +154,26 @@ def reduce(source: Prim, dims: Sequence[int], combiner: str, kind: type[Reduce] 
     if prod(source.shape[dim].value for dim in dims) == 1:
         return reshape(source, shape)
     return kind(source.dtype, shape, (source,), combiner, tuple(dims))
+
+
+def scan(source: Prim, dim: int, combiner: str) -> Prim:
+    """Inclusive, in `source`'s dtype."""
+    if source.count <= 1 or source.shape[dim].value == 1:
+        return source
+    return Scan(source.dtype, source.shape, (source,), combiner, dim % len(source.shape))
+
+
+def stored(source: Prim) -> Prim:
+    """`source`, by way of memory."""
+    return Store(source.dtype, source.shape, (source,)) if source.count else source
+
+
+def scatter(base: Prim, positions: Prim, values: Prim, dim: int, label: str, combiner: str | None = None) -> Prim:
+    """`values` has the shape of `positions`."""
+    if not positions.count:
+        return base
+    operands = (values, cast(positions, DataType.Int))
+    return Scatter(base.dtype, base.shape, operands, None, combiner, after=(stored(base),), dim=dim, label=label)
 
 
 def with_item(index: Index, dim: int, item: Expr) -> Index:

@@ -9,8 +9,8 @@ from fuser.ir.dtypes import widen, working_dtype
 from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
-from fuser.lower import build, composites, library, random, special
-from fuser.lower.graph import Barrier, Fill, Prim
+from fuser.lower import build, composites, library, random
+from fuser.lower.graph import Fill, LibraryResult, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
 from fuser.lower.opcodes import dtype_within, identity_of, row_of
 from fuser.lower.sizes import Sizes
@@ -27,6 +27,8 @@ class Decomposer:
         self._types = types
         self._sizes = sizes
         self._streams = counter()
+        self._key: tuple[Prim, ...] = ()
+        self._last_draw: tuple[Prim, ...] = ()  # whatever uses torch's generator does so in the program's order
         self._shared_moments = cache(composites.moments)  # a mean and a variance may be asked for apart
 
     def shape_of(self, value: Value) -> Index:
@@ -97,8 +99,7 @@ class Decomposer:
     _set = _stride_order = _cast
 
     def _segment_set(self, arg: Value) -> Prim:
-        source = self.prims[arg]
-        return Barrier(source.dtype, source.shape, (source,)) if source.count else source
+        return build.stored(self.prims[arg])
 
     def _reshape(self, arg: Value, *_: object) -> Prim:
         return build.reshape(self.prims[arg], self._shape)
@@ -169,7 +170,7 @@ class Decomposer:
 
     def _scan(self, arg: Value, dim: int, init: Operand | None) -> Prim:
         combiner, working = _COMBINERS[self._node.op.removeprefix("cum")], working_dtype(self._dtype)
-        result = special.scan(self._prim(arg, working), dim, combiner)
+        result = build.scan(self._prim(arg, working), dim, combiner)
         if init is not None:
             result = build.apply(
                 combiner, build.cast(self._prim(init, self._dtype), working), result, shape=self._shape
@@ -245,17 +246,29 @@ class Decomposer:
             positions = build.broadcast(positions, shape, [dim] * len(positions.shape))
         rank = len(values.shape)
         values = build.view(values, positions.shape, lambda index: index[:rank])
-        return special.scatter(base, positions, values, dim, self._label(dim))
+        return build.scatter(base, positions, values, dim, self._label(dim))
 
     def _index_put_accumulate(self, acc: Value, index: Value, value: Value) -> Prim:
-        return library.accumulated(self.prims[acc], self.prims[index], self.prims[value], self._label(0))
+        working, count = working_dtype(self._dtype), product(self.prims[index].shape)
+        if not self.prims[value].count:
+            return self.prims[acc]
+        rows = build.reshape(self._prim(value, working), (count, *self._shape[1:]))
+        positions = build.broadcast(build.reshape(self.prims[index], (count,)), rows.shape, [0])
+        return build.cast(
+            build.scatter(self._prim(acc, working), positions, rows, 0, self._label(0), "add"), self._dtype
+        )
 
     def _draw(self, first: Operand, second: Operand, _: object, *key: Operand | None) -> Prim:
         """With a seed and an offset of its own, an op gives the same values wherever it stands."""
-        seed, offset = map(self._optional, key[:2])
+        seed, offset = (None if each is None else self._prim(each, DataType.Int) for each in key[:2])
+        number = 0
+        if seed is None or offset is None:
+            if not self._key:
+                self._key = self._last_draw = random.new_key(self._last_draw)
+            (seed, offset), number = self._key, next(self._streams)
         draw = random.uniform if self._node.op in ("uniform", "rand_like") else random.normal
-        stream = next(self._streams) if seed is None else 0
-        return draw(self._shape, (stream, seed, offset), self._prim(first), self._prim(second), self._dtype)
+        stream = (seed, build.fill(number, DataType.Int), offset)
+        return draw(self._shape, stream, self._prim(first), self._prim(second), self._dtype)
 
     def _draw_like(self, arg: Value, *key: Operand | None) -> Prim:
         return self._draw(Const.of(0), Const.of(1), arg, *key)
@@ -275,7 +288,10 @@ class Decomposer:
         defaults = (0, False, self.prims[query].shape[-1].value ** -0.5)
         dropout, causal, scale = map(self._setting, settings, defaults)
         operands = (self.prims[query], self.prims[key], self.prims[value], self._optional(bias), self._optional(mask))
-        return *library.attention(*operands, dropout, bool(causal), scale), *[build.fill(0, DataType.Int)] * 2
+        results = library.attention(*operands, dropout, bool(causal), scale, self._last_draw if dropout else ())
+        if dropout and isinstance(results[0], LibraryResult):
+            self._last_draw = results[:1]
+        return *results, *[build.fill(0, DataType.Int)] * 2
 
     def _topk(self, arg: Value, _: Extent, dim: int, largest: bool, __: bool) -> tuple[Prim, ...]:
         return library.topk(self.prims[arg], dim, largest, self._shape)

@@ -39,7 +39,7 @@ class Evaluator:
         return self._known[key]
 
     def compute(self, prim: Prim, index: Index, predicate: Predicate) -> Scalar:
-        """Like `element`, but works out a staged `prim` too; for a scan or a scatter, the element that goes in."""
+        """Like `element`, but works out a staged `prim` too; for a scan or a store, the element that goes in."""
         pool = self._pool
         match prim:
             case graph.Map():
@@ -70,10 +70,8 @@ class Evaluator:
                 return self._overlay(prim, index, predicate)
             case graph.Gather():
                 return self._gather(prim, index, predicate)
-            case graph.Barrier() | graph.Scan():
+            case graph.Store() | graph.Scan():
                 return self.element(prim.operands[0], index, predicate)
-            case graph.Scatter():
-                return self.element(prim.operands[2], index, predicate)
         raise AssertionError(f"an index map runs into a {type(prim).__name__} that is not a stage")
 
     def _overlay(self, prim: graph.Overlay, index: Index, predicate: Predicate) -> Scalar:
@@ -103,8 +101,8 @@ class Evaluator:
 
     def indirect(self, prim: graph.Gather | graph.Scatter, index: Index, predicate: Predicate) -> tuple[Index, Checked]:
         """`index` with the axis that `prim` takes from its positions replaced, and the check of that position."""
-        table, positions = prim.operands[:2]
-        extent, position = table.shape[prim.dim], self.element(positions, index, predicate)
+        table = prim if isinstance(prim, graph.Scatter) else prim.operands[0]
+        extent, position = table.shape[prim.dim], self.element(prim.operands[1], index, predicate)
         checked = self._pool.make(Checked, position, extent, predicate, prim.label)
         at = ZERO if extent.value == 1 else self._pool.make(DataIndex, checked, extent.value).expr
         return with_item(index, prim.dim, at), checked

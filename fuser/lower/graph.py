@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import prod
+from typing import Self
 
 import torch
 
@@ -50,6 +51,16 @@ class Prim:
     @property
     def count(self) -> int:
         return prod(extent.value for extent in self.shape)
+
+    @property
+    def needs(self) -> tuple[Prim, ...]:
+        """All that must come before it."""
+        return self.operands
+
+    def over(self, new: Mapping[Prim, Prim]) -> Self:
+        """The same primitive, of what `new` puts in the place of each that it needs."""
+        operands = tuple([new[each] for each in self.operands])
+        return self if operands == self.operands else replace(self, operands=operands)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -148,30 +159,56 @@ class Scan(Combining):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Scatter(Prim):
-    """Operands (base, positions, values): the base, with each value put at its index but for axis `dim`."""
+class Effect(Prim):
+    """Changes memory or a generator's state, and so has a place in an order that its operands do not tell."""
+
+    after: tuple[Prim, ...] = field(default=(), kw_only=True)  # the effects that it must follow
+
+    @property
+    def needs(self) -> tuple[Prim, ...]:
+        return (*self.after, *self.operands)
+
+    def over(self, new: Mapping[Prim, Prim]) -> Self:
+        operands, after = (tuple(new[each] for each in some) for some in (self.operands, self.after))
+        return self if (*after, *operands) == self.needs else replace(self, operands=operands, after=after)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Store(Effect):
+    """Writes its first operand to memory, and stands for what that memory then holds."""
+
+    target: Buffer | None = None  # an output or an input; without one, it is an intermediate that a later launch reads
+    combiner: str | None = None  # the pointwise op that joins each value to what is there; None overwrites
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scatter(Store):
+    """Operands (values, positions): each value goes to its own index, but for axis `dim`.
+
+    It writes into the memory of the one store that it comes after. Of values that overwrite each other, any one wins.
+    """
 
     dim: int
     label: str  # names the op when a position is out of range
 
 
 @dataclass(frozen=True, eq=False)
-class TorchCall:
+class LibraryCall:
     name: str
     function: Callable[..., Sequence[torch.Tensor]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TorchResult(Prim):
+class LibraryResult(Effect):
     """One result of a call of torch on the operands, each of which is empty or a view of memory."""
 
-    call: TorchCall
+    call: LibraryCall
     number: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Barrier(Prim):
-    """Its operand, which must pass through memory."""
+class Key(LibraryResult):
+    """The seed or the offset that a call takes from torch's generator, for all its random ops."""
 
 
 def in_order(roots: Iterable[Prim], done: Container[Prim] = ()) -> list[Prim]:
@@ -184,5 +221,5 @@ def in_order(roots: Iterable[Prim], done: Container[Prim] = ()) -> list[Prim]:
             ordered[prim] = None
         elif prim not in ordered and prim not in done:
             stack.append((prim, True))
-            stack += ((operand, False) for operand in reversed(prim.operands))
+            stack += ((operand, False) for operand in reversed(prim.needs))
     return list(ordered)

@@ -1,7 +1,7 @@
-"""The ops that torch carries out, each as a segment of its own."""
+"""The ops that torch carries out, each as a library call."""
 
-from collections.abc import Sequence
-from math import inf, nan
+from collections.abc import Callable, Sequence
+from math import inf, nan, prod
 
 import torch
 from torch import Tensor
@@ -10,9 +10,34 @@ from torch.nn import functional
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import FLOAT8_DTYPES, widen, working_dtype
 from fuser.lower import build
-from fuser.lower.graph import Prim
-from fuser.lower.index import Index, product
-from fuser.lower.special import torch_call
+from fuser.lower.graph import LibraryCall, LibraryResult, Prim, Scatter, Source, Store, in_order
+from fuser.lower.index import ZERO, Index
+from fuser.lower.views import strided_view
+
+
+def torch_call(
+    name: str,
+    function: Callable[..., Sequence[Tensor]],
+    operands: Sequence[Prim],
+    results: Sequence[tuple[DataType, Index]],
+    after: tuple[Prim, ...] = (),
+) -> tuple[Prim, ...]:
+    """`function` gets the operands as tensors, and must return new ones."""
+    call, stored = LibraryCall(name, function), tuple(map(_in_memory, operands))
+    return tuple(
+        LibraryResult(dtype, shape, stored, call, number, after=after)
+        if prod(extent.value for extent in shape)
+        else build.fill(0, dtype, shape)
+        for number, (dtype, shape) in enumerate(results)
+    )
+
+
+def _in_memory(prim: Prim) -> Prim:
+    """Torch takes an input as it lies, transposed or sliced; anything else is written out first."""
+    if isinstance(prim, LibraryResult | Store):
+        return prim
+    view = strided_view(prim, lambda base: base.buffer if isinstance(base, Source) else None)
+    return prim if view else build.stored(prim)
 
 
 def matmul(lhs: Prim, rhs: Prim, shape: Index) -> Prim:
@@ -41,6 +66,7 @@ def attention(
     dropout: float,
     causal: bool,
     scale: float,
+    after: tuple[Prim, ...],
 ) -> tuple[Prim, Prim]:
     """The output, and each query's log-sum-exp. That is a second segment, which costs nothing unless it is used."""
     scores, dtype = (*query.shape[:-1], key.shape[-2]), query.dtype
@@ -63,7 +89,8 @@ def attention(
             logits = logits.masked_fill(torch.ones_like(logits, dtype=torch.bool).triu(1), -inf)
         return [logits.logsumexp(-1)]
 
-    output = torch_call("attention", attend, (query, key, value, *extras), [(dtype, (*scores[:-1], value.shape[-1]))])
+    shape = (*scores[:-1], value.shape[-1])
+    output = torch_call("attention", attend, (query, key, value, *extras), [(dtype, shape)], after)
     return output[0], torch_call("logsumexp", normalizer, (query, key, *extras), [(widen(dtype), scores[:-1])])[0]
 
 
@@ -99,18 +126,24 @@ def argsort(source: Prim, dim: int, descending: bool) -> Prim:
     return torch_call("argsort", run, (_sortable(source),), [(DataType.Int, source.shape)])[0]
 
 
-def accumulated(base: Prim, positions: Prim, values: Prim, label: str) -> Prim:
-    """`base` with each row of `values` added at its position. Torch sorts the positions, so results repeat."""
-    if not values.count:
-        return base
+def call_for_sums(stores: Sequence[Prim]) -> list[Prim]:
+    """Hands torch the scatters that add, since no kernel combines as it stores."""
+    new: dict[Prim, Prim] = {}
+    for prim in in_order(stores):
+        same = prim.over(new)
+        new[prim] = _summed(same) if isinstance(same, Scatter) and same.combiner else same
+    return [new[store] for store in stores]
+
+
+def _summed(scatter: Scatter) -> Prim:
+    """Of whole rows. Torch sorts the positions, so results repeat."""
+    assert (scatter.combiner, scatter.dim) == ("add", 0), "torch has no such scatter whose results repeat"
+    (rows, positions), base = scatter.operands, scatter.after[0].operands[0]
+    positions = build.view(positions, rows.shape[:1], lambda index: (*index, *[ZERO] * (len(rows.shape) - 1)))
     # Torch would answer a bad position with an assert that ends the CUDA context, so a gather checks them first.
-    count = (product(positions.shape),)
-    checked = build.gather(build.coordinate(base.shape[:1], 0), build.reshape(positions, count), 0, label)
-    working = working_dtype(base.dtype)
-    rows = build.reshape(build.cast(values, working), (*count, *base.shape[1:]))
+    checked = build.gather(build.coordinate(base.shape[:1], 0), positions, 0, scatter.label)
 
     def run(base: Tensor, positions: Tensor, rows: Tensor) -> list[Tensor]:
         return [base.clone(memory_format=torch.contiguous_format).index_put_((positions,), rows, accumulate=True)]
 
-    operands = (build.cast(base, working), checked, rows)
-    return build.cast(torch_call("index_put", run, operands, [(working, base.shape)])[0], base.dtype)
+    return torch_call("index_put", run, (base, checked, rows), [(base.dtype, base.shape)])[0]

@@ -1,37 +1,64 @@
-"""Uniform and normal values from Philox's bits."""
+"""Random keys, and uniform and normal values from Philox's bits."""
 
+from collections.abc import Sequence
 from math import tau
+from threading import Lock
+
+import torch
 
 from fuser.ir import DataType
 from fuser.ir.dtypes import widen
-from fuser.lower import build, special
+from fuser.lower import build
 from fuser.lower.build import apply
-from fuser.lower.graph import Prim
-from fuser.lower.index import Index
+from fuser.lower.graph import Coordinate, Key, LibraryCall, Prim
+from fuser.lower.index import Index, flatten
 from fuser.lower.opcodes import Own
 
-Key = tuple[int, Prim | None, Prim | None]  # stream, seed, offset
+Stream = tuple[Prim, Prim, Prim]  # seed, number, offset
+
+_PHILOX_WORDS = 4  # torch's generator counts its offset in words, and a block has four
+_DRAWING = Lock()
 
 
-def _unit(shape: Index, key: Key, half: Own, dtype: DataType) -> Prim:
-    """From 0 to just below 1, with as many random digits as `dtype` holds."""
-    return build.elementwise(Own.UNIT_INTERVAL, dtype, shape, (special.random_bits(shape, *key, half),))
+def _draw_key(device: torch.device) -> Sequence[torch.Tensor]:
+    """A seed and an offset from torch's generator, which moves on."""
+    if device.type == "cpu" or torch.cuda.is_current_stream_capturing():
+        # The host's generator has no offset, and a captured graph must draw afresh at each replay.
+        return torch.randint(2**62, (2,), device=device).unbind()
+    generator = torch.cuda.default_generators[device.index]
+    with _DRAWING:
+        seed, offset = generator.initial_seed(), generator.get_offset()
+        generator.set_offset(offset + _PHILOX_WORDS)
+    key = ((seed + 2**63) % 2**64 - 2**63, offset // _PHILOX_WORDS)
+    return [torch.full((), number, dtype=torch.int64, device=device) for number in key]
 
 
-def uniform(shape: Index, key: Key, low: Prim, high: Prim, dtype: DataType) -> Prim:
+def new_key(after: tuple[Prim, ...]) -> tuple[Prim, ...]:
+    call = LibraryCall("generator", _draw_key)
+    return tuple(Key(DataType.Int, (), (), call, number, after=after) for number in range(2))
+
+
+def _unit(shape: Index, stream: Stream, half: Own, dtype: DataType) -> Prim:
+    """From 0 to just below 1, with as many random digits as `dtype` holds. Each element has a block of its own."""
+    position = Coordinate(DataType.Int, shape, (), lambda index: flatten(index, shape))
+    bits = build.elementwise(half, DataType.Int, shape, (*stream, position))
+    return build.elementwise(Own.UNIT_INTERVAL, dtype, shape, (bits,))
+
+
+def uniform(shape: Index, stream: Stream, low: Prim, high: Prim, dtype: DataType) -> Prim:
     working = widen(dtype)
     low, high = (build.cast(build.cast(end, dtype), working) for end in (low, high))
-    drawn = apply("add", apply("mul", _unit(shape, key, Own.RANDOM_LOW, working), apply("sub", high, low)), low)
+    drawn = apply("add", apply("mul", _unit(shape, stream, Own.RANDOM_LOW, working), apply("sub", high, low)), low)
     # Rounding may reach the upper end, which is left out. As in torch, such a value wraps round.
     rounded = build.cast(build.cast(drawn, dtype), working)
     wraps = apply("logical_and", apply("ge", rounded, high), apply("lt", low, high))
     return build.cast(build.select(shape, wraps, low, rounded), dtype)
 
 
-def normal(shape: Index, key: Key, mean: Prim, deviation: Prim, dtype: DataType) -> Prim:
+def normal(shape: Index, stream: Stream, mean: Prim, deviation: Prim, dtype: DataType) -> Prim:
     """By Box and Muller's transform."""
     working = widen(dtype)
-    first, second = (_unit(shape, key, half, working) for half in (Own.RANDOM_LOW, Own.RANDOM_HIGH))
+    first, second = (_unit(shape, stream, half, working) for half in (Own.RANDOM_LOW, Own.RANDOM_HIGH))
     logarithm = apply("log", apply("sub", build.fill(1, working), first, shape=shape))
     radius = apply("sqrt", apply("mul", logarithm, build.fill(-2, working)))
     standard = apply("mul", radius, apply("cos", apply("mul", second, build.fill(tau, working))))

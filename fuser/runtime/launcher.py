@@ -22,8 +22,8 @@ from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
 from fuser.runtime.staging import MOST_ARGUMENTS, Staging, Start, word_format
 from fuser.schedule.kinds import parts_needed
+from fuser.schedule.library_steps import LibraryStep
 from fuser.schedule.plan import Plan
-from fuser.schedule.torch_steps import TorchStep
 
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
@@ -148,7 +148,7 @@ class _Writer:
             keep = self._named("keep", partial(_CAPTURED.add, tuple(starts)))
             self.lines += ["words, addresses = staging.place", "stream = current_stream()"]
             self.lines.append(f"if stream and backend.is_capturing(): {keep}()")  # the default stream never is
-        for_torch = (buffer for step in steps if isinstance(step, TorchStep) for buffer in step.reads)
+        for_torch = (buffer for step in steps if isinstance(step, LibraryStep) for buffer in step.reads)
         self._allocate_workspace({*self._returned, *for_torch})
         kept = {*self._returned, *self._in_workspace}
         # With nothing to do or to free between its kernels, a plan starts them all at once.
@@ -235,7 +235,7 @@ class _Writer:
             case _:
                 return str(self._backend.fault_address if carried is Owned.FAULT else carried)
 
-    def _call_torch(self, step: TorchStep) -> None:
+    def _call_torch(self, step: LibraryStep) -> None:
         self._allocate(step.reads)  # the empty ones
         layouts = {number: _layout(buffer) for number, buffer in step.results.items()}
         call = self._named("call", partial(_call_torch, step.call.function, layouts, self._device, self._backend.empty))

@@ -7,7 +7,7 @@ its launch only if both are small enough to run in one block, with a barrier bet
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fuser.lower.graph import Scatter, TorchResult
+from fuser.lower.graph import LibraryResult
 from fuser.options import DeviceProfile
 from fuser.schedule.kinds import Schedule, power_of_two_above
 from fuser.schedule.layout import Layout
@@ -31,11 +31,9 @@ class Part:
 
     @property
     def solitary(self) -> bool:
-        stage = self.segment.first
-        in_place = stage.buffer.position is not None
         return (
-            in_place
-            or isinstance(stage.prim, Scatter | TorchResult)
+            bool(self.segment.first.after)
+            or isinstance(self.segment.first.prim, LibraryResult)
             or self.schedule.cluster > 1
             or self.schedule.shared
             or self.schedule.fitted
@@ -95,7 +93,7 @@ def pack(scheduled: Sequence[tuple[Segment, Schedule]], profile: DeviceProfile) 
     homes: dict[Stage, tuple[int, Part]] = {}
     for segment, schedule in scheduled:
         part = _part(segment, schedule, profile)
-        reads = {read: homes[read] for stage in segment.members for read in stage.reads if read in homes}
+        reads = {read: homes[read] for stage in segment.members for read in stage.follows if read in homes}
         first = max((number + read.ends_launch for read, (number, _) in reads.items()), default=0)
         candidates = dict.fromkeys([first, *range(max(first, len(launches) - _LOOKAHEAD), len(launches))])
         sources = {source for _, source in reads.values()}

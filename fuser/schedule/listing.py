@@ -50,7 +50,7 @@ def _describe(prim: Prim, operands: list[str]) -> str:
             return f"{call} by {prim.combiner} along axis {prim.dim}"
         case graph.Gather() | graph.Scatter():
             return f"{call} along axis {prim.dim}"
-        case graph.TorchResult():
+        case graph.LibraryResult():
             return f"{prim.call.name}({', '.join(operands)})[{prim.number}], by torch"
     return call
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 
 from fuser.ir import DataType, Number
-from fuser.lower import build, special
+from fuser.lower import build
 from fuser.lower.build import apply
 from fuser.lower.graph import Bands, Coordinate, Deviations, Map, Prim, Reduce, Scan, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, ceil_div, flatten, product, variable
@@ -85,10 +85,10 @@ def scan_in_pieces(scan: Scan, length: Expr, leading: bool) -> Prim:
     dim, combiner = scan.dim, scan.combiner
     pieces = Pieces(Reduce(scan.dtype, _without(scan.shape, dim), scan.operands, combiner, (dim,)), length, leading)
     axis = pieces.axis
-    within = special.scan(pieces.cut(scan.operands[0], scan.identity), axis + 1, combiner)
+    within = build.scan(pieces.cut(scan.operands[0], scan.identity), axis + 1, combiner)
     totals = build.view(within, _without(within.shape, axis + 1), lambda index: _with(index, axis + 1, length - 1))
     corner, identity = build.with_item((ZERO,) * len(totals.shape), axis, ONE), build.fill(scan.identity, scan.dtype)
-    before = build.pad(special.scan(totals, axis, combiner), totals.shape, corner, identity)
+    before = build.pad(build.scan(totals, axis, combiner), totals.shape, corner, identity)
     whole = apply(scan.combiner, pieces.to_elements(before), within)
     return build.view(whole, scan.shape, lambda index: _with(_without(index, dim), axis, *divmod(index[dim], length)))
 

@@ -3,28 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import torch
-
 from fuser.codegen.kernel import Kernel, write_kernel
-from fuser.ir import Program, TensorInput, Type, verify
-from fuser.lower.decompose import Decomposer
-from fuser.lower.graph import Buffer, HostScalar, Prim, Source, TorchResult
+from fuser.ir import Program, Type, verify
+from fuser.lower.graph import Buffer, LibraryResult, Prim
+from fuser.lower.interface import decompose, plan_outputs
+from fuser.lower.library import call_for_sums
 from fuser.lower.sizes import History, Sizes
 from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
 from fuser.schedule.heuristics import choose_schedule
-from fuser.schedule.interface import input_buffer, plan_outputs
 from fuser.schedule.launches import Part, pack
+from fuser.schedule.library_steps import LibraryStep, library_step
 from fuser.schedule.loops import Loops
 from fuser.schedule.segments import Segment, segment
 from fuser.schedule.split import split_reductions
 from fuser.schedule.stages import Stage, choose_stages
-from fuser.schedule.torch_steps import TorchStep, torch_step
 
 
 @dataclass(frozen=True)
 class Plan:
-    steps: tuple[Kernel | TorchStep, ...]
+    steps: tuple[Kernel | LibraryStep, ...]
     results: tuple[Strided, ...]
     rewrites: frozenset[str] = frozenset()
 
@@ -77,21 +75,10 @@ def make_plan(
     on_segments: Callable[[Sequence[Segment]], None] = lambda _: None,
 ) -> Plan:
     types = verify(program, argument_types)
-    sizes = Sizes(history)
-    decomposer = Decomposer(types, sizes)
-    for position, (spec, argument) in enumerate(zip(program.inputs, arguments, strict=True)):
-        if isinstance(spec, TensorInput) and not spec.is_cpu:
-            assert isinstance(argument, torch.Tensor)
-            buffer = input_buffer(position, spec, decomposer.shape_of(spec.value), argument, sizes)
-            decomposer.prims[spec.value] = Source(spec.dtype, buffer.shape, (), buffer)
-        else:
-            decomposer.prims[spec.value] = HostScalar(spec.dtype, (), (), position)
-    for node in program.pruned().nodes:
-        decomposer.add(node)
-
-    writes, results = plan_outputs(program, types, decomposer.prims)
-    new, rewrites = split_reductions([prim for prim, _ in writes], profile, options.splits)
-    stages, staged = choose_stages([(new[prim], buffer) for prim, buffer in writes], profile)
+    prims = decompose(program, types, arguments, Sizes(history))
+    stores, results = plan_outputs(program, types, prims)
+    stores, rewrites = split_reductions(call_for_sums(stores), profile, options.splits)
+    stages, staged = choose_stages(stores, profile)
     segments = segment(stages, staged, profile)
     on_segments(segments)
     return Plan(tuple(_steps(segments, staged, profile, options)), tuple(results), rewrites)
@@ -99,16 +86,16 @@ def make_plan(
 
 def _steps(
     segments: Sequence[Segment], staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
-) -> Iterator[Kernel | TorchStep]:
+) -> Iterator[Kernel | LibraryStep]:
     launches = pack([(each, choose_schedule(each, staged, profile, options)) for each in segments], profile)
 
     # Last to first, since a stage is stored only if a later segment turns out to load it.
     loops: dict[Part, Loops] = {}
-    calls: dict[Part, TorchStep] = {}
+    calls: dict[Part, LibraryStep] = {}
     wanted: set[Buffer] = set()
     for part in reversed([part for launch in launches for part in launch.parts]):
-        if isinstance(part.segment.first.prim, TorchResult):
-            calls[part] = torch_step(part.segment, staged)
+        if isinstance(part.segment.first.prim, LibraryResult):
+            calls[part] = library_step(part.segment, staged)
             wanted.update(calls[part].reads)
         else:
             loops[part] = Loops(part.segment, part.schedule, staged, wanted)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from fuser.lower.access import Lanes
 from fuser.lower.evaluate import Evaluator
-from fuser.lower.graph import Bands, Prim, Reduce, Scan, Scatter, TorchCall, TorchResult
+from fuser.lower.graph import Bands, LibraryCall, LibraryResult, Prim, Reduce, Scan, Scatter
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, product, unflatten, variable
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Scalar, ScalarPool
@@ -97,20 +97,19 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
     """Segments in launch order."""
     segments: list[Segment] = []
     place: dict[Stage, int] = {}
-    calls: dict[TorchCall, int] = {}
+    calls: dict[LibraryCall, int] = {}
     # Folds down bands wait for the row reductions that they may join.
     late: set[Stage] = set()
     for stage in stages:
-        if isinstance(stage.prim, Bands) or not late.isdisjoint(stage.reads):
+        if isinstance(stage.prim, Bands) or not late.isdisjoint(stage.follows):
             late.add(stage)
-    # Updates in place come last and alone, when nothing will read the old contents again.
-    for stage in sorted(stages, key=lambda stage: (stage.buffer.position is not None, stage in late)):
-        if isinstance(stage.prim, TorchResult):  # the results of one call are one segment
+    for stage in sorted(stages, key=late.__contains__):
+        if isinstance(stage.prim, LibraryResult):  # the results of one call are one segment
             place[stage] = calls.setdefault(stage.prim.call, len(segments))
             if place[stage] < len(segments):
                 segments[place[stage]].members[stage] = _alone(stage)
                 continue
-        first = max((place[read] for read in stage.reads), default=0)
+        first = max((place[read] for read in stage.follows), default=0)
         candidates = dict.fromkeys([first, *range(max(first, len(segments) - _LOOKBACK), len(segments))])
         for position in candidates if segments and not stage.alone else ():
             if joined := _join(segments[position], stage, staged, profile):

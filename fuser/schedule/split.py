@@ -6,7 +6,6 @@ A second launch finishes them, which needs no atomics, and gives the same result
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import isqrt
 
 from fuser.lower.access import VECTOR_BYTES
@@ -28,22 +27,22 @@ _PRIMS_SEARCHED = 64
 
 def split_reductions(
     roots: Sequence[Prim], profile: DeviceProfile, forced: int | None
-) -> tuple[Mapping[Prim, Prim], frozenset[str]]:
-    """For each primitive under `roots`, the one to compute in its place; and the names of the rewrites made."""
+) -> tuple[list[Prim], frozenset[str]]:
+    """What to compute in the place of `roots`, and the names of the rewrites made."""
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
     seconds = {first: second for second in reductions if (first := centred_on(second))}
     cutters = {prim: _Cutter(prim, profile) for prim in reductions}
-    widest = _widest_uses(roots, ordered)
+    widest = _widest_uses(ordered)
     sweeps = {cutter.sweep for cutter in cutters.values()}
     new: dict[Prim, Prim] = {}
     rewrites = set()
     for prim in ordered:
         if prim in new:
             continue
-        operands = tuple(new[operand] for operand in prim.operands)
-        new[prim] = prim if operands == prim.operands else replace(prim, operands=operands)
-        if isinstance(prim, Scan) and (cut := _scan(replace(prim, operands=operands), profile, forced)):
+        same = new[prim] = prim.over(new)
+        operands = same.operands
+        if isinstance(same, Scan) and (cut := _scan(same, profile, forced)):
             new[prim] = cut
             rewrites.add("split:scan")
         if not isinstance(prim, Reduce):
@@ -59,14 +58,14 @@ def split_reductions(
         elif pieces:
             new[prim] = in_pieces(pieces, operands[0])
             rewrites.add("split:reduction")
-    return new, frozenset(rewrites)
+    return [new[root] for root in roots], frozenset(rewrites)
 
 
-def _widest_uses(roots: Sequence[Prim], ordered: Sequence[Prim]) -> Mapping[Prim, int]:
+def _widest_uses(ordered: Sequence[Prim]) -> Mapping[Prim, int]:
     """For each primitive, the elements of the largest output or reduced operand that depends on it."""
-    widest = {root: root.count for root in roots}
+    widest: dict[Prim, int] = {}
     for prim in reversed(ordered):
-        mine = max(widest[prim], prim.operands[0].count if isinstance(prim, Reduce) else 0)
+        mine = max(widest.get(prim, prim.count), prim.operands[0].count if isinstance(prim, Reduce) else 0)
         for operand in prim.operands:
             widest[operand] = max(widest.get(operand, 0), mine)
     return widest

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from fuser.ir import Kind
 from fuser.lower.graph import (
-    Barrier,
     Buffer,
+    Effect,
     Gather,
     HostScalar,
+    LibraryResult,
     Map,
     Overlay,
     Prim,
@@ -17,7 +18,7 @@ from fuser.lower.graph import (
     Scan,
     Scatter,
     Source,
-    TorchResult,
+    Store,
     View,
     in_order,
 )
@@ -42,6 +43,7 @@ class Stage:
     buffer: Buffer
     is_output: bool = False
     reads: tuple["Stage", ...] = ()
+    after: tuple["Stage", ...] = ()  # the effects that it must follow, though it reads none of them
     leaves: frozenset[Prim] = field(default_factory=frozenset)  # the inputs and stages that it reads
     size: int = 1  # primitives inlined into it
 
@@ -50,48 +52,57 @@ class Stage:
         return self.prim if isinstance(self.prim, Reduce) else None
 
     @property
+    def follows(self) -> tuple["Stage", ...]:
+        return (*self.reads, *self.after)
+
+    @property
     def alone(self) -> bool:
         """Whether it needs a segment to itself."""
-        return self.buffer.position is not None or isinstance(self.prim, Scan | Scatter | TorchResult)
+        return bool(self.after) or isinstance(self.prim, Scan | LibraryResult)
 
     @property
     def ends_launch(self) -> bool:
         """Whether only a later launch may read it."""
-        return isinstance(self.prim, Barrier | Scatter | TorchResult)
+        return isinstance(self.prim, Effect)
 
 
-def choose_stages(
-    outputs: Sequence[tuple[Prim, Buffer]], profile: DeviceProfile
-) -> tuple[list[Stage], dict[Prim, Stage]]:
-    """All stages, each after those that it reads; and by primitive, the ones that others read."""
-    ordered = in_order(prim for prim, _ in outputs)
-    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Barrier | Scan | Scatter | TorchResult)}
+def choose_stages(stores: Sequence[Prim], profile: DeviceProfile) -> tuple[list[Stage], dict[Prim, Stage]]:
+    """All stages, each after those that it follows; and by primitive, the ones that others read."""
+    targets = {store: store.target for store in stores if isinstance(store, Store) and store.target}
+    ordered = [prim for prim in in_order(stores) if prim not in targets]
+    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Effect)}
     _cut_costly_broadcasts(ordered, cuts, profile)
     _cut_large_expressions(ordered, cuts)
-    _cut_popular_values(ordered, cuts, [prim for prim, _ in outputs])
+    _cut_popular_values(ordered, cuts, [store.operands[0] for store in stores])
 
-    destinations = defaultdict(list)
-    for prim, buffer in outputs:
-        destinations[prim].append(buffer)
-    stages: list[Stage] = []
+    outputs = defaultdict(list)
+    for store in (store for store in targets if not store.after):
+        outputs[store.operands[0]].append(store)
+    stages: dict[Prim, Stage] = {}
     staged: dict[Prim, Stage] = {}
+    done: dict[Prim, Stage] = {}  # the stage that carries out each effect
+
+    def add(prim: Prim, buffer: Buffer, is_output: bool) -> None:
+        stages[prim] = done[prim] = _stage(prim, buffer, is_output, staged)
+        stages[prim].after = tuple(done[each] for each in prim.after) if isinstance(prim, Effect) else ()
+
+    bases = {prim.after[0] for prim in ordered if isinstance(prim, Scatter)}
     for prim in ordered:
-        buffers = destinations.get(prim, [])
-        if prim in cuts:
-            # An input that is updated in place is no home for a value: others may still read its old contents.
-            own = buffers.pop(0) if buffers and buffers[0].position is None else None
-            buffer = own or Buffer(f"tmp{len(staged)}", prim.dtype, prim.shape, dense_strides(prim.shape))
-            staged[prim] = _stage(prim, buffer, own is not None, staged)
-            if isinstance(prim, Scatter):  # it writes over a copy of its base
-                stages.append(_stage(_copy(prim.operands[0]), buffer, True, staged))
-                staged[prim].reads += (stages[-1],)
-            stages.append(staged[prim])
-        stages += (_stage(_copy(prim), buffer, True, staged) for buffer in buffers)
-    return stages, staged
-
-
-def _copy(prim: Prim) -> Prim:
-    return View(prim.dtype, prim.shape, (prim,), lambda index: index)
+        copies = outputs.get(prim, [])
+        if prim in cuts and prim not in bases:
+            own = copies.pop(0) if copies else None  # it is worked out right into that output
+            buffer = (
+                targets[own] if own else Buffer(f"tmp{len(staged)}", prim.dtype, prim.shape, dense_strides(prim.shape))
+            )
+            if isinstance(prim, Scatter):
+                add(prim.after[0], buffer, True)
+            add(prim, buffer, own is not None)
+            staged[prim] = done[own or prim] = stages[prim]
+        for store in copies:
+            add(store, targets[store], True)
+    for store in (store for store in targets if store.after):
+        add(store, targets[store], True)
+    return list(stages.values()), staged
 
 
 def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage]) -> Stage:
@@ -104,7 +115,8 @@ def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage
             seen.update(dict.fromkeys(fresh))
             pending += fresh
     leaves = frozenset(each for each in seen if each in staged or isinstance(each, Source | HostScalar))
-    return Stage(prim, buffer, is_output, tuple(staged[each] for each in seen if each in staged), leaves, len(seen))
+    reads = tuple(staged[each] for each in seen if each in staged)
+    return Stage(prim, buffer, is_output, reads, leaves=leaves, size=len(seen))
 
 
 def _cut_costly_broadcasts(ordered: list[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:

@@ -89,7 +89,7 @@ _BY_AREA = {
             "and flatten(index, prim.shape) == flatten(own, prim.shape)",
             "",
         ),
-        ("an update in place is not put last", "(stage.buffer.position is not None, stage in late)", "stage in late"),
+        ("an update in place is not put last", "after = (*stores, *updates.values())", "after = ()"),
         ("rows past the end are not masked", "self.row, self.row_valid = rows.", "self.row, _ = rows."),
         (
             "a persistent row loses its tail",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fuser.lower.graph import Prim, Scan, TorchResult
+from fuser.lower.graph import LibraryResult, Prim, Scan
 from fuser.options import DeviceProfile, Options
 from fuser.schedule.accesses import find_accesses
 from fuser.schedule.code_size import most_unrolled
@@ -19,7 +19,7 @@ from fuser.schedule.stages import Stage
 def choose_schedule(
     segment: Segment, staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
 ) -> Schedule:
-    if isinstance(segment.first.prim, TorchResult):
+    if isinstance(segment.first.prim, LibraryResult):
         return Schedule("pointwise", 1, WARP)  # unused
     accesses, scalars = find_accesses(segment, staged)
     unrolled, scans = most_unrolled(scalars), isinstance(segment.first.prim, Scan)

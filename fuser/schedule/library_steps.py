@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fuser.lower.graph import Buffer, Prim, Source, TorchCall, TorchResult
+from fuser.lower.graph import Buffer, LibraryCall, LibraryResult, Prim, Source
 from fuser.lower.index import ZERO
 from fuser.lower.views import Strided, strided_view
 from fuser.schedule.segments import Segment
@@ -11,8 +11,8 @@ from fuser.schedule.stages import Stage
 
 
 @dataclass(frozen=True)
-class TorchStep:
-    call: TorchCall
+class LibraryStep:
+    call: LibraryCall
     operands: tuple[Strided, ...]
     results: Mapping[int, Buffer]  # by number, those that are needed
 
@@ -25,8 +25,8 @@ class TorchStep:
         return tuple(self.results.values())
 
 
-def torch_step(segment: Segment, staged: Mapping[Prim, Stage]) -> TorchStep:
-    prims = {stage.prim: stage.buffer for stage in segment.members if isinstance(stage.prim, TorchResult)}
+def library_step(segment: Segment, staged: Mapping[Prim, Stage]) -> LibraryStep:
+    prims = {stage.prim: stage.buffer for stage in segment.members if isinstance(stage.prim, LibraryResult)}
     first = next(iter(prims))
 
     def in_memory(prim: Prim) -> Strided:
@@ -37,6 +37,6 @@ def torch_step(segment: Segment, staged: Mapping[Prim, Stage]) -> TorchStep:
         assert view is not None, "an operand of a torch call is not in memory"
         return view
 
-    return TorchStep(
+    return LibraryStep(
         first.call, tuple(map(in_memory, first.operands)), {prim.number: buffer for prim, buffer in prims.items()}
     )

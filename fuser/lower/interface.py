@@ -1,4 +1,4 @@
-"""Where a plan meets its caller: the inputs as buffers, and how each output comes about."""
+"""Where a plan meets its caller: the inputs as buffers, and the outputs as stores or views."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,13 +13,30 @@ from fuser.ir.layout import innermost_first, may_overlap
 from fuser.lower import build
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.decompose import Decomposer
-from fuser.lower.graph import Barrier, Buffer, Prim, Source
+from fuser.lower.graph import Buffer, HostScalar, Prim, Source, Store
 from fuser.lower.index import ONE, ZERO, Index, as_expr, dense_strides
 from fuser.lower.sizes import Sizes
 from fuser.lower.views import Strided, strided_view
 
 
-def input_buffer(position: int, spec: TensorInput, shape: Index, tensor: torch.Tensor, sizes: Sizes) -> Buffer:
+def decompose(
+    program: Program, types: Mapping[Value, Type], arguments: Sequence[object], sizes: Sizes
+) -> dict[Value, Prim]:
+    """A primitive for each input, and for each value that an output needs."""
+    decomposer = Decomposer(types, sizes)
+    for position, (spec, argument) in enumerate(zip(program.inputs, arguments, strict=True)):
+        if isinstance(spec, TensorInput) and not spec.is_cpu:
+            assert isinstance(argument, torch.Tensor)
+            buffer = _input_buffer(position, spec, decomposer.shape_of(spec.value), argument, sizes)
+            decomposer.prims[spec.value] = Source(spec.dtype, buffer.shape, (), buffer)
+        else:
+            decomposer.prims[spec.value] = HostScalar(spec.dtype, (), (), position)
+    for node in program.pruned().nodes:
+        decomposer.add(node)
+    return decomposer.prims
+
+
+def _input_buffer(position: int, spec: TensorInput, shape: Index, tensor: torch.Tensor, sizes: Sizes) -> Buffer:
     strides, dense = [ZERO] * len(shape), ONE
     for dim in innermost_first(tensor.stride()):
         stride = tensor.stride(dim)
@@ -33,13 +50,14 @@ def input_buffer(position: int, spec: TensorInput, shape: Index, tensor: torch.T
 
 def plan_outputs(
     program: Program, types: Mapping[Value, Type], prims: Mapping[Value, Prim]
-) -> tuple[list[tuple[Prim, Buffer]], list[Strided]]:
-    """What kernels must write where, and what the call then returns."""
+) -> tuple[list[Prim], list[Strided]]:
+    """The stores that a call must make, and what the call then returns."""
     laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
     copied = {node.results[0] for node in program.nodes if node.op == "set"}
     mutates = any(output.alias is not None for output in program.outputs)
     views = written_views(program, lambda value: types[value].dtype)
-    writes: list[tuple[Prim, Buffer]] = []
+    stores: list[Prim] = []
+    updates: dict[Buffer, Prim] = {}
     results: dict[Output, Strided] = {}
     for output in dict.fromkeys(program.outputs):
         prim, found = prims[output.value], types[output.value]
@@ -49,7 +67,7 @@ def plan_outputs(
             assert isinstance(target, Source)
             _check_writable(program, target.buffer)
             if prim.count:
-                writes.append((Barrier(target.dtype, prim.shape, (build.cast(prim, target.dtype),)), target.buffer))
+                updates[target.buffer] = build.stored(build.cast(prim, target.dtype))
             continue
         order = output.stride_order or laid_out.get(output.value)
         if output in views:
@@ -70,10 +88,15 @@ def plan_outputs(
         )
         buffer = Buffer(f"out{len(results)}", prim.dtype, prim.shape, strides)
         if prim.count:
-            writes.append((prim, buffer))
+            stores.append(Store(prim.dtype, prim.shape, (prim,), buffer))
         shown = tuple(0 if dim in expanded else stride.value for dim, stride in enumerate(strides))
         results[output] = Strided(buffer, found.shape, shown)
-    return writes, [results[output] for output in program.outputs if output.alias is None]
+    # Inputs may share memory, so the first is written only after every read of any, and the others in turn.
+    after = (*stores, *updates.values())
+    for buffer, values in updates.items():
+        stores.append(Store(values.dtype, values.shape, (values,), buffer, after=after))
+        after = (stores[-1],)
+    return stores, [results[output] for output in program.outputs if output.alias is None]
 
 
 def _written_memory(view: WrittenView, prims: Mapping[Value, Prim], types: Mapping[Value, Type]) -> Strided | None:
