@@ -20,6 +20,7 @@ BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 ROW_THREADS = (1, 2, 4, 8, 16, *BLOCK_SIZES)
 VECTOR_WIDTHS = (1, 2, 4, 8)
 CLUSTER_SIZES = (1, 2, 4, 8)
+STEP_COUNTS = (1, 2, 4, 8)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +84,7 @@ class Options:
             raise FusionError(f"profile: expected a DeviceProfile, got {self.profile!r}")
         _check_choice("vector", self.vector, (None, *VECTOR_WIDTHS))
         _check_choice("block", self.block, (None, *BLOCK_SIZES))
-        _check_choice("steps", self.steps, (None, 1, 2, 4, 8))
+        _check_choice("steps", self.steps, (None, *STEP_COUNTS))
         _check_choice("reduction", self.reduction, (None, "inner", "outer"))
         _check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
         _check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 
-from fuser.frontend.script import number_text
 from fuser.ir import Const, DataType, Kind, Number
 from fuser.ir.dtypes import FLOAT8_DTYPES, convert, convert_complex
+from fuser.ir.script import number_text
 
 _CASTS = {
     DataType.Bool: "bool",

@@ -8,7 +8,7 @@ from corpus.case import Call, SameAs, TensorRecipe
 from corpus.entry import Entry, EntryError
 from corpus.recipes import check_call, storage_size
 from fuser import FusionDefinition
-from fuser.schedule.plan import Plan
+from fuser.plan import Plan
 
 
 def as_plan(entry: Entry) -> str:

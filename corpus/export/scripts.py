@@ -17,9 +17,9 @@ from corpus.layouts import call_types, dense_strides
 from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
 from corpus.spelling import NVFUSER_MODULES, spelled_for
 from fuser import FusionError, Options
-from fuser.frontend.script import definition_text, number_text
 from fuser.ir import OPS, Program, TensorInput, Value, verify
 from fuser.ir.layout import row_major
+from fuser.ir.script import definition_text, number_text
 from oracles.interpreter import requested_orders
 
 _DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'

@@ -29,6 +29,8 @@ from fuser.lower.scalars import (
     post_order,
 )
 
+UNROLL = "#pragma unroll"
+
 
 @dataclass
 class _Scope:
@@ -80,14 +82,11 @@ class Body:
         """Says that from now on `text` gives `load`, wherever that load's predicate holds."""
         self._reloads[load] = text
 
-    def holds(self, load: Load) -> bool:
-        return load in self or load in self._reloads
-
     def over_lanes(self, lane: Var | None) -> AbstractContextManager[None]:
         if lane is None:
             return nullcontext()
         name = lane.name
-        return self.loop(lane, "#pragma unroll", f"for (Index {name} = 0; {name} < {lane.high + 1}; ++{name})")
+        return self.loop(lane, UNROLL, f"for (Index {name} = 0; {name} < {lane.high + 1}; ++{name})")
 
     def branch(self, condition: str) -> AbstractContextManager[None]:
         """Only for lines: whatever `text` defines meanwhile goes before it."""

@@ -4,26 +4,27 @@ from collections.abc import Sequence
 
 from fuser.codegen.body import Body, guarded
 from fuser.codegen.expressions import expression
-from fuser.codegen.shared import SHARED_WORD, SharedMemory
+from fuser.codegen.shared import SharedMemory
 from fuser.codegen.text import C_TYPES, literal
 from fuser.lower.index import ONE, Var
 from fuser.lower.scalars import Reduced
-from fuser.schedule.kinds import WARP
-from fuser.schedule.layout import Columns, Layout
+from fuser.schedule.kinds import SHARED_WORD, WARP, Fitted, Outer
+from fuser.schedule.layout import Columns, RowLayout
 from fuser.schedule.loops import Fold
 
 
 class Folds:
-    def __init__(self, body: Body, layout: Layout, shared: SharedMemory) -> None:
+    def __init__(self, body: Body, layout: RowLayout, shared: SharedMemory) -> None:
         self._body, self._layout, self._shared = body, layout, shared
         self._totals: dict[Reduced, str] = {}
         schedule = layout.schedule
-        stride = schedule.block // schedule.row_threads if schedule.kind == "outer" else 1
+        stride = schedule.block // schedule.row_threads if isinstance(schedule, Outer) else 1
         self._team = f"Team<{schedule.row_threads}, {stride}, {schedule.cluster}>"
         self._spans_warps = schedule.threads > 1 and schedule.threads * stride > WARP
         # As in reduce.cuh: one for each row in each warp of the cluster.
         self._slots = schedule.cluster * schedule.block // WARP * min(stride, WARP)
-        if schedule.fitted:
+        self._fitted = isinstance(schedule, Fitted)
+        if self._fitted:
             self._team, self._slots = "FittedTeam", schedule.most_threads // WARP
             body.features.add("reduce:fitted")
         self._cluster_started = schedule.cluster == 1
@@ -65,7 +66,7 @@ class Folds:
         threads = self._layout.threads
         if threads == ONE:
             return
-        count = f"{body.text(threads)}, " * schedule.fitted
+        count = f"{body.text(threads)}, " * self._fitted
         with body.over_lanes(lane):
             for fold in folds:
                 total = self._totals[fold.result]
@@ -136,7 +137,7 @@ class Folds:
 
     def _collect(self, fold: Fold, place: str) -> str:
         c_type = C_TYPES[fold.result.dtype]
-        if self._layout.schedule.fitted:
+        if self._fitted:
             identity = literal(fold.reduction.identity, fold.result.dtype)
             place += f", {self._body.text(self._layout.threads)}, part, {identity}"
         return f"{self._totals[fold.result]} = {self._team}::collect<{c_type}>({place}, {_combiner(fold)});"

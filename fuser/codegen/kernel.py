@@ -1,7 +1,7 @@
 """Writes one kernel: its signature, and which of its blocks run which segments."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache
 from importlib.resources import files
@@ -9,16 +9,21 @@ from zlib import crc32
 
 from fuser.codegen.body import Body
 from fuser.codegen.part import PartWriter
+from fuser.codegen.rows import RowWriter
 from fuser.codegen.shared import SharedMemory
 from fuser.codegen.text import C_TYPES, reciprocal
+from fuser.ir import DataType
 from fuser.lower.graph import Buffer
 from fuser.lower.opcodes import Own, cost_of
 from fuser.lower.scalars import Argument
 from fuser.schedule.kinds import Schedule
+from fuser.schedule.layout import RowLayout
 from fuser.schedule.loops import Loops
+from fuser.schedule.steps import Launch
 
 INCLUDE = files("fuser.codegen") / "include"
 HEADERS = tuple(sorted(each.name for each in INCLUDE.iterdir() if each.name.endswith(".cuh")))
+EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 _MAX_NARROW_INDEX = 2**31 - 1
 
 
@@ -35,6 +40,10 @@ class Parameter:
     c_type: str
     name: str
     carries: Buffer | Argument | int | Owned
+
+    @property
+    def is_real(self) -> bool:
+        return isinstance(self.carries, Argument) and self.carries.dtype is DataType.Double
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,20 @@ class Kernel:
         """CUDA C++ that compiles with the headers in `fuser/codegen/include` on the path."""
         return module_source([self])
 
+    @property
+    def checks_indices(self) -> bool:
+        return any(parameter.carries is Owned.FAULT for parameter in self.parameters)
+
+    @property
+    def entry_point(self) -> str:
+        """For the emulator: `enter_` and the kernel's name, which calls it with arguments from an array of words."""
+        words = (f"__builtin_bit_cast({each.c_type}, words[{slot}])" for slot, each in enumerate(self.parameters))
+        call = f"{self.name}({', '.join(words).replace(' __restrict__', '')})"
+        return f'namespace fuser {{ extern "C" void enter_{self.name}(void** words) {{ {call}; }} }}\n'
+
+    def renamed(self, name: str) -> "Kernel":
+        return replace(self, name=name, definition=self.definition.replace(f" {self.name}(", f" {name}("))
+
 
 def module_source(kernels: Sequence[Kernel]) -> str:
     definitions = "\n".join(kernel.definition for kernel in kernels)
@@ -75,23 +98,11 @@ def header_text(name: str) -> str:
     return (INCLUDE / name).read_text(encoding="utf-8")
 
 
-def write_kernel(
-    strands: Sequence[Sequence[Loops]],
-    *,
-    backwards: bool,
-    wide_index: bool,
-    row_bytes: int,
-    overlapped: Kernel | None = None,
-) -> Kernel:
-    """Each strand has its own blocks, and runs its segments in turn. `backwards` takes the blocks last to first.
-
-    `overlapped` is the kernel before, if this one may be launched as that one ends.
-    """
-    # Blocks start in order, so the few of a small strand go first, where they overlap with the others.
-    strands = sorted(strands, key=lambda strand: strand[0].layout.grid)
-    writer = _KernelWriter(wide_index, row_bytes)
-    lines = writer.strands(strands, backwards)
-    if overlapped:
+def write_kernel(launch: Launch, wide_index: bool) -> Kernel:
+    strands, overlaps = launch.strands, launch.awaits is not None
+    writer = _KernelWriter(wide_index)
+    lines = writer.strands(strands, launch.backwards)
+    if overlaps:
         lines.insert(0, "await_last_kernel();")
         writer.features.add("launch:overlapped")
     parts = [loops for strand in strands for loops in strand]
@@ -100,7 +111,7 @@ def write_kernel(
     writes = tuple(dict.fromkeys(buffer for loops in parts for buffer in loops.writes))
     reads = tuple(buffer for buffer in writer.reads if buffer not in writes)
     # With `restrict`, the compiler may move a load of what another thread stored across the wait between.
-    awaited = {*(each for each in writes if each in writer.reads), *(overlapped.writes if overlapped else ())}
+    awaited = {*(each for each in writes if each in writer.reads), *(launch.awaits or ())}
     parameters = [
         *(_pointer(each, each in reads, each not in awaited) for each in (*reads, *writes)),
         *(Parameter(C_TYPES[each.dtype], name, each) for name, each in writer.arguments.items()),
@@ -121,7 +132,7 @@ def write_kernel(
     return Kernel(
         name, definition, tuple(parameters), tuple(loops.schedule for loops in parts), writer.grid,
         writer.shared_bytes, reads, writes, frozenset(writer.features), writer.work, parts[0].overwrites,
-        overlapped is not None,
+        overlaps,
     )  # fmt: skip
 
 
@@ -155,14 +166,14 @@ def _indented(lines: Iterable[str]) -> list[str]:
 class _KernelWriter:
     """Writes the statements, and gathers what they need from the caller."""
 
-    def __init__(self, wide_index: bool, row_bytes: int) -> None:
+    def __init__(self, wide_index: bool) -> None:
         self.reads: dict[Buffer, None] = {}
         self.arguments: dict[str, Argument] = {}
         self.sizes: list[int] = []
         self.features: set[str] = set()
         self.opcodes: dict[str, None] = {}
         self.grid = self.shared_bytes = self.work = 0
-        self._wide_index, self._row_bytes = wide_index, row_bytes
+        self._wide_index = wide_index
 
     def _size(self, value: int) -> str:
         """As an argument, so that the text stays the same for other sizes."""
@@ -186,7 +197,7 @@ class _KernelWriter:
         return lines
 
     def _strand(self, strand: Sequence[Loops]) -> list[str]:
-        shared = SharedMemory(self._row_bytes)
+        shared = SharedMemory(strand[0].row_bytes)  # a segment that holds rows there has the launch to itself
         parts = [self._part(loops, shared) for loops in strand]
         self.shared_bytes = max(self.shared_bytes, shared.bytes)
         if len(parts) == 1:
@@ -196,14 +207,16 @@ class _KernelWriter:
         return [line for part in parts for line in ("__syncthreads();", "{", *_indented(part), "}")][1:]
 
     def _part(self, loops: Loops, shared: SharedMemory) -> list[str]:
-        body, schedule = Body(), loops.schedule
-        self.work += PartWriter(loops, body, shared).work
+        body, schedule, layout = Body(), loops.schedule, loops.layout
+        writer = RowWriter(loops, layout, body, shared) if isinstance(layout, RowLayout) else PartWriter(loops, body)
+        writer.write()
+        self.work += writer.work
         wide = self._wide_index or body.largest_index > _MAX_NARROW_INDEX
         self.reads.update(body.reads)
         self.opcodes.update(body.opcodes)
         self.arguments.update((each.name, each) for each in body.arguments)
         self.features |= body.features | {
-            f"schedule:{schedule.kind}{'-persistent' * schedule.persistent}",
+            f"schedule:{schedule.name}",
             f"index:{64 if wide else 32}-bit",
             f"passes:{min(len(loops.passes), 4)}",
         }

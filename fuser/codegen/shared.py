@@ -1,10 +1,8 @@
 """Hands out a kernel's shared memory: first the places where threads exchange results, and after them held rows."""
 
-from fuser.lower.index import ZERO, Expr
 from fuser.schedule.kinds import parts_needed
 
 ROWS = "rows_at"  # the kernel's name for where the rows start
-SHARED_WORD = 4  # no slot is narrower
 _ALIGNMENT = 16
 # One exchange needs at most this: 16 bytes for each thread of a block.
 _EXCHANGE_BYTES = 16 * 1024
@@ -14,29 +12,21 @@ class SharedMemory:
     """Offsets are in bytes. Exchanges that each have their own place need no barrier between them."""
 
     def __init__(self, row_bytes: int) -> None:
-        self._row_limit = row_bytes
-        self._exchanges, self._rows = 0, ZERO
+        self._exchanges, self._rows = 0, row_bytes
         self._left_for_exchanges = _EXCHANGE_BYTES
         self._scratch: int | None = None
 
     @property
     def bytes(self) -> int:
-        return self._exchanges + self._rows.value
+        return self._exchanges + self._rows
 
     @property
     def declarations(self) -> list[str]:
-        return [f"constexpr int {ROWS} = {self._exchanges};"] if self._rows.value else []
+        return [f"constexpr int {ROWS} = {self._exchanges};"] if self._rows else []
 
     def _take(self, size: int) -> int:
         start = self._exchanges
         self._exchanges += parts_needed(size, _ALIGNMENT) * _ALIGNMENT
-        return start
-
-    def for_rows(self, size: Expr) -> Expr | None:
-        """Counted from ROWS."""
-        if self._rows.value + size.value > self._row_limit:
-            return None
-        start, self._rows = self._rows, self._rows + size
         return start
 
     def for_exchange(self, size: int) -> int | None:

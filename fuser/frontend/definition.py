@@ -17,16 +17,16 @@ from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.frontend.operators import Operators
 from fuser.frontend.recorder import Recorder, as_number, make_const, show
-from fuser.frontend.script import definition_text, repro_script
 from fuser.ir import DataType, Kind, Output, Program, ScalarInput, verify
 from fuser.ir.arguments import check_dense, flatten
 from fuser.ir.dtypes import FROM_TORCH
+from fuser.ir.script import definition_text, repro_script
 from fuser.ir.verify import blame
 from fuser.options import Options
+from fuser.plan import Plan
 from fuser.runtime.devices import Device
 from fuser.runtime.executor import Executor
 from fuser.runtime.locks import PREPARING
-from fuser.schedule.plan import Plan
 
 # Keywords of nvFuser's execute that steer its own compiler, and mean nothing to this one.
 _IGNORED_KEYWORDS = frozenset(

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -63,5 +62,5 @@ def _named_apart(kernels: list[Kernel]) -> list[Kernel]:
     named: dict[str, Kernel] = {}
     for number, kernel in enumerate(kernels):
         name = f"{kernel.name}_{number}" if kernel.name in named else kernel.name
-        named[name] = replace(kernel, name=name, definition=kernel.definition.replace(f" {kernel.name}(", f" {name}("))
+        named[name] = kernel.renamed(name)
     return list(named.values())

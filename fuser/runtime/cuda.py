@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fuser.codegen.kernel import Kernel, module_source
+from fuser.codegen.kernel import EMPTY_KERNEL, Kernel, module_source
 from fuser.errors import BadIndexError
 from fuser.options import CLUSTER_SIZES, DeviceProfile, Options
 from fuser.runtime.cache import KernelCache
@@ -33,7 +33,6 @@ from fuser.schedule.kinds import power_of_two_below
 _SHARED_WITHOUT_ASKING = 48 * 1024
 # What a kernel's exchanges between threads, and the driver, may take beside the rows.
 _SHARED_RESERVED = 35 * 1024
-_EMPTY_KERNEL = 'extern "C" __global__ void empty() {}'
 
 
 def profile_of(properties: Any) -> DeviceProfile:
@@ -72,7 +71,7 @@ class Gpu:
         self._checks_indices = False
 
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
-        self._checks_indices |= any("index:checked" in kernel.features for kernel in kernels)
+        self._checks_indices |= any(kernel.checks_indices for kernel in kernels)
         return list(map(starter, self._loaded(kernels)))
 
     def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
@@ -102,7 +101,7 @@ class Gpu:
 
     def _largest_cluster(self) -> int:
         """Of blocks that each take a whole multiprocessor."""
-        function = self._module(_EMPTY_KERNEL).get_function("empty")
+        function = self._module(EMPTY_KERNEL).get_function("empty")
         fitting = largest_cluster(function, self.profile.max_block, self._allow_shared_memory(function))
         return min(power_of_two_below(max(fitting, 1)), self.profile.max_cluster)
 

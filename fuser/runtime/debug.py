@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from fuser.errors import FusionError
-from fuser.frontend.script import repro_script
 from fuser.ir import Program
-from fuser.schedule.listing import list_segments
-from fuser.schedule.plan import Plan
+from fuser.ir.script import repro_script
+from fuser.listing import list_segments
+from fuser.plan import Plan
 from fuser.schedule.segments import Segment
 
 _LEVELS = ("0", "1", "2", "3", "4")

@@ -60,16 +60,9 @@ def _runtime() -> ctypes.CDLL:
     return library
 
 
-def _entry_point(kernel: Kernel) -> str:
-    """A function that calls `kernel` with arguments from an array of 8-byte words."""
-    arguments = (f"__builtin_bit_cast({each.c_type}, words[{slot}])" for slot, each in enumerate(kernel.parameters))
-    call = f"{kernel.name}({', '.join(arguments).replace(' __restrict__', '')})"
-    return f'namespace fuser {{ extern "C" void enter_{kernel.name}(void** words) {{ {call}; }} }}\n'
-
-
 def _compile(kernels: list[Kernel], optimize: bool) -> list[Any]:
     check_toolchain()
-    source = module_source(kernels) + "".join(map(_entry_point, kernels))
+    source = module_source(kernels) + "".join(kernel.entry_point for kernel in kernels)
     library = build_library(source, ("-O1" if optimize else "-O0", *_KERNEL_FLAGS), generated=True)
     return [library[f"enter_{kernel.name}"] for kernel in kernels]  # each keeps the library loaded
 

@@ -10,19 +10,20 @@ import torch
 
 from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
-from fuser.frontend.script import call_text, repro_script
 from fuser.ir import OPS, Program, ScalarInput, TensorInput, Value
 from fuser.ir.arguments import argument_types, flatten, scalar_value
 from fuser.ir.program import values_in
+from fuser.ir.script import call_text, repro_script
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.sizes import History
 from fuser.options import DeviceProfile, Options
+from fuser.pipeline import make_plan
+from fuser.plan import Plan
 from fuser.runtime.cache import RecentCache
 from fuser.runtime.debug import Debug
 from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
 from fuser.runtime.launcher import Launcher, make_launcher
 from fuser.runtime.tracers import refuse_tracers
-from fuser.schedule.plan import Plan, make_plan
 
 _PLANS_KEPT = 256
 _FLAT = (list, tuple)  # a launcher turns down whatever else is wrong with inputs

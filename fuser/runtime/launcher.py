@@ -20,10 +20,10 @@ from fuser.lower.graph import Buffer
 from fuser.lower.scalars import Argument
 from fuser.lower.views import Strided
 from fuser.options import DeviceProfile, Options
+from fuser.plan import Plan
 from fuser.runtime.staging import MOST_ARGUMENTS, Staging, Start, word_format
 from fuser.schedule.kinds import parts_needed
-from fuser.schedule.library_steps import LibraryStep
-from fuser.schedule.plan import Plan
+from fuser.schedule.steps import LibraryStep
 
 Empty = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor]  # takes sizes and strides
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]

@@ -33,7 +33,7 @@ class Staging(threading.local):
 
 def word_format(*kernels: Kernel) -> struct.Struct:
     parameters = (parameter for kernel in kernels for parameter in kernel.parameters)
-    return struct.Struct("".join("d" if each.c_type == "double" else "q" for each in parameters))
+    return struct.Struct("".join("d" if each.is_real else "q" for each in parameters))
 
 
 def word_offsets(kernels: Sequence[Kernel]) -> list[int]:

@@ -1,84 +1,158 @@
-"""What a schedule is."""
+"""The kinds of schedule."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import gcd
-from typing import Literal
+from typing import ClassVar
 
 from fuser.lower.index import Expr
+from fuser.tuning import ROOMY_BLOCK
 
 WARP = 32
-MOST_FITTED_THREADS = 512  # more would leave each too few registers
+SHARED_WORD = 4  # no slot of shared memory is narrower
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """How a segment's elements are dealt out to threads.
+@dataclass(frozen=True, kw_only=True)
+class Schedule(ABC):
+    """How a segment's elements are dealt out to threads."""
 
-    Without reductions:
-    pointwise: adjacent threads take adjacent vectors, and each takes `steps` of them.
-    tiled: the elements are seen as a matrix `width` wide. A thread takes a vector from each of `steps` adjacent rows,
-        so that it can load a transposed operand in vectors too. A block's tile is `row_threads` threads wide.
-
-    With reductions, where both are legal with any `row_threads` up to `block`:
-    inner: adjacent threads share a row, and vectors run along it.
-    outer: adjacent threads sit on adjacent rows, and vectors run across rows.
-
-    A `fitted` inner schedule gives each thread `steps` vectors, and a row as many whole warps as that takes. Where the
-    rows' length varies, a row may have part of a warp, and the kernel is told how many threads; so it holds rows of
-    many lengths in the same registers.
-    """
-
-    kind: Literal["pointwise", "tiled", "inner", "outer"]
+    kind: ClassVar[str]
     vector: int  # the most elements at once
     block: int
-    row_threads: int = 1  # of one block
-    steps: int = 1
-    unroll: int = 1  # the most turns of a long loop that may be unrolled
-    persistent: bool = False  # loaded columns are kept for later passes
-    shared: bool = False  # they are kept in shared memory, not in registers
-    fitted: bool = False
-    branches: bool = False  # each step is skipped if idle, which also keeps the steps' registers apart
-    resident: int = 1  # blocks that must fit a multiprocessor at once, which bounds their registers
-    cluster: int = 1  # blocks that share a row; more than one needs an inner schedule with one row to a block
     unaligned: bool = False  # vectors are used also where they do not divide an extent, or start off a boundary
-    width: Expr | None = (
-        None  # of a tiled matrix; else of the runs of elements, or of outer rows, that start new vectors
-    )
 
     def __str__(self) -> str:
-        parts = [
-            self.kind,
-            f"vector {self.vector}{' unaligned' * self.unaligned}",
-            "fitted" if self.fitted else f"block {self.block}",
-        ]
-        if self.kind == "pointwise" or self.fitted:
-            parts.append(f"steps {self.steps}")
-        elif self.kind == "tiled":
-            parts.append(f"tile {self.block // self.row_threads * self.steps} x {self.row_threads * self.vector}")
-        else:
-            parts.append(f"{self.threads} threads a row")
-        parts += [f"cluster {self.cluster}"] * (self.cluster > 1)
-        parts += [f"persistent{' in shared memory' * self.shared}"] * self.persistent
-        parts += ["idle steps skipped"] * self.branches
-        return ", ".join(parts)
+        return ", ".join([self.kind, f"vector {self.vector}{' unaligned' * self.unaligned}", *self._details()])
+
+    @abstractmethod
+    def _details(self) -> list[str]: ...
 
     @property
-    def reduces(self) -> bool:
-        return self.kind in ("inner", "outer")
+    def name(self) -> str:
+        """Among a plan's features."""
+        return self.kind
+
+    @property
+    def cluster(self) -> int:
+        """Blocks that share a row."""
+        return 1
+
+    @property
+    def resident(self) -> int:
+        """Blocks that must fit a multiprocessor at once, which bounds their registers."""
+        return 1
+
+    @property
+    def most_threads(self) -> int:
+        """In a block of any launch of its kernel."""
+        return self.block
+
+    @property
+    def persistent(self) -> bool:
+        """Whether loaded columns are kept for later passes."""
+        return False
+
+    @property
+    def solitary(self) -> bool:
+        """Whether it needs a launch to itself."""
+        return False
+
+    def lanes(self, extent: Expr) -> int:
+        """The vector width for an extent."""
+        return self.vector if self.unaligned and extent.value >= self.vector else gcd(self.vector, extent.content)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pointwise(Schedule):
+    """Adjacent threads take adjacent vectors, and each takes `steps` of them."""
+
+    kind = "pointwise"
+    steps: int
+    run: Expr | None = None  # vectors start afresh after this many elements
+
+    def _details(self) -> list[str]:
+        return [f"block {self.block}", f"steps {self.steps}"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiled(Schedule):
+    """Each thread takes a vector from several adjacent rows of a matrix, and so can load its transpose in vectors."""
+
+    kind = "tiled"
+    width: Expr  # of the matrix that the elements are seen as
+    thread_rows: int
+    threads_wide: int  # of a block's tile
+
+    def _details(self) -> list[str]:
+        tall = self.block // self.threads_wide * self.thread_rows
+        return [f"block {self.block}", f"tile {tall} x {self.threads_wide * self.vector}"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByRows(Schedule):
+    """For reductions and scans. Each of its kinds is legal with any `row_threads` up to `block`."""
+
+    row_threads: int  # of one block
+    unroll: int = 1  # the most turns of a long loop that may be unrolled
+    persistent: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.kind + "-persistent" * self.persistent
 
     @property
     def threads(self) -> int:
         """All that share a row."""
         return self.row_threads * self.cluster
 
-    @property
-    def most_threads(self) -> int:
-        """In a block of any launch of its kernel."""
-        return MOST_FITTED_THREADS if self.fitted else self.block
 
-    def lanes(self, extent: Expr) -> int:
-        """The vector width for an extent."""
-        return self.vector if self.unaligned and extent.value >= self.vector else gcd(self.vector, extent.content)
+@dataclass(frozen=True, kw_only=True)
+class Inner(ByRows):
+    """Adjacent threads share a row, and vectors run along it. In a cluster, each block has one row."""
+
+    kind = "inner"
+    shared: bool = False  # a persistent row is kept in shared memory, not in registers
+    cluster: int = 1
+    resident: int = 1
+
+    def _details(self) -> list[str]:
+        more = [f"cluster {self.cluster}"] * (self.cluster > 1)
+        more += [f"persistent{' in shared memory' * self.shared}"] * self.persistent
+        return [f"block {self.block}", f"{self.threads} threads a row", *more]
+
+    @property
+    def solitary(self) -> bool:
+        return self.cluster > 1 or self.shared
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted(ByRows):
+    """An inner schedule that holds `steps` vectors in each thread, and gives a row as many whole warps as that takes.
+
+    Where the rows' length varies, a row may have part of a warp, and the kernel is told how many threads; so it holds
+    rows of many lengths in the same registers.
+    """
+
+    kind = "inner"
+    steps: int
+    branches: bool  # each step is skipped if idle, which also keeps the steps' registers apart
+    persistent: bool = True
+    solitary: bool = True
+    most_threads: int = ROOMY_BLOCK  # more would leave each too few registers
+
+    def _details(self) -> list[str]:
+        return ["fitted", f"steps {self.steps}", "persistent"] + ["idle steps skipped"] * self.branches
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outer(ByRows):
+    """Adjacent threads sit on adjacent rows, and vectors run across rows."""
+
+    kind = "outer"
+    run: Expr | None = None  # vectors start afresh after this many rows
+
+    def _details(self) -> list[str]:
+        return [f"block {self.block}", f"{self.threads} threads a row"] + ["persistent"] * self.persistent
 
 
 def power_of_two_above(number: int) -> int:

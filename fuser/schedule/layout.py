@@ -8,7 +8,17 @@ from fuser.lower.access import Lanes
 from fuser.lower.graph import Scan
 from fuser.lower.index import ONE, ZERO, Expr, Symbol, Var, as_expr, ceil_div, clamped, unclamped
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.schedule.kinds import Schedule, parts_needed, steps_in_registers
+from fuser.schedule.kinds import (
+    ByRows,
+    Fitted,
+    Inner,
+    Outer,
+    Pointwise,
+    Schedule,
+    Tiled,
+    parts_needed,
+    steps_in_registers,
+)
 from fuser.schedule.segments import Segment
 
 
@@ -119,34 +129,16 @@ def _lane(lanes: int, name: str = "lane") -> Var | None:
 
 
 class Layout:
-    """A *slot* is the group of threads that works on one row, on a vector of rows, or on a band of rows in turn."""
+    """Without reductions, a segment is one row."""
 
-    def __init__(self, segment: Segment, schedule: Schedule) -> None:
+    grid: int
+
+    def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self.part = Var("part", schedule.threads)  # which of its slot's threads this is
-        varies = schedule.fitted and not all(member.columns.is_constant for member in segment.members.values())
-        # The threads of a slot, and the slots of a block.
-        self.threads, self.block_slots = (
-            Symbol(count).expr if varies else as_expr(count)
-            for count in (schedule.threads, schedule.block // schedule.row_threads)
-        )
-        self.slot: Var | None = None
-        self.turn: Var | None = None  # which row of the slot's band
-        self.band = segment.band
-        self._scans = isinstance(segment.first.prim, Scan)
-        self.row_lane: Var | None = None
-        self.row, self.row_valid, self.slot_valid = ZERO, ALWAYS, ALWAYS
+        self.row, self.row_valid = ZERO, ALWAYS
         self._columns: dict[int, Columns] = {}
-        if schedule.reduces:
-            self._deal_rows(segment)
-        else:
-            elements = next(iter(segment.members.values())).columns
-            deal = self._deal_tiles if schedule.kind == "tiled" else self._deal_elements
-            self._columns[elements.value] = deal(elements)
 
     def columns(self, extent: Expr) -> Columns:
-        if extent.value not in self._columns:
-            self._columns[extent.value] = self._deal_columns(extent)
         return self._columns[extent.value]
 
     def lanes(self, columns: Columns) -> Lanes:
@@ -156,17 +148,67 @@ class Layout:
     def valid(self, columns: Columns) -> Predicate:
         return Predicate(self.row_valid.bounds + columns.valid.bounds)
 
-    def _deal_rows(self, segment: Segment) -> None:
-        schedule = self.schedule
-        run = schedule.width or segment.rows
-        rows = _Axis(run, _lane(schedule.lanes(run)) if schedule.kind == "outer" else None)
-        slots = segment.bands or rows.vectors_in(segment.rows)
+    def _spread(self, chunks: Expr, steps: int) -> Var:
+        """Sizes the grid for that many chunks."""
+        tile = self.schedule.block * steps
+        self.grid = parts_needed(chunks.value, tile)
+        return Var("chunk", self.grid * tile + _margin(chunks) * tile)
+
+
+class _PointwiseLayout(Layout):
+    def __init__(self, segment: Segment, schedule: Pointwise) -> None:
+        super().__init__(schedule)
+        elements = segment.members[segment.first].columns
+        run = schedule.run or elements
+        axis = _Axis(run, _lane(schedule.lanes(run)), peeled=schedule.run is not None)
+        chunks = axis.vectors_in(elements)
+        chunk = self._spread(chunks, schedule.steps)
+        place = axis.repeated_at(chunk.expr, elements)
+        self._columns[elements.value] = Columns(chunk, chunks, schedule.steps, axis.lane, *place)
+
+
+class _TiledLayout(Layout):
+    def __init__(self, segment: Segment, schedule: Tiled) -> None:
+        super().__init__(schedule)
+        elements, width = segment.members[segment.first].columns, schedule.width
+        rows = _Axis(elements // width, _lane(schedule.thread_rows, "across"))
+        columns = _Axis(width, _lane(schedule.lanes(width)))
+        wide, tall = schedule.threads_wide, schedule.block // schedule.threads_wide
+        tiles_wide = ceil_div(columns.vectors, wide)
+        chunks = ceil_div(rows.vectors, tall) * tiles_wide * schedule.block
+        chunk = self._spread(chunks, 1)
+        tile, thread = divmod(chunk.expr, schedule.block)
+        row, row_valid = rows.at(tile // tiles_wide * tall + thread // wide)
+        column, column_valid = columns.at(tile % tiles_wide * wide + thread % wide)
+        valid = Predicate(row_valid.bounds + column_valid.bounds)
+        self._columns[elements.value] = Columns(chunk, chunks, 1, columns.lane, row * width + column, valid, rows.lane)
+
+
+class RowLayout(Layout):
+    """A *slot* is the group of threads that works on one row, on a vector of rows, or on a band of rows in turn."""
+
+    schedule: ByRows
+
+    def __init__(self, segment: Segment, schedule: ByRows) -> None:
+        super().__init__(schedule)
+        self.part = Var("part", schedule.threads)  # which of its slot's threads this is
+        self.band, self._scans = segment.band, isinstance(segment.first.prim, Scan)
         per_block = schedule.block // schedule.row_threads
+        varies = isinstance(schedule, Fitted) and not all(each.columns.is_constant for each in segment.members.values())
+        # The threads of a slot, and the slots of a block.
+        self.threads, self.block_slots = (
+            Symbol(count).expr if varies else as_expr(count) for count in (schedule.threads, per_block)
+        )
+        rows = _Axis(segment.rows, None)
+        if isinstance(schedule, Outer):
+            rows = _Axis(run := schedule.run or segment.rows, _lane(schedule.lanes(run)))
+        slots = segment.bands or rows.vectors_in(segment.rows)
         blocks = parts_needed(slots.value, per_block)
         self.grid = blocks * schedule.cluster
         margin = 0 if self.block_slots == ONE else _margin(slots * self.block_slots)  # else the grid may overshoot
         self.slot, self.row_lane = Var("row", blocks * per_block + margin), rows.lane
         self.slot_valid = ALWAYS.within(self.slot.expr, slots)
+        self.turn: Var | None = None  # which row of the slot's band
         if self.band is None:
             self.row, self.row_valid = rows.repeated_at(self.slot.expr, segment.rows)
         else:
@@ -174,19 +216,25 @@ class Layout:
             self.row = self.slot.expr * self.band + self.turn.expr
             self.row_valid = ALWAYS.within(self.row, segment.rows)
 
+    def columns(self, extent: Expr) -> Columns:
+        if extent.value not in self._columns:
+            self._columns[extent.value] = self._deal_columns(extent)
+        return self._columns[extent.value]
+
     def _deal_columns(self, extent: Expr) -> Columns:
         schedule = self.schedule
         if extent.value == 1:
             return Columns(None, ONE, None, self.row_lane, ZERO, ALWAYS.within(self.part.expr, ONE))
-        lane = _lane(schedule.lanes(extent)) if schedule.kind == "inner" else None
+        lane = None if isinstance(schedule, Outer) else _lane(schedule.lanes(extent))
         # Down a band, a thread must keep to its columns; and a scan must take them in order.
         axis = _Axis(extent, lane, peeled=self._scans) if self.band or self._scans else _row_axis(extent, lane)
         steps, covered = None, axis.vectors.value
-        if schedule.persistent and not schedule.shared:
-            steps = schedule.steps if schedule.fitted else steps_in_registers(extent, schedule.threads, covered)
-            covered = steps * schedule.threads
-        elif self._scans:
-            covered = parts_needed(covered, schedule.threads) * schedule.threads
+        if isinstance(schedule, Fitted):
+            steps = schedule.steps
+        elif schedule.persistent and not (isinstance(schedule, Inner) and schedule.shared):
+            steps = steps_in_registers(extent, schedule.threads, covered)
+        if steps or self._scans:
+            covered = (steps or parts_needed(covered, schedule.threads)) * schedule.threads
         chunk = Var("chunk", covered + _margin(extent) * (steps is not None or not axis.even))
         # Offsets have the row without its clamp, and must be peeled by the same for their alignment to be provable.
         row = unclamped(self.row)
@@ -199,31 +247,13 @@ class Layout:
         edge = Var("chunk", steps * threads + _margin(self.threads) * count)
         return Columns(edge, as_expr(count), steps, None, *axis.edge_at(edge.expr, row))
 
-    def _spread(self, chunks: Expr, steps: int) -> Var:
-        """Sizes the grid for that many chunks."""
-        tile = self.schedule.block * steps
-        self.grid = parts_needed(chunks.value, tile)
-        return Var("chunk", self.grid * tile + _margin(chunks) * tile)
 
-    def _deal_elements(self, elements: Expr) -> Columns:
-        schedule = self.schedule
-        width = schedule.width or elements
-        axis = _Axis(width, _lane(schedule.lanes(width)), peeled=schedule.width is not None)
-        chunks = axis.vectors_in(elements)
-        chunk = self._spread(chunks, schedule.steps)
-        return Columns(chunk, chunks, schedule.steps, axis.lane, *axis.repeated_at(chunk.expr, elements))
-
-    def _deal_tiles(self, elements: Expr) -> Columns:
-        schedule, width = self.schedule, self.schedule.width
-        assert width is not None, "a tiled schedule has no width"
-        rows = _Axis(elements // width, _lane(schedule.steps, "across"))
-        columns = _Axis(width, _lane(schedule.lanes(width)))
-        wide, tall = schedule.row_threads, schedule.block // schedule.row_threads
-        tiles_wide = ceil_div(columns.vectors, wide)
-        chunks = ceil_div(rows.vectors, tall) * tiles_wide * schedule.block
-        chunk = self._spread(chunks, 1)
-        tile, thread = divmod(chunk.expr, schedule.block)
-        row, row_valid = rows.at(tile // tiles_wide * tall + thread // wide)
-        column, column_valid = columns.at(tile % tiles_wide * wide + thread % wide)
-        valid = Predicate(row_valid.bounds + column_valid.bounds)
-        return Columns(chunk, chunks, 1, columns.lane, row * width + column, valid, rows.lane)
+def layout_of(segment: Segment, schedule: Schedule) -> Layout:
+    match schedule:
+        case Pointwise():
+            return _PointwiseLayout(segment, schedule)
+        case Tiled():
+            return _TiledLayout(segment, schedule)
+        case ByRows():
+            return RowLayout(segment, schedule)
+    raise AssertionError(f"a {schedule.kind} schedule has no layout")

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from fuser.lower.access import load, offset_in
+from fuser.lower.access import aligned_start, load, offset_in
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
 from fuser.lower.index import ONE, ZERO, Expr, Index, unflatten
 from fuser.lower.opcodes import Own
 from fuser.lower.predicate import Predicate
-from fuser.lower.scalars import Compute, Load, Reduced, Scalar, ScalarPool, post_order
+from fuser.lower.scalars import Compute, Reduced, Scalar, ScalarPool
+from fuser.schedule.holding import Holder, InRegisters, InShared, loads_in
 from fuser.schedule.kinds import Schedule
-from fuser.schedule.layout import Columns, Layout
+from fuser.schedule.layout import Columns, RowLayout, layout_of
 from fuser.schedule.segments import Member, Segment
 from fuser.schedule.stages import Stage
 
 
 @dataclass(frozen=True)
-class Store:
+class Write:
     buffer: Buffer
     offset: Expr
     predicate: Predicate
     value: Scalar
+    vector_at: Expr | None  # the first lane's offset, if the lanes go as one vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,8 @@ class Pass:
     folds: list[Fold] = field(default_factory=list)
     column_folds: list[Fold] = field(default_factory=list)  # down the band, with a total for each column
     scan: Fold | None = None  # along the row, with a total so far at each column
-    stores: list[Store] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    held: list[InRegisters | InShared] = field(default_factory=list)  # loads that start before the loop
     edges: Pass | None = None  # the same work on the columns' edges; its folds add to this one's totals
 
     @property
@@ -53,16 +55,26 @@ class Pass:
     @property
     def values(self) -> list[Scalar]:
         folds = (*self.folds, *self.column_folds, *([self.scan] if self.scan else []))
-        return [*(fold.summand for fold in folds), *(each.value for each in self.stores)]
+        return [*(fold.summand for fold in folds), *(each.value for each in self.writes)]
+
+    def write(self, buffer: Buffer, index: Index, predicate: Predicate, value: Scalar) -> None:
+        offset, lane = offset_in(buffer, index), self.columns.lane
+        vector_at = aligned_start(buffer, offset, lane) if lane else None
+        self.writes.append(Write(buffer, offset, predicate, value, vector_at))
 
 
 class Loops:
     def __init__(
-        self, segment: Segment, schedule: Schedule, staged: Mapping[Prim, Stage], wanted: Container[Buffer]
+        self,
+        segment: Segment,
+        schedule: Schedule,
+        staged: Mapping[Prim, Stage],
+        wanted: Container[Buffer],
+        row_bytes: int,
     ) -> None:
-        """`wanted` holds the buffers that later segments read."""
+        """`wanted` holds the buffers that later segments read. Rows may take `row_bytes` of shared memory."""
         self.schedule = schedule
-        self.layout = Layout(segment, schedule)
+        self.layout = layout_of(segment, schedule)
         self.after_band: list[Pass] = []  # these store the totals of the column folds
         self._segment, self._staged = segment, staged
         self._pool = ScalarPool()
@@ -83,19 +95,25 @@ class Loops:
                 each.edges = self._passes.pop((level, columns.edges))
         self.passes = [self._passes[key] for key in sorted(self._passes, key=lambda key: key[0])]
 
+        holder = Holder(self.layout, (each.values for each in self.passes), row_bytes)
+        for whole in self.passes:
+            for each in reversed(whole.with_edges):
+                each.held = holder.hold(each.columns, each.values, each is whole.edges)
+        self.unroll, self.row_bytes = holder.unroll, holder.row_bytes.value
+
     @property
     def writes(self) -> list[Buffer]:
-        return [store.buffer for each in (*self.passes, *self.after_band) for store in each.stores]
+        return [store.buffer for each in (*self.passes, *self.after_band) for store in each.writes]
 
     @property
     def overwrites(self) -> bool:
         """Whether it writes only some elements, of a buffer that an earlier launch filled."""
         return isinstance(self._segment.first.prim, Scatter)
 
-    @cached_property
+    @property
     def reads(self) -> set[Buffer]:
-        values = [value for whole in self.passes for each in whole.with_edges for value in each.values]
-        return {item.buffer for item in post_order(values, ()) if isinstance(item, Load)}
+        values = (value for whole in self.passes for each in whole.with_edges for value in each.values)
+        return {each.buffer for each in loads_in(values)}
 
     def _pass(self, level: int, columns: Columns) -> Pass:
         return self._passes.setdefault((level, columns), Pass(columns))
@@ -160,14 +178,15 @@ class Loops:
         self._store(stage, index, value, during)
 
     def _store(self, stage: Stage, index: Index, value: Scalar, during: Pass) -> None:
-        offset = offset_in(stage.buffer, index)
-        during.stores.append(Store(stage.buffer, offset, self.layout.valid(during.columns), value))
+        during.write(stage.buffer, index, self.layout.valid(during.columns), value)
 
     def _fold_down(self, member: Member, during: Pass) -> None:
         layout, stage, columns = self.layout, member.stage, during.columns
-        assert stage.reduction and layout.slot
+        assert stage.reduction and isinstance(layout, RowLayout)
         total = Reduced(stage.prim.dtype, columns.index)
         during.column_folds.append(Fold(stage.reduction, self._element(member, columns), layout.row_valid, total))
-        offset = offset_in(stage.buffer, (layout.slot.expr, *unflatten(columns.index, stage.prim.shape[1:])))
-        predicate = Predicate(layout.slot_valid.bounds + columns.valid.bounds)
-        self.after_band.append(Pass(columns, stores=[Store(stage.buffer, offset, predicate, total)]))
+        index = (layout.slot.expr, *unflatten(columns.index, stage.prim.shape[1:]))
+        self.after_band.append(Pass(columns))
+        self.after_band[-1].write(
+            stage.buffer, index, Predicate(layout.slot_valid.bounds + columns.valid.bounds), total
+        )

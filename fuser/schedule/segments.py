@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from fuser import tuning
 from fuser.lower.access import Lanes
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Bands, LibraryCall, LibraryResult, Prim, Reduce, Scan, Scatter
@@ -18,14 +19,6 @@ from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Scalar, ScalarPool
 from fuser.options import DeviceProfile
 from fuser.schedule.stages import Stage
-
-# Bounds on one kernel, for the sake of compile time and the limit on its arguments.
-MAX_SIZE = 600
-MAX_BUFFERS = 64
-_MAX_REDUCTIONS = 12
-_MAX_COLUMN_FOLDS = 4
-# How many of the latest segments a stage considers joining, besides the one that it reads last.
-_LOOKBACK = 8
 
 Locate = Callable[[Expr, Expr], Index]
 
@@ -110,7 +103,7 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
                 segments[place[stage]].members[stage] = _alone(stage)
                 continue
         first = max((place[read] for read in stage.follows), default=0)
-        candidates = dict.fromkeys([first, *range(max(first, len(segments) - _LOOKBACK), len(segments))])
+        candidates = dict.fromkeys([first, *range(max(first, len(segments) - tuning.NEIGHBOURS), len(segments))])
         for position in candidates if segments and not stage.alone else ():
             if joined := _join(segments[position], stage, staged, profile):
                 segments[position], place[stage] = joined, position
@@ -170,9 +163,9 @@ def _join(host: Segment, stage: Stage, staged: Mapping[Prim, Stage], profile: De
     if (
         host.first.alone
         or any(read.ends_launch or host.members[read].down_columns for read in inside)
-        or stage.size + host.size > MAX_SIZE
-        or len(stage.leaves - host.leaves) + host.buffers >= MAX_BUFFERS
-        or (stage.reduction and len(host.reductions) >= _MAX_REDUCTIONS)
+        or stage.size + host.size > tuning.MAX_SIZE
+        or len(stage.leaves - host.leaves) + host.buffers >= tuning.MAX_BUFFERS
+        or (stage.reduction and len(host.reductions) >= tuning.MAX_REDUCTIONS)
     ):
         return None
     related = bool(inside) or not host.leaves.isdisjoint(stage.leaves)
@@ -224,7 +217,7 @@ def _takes_bands(host: Segment, prim: Bands, profile: DeviceProfile) -> bool:
     return (
         prim.rows.value == host.rows.value
         and (host.band or band).value == band.value
-        and folding < _MAX_COLUMN_FOLDS
+        and folding < tuning.MAX_COLUMN_FOLDS
         and all(member.columns.value in (1, columns) for member in host.members.values())
         and 1 < columns <= profile.max_block * profile.max_cluster * profile.band_registers
     )

@@ -8,6 +8,7 @@ A second launch finishes them, which needs no atomics, and gives the same result
 from collections.abc import Mapping, Sequence
 from math import isqrt
 
+from fuser import tuning
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.graph import Deviations, Map, Overlay, Prim, Reduce, Scan, Source, View, in_order
 from fuser.lower.index import ZERO, Var, as_expr, dot
@@ -15,14 +16,6 @@ from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
 from fuser.schedule.kinds import parts_needed, power_of_two_above
 from fuser.schedule.pieces import Pieces, centred_on, in_one_pass, in_pieces, scan_in_pieces
-
-# Rows that one block covers when adjacent threads sit on adjacent rows.
-_OUTER_ROWS, _FEWEST_OUTER_ROWS = 128, 16
-# Over fewer terms, putting each piece right costs more accuracy than a sum is allowed.
-_SHORTEST_ONE_PASS = 64
-_SHORTEST_BAND = 4
-_MOST_BANDS = 32  # for each multiprocessor; more would only add to the totals that a second launch reads
-_PRIMS_SEARCHED = 64
 
 
 def split_reductions(
@@ -49,7 +42,7 @@ def split_reductions(
             continue
         cutter = cutters[prim]
         crossed = (not cutter.outer, cutter.columns, prim.count) in sweeps  # the same matrix is reduced the other way
-        second = seconds.get(prim) if cutter.columns >= _SHORTEST_ONE_PASS else None
+        second = seconds.get(prim) if cutter.columns >= tuning.SHORTEST_ONE_PASS else None
         use = widest[second] if second else None
         pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(use, crossed)
         if pieces and second:
@@ -78,10 +71,10 @@ def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim | None
     outer = _axis_in_memory_order(scan.operands[0])[0] != scan.dim
     if forced:
         length = parts_needed(columns, forced)
-    elif outer and 8 * rows < threads and scan.count > 4 * profile.block_elements:
+    elif outer and tuning.SCAN_SPREAD * rows < threads and scan.count > 4 * profile.block_elements:
         length = power_of_two_above(max(scan.count // threads, isqrt(columns) // 4, 1))
     elif not outer and rows < profile.multiprocessors and columns > profile.block_elements:
-        length = profile.block_elements // 8
+        length = profile.block_elements // tuning.PIECES_A_BLOCK
     return scan_in_pieces(scan, as_expr(length), outer) if 1 < length < columns else None
 
 
@@ -104,7 +97,7 @@ class _Cutter:
         """If a second reduction would read the rows again, `second_use` is the size of what needs its result."""
         profile, twice = self._profile, second_use is not None
         if not self.outer and second_use is not None and self._too_long_to_hold(second_use):
-            return self._of_length(profile.block_elements // 8, fixed=True)
+            return self._of_length(profile.block_elements // tuning.PIECES_A_BLOCK, fixed=True)
         if crossed and self.outer and not twice and (band := self._band()):
             return self._of_length(band, bands=True)
         return self._of_length(self._outer_length(twice) if self.outer else self._inner_length())
@@ -113,7 +106,7 @@ class _Cutter:
         """A cluster that holds a row is slower than pieces, unless that saves reading the row a third time."""
         profile, row_bytes = self._profile, self.columns * self._itemsize
         if second_use < self._count and self._count >= profile.multiprocessors * profile.block_elements:
-            return row_bytes > profile.shared_bytes // 3
+            return row_bytes > profile.shared_bytes // tuning.SHARED_BLOCKS
         return row_bytes > profile.max_cluster * profile.shared_bytes
 
     def _band(self) -> int | None:
@@ -121,37 +114,39 @@ class _Cutter:
         profile, width = self._profile, self._rows
         one_block = profile.max_block * VECTOR_WIDTHS[-1] // 2
         # Down a band, rows of odd width are loaded element by element, which narrow ones are too slow for.
-        widest = 16 if width % VECTOR_WIDTHS[-1] == 0 or self._itemsize >= 4 else 1.25
-        small = 6 * self._count < profile.multiprocessors * profile.block_elements  # then one launch does both
+        widest = tuning.WIDEST_BAND if width % VECTOR_WIDTHS[-1] == 0 or self._itemsize >= 4 else tuning.OVERFILL
+        small = tuning.SMALL_FOR_BANDS * self._count < profile.multiprocessors * profile.block_elements
         if small or width > one_block * widest:
             return None
         # Two blocks fit a multiprocessor. The threads of a wide row take twice the columns each.
-        held = 2 * one_block * (2 if width > 1.25 * one_block else 1)
-        bands = profile.multiprocessors * min(held / power_of_two_above(4 * width // 5), _MOST_BANDS)
-        # Clusters cannot fill every multiprocessor, and a few that start late would double the time.
-        bands = max(1, round(bands * (31 / 32 if width <= held else 7 / 8)))
-        if self.columns < _SHORTEST_BAND * min(bands, profile.multiprocessors):
+        held = 2 * one_block * (2 if width > tuning.OVERFILL * one_block else 1)
+        bands = profile.multiprocessors * min(
+            held / power_of_two_above(int(width / tuning.OVERFILL)), tuning.MOST_BANDS
+        )
+        bands = max(1, round(bands * (tuning.BAND_FILL if width <= held else tuning.CLUSTERED_BAND_FILL)))
+        if self.columns < tuning.SHORTEST_BAND * min(bands, profile.multiprocessors):
             return None
-        return max(parts_needed(self.columns, bands), _SHORTEST_BAND)
+        return max(parts_needed(self.columns, bands), tuning.SHORTEST_BAND)
 
     def _inner_length(self) -> int:
         profile, cluster = self._profile, self._profile.max_cluster
         if self._rows * cluster >= profile.multiprocessors or self.columns <= cluster * profile.block_elements:
             return self.columns
-        # Many more blocks than fit at once keep the last ones from running alone for long.
-        return max(profile.block_elements // 4, power_of_two_above(self._count // (32 * profile.multiprocessors) + 1))
+        spread = power_of_two_above(self._count // (tuning.PIECE_WAVES * profile.multiprocessors) + 1)
+        return max(2 * profile.block_elements // tuning.PIECES_A_BLOCK, spread)
 
     def _outer_length(self, twice: bool) -> int:
         profile = self._profile
-        blocks, side_by_side = parts_needed(self._rows, _OUTER_ROWS), min(self._rows, _OUTER_ROWS)
-        if self.columns * min(side_by_side, _FEWEST_OUTER_ROWS) <= profile.block_elements:
+        blocks, side_by_side = parts_needed(self._rows, tuning.OUTER_ROWS), min(self._rows, tuning.OUTER_ROWS)
+        if self.columns * min(side_by_side, tuning.FEWEST_OUTER_ROWS) <= profile.block_elements:
             return self.columns
-        shortest = profile.block_elements // (8 * side_by_side)
+        shortest = profile.block_elements // (tuning.PIECES_A_BLOCK * side_by_side)
         if twice:  # short enough that the second reading comes from a cache
             return power_of_two_above(4 * shortest + 1) // 2
-        if blocks >= 2 * profile.multiprocessors:
+        if blocks >= tuning.LARGE_WAVES * profile.multiprocessors:
             return self.columns
-        return power_of_two_above(max(shortest, self.columns * blocks // (8 * profile.multiprocessors), 1))
+        spread = self.columns * blocks // (tuning.OUTER_PIECE_WAVES * profile.multiprocessors)
+        return power_of_two_above(max(shortest, spread, 1))
 
     def _of_length(self, length: int, bands: bool = False, fixed: bool = False) -> Pieces | None:
         """A `fixed` length is the same for all sizes, so the kernel can have it built in."""
@@ -167,7 +162,7 @@ def _axis_in_memory_order(prim: Prim) -> tuple[int, int]:
     axes = {dim: Var("axis", extent.value) for dim, extent in enumerate(prim.shape) if extent.value > 1}
     best = (0, max(axes), min(prim.dtype.itemsize, VECTOR_BYTES))
     pending = [(prim, tuple(axes[dim].expr if dim in axes else ZERO for dim in range(len(prim.shape))))]
-    for _ in range(_PRIMS_SEARCHED):
+    for _ in range(tuning.PRIMS_SEARCHED):
         if not pending:
             break
         each, index = pending.pop()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from fuser import tuning
 from fuser.ir import Kind
 from fuser.lower.graph import (
     Buffer,
@@ -25,14 +26,6 @@ from fuser.lower.graph import (
 from fuser.lower.index import dense_strides, variable
 from fuser.lower.opcodes import cost_of
 from fuser.options import DeviceProfile
-
-# Bounds on what one stage inlines. They keep planning linear, Python's stack shallow and kernels' arguments few.
-_MAX_DEPTH = 48
-_MAX_LEAVES = 32
-# A value that is wanted at more indices than this is cheaper stored. This stops diamonds from doubling the work.
-_MAX_USES = 6
-# About what a transcendental function takes.
-_COSTLY_INSTRUCTIONS = 20
 
 
 @dataclass(eq=False)
@@ -121,7 +114,7 @@ def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage
 
 def _cut_costly_broadcasts(ordered: list[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:
     """Stores a table, such as a rotary embedding's, where working it out for every use costs more than a launch."""
-    launch_instructions = 4 * profile.multiprocessors * profile.block_elements
+    launch_instructions = tuning.LAUNCH_INSTRUCTIONS * profile.multiprocessors * profile.block_elements
     cost: dict[Prim, int] = {}  # of one element, along its costliest path
     origin: dict[Prim, Prim] = {}  # the value that a chain of views shows
     for prim in ordered:
@@ -134,7 +127,7 @@ def _cut_costly_broadcasts(ordered: list[Prim], cuts: set[Prim], profile: Device
                 cost[table] = 0
         costly = isinstance(prim, Map) and prim.dtype.kind is Kind.FLOAT and cost_of(prim.op).transcendental
         inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
-        cost[prim] = 0 if prim in cuts else inherited + costly * _COSTLY_INSTRUCTIONS
+        cost[prim] = 0 if prim in cuts else inherited + costly * tuning.TRANSCENDENTAL_INSTRUCTIONS
 
 
 def _cut_large_expressions(ordered: list[Prim], cuts: set[Prim]) -> None:
@@ -146,12 +139,12 @@ def _cut_large_expressions(ordered: list[Prim], cuts: set[Prim]) -> None:
         depth[prim], leaves[prim] = 0, frozenset([prim])
 
     for prim in ordered:
-        while len(reached := frozenset[Prim]().union(*(leaves[each] for each in prim.operands))) > _MAX_LEAVES:
+        while len(reached := frozenset[Prim]().union(*(leaves[each] for each in prim.operands))) > tuning.MAX_LEAVES:
             cut(max(prim.operands, key=lambda each: len(leaves[each])))
         depth[prim] = 1 + max((depth[each] for each in prim.operands), default=0)
         leaves[prim] = frozenset([prim]) if isinstance(prim, Source | HostScalar) else reached
         # A view may be far larger than what it shows, so it is cut only as a last resort.
-        if prim in cuts or depth[prim] >= _MAX_DEPTH * (2 if isinstance(prim, View) else 1):
+        if prim in cuts or depth[prim] >= tuning.MAX_DEPTH * (2 if isinstance(prim, View) else 1):
             cut(prim)
 
 
@@ -168,7 +161,7 @@ def _cut_popular_values(ordered: list[Prim], cuts: set[Prim], outputs: list[Prim
     for prim in reversed(ordered):
         mine = paths.pop(prim, set())
         trivial = isinstance(prim, Map) and len(prim.operands) == 1 and prim.operands[0] in free
-        if len(mine) > _MAX_USES and isinstance(prim, Map | Overlay | Gather) and not trivial:
+        if len(mine) > tuning.MAX_USES and isinstance(prim, Map | Overlay | Gather) and not trivial:
             cuts.add(prim)
         if prim in cuts:
             mine = {prim}

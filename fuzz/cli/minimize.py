@@ -12,7 +12,7 @@ import typer
 from corpus.case import Case
 from corpus.entry import Entry
 from corpus.store import write_entry
-from fuser.frontend.script import definition_text
+from fuser.ir.script import definition_text
 from fuzz.cli.options import (
     DEFAULT_TIMEOUT,
     Device,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fuser import DeviceProfile, Options
-from fuser.options import BLOCK_SIZES, CLUSTER_SIZES, ROW_THREADS, VECTOR_WIDTHS
+from fuser.options import BLOCK_SIZES, CLUSTER_SIZES, ROW_THREADS, STEP_COUNTS, VECTOR_WIDTHS
 from fuzz.grammar.dice import Dice
 from fuzz.steering import Steering
 
@@ -11,7 +11,7 @@ from fuzz.steering import Steering
 _CHOICES: dict[str, dict[Any, str | None]] = {
     "vector": {width: "store:vector" if width > 1 else "store:scalar" for width in VECTOR_WIDTHS},
     "block": dict.fromkeys(BLOCK_SIZES),
-    "steps": dict.fromkeys((1, 2, 4, 8)),
+    "steps": dict.fromkeys(STEP_COUNTS),
     "reduction": {kind: f"schedule:{kind} schedule:{kind}-persistent" for kind in ("inner", "outer")},
     "row_threads": {
         threads: f"reduce:{'in-thread' if threads == 1 else 'in-warp' if threads <= 32 else 'across-warps'}"

@@ -8,10 +8,10 @@ from statistics import fmean
 
 from corpus.case import Case, Recipe, SameAs, ScalarRecipe
 from corpus.layouts import call_types, dense_strides
-from fuser.frontend.script import number_text
 from fuser.ir import OPS, Arg, Const, DataType, Family, Input, Node, TensorInput, Value
 from fuser.ir.layout import row_major
 from fuser.ir.program import values_in
+from fuser.ir.script import number_text
 from fuser.ir.verify import Types, name_of
 
 # In pixels. The text is monospaced, so its width follows from its length.

@@ -8,8 +8,8 @@ import torch
 
 from corpus.case import Case
 from corpus.spelling import spelled_for
-from fuser.frontend.script import define
 from fuser.ir import DTYPES, OPS, Const, DataType, Program
+from fuser.ir.script import define
 from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits
 from fuzz.targets.base import Inputs, Prepared, Skip, Target, narrowed

@@ -11,8 +11,8 @@ from corpus.case import Case, TensorRecipe, Values
 from corpus.export import helpers
 from corpus.export.torch_code import torch_function
 from corpus.spelling import spelled_for
-from fuser.frontend.script import define
 from fuser.ir.dtypes import FROM_TORCH
+from fuser.ir.script import define
 
 
 def _fuser(program, inputs):

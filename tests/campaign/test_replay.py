@@ -9,8 +9,8 @@ import pytest
 from corpus.encoding import encode_entry
 from corpus.entry import Entry
 from corpus.store import read_entry, write_entry
-from fuser.frontend.script import repro_script
 from fuser.ir import Node, Value
+from fuser.ir.script import repro_script
 from tests.campaign.helpers import FAULTY, ROOT, chain
 
 CRASH = "crash: SIGSEGV (neg)"

@@ -8,10 +8,9 @@ import pytest
 import torch
 
 import fuser
-from fuser import DataType, FusionDefinition, FusionError, Options
+from fuser import DataType, FusionDefinition, FusionError, Options, pipeline
 from fuser.lower import sizes
 from fuser.runtime import nvrtc
-from fuser.schedule import plan
 from tests.compiler.helpers import define
 
 BAD_CALLS = {
@@ -216,7 +215,7 @@ def test_a_bad_index_in_the_last_call_is_printed_at_exit():
 
 
 def test_a_bug_in_the_fuser_carries_a_script_that_shows_it(monkeypatch):
-    monkeypatch.setattr(plan, "choose_stages", lambda *_: [][0])
+    monkeypatch.setattr(pipeline, "choose_stages", lambda *_: [][0])
     with pytest.raises(fuser.InternalError, match="IndexError") as caught:
         scaled_rows().execute([X, Y, 1], options=Options(vector=2))
     assert not isinstance(caught.value, FusionError)

@@ -1,11 +1,11 @@
 """Every schedule gives the same answer, and the heuristics pick the intended ones."""
 
-from itertools import cycle
+from itertools import cycle, islice
 
 import pytest
 import torch
 
-from fuser import DataType, DeviceProfile, FusionDefinition, Options
+from fuser import DataType, DeviceProfile, FusionDefinition, Options, pipeline
 from fuser.codegen.kernel import module_source
 from fuser.runtime.nvrtc import compile_cubin
 from tests.benchmarks.workloads import WORKLOADS
@@ -51,6 +51,17 @@ def test_forcing_reaches_every_kind_of_reduction():
     kinds = {f"schedule:{kind}{how}" for kind in ("inner", "outer") for how in ("", "-persistent")}
     assert reached >= kinds | {"reduce:in-thread", "reduce:in-warp", "reduce:across-warps", "index:64-bit"}
     assert reached >= {"reduce:across-blocks", "reduce:one-at-a-time", "load:to-shared"}
+
+
+@pytest.mark.parametrize("body", [centre, lambda ops, x: ops.add(x, ops.reshape(ops.permute(x, [1, 0]), [24, 72]))])
+def test_every_candidate_is_another_schedule_with_the_same_result(device, body, monkeypatch):
+    x, ranked, kernels = whole_numbers(24, 72, device=device), pipeline.candidates, set()
+    for rank in range(5):
+        monkeypatch.setattr(pipeline, "candidates", lambda *known, rank=rank: islice(cycle(ranked(*known)), rank, None))
+        fd = define(body, x)
+        kernels.add(fd.explain([x]).kernels[-1].definition)
+        run_checked(fd, [x])
+    assert len(kernels) >= 4
 
 
 def workload_plan(name, options=None):

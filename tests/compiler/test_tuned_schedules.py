@@ -213,8 +213,9 @@ def test_a_long_expression_is_not_unrolled_for_many_elements(kind, options):
     x = torch.empty(4096, 4096, dtype=torch.bfloat16)
     (kernel,) = define(body, x).explain([x], options=options).kernels
     schedule = kernel.schedule
-    assert schedule.kind == kind and schedule.vector * schedule.steps * schedule.unroll <= 2
-    assert schedule.shared or not schedule.persistent
+    unrolled = getattr(schedule, {"tiled": "thread_rows", "pointwise": "steps", "inner": "unroll"}[kind])
+    assert schedule.kind == kind and schedule.vector * unrolled <= 2
+    assert not schedule.persistent or schedule.shared
 
 
 def test_a_kernels_name_says_what_it_does_and_is_its_own():

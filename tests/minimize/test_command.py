@@ -12,7 +12,7 @@ import pytest
 
 from corpus.entry import Entry
 from corpus.store import read_entry, write_entry
-from fuser.frontend.script import repro_script
+from fuser.ir.script import repro_script
 from fuzz.cli import main
 from tests.minimize.faults import build, ops, recipe
 from tests.minimize.test_passes import ROTARY, largest_input

@@ -1,28 +1,64 @@
-"""Picks a schedule for a segment from its sizes, its memory accesses and the device."""
+"""Ranks schedules for a segment from its sizes, its memory accesses and the device."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from fuser.lower.graph import LibraryResult, Prim, Scan
-from fuser.options import DeviceProfile, Options
-from fuser.schedule.accesses import find_accesses
+from fuser.options import BLOCK_SIZES, ROW_THREADS, STEP_COUNTS, VECTOR_WIDTHS, DeviceProfile, Options
+from fuser.schedule.accesses import Access, find_accesses
 from fuser.schedule.code_size import most_unrolled
 from fuser.schedule.heuristics.chooser import element_bytes
 from fuser.schedule.heuristics.elementwise import ElementwiseChooser
 from fuser.schedule.heuristics.inner import InnerChooser
 from fuser.schedule.heuristics.outer import OuterChooser
-from fuser.schedule.kinds import WARP, Schedule
+from fuser.schedule.kinds import ByRows, Schedule
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
 
-def choose_schedule(
+def candidates(
     segment: Segment, staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
-) -> Schedule:
+) -> Iterator[Schedule]:
+    """Distinct schedules, the best guess first. Each of the rest is what that becomes with one more choice forced.
+
+    A library call has none.
+    """
     if isinstance(segment.first.prim, LibraryResult):
-        return Schedule("pointwise", 1, WARP)  # unused
+        return
     accesses, scalars = find_accesses(segment, staged)
-    unrolled, scans = most_unrolled(scalars), isinstance(segment.first.prim, Scan)
+    unrolled = most_unrolled(scalars)
+    seen = [_choose(segment, accesses, unrolled, profile, options)]
+    yield seen[0]
+    for name, value in _other_choices(seen[0]):
+        if getattr(options, name) is None:
+            other = _choose(segment, accesses, unrolled, profile, replace(options, **{name: value}))
+            if other not in seen:
+                seen.append(other)
+                yield other
+
+
+def _other_choices(best: Schedule) -> Iterator[tuple[str, Any]]:
+    """Of `Options`. Those that tend to matter most come first, and of each the nearest values."""
+
+    def near(name: str, values: tuple[int, ...], chosen: int) -> list[tuple[str, int]]:
+        return [(name, value) for value in values if chosen <= 2 * value <= 4 * chosen]
+
+    if isinstance(best, ByRows):
+        yield from near("row_threads", ROW_THREADS, best.row_threads)
+        yield from ((name, value) for name in ("shared", "fitted", "persistent") for value in (True, False))
+        yield from (("reduction", kind) for kind in ("inner", "outer"))
+    else:
+        yield from (("tiled", value) for value in (True, False))
+        yield from (("steps", value) for value in STEP_COUNTS)
+    yield from near("block", BLOCK_SIZES, best.block)
+    yield from near("vector", VECTOR_WIDTHS, best.vector)
+
+
+def _choose(
+    segment: Segment, accesses: list[Access], unrolled: int, profile: DeviceProfile, options: Options
+) -> Schedule:
+    scans = isinstance(segment.first.prim, Scan)
     known = (segment, accesses, unrolled, profile, options)
     if not segment.reductions and not scans:
         return ElementwiseChooser(*known).schedule()
@@ -32,7 +68,5 @@ def choose_schedule(
     kind = options.reduction or ("outer" if element_bytes(along_rows) > element_bytes(along_columns) else "inner")
     inner, outer = InnerChooser(*known), OuterChooser(*known)
     if scans:
-        schedule = (outer.scan() if kind == "outer" else None) or inner.scan()
-    else:
-        schedule = outer.schedule(along_rows) if kind == "outer" and segment.band is None else inner.schedule()
-    return replace(schedule, unroll=min(8 if schedule.kind == "outer" else 4, unrolled // schedule.vector))
+        return (outer.scan() if kind == "outer" else None) or inner.scan()
+    return outer.schedule(along_rows) if kind == "outer" and segment.band is None else inner.schedule()

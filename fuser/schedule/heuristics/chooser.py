@@ -3,21 +3,15 @@
 from math import gcd
 from typing import TypeVar
 
+from fuser import tuning
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.index import Expr
 from fuser.options import VECTOR_WIDTHS, DeviceProfile, Options
 from fuser.schedule.accesses import Access
-from fuser.schedule.kinds import WARP, parts_needed
+from fuser.schedule.kinds import WARP, parts_needed, power_of_two_above
 from fuser.schedule.segments import Segment
 
 _Choice = TypeVar("_Choice")
-
-# Threads that keep one multiprocessor's memory pipeline busy.
-_BUSY_THREADS = 1024
-# Two blocks of this size fit a multiprocessor with 64 registers a thread, so one loads while the other computes.
-ROOMY_BLOCK = 512
-# A row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it.
-SHORT_ROW = 256
 
 
 def either(forced: _Choice | None, chosen: _Choice) -> _Choice:
@@ -28,8 +22,8 @@ def nominal(extent: Expr) -> int:
     """The size to choose for. One that changes between calls stands for a whole range, which then shares a kernel."""
     if extent.is_constant:
         return extent.value
-    # The ranges end at powers of 16, and each is planned for as if half full.
-    return 1 << 4 * parts_needed(max(extent.value - 1, 1).bit_length(), 4) - 1
+    ranges = parts_needed(max(extent.value - 1, 1).bit_length(), tuning.RANGE_BITS)
+    return 1 << tuning.RANGE_BITS * ranges - 1  # as if half full
 
 
 def divides(part: Expr, whole: Expr) -> bool:
@@ -49,12 +43,11 @@ class Chooser:
         self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
         self._rows = segment.rows
         self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
-        self._busy = profile.multiprocessors * _BUSY_THREADS
+        self._busy = profile.multiprocessors * tuning.BUSY_THREADS
         self._row_count, self._column_count = nominal(self._rows), nominal(self._columns)
         count = self._count = self._row_count * self._column_count
         self._unaligned = either(options.unaligned, count >= self._busy)
-        # While one block has a thread for each element, that is as fast as any vector, and compiles sooner.
-        self._tiny = count <= min(256, profile.max_block) and not options.unaligned
+        self._tiny = count <= min(tuning.TINY_SEGMENT, profile.max_block) and not options.unaligned
         self._along_columns = [access for access in accesses if access.column_step == 1]
 
     def _widest(self, accesses: list[Access]) -> int:
@@ -62,7 +55,7 @@ class Chooser:
         widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // narrowest)
         return min(self._options.vector or (1 if self._tiny else widest), self._unrolled)
 
-    def _vector(self, widest: int, extent: Expr, short: int = SHORT_ROW) -> tuple[int, bool]:
+    def _vector(self, widest: int, extent: Expr, short: int = tuning.SHORT_ROW) -> tuple[int, bool]:
         """The width to use along an extent, and whether it may be unaligned."""
         if extent.content % widest == 0:
             return widest, self._unaligned
@@ -72,6 +65,10 @@ class Chooser:
 
     def _block(self, chosen: int, least: int = WARP) -> int:
         return min(max(self._options.block or chosen, least, WARP), self._profile.max_block)
+
+    def _small_block(self, threads: int, row_threads: int = WARP) -> int:
+        """For that many threads in all."""
+        return self._block(min(tuning.SMALL_BLOCK, power_of_two_above(threads)), row_threads)
 
     def _odd_run(self, runs: list[Expr], whole: Expr, widest: int) -> Expr | None:
         """Where an operand jumps at odd intervals, the interval at which to start vectors afresh, if that pays."""

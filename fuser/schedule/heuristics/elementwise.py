@@ -2,10 +2,13 @@
 
 from math import gcd
 
+from fuser import tuning
 from fuser.schedule.heuristics.chooser import Chooser, divides, either, nominal
 from fuser.schedule.kinds import (
     WARP,
+    Pointwise,
     Schedule,
+    Tiled,
     parts_needed,
     power_of_two_above,
 )
@@ -20,11 +23,11 @@ class ElementwiseChooser(Chooser):
         width = self._odd_run([run for access in self._accesses for run in access.runs], self._columns, widest)
         vector, unaligned = self._vector(widest, width or self._columns)
         chunks = parts_needed(self._column_count, vector)
-        block = self._block(min(256, power_of_two_above(chunks)))
-        # With threads to spare, each takes several vectors, so that its arithmetic overlaps its own loads.
-        steps = self._options.steps or (max(2, 4 // vector) if chunks >= 8 * self._busy else 1)
+        block = self._block(min(tuning.USUAL_BLOCK, power_of_two_above(chunks)))
+        spare = chunks >= tuning.SPARE_THREADS * self._busy
+        steps = self._options.steps or (max(2, tuning.STEP_ELEMENTS // vector) if spare else 1)
         steps = min(steps, power_of_two_above(parts_needed(chunks, block)), self._unrolled // vector)
-        return Schedule("pointwise", vector, block, steps=steps, unaligned=unaligned, width=width)
+        return Pointwise(vector=vector, block=block, steps=steps, unaligned=unaligned, run=width)
 
     def _tiled(self) -> Schedule | None:
         """For a transposed operand that is too large to be served from a cache."""
@@ -35,16 +38,23 @@ class ElementwiseChooser(Chooser):
         largest = max(turned, key=lambda access: access.buffer.nbytes)
         width = largest.transposed_at
         assert width is not None
-        worthwhile = largest.buffer.nbytes >= 16 * self._busy and min(width.value, count // width.value) >= 8
+        large = largest.buffer.nbytes >= tuning.TILED_BYTES * self._busy
+        worthwhile = large and min(width.value, count // width.value) >= tuning.TILED_SIDE
         if not either(options.tiled, worthwhile):
             return None
         # A vector that does not divide the width would be stored lane by lane.
         vector = gcd(self._widest(self._along_columns), width.content)
-        tall = min(options.steps or max(self._widest([largest]), 4), self._unrolled // vector)
+        tall = min(options.steps or max(self._widest([largest]), tuning.TILE_ROWS), self._unrolled // vector)
         # A matrix of few rows gets a tile that is wide rather than mostly empty.
-        wide = max(
-            8 if vector >= 4 else WARP, 128 // power_of_two_above(parts_needed(nominal(self._columns // width), tall))
-        )
+        threads_tall = power_of_two_above(parts_needed(nominal(self._columns // width), tall))
+        wide = max(tuning.TILE_THREADS if vector >= 4 else WARP, tuning.SMALL_BLOCK // threads_tall)
         wide = options.row_threads or min(wide, power_of_two_above(parts_needed(nominal(width), vector)))
-        block = self._block(128, wide)
-        return Schedule("tiled", vector, block, min(wide, block), tall, unaligned=self._unaligned, width=width)
+        block = self._block(tuning.SMALL_BLOCK, wide)
+        return Tiled(
+            vector=vector,
+            block=block,
+            unaligned=self._unaligned,
+            width=width,
+            thread_rows=tall,
+            threads_wide=min(wide, block),
+        )

@@ -1,0 +1,86 @@
+"""The numbers that steer the heuristics. None changes a result. What differs between devices is in `DeviceProfile`.
+
+Those about speed were measured on Hopper with `tests/benchmarks/kernels.py --sweep`.
+"""
+
+# Stages. The first two keep planning linear, Python's stack shallow and kernels' arguments few.
+MAX_DEPTH = 48  # of the primitives inlined into one stage
+MAX_LEAVES = 32  # the inputs and stages that it reads
+MAX_USES = 6  # a value wanted at more indices is cheaper stored, which stops diamonds from doubling the work
+TRANSCENDENTAL_INSTRUCTIONS = 20  # about what one such function takes to run
+LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
+
+# Segments and launches. The bounds are for the sake of compile time, and of the limit on a kernel's arguments.
+MAX_SIZE = 600  # primitives in one kernel
+MAX_BUFFERS = 64
+MAX_REDUCTIONS = 12
+MAX_COLUMN_FOLDS = 4  # each keeps a total in registers for every column of a thread
+NEIGHBOURS = (
+    8  # the latest segments, or launches, that a newcomer considers joining; more would not plan in linear time
+)
+NEUTRAL_BLOCK = 256  # any schedule does about as well in blocks up to this size as in its own
+LARGE_WAVES = 2  # a part fills the device if it has more blocks than this for each multiprocessor,
+LARGE_SHARE = 8  # and this many times its elements would give each a block's worth
+
+# Code size, in instructions. Compile time grows faster: 64 unrolled elements of 16 sines each take NVRTC a minute.
+CODE_BUDGET = 4096  # takes NVRTC about a second, and fits the instruction cache
+INDEX_CHECK, LOAD, DIVISION_BY_CONSTANT = 50, 4, 2
+DIVISION_BY_SYMBOL = 20  # as with 64-bit indices, which have no reciprocal
+DOUBLE_FACTOR = 3  # how much longer a library function is in Double
+
+# Every schedule.
+BUSY_THREADS = 1024  # keep one multiprocessor's memory pipeline busy
+SMALL_BLOCK = 128  # as fast as any, and leaves the fewest threads idle in the last wave
+USUAL_BLOCK = 256  # where threads fill the device, half as many blocks are started sooner
+ROOMY_BLOCK = 512  # two fit a multiprocessor with 64 registers a thread, so one loads while the other computes
+TINY_SEGMENT = 256  # while one block has a thread for each element, that is as fast as any vector, and compiles sooner
+SHORT_ROW = 256  # a row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it
+RANGE_BITS = 4  # sizes that change share a schedule within ranges that end at powers of 16
+BYTES_IN_FLIGHT = 192  # of an unrolled loop's loads; more would not fit in registers
+CACHED_ROWS = 64  # a load that moves on by less than an element a row, over this many, is served by a cache
+
+# Pointwise and tiled schedules.
+SPARE_THREADS = 8  # with this many times the busy threads, each takes several vectors, to overlap its own loads
+STEP_ELEMENTS = 4  # the least that it then takes
+TILED_BYTES = 16  # for each busy thread; a smaller transposed operand is served by a cache
+TILED_SIDE = 8  # a narrower matrix would leave tiles mostly empty
+TILE_ROWS = 4  # the fewest that a thread takes, so that its transposed loads are vectors
+TILE_THREADS = 8  # side by side, with vectors of four or more: a cache line of each row
+
+# Inner schedules.
+INNER_UNROLL = 4
+THREAD_BYTES = 64  # what a thread loads ahead: enough to hide memory's latency, and to spread the cost of combining
+THREAD_ELEMENTS = 32  # and no more elements than this, as each becomes a Float in a register
+BAND_ELEMENTS = 8  # the columns of a thread that goes down a band
+FITTED_ELEMENTS = 16  # of a thread in a short row of changing length, so that the shortest still has several
+ROOMY_BYTES = 160  # what a thread of a roomy block can hold, beside the registers that it works in
+OVERFILL = 1.25  # this much more for each thread is still not worth twice the threads
+FEWEST_ROW_THREADS = 8  # they read two sectors at once
+TINY_ROW = 1 << RANGE_BITS  # where the first range of a changing length ends
+SHARED_BLOCKS = 3  # that should fit a multiprocessor's shared memory with their rows
+CLUSTER_WAVES = 4  # a cluster splits rows until each multiprocessor has this many blocks
+REGISTER_BYTES = 192 * 1024  # three quarters of a multiprocessor's registers may hold rows
+CRAMPED_BYTES = 96  # a thread of a large block that holds more would keep a second block out
+
+# Outer schedules.
+OUTER_UNROLL = 8
+SECTOR = 32  # the least that memory moves at once, in bytes
+COLUMN_BYTES = 256  # a block reads two cache lines of each column
+SHORT_COLUMN = 64  # up to this length, more blocks do not pay for narrower reads
+THREAD_COLUMNS = 4  # the fewest for each thread, or combining would outweigh loading
+OUTER_WAVES = 4  # of busy threads; past it, a row gets fewer threads, and vectors and smaller blocks pay
+SCAN_ROWS = 32  # a scan gives each row one thread if this many times the rows would fill the device
+
+# Cutting reductions and scans into pieces.
+OUTER_ROWS, FEWEST_OUTER_ROWS = 128, 16  # that one block covers when adjacent threads sit on adjacent rows
+SHORTEST_ONE_PASS = 64  # over fewer terms, putting each piece right costs more accuracy than a sum is allowed
+PIECES_A_BLOCK = 8  # a piece is this share of `block_elements`, which one block holds in registers
+PIECE_WAVES = 32  # many more blocks than fit at once keep the last ones from running alone for long
+OUTER_PIECE_WAVES = 8
+SCAN_SPREAD = 8  # an outer scan is cut if this many times its rows would still leave threads idle
+SHORTEST_BAND = 4  # shorter ones write nearly as many totals as they read elements
+MOST_BANDS = 32  # for each multiprocessor; more would only add to the totals that a second launch reads
+SMALL_FOR_BANDS = 6  # one launch does both sums if this many times the elements would not fill the device
+WIDEST_BAND = 16  # in blocks; odd narrow rows, which are loaded element by element, get `OVERFILL` of one
+BAND_FILL, CLUSTERED_BAND_FILL = 31 / 32, 7 / 8  # a few blocks that start late would double the time
+PRIMS_SEARCHED = 64  # for the input that says which way a reduction lies in memory
