@@ -5,7 +5,8 @@ of exponentials, or both a mean and a variance; and let column sums ride along w
 A second launch finishes them, which needs no atomics, and gives the same result every time.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from math import isqrt
 
 from fuser import tuning
@@ -24,9 +25,12 @@ def split_reductions(
     """What to compute in the place of `roots`, and the names of the rewrites made."""
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
-    seconds = {first: second for second in reductions if (first := centred_on(second))}
     cutters = {prim: _Cutter(prim, profile) for prim in reductions}
+    long = (prim for prim in reductions if cutters[prim].columns >= tuning.SHORTEST_ONE_PASS)
+    seconds = {first: second for second in long if (first := centred_on(second))}
     widest = _widest_uses(ordered)
+    uses = {_rows_of(first): widest[second] for first, second in seconds.items()}
+    cuts: dict[Hashable, Pieces | None] = {}  # reductions of the same rows are cut alike, and so read them together
     sweeps = {cutter.sweep for cutter in cutters.values()}
     new: dict[Prim, Prim] = {}
     rewrites = set()
@@ -40,18 +44,22 @@ def split_reductions(
             rewrites.add("split:scan")
         if not isinstance(prim, Reduce):
             continue
-        cutter = cutters[prim]
-        crossed = (not cutter.outer, cutter.columns, prim.count) in sweeps  # the same matrix is reduced the other way
-        second = seconds.get(prim) if cutter.columns >= tuning.SHORTEST_ONE_PASS else None
-        use = widest[second] if second else None
-        pieces = cutter.forced(forced, crossed) if forced else cutter.chosen(use, crossed)
-        if pieces and second:
+        cutter, rows = cutters[prim], _rows_of(prim)
+        if rows not in cuts:
+            crossed = (not cutter.outer, cutter.columns, prim.count) in sweeps  # the matrix is reduced both ways
+            cuts[rows] = cutter.forced(forced, crossed) if forced else cutter.chosen(uses.get(rows), crossed)
+        pieces = replace(alike, reduction=prim) if (alike := cuts[rows]) else None
+        if pieces and (second := seconds.get(prim)):
             new[prim], new[second] = in_one_pass(pieces, second, operands[0])
             rewrites.add("split:variance" if isinstance(second, Deviations) else "split:max-and-sum")
         elif pieces:
             new[prim] = in_pieces(pieces, operands[0])
             rewrites.add("split:reduction")
     return [new[root] for root in roots], frozenset(rewrites)
+
+
+def _rows_of(reduction: Reduce) -> Hashable:
+    return reduction.operands[0], reduction.dims
 
 
 def _widest_uses(ordered: Sequence[Prim]) -> Mapping[Prim, int]:

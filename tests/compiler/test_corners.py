@@ -115,3 +115,10 @@ def test_complex_functions_have_torchs_limits_at_infinity(device, dtype):
             for real in [torch.view_as_real(each)]
         )
         assert_close(*pair, equal_nan=True, msg=lambda text, name=name: f"{name}: {text}")
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_telling_constant_rows_apart_costs_a_long_variance_no_second_reading(dim):
+    x = torch.empty(*[(2**20, 64), (64, 2**21 + 5)][dim])
+    first, second = define(lambda ops, x: ops.var_mean(x, [dim], 0), x).explain([x]).kernels
+    assert len(first.schedules) == 1 and all(buffer.position is None for buffer in second.reads)
