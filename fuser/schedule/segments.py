@@ -7,6 +7,7 @@ A segment may also fold down its columns, a band of rows at a time; those totals
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -96,6 +97,7 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
     for stage in stages:
         if isinstance(stage.prim, Bands) or not late.isdisjoint(stage.follows):
             late.add(stage)
+    twins = _twins(stages)
     for stage in sorted(stages, key=late.__contains__):
         if isinstance(stage.prim, LibraryResult):  # the results of one call are one segment
             place[stage] = calls.setdefault(stage.prim.call, len(segments))
@@ -105,13 +107,27 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
         first = max((place[read] for read in stage.follows), default=0)
         candidates = dict.fromkeys([first, *range(max(first, len(segments) - tuning.NEIGHBOURS), len(segments))])
         for position in candidates if segments and not stage.alone else ():
-            if joined := _join(segments[position], stage, staged, profile):
+            if joined := _join(segments[position], stage, twins[stage], staged, profile):
                 segments[position], place[stage] = joined, position
                 break
         else:
             place[stage] = len(segments)
             segments.append(Segment(product(_kept(stage.prim)), {stage: _alone(stage)}))
     return segments
+
+
+def _twins(stages: list[Stage]) -> Mapping[Stage, set[Stage]]:
+    """For each reduction, the like ones that a stage reads beside it. Only in one segment can that stage join them."""
+    twins: defaultdict[Stage, set[Stage]] = defaultdict(set)
+    for stage in stages:
+        alike = defaultdict(list)
+        for read in stage.reads:
+            if read.reduction:
+                alike[read.reduction.operands[0].shape, read.reduction.dims].append(read)
+        for group in alike.values():
+            for read in group:
+                twins[read].update(group)
+    return twins
 
 
 def _kept(prim: Prim) -> Index:
@@ -157,7 +173,9 @@ def _following(member: Member, reduction: Member) -> Member:
     )
 
 
-def _join(host: Segment, stage: Stage, staged: Mapping[Prim, Stage], profile: DeviceProfile) -> Segment | None:
+def _join(
+    host: Segment, stage: Stage, twins: set[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile
+) -> Segment | None:
     """`host` with `stage` added, if it can take it."""
     inside = [read for read in stage.reads if read in host.members]
     if (
@@ -168,7 +186,7 @@ def _join(host: Segment, stage: Stage, staged: Mapping[Prim, Stage], profile: De
         or (stage.reduction and len(host.reductions) >= tuning.MAX_REDUCTIONS)
     ):
         return None
-    related = bool(inside) or not host.leaves.isdisjoint(stage.leaves)
+    related = bool(inside) or not host.leaves.isdisjoint(stage.leaves) or not twins.isdisjoint(host.members)
     for candidate, member in _placements(host, stage, related, profile):
         if not inside or _reads_own_elements(candidate, member, staged):
             return Segment(candidate.rows, {**candidate.members, stage: member})
