@@ -6,11 +6,13 @@ import secrets
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
+from functools import partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -82,6 +84,8 @@ def connected(address: str, target: str) -> Iterator[None]:
             with (
                 chdir(scratch),  # Ray adds this folder to the nodes' import paths, where it could hide what is sent
                 patch("ray._private.utils.set_sigterm_handler"),  # Ray's would exit with no summary
+                # A signal to our process group would end Ray first, and shutting down would wait for it in vain.
+                patch("ray._private.services.ConsolePopen", partial(subprocess.Popen, process_group=0)),
                 _undone_on_failure(),
             ):
                 ray.init(
