@@ -18,8 +18,8 @@ import torch
 import fuser
 from corpus.case import Case
 from fuzz.errors import UnavailableError
-from fuzz.features import features
 from fuzz.grammar import Limits
+from fuzz.languages.fusion.features import features
 from fuzz.runner import OUT_OF_MEMORY, Outcome, Watcher, run_case
 from fuzz.targets import Prepared, Target, load_target
 

@@ -11,7 +11,7 @@ from random import Random
 
 from corpus.case import Case
 from fuzz.campaign.ledger import Count, Share
-from fuzz.features import features
+from fuzz.languages.fusion.features import features
 
 _LEAST_HITS = 8
 _LEAST_SHARE = 0.25  # below this, a rule would mostly turn away cases that pass

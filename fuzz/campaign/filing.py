@@ -7,8 +7,8 @@ from corpus.entry import Entry
 from fuzz.campaign import BACKLOG, ENTRIES
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
-from fuzz.campaign.outline import Outline
 from fuzz.campaign.repeats import likely_repeat, remember
+from fuzz.languages.fusion.outline import Outline
 from fuzz.replay import with_failure
 from oracles.failures import Failure, signature
 

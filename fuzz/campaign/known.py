@@ -10,9 +10,9 @@ from fuzz import replay
 from fuzz.campaign import LEDGER
 from fuzz.campaign.folder import read_ledger
 from fuzz.campaign.ledger import Finding, Ledger
-from fuzz.campaign.outline import Outline
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
 from fuzz.errors import UsageError
+from fuzz.languages.fusion.outline import Outline
 
 
 def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:

@@ -9,8 +9,8 @@ from itertools import chain, count
 from typing import Annotated, Any
 
 from corpus.schema import between, expected, short_text
-from fuzz.campaign.outline import Outline
 from fuzz.grammar import Limits
+from fuzz.languages.fusion.outline import Outline
 from fuzz.worker import DISK_FULL
 
 _FIRST_EPOCH_CASES = 64

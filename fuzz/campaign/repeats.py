@@ -8,7 +8,7 @@ from pathlib import Path
 from corpus.entry import EntryError
 from corpus.store import read_checked
 from fuzz.campaign.ledger import Finding, Ledger
-from fuzz.campaign.outline import Outline
+from fuzz.languages.fusion.outline import Outline
 
 _MAX_OUTLINES = 32  # for one finding
 MAX_OUTLINED_OPS = 1_000  # of a case that was read from a file: an outline takes memory in the square of its ops

@@ -14,11 +14,11 @@ from corpus.case import Case
 from corpus.recipes import RecipeError, check_call
 from fuser import FusionError
 from fuser.ir import verify
-from fuzz.minimize.draft import Draft, Edit
-from fuzz.minimize.indices import with_indices_in_range
-from fuzz.minimize.order import Simplicity, simplicity
-from fuzz.minimize.passes import PASSES, Pass
-from fuzz.minimize.subject import Subject
+from fuzz.languages.fusion.shrinking.draft import Draft, Edit
+from fuzz.languages.fusion.shrinking.indices import with_indices_in_range
+from fuzz.languages.fusion.shrinking.order import Simplicity, simplicity
+from fuzz.languages.fusion.shrinking.passes import PASSES, Pass
+from fuzz.languages.fusion.shrinking.subject import Subject
 from oracles.failures import Failure
 
 _RERUN = "rerun"  # stands for a pass's name in the counts

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from fuser.ir import OPS, Takes
 from fuzz.campaign.ledger import Ledger
-from fuzz.features import FAMILIES, TRIGGERS
-from fuzz.features.forms import pair_feature
+from fuzz.languages.fusion.features import FAMILIES, TRIGGERS
+from fuzz.languages.fusion.features.forms import pair_feature
 
 _SHADES = 5
 _SHOWN_ELSEWHERE = ("op", "dtype", "family", "input", "pair", "typed")

@@ -16,7 +16,7 @@ from corpus.regions import save_regions
 from corpus.store import find_entries, read_entry
 from fuser.backend import Backend, _warn_of_emulation, default
 from fuzz.grammar import Limits
-from fuzz.mutation import mutate
+from fuzz.languages.fusion.mutation import mutate
 from fuzz.runner import run_case
 from fuzz.targets import load_target
 from tests.compiler.helpers import define

@@ -17,9 +17,9 @@ from corpus.case import Case, TensorRecipe
 from corpus.importer import import_report
 from fuser.ir import TensorType
 from fuzz.grammar import Limits, generate
+from fuzz.languages.fusion.shrinking.draft import Draft
+from fuzz.languages.fusion.shrinking.subject import Subject
 from fuzz.minimize import minimize
-from fuzz.minimize.draft import Draft
-from fuzz.minimize.subject import Subject
 from oracles.failures import wrong_result
 from tests.minimize.faults import SECOND, batched, computed, edges, long_chain, on_pattern, ops, tensors, when
 

@@ -12,8 +12,8 @@ from corpus.recipes import make_inputs
 from fuser import FusionDefinition, FusionError
 from fuser.ir import OPS, TensorType, verify
 from fuser.ir.arguments import argument_types
-from fuzz.features import FAMILIES, TRIGGERS, features
 from fuzz.grammar import Limits, case_at, generate
+from fuzz.languages.fusion.features import FAMILIES, TRIGGERS, features
 from fuzz.steering import Steering
 from oracles import expect
 from oracles.reference import evaluate

@@ -18,9 +18,9 @@ import torch
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
-from fuzz.features import features
 from fuzz.grammar import Limits, case_at
 from fuzz.interrupts import Interrupts
+from fuzz.languages.fusion.features import features
 from fuzz.pool import Outcome, Pool
 from fuzz.report import render
 from oracles.failures import Failure, crash, wrong_result

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fuzz.campaign.avoidance import Rule, Sample
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Conditions, Incident, Moment, Record
-from fuzz.campaign.outline import Outline
+from fuzz.languages.fusion.outline import Outline
 from tests.campaign.helpers import SAMPLES, chain
 
 MISSING = object()

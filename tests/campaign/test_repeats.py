@@ -14,9 +14,9 @@ from fuser import DataType, FusionDefinition
 from fuser.ir.layout import row_major
 from fuzz.campaign import ledger
 from fuzz.campaign.avoidance import Rule, Sample, learn
-from fuzz.campaign.outline import Outline
 from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.minimize.sampling import constant
+from fuzz.languages.fusion.outline import Outline
+from fuzz.languages.fusion.shrinking.sampling import constant
 from fuzz.worker import DISK_FULL
 from tests.campaign.helpers import chain
 

@@ -4,7 +4,7 @@ import pytest
 
 from corpus.case import Case, SameAs, TensorRecipe, Values
 from fuser import DataType, FusionDefinition, Options
-from fuzz.features import FAMILIES, features
+from fuzz.languages.fusion.features import FAMILIES, features
 
 
 def recipe(shape=(4, 6), strides=(6, 1), dtype=DataType.Float, offset=0):

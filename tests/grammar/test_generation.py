@@ -9,12 +9,12 @@ from random import Random
 import pytest
 
 from fuser.ir import DTYPES, OPS, DataType, Program
-from fuzz.features import FAMILIES, TRIGGERS, features
 from fuzz.grammar import Limits, case_at, generate
-from fuzz.grammar.builder import Builder
-from fuzz.grammar.dice import Dice
-from fuzz.grammar.productions import PRODUCTIONS
-from fuzz.grammar.style import draw_style
+from fuzz.languages.fusion.features import FAMILIES, TRIGGERS, features
+from fuzz.languages.fusion.grammar.builder import Builder
+from fuzz.languages.fusion.grammar.dice import Dice
+from fuzz.languages.fusion.grammar.productions import PRODUCTIONS
+from fuzz.languages.fusion.grammar.style import draw_style
 from fuzz.steering import Steering
 from tests.benchmarks.reach import near_copies
 from tests.grammar.checks import check_case
@@ -104,7 +104,7 @@ def test_programs_reach_the_longest_length():
 def test_cases_depend_on_their_arguments_alone():
     script = (
         "import hashlib; from fuzz.grammar import *; from fuzz.steering import Steering\n"
-        "from fuzz.features import features\n"
+        "from fuzz.languages.fusion.features import features\n"
         "seeds = [case_at(1, 0), case_at(1, 1)]\n"
         "steering = Steering.from_counts({name: len(name) for name in features(seeds[0])})\n"
         "cases = [case_at(2, index, Limits(), steering, seeds) for index in range(80)]\n"

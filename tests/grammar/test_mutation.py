@@ -7,7 +7,7 @@ import pytest
 from corpus.importer import import_report
 from fuser.ir import Node, Value
 from fuzz.grammar import Limits, case_at
-from fuzz.mutation import mutate
+from fuzz.languages.fusion.mutation import mutate
 from tests.grammar.checks import check_case
 
 

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from fuser.ir import OPS
-from fuzz.features import features
 from fuzz.grammar import Limits, case_at
+from fuzz.languages.fusion.features import features
 from fuzz.steering import Steering
 
 

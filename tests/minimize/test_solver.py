@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fuzz.minimize.solver import System, Tie
+from fuzz.languages.fusion.shrinking.solver import System, Tie
 
 
 @given(

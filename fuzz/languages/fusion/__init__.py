@@ -1,0 +1,1 @@
+"""Fusions: what a FusionDefinition can say."""

@@ -1,0 +1,1 @@
+"""Smaller fusions for the minimizer to try."""
