@@ -49,12 +49,18 @@ def take_over_results(module: GraphModule) -> dict[int, Remake]:
     outputs = tree_leaves(module.graph.output_node().args)
     # It would make a view with gradients on. They do flow back to an input that was itself made without.
     given = {id(each._base) for each in inputs if _is_no_grad_view(each)}
+    tracked = {
+        storage_of(each) for each in (*inputs, *(each for each in results.values() if not _is_no_grad_view(each)))
+    }
     for position, result in results.items():
         if not result.requires_grad and _place(result) in twins:
             outputs[position] = None
             remakes[position] = partial(_detached, twins[_place(result)], result.dtype)
         elif torch.is_grad_enabled() and _is_no_grad_view(result) and id(result._base) not in given:
-            remakes[position] = partial(_viewed_without_grad, position)
+            if storage_of(result) not in tracked:  # torch 2.11 would ask for its gradient, and fail
+                with module.graph.inserting_before(module.graph.output_node()):
+                    outputs[position] = module.graph.call_method("detach", (outputs[position],))
+            remakes[position] = partial(_viewed_without_grad, position, result.requires_grad)
     if remakes:
         module.graph.output_node().args = (tuple(outputs),)
         module.recompile()
@@ -75,9 +81,10 @@ def _detached(position: int, dtype: torch.dtype, results: list[Tensor]) -> Tenso
     return results[position].detach().view(dtype)
 
 
-def _viewed_without_grad(position: int, results: list[Tensor]) -> Tensor:
+def _viewed_without_grad(position: int, requires_grad: bool, results: list[Tensor]) -> Tensor:
+    base = results[position]
     with torch.no_grad():
-        return results[position][...]
+        return (base if base.requires_grad == requires_grad else base.detach().requires_grad_(requires_grad))[...]
 
 
 def _tensors(module: GraphModule) -> tuple[list[Tensor], dict[int, Tensor]]:
