@@ -141,6 +141,9 @@ class Interpreter(Generic[T]):
                 result = self._pointwise(node.op, *args)
             elif node.op in movement.VIEWS:
                 result = self._view(node, *args)
+            elif node.op == "cast" and args[0].elements.dtype is args[1] and node.operands:
+                self._views[node.results[0]] = node.operands[0], lambda plane: plane
+                result = self._derived(args[0].elements, args[0])
             elif node.op in COMPOSITES:
                 result = self._composite(COMPOSITES[node.op], *args)
             else:

@@ -1,5 +1,6 @@
 """The precision that torch is allowed to give up in products of matrices, by the user's settings or the environment."""
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,9 @@ class MatmulSettings(NamedTuple):
     def on(device: torch.device) -> "MatmulSettings":
         if device.type == "cuda":
             cublas = torch.backends.cuda.matmul
-            return MatmulSettings(_DIGITS.get(cublas.fp32_precision), cublas.allow_fp16_accumulation)
+            # cuBLAS reads this variable itself, whatever torch asks for.
+            forced = {"0": "ieee", "1": "tf32"}.get(os.environ.get("NVIDIA_TF32_OVERRIDE", ""))
+            return MatmulSettings(_DIGITS.get(forced or cublas.fp32_precision), cublas.allow_fp16_accumulation)
         return MatmulSettings(_DIGITS.get(torch.backends.mkldnn.matmul.fp32_precision))  # type: ignore[attr-defined]
 
 

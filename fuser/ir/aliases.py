@@ -19,7 +19,7 @@ class WrittenView(NamedTuple):
 
 
 def written_views(program: Program, dtype_of: Callable[[Value], object]) -> dict[Output, WrittenView]:
-    """`dtype_of` is asked only of written values and their inputs: a value that the write casts is another value."""
+    """A cast, in the program or by the write, gives another value unless the dtype stays."""
     inputs = {spec.value for spec in program.inputs}
     homes: dict[Value, Value] = {}
     for write in program.outputs:
@@ -29,12 +29,17 @@ def written_views(program: Program, dtype_of: Callable[[Value], object]) -> dict
                 homes.setdefault(write.value, write.alias)
     makers = {node.results[0]: node for node in program.nodes} if homes else {}
     found = {}
+
+    def views(node: Node) -> bool:
+        family = OPS[node.op].family
+        return family in _VIEWS or (family is Family.CAST and dtype_of(node.operands[0]) == dtype_of(node.results[0]))
+
     for output in program.outputs:
         value, nodes = output.value, []
         laid_out = output.stride_order or (value in makers and makers[value].op == "stride_order")
         if output.alias is not None or laid_out:
             continue
-        while value not in homes and value in makers and OPS[makers[value].op].family in _VIEWS:
+        while value not in homes and value in makers and views(makers[value]):
             nodes.append(makers[value])
             value = makers[value].operands[0]
         if value in homes:

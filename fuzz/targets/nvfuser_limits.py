@@ -24,6 +24,7 @@ from fuser.ir import (
     Value,
     infer,
 )
+from fuser.ir.aliases import written_views
 from fuser.ir.pointwise_rules import promoted_dtype
 from fuser.ir.shape_rules import wrap_dim, wrap_dims
 
@@ -170,6 +171,9 @@ def refuses_program(program: Program, calls: Sequence[Types]) -> str | None:
             return "manual_padding over pads that do not tile the result"
     if any(output.value in on_host for output in program.outputs):
         return "an output of CPU tensors alone"
+    for view in written_views(program, lambda value: calls[0][value].dtype).values():
+        if view.root != view.target and any(OPS[node.op].family is Family.BROADCAST for node in view.nodes):
+            return "a broadcast of a written value as an output, which it may copy"
     return None
 
 

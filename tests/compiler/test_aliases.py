@@ -11,6 +11,7 @@ from tests.compiler.helpers import run_checked, whole_numbers
 # Each as the fuser spells it, and as torch does.
 VIEWS = {
     "itself": (lambda ops, t: t, lambda t: t),
+    "idle cast": (lambda ops, t: ops.cast(t, DataType.Float), lambda t: t),
     "permute": (lambda ops, t: ops.permute(t, [1, 0]), torch.t),
     "reshape": (lambda ops, t: ops.reshape(t, [2, 2, 6]), lambda t: t.view(2, 2, 6)),
     "slice": (lambda ops, t: ops.slice(t, [1, 1], [4, 6], [1, 2]), lambda t: t[1:, 1::2]),
@@ -82,7 +83,7 @@ def test_a_copied_value_as_thunder_writes_it(device):
 
 def test_the_oracle_rejects_a_copy_with_the_right_values():
     x = whole_numbers(4, 6)
-    fd = updating(x, lambda ops, given, written: ops.cast(ops.permute(written, [1, 0]), DataType.Float))
+    fd = updating(x, lambda ops, given, written: ops.set(ops.permute(written, [1, 0])))
     assert oracles.expect(fd, [x]).judge([each.clone() for each in evaluate(fd.program, [x])], [x]).ok
     fd = updating(x, lambda ops, given, written: ops.permute(written, [1, 0]))
     expectation, outputs = oracles.expect(fd, [x]), evaluate(fd.program, [x])

@@ -108,13 +108,15 @@ def test_complex_functions_have_torchs_limits_at_infinity(device, dtype):
     outputs = run_checked(define(lambda ops, z: [getattr(ops, name)(z) for name in names], z), [z])
     for name, output in zip(names, outputs, strict=True):
         expected = getattr(torch, name)(z)
-        # Beside a NaN, C leaves the sign of an infinity open.
-        pair = (
-            torch.where(each.isnan()[:, None], real.abs(), real)
-            for each in (output, expected)
-            for real in [torch.view_as_real(each)]
-        )
-        assert_close(*pair, equal_nan=True, msg=lambda text, name=name: f"{name}: {text}")
+        agreed = ~expected.isnan()  # torch's CPU and CUDA kernels differ on the rest
+        pair = (torch.view_as_real(each[agreed]) for each in (output, expected))
+        assert_close(*pair, msg=lambda text, name=name: f"{name}: {text}")
+
+
+@pytest.mark.parametrize(("name", "point"), [("rsqrt", complex(2, inf)), ("sigmoid", complex(-inf, 1))])
+def test_a_limit_that_only_torchs_cuda_kernel_has(device, name, point):
+    z = torch.tensor([point], device=device)
+    assert define(lambda ops, z: getattr(ops, name)(z), z).execute([z])[0].item() == 0
 
 
 @pytest.mark.parametrize("dim", [0, 1])

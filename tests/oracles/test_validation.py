@@ -4,6 +4,7 @@ import torch
 import oracles
 from fuser import DataType, FusionError
 from fuser.errors import BadIndexError
+from oracles.matmul_settings import MatmulSettings
 from oracles.validation import validate
 from tests.oracles.support import define
 
@@ -107,3 +108,10 @@ def test_a_product_passes_when_halves_are_summed_in_half(monkeypatch):
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", True)
     x = torch.rand(256, 256, dtype=torch.half, device="cuda")
     define(lambda ops, x: ops.matmul(x, x), x).validate([x])
+
+
+@pytest.mark.parametrize(("override", "digits"), [("0", None), ("1", 11)])
+def test_cublas_own_variable_overrides_torchs_setting(tf32, monkeypatch, override, digits):
+    torch.backends.cuda.matmul.fp32_precision = "ieee" if digits else "tf32"
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", override)
+    assert MatmulSettings.on(torch.device("cuda")).digits == digits

@@ -51,9 +51,8 @@ FUSER_COMPLEX(exp) {
 }
 
 FUSER_COMPLEX(expm1) {
-  const Z plain = complex_exp(z);
   const double half_sine = sin(z.im / 2);
-  return {fabs(z.re) < 1 ? expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine : plain.re - 1, plain.im};
+  return {expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine, exp(z.re) * sin(z.im)};
 }
 
 FUSER_COMPLEX(log) { return {log(hypot(z.re, z.im)), atan2(z.im, z.re)}; }
@@ -71,7 +70,7 @@ FUSER_COMPLEX(sqrt) {
 
 FUSER_COMPLEX(tanh) {
   if (is_infinite(z.re) && !is_finite(z.im)) return {copysign(1.0, z.re), 0};
-  if (z.im == 0 || !is_finite(z.im)) return {z.re == 0 ? z.re : tanh(z.re) + (z.im - z.im), z.im * 0};
+  if (z.im == 0 || !is_finite(z.im)) return {tanh(z.re) + z.im * 0, z.im * 0};
   if (fabs(z.re) > 22) return {copysign(1.0, z.re), 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re))};
   const double t = tan(z.im), s = sinh(z.re), b = 1 + t * t, divisor = 1 + b * s * s;
   return {b * sqrt(1 + s * s) * s / divisor, t / divisor};
@@ -103,8 +102,10 @@ FUSER_COMPLEX(atanh) {
 FUSER_COMPLEX(exp2) { return complex_exp(scaled(z, 0.693147180559945309)); }
 FUSER_COMPLEX(log2) { return scaled(complex_log(z), 1.44269504088896341); }
 FUSER_COMPLEX(log10) { return scaled(complex_log(z), 0.434294481903251828); }
-FUSER_COMPLEX(rsqrt) { return Z{1, 0} / complex_sqrt(z); }
-FUSER_COMPLEX(sigmoid) { return Z{1, 0} / (Z{1, 0} + complex_exp(-z)); }
+// An infinity's inverse is 0 even where both its parts are infinite, as in these two of torch's CUDA kernels.
+FUSER_COMPLEX(inverse) { return is_infinite(z) ? Z{} : Z{1, 0} / z; }
+FUSER_COMPLEX(rsqrt) { return complex_inverse(complex_sqrt(z)); }
+FUSER_COMPLEX(sigmoid) { return complex_inverse(Z{1, 0} + complex_exp(-z)); }
 FUSER_COMPLEX(silu) { return z * complex_sigmoid(z); }
 FUSER_COMPLEX(sinh) { return turned(sinh(z.re), cosh(z.re), z); }
 FUSER_COMPLEX(cosh) { return turned(cosh(z.re), sinh(z.re), z); }
