@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from corpus.sniffing import SNIFFED_BYTES, looks_like_entry
-from fuzz.campaign import ENTRIES, LEDGER, is_bookkeeping
 from fuzz.errors import MissingTargetError, UnavailableError
+from fuzz.layout import ENTRIES, LEDGER, is_bookkeeping
 
 if TYPE_CHECKING:
     from fuzz.pool import Pool

@@ -9,10 +9,10 @@ from torch import Tensor
 from fuser import FusionDefinition, FusionError
 from fuser.ir import Program, verify
 from fuser.ir.arguments import argument_types, flatten
-from oracles.bounds.domain import Intervals
 from oracles.bounds.interval import Bounds
 from oracles.comparison import compare, decided_share
 from oracles.interpreter import Interpreter, device_of, matmul_settings, requested_orders
+from oracles.intervals import Intervals
 from oracles.moments import check_spread, expected_spreads
 from oracles.movement import TooLarge, check_size, unexpanded
 from oracles.snapshot import Snapshot

@@ -7,7 +7,7 @@ from fuser.ir import Program, TensorInput
 
 INDUCTOR, FUSER_BACKEND = "inductor", "fuser-backend"
 # The targets that go through torch.compile, each with its backend.
-BACKENDS = {INDUCTOR: "inductor", FUSER_BACKEND: "fuser"}
+COMPILED = {INDUCTOR: "inductor", FUSER_BACKEND: "fuser"}
 
 
 def model_source(case: Case) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from corpus.entry import Entry
-from corpus.export.compiled import BACKENDS
+from corpus.export.compiled import COMPILED
 from corpus.export.quoting import fenced, inline
 from corpus.export.scripts import as_script, as_torch, compared_backends
 from fuser import __version__
@@ -27,7 +27,7 @@ _RULES = """\
 
 def as_issue(entry: Entry) -> str:
     """For a backend of torch.compile this runs the script, in a process of its own, to report how each backend does."""
-    compiled = entry.target in BACKENDS and entry.status != "invalid"
+    compiled = entry.target in COMPILED and entry.status != "invalid"
     script = as_torch(entry) if compiled else as_script(entry)
     title = entry.signature or entry.title or entry.origin.get("signature") or f"A fusion for {entry.target}"
     expected = _EXPECTED_INVALID if entry.status == "invalid" else _EXPECTED_COMPILED if compiled else _EXPECTED

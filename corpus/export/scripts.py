@@ -8,7 +8,7 @@ from math import prod
 
 from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import BACKENDS, FUSER_BACKEND, baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.export.compiled import COMPILED, FUSER_BACKEND, baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.export.embedding import embedded
 from corpus.export.quoting import comment
 from corpus.export.tolerances import demands
@@ -93,7 +93,7 @@ def as_torch(entry: Entry) -> str:
     For a backend of torch.compile it compares that with eager; otherwise eager with values from the oracle.
     """
     verify((case := entry.case).program)
-    if entry.target in BACKENDS:
+    if entry.target in COMPILED:
         return _compiled(entry)
     steps = ["\n".join(_sampled_call(case, call)) for call in _makers(case).values()]
     return _assembled(entry, "", [torch_function(case, "model"), *_input_functions(case)], [*steps, 'print("passed")'])
@@ -101,7 +101,7 @@ def as_torch(entry: Entry) -> str:
 
 def compared_backends(target: str) -> tuple[str, ...]:
     """Each adds a layer to the one before it, so the first that fails shows where the bug is."""
-    return "eager", "aot_eager", BACKENDS[target]
+    return "eager", "aot_eager", COMPILED[target]
 
 
 def _compiled(entry: Entry) -> str:
@@ -150,7 +150,7 @@ def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list
 
 
 def _module(entry: Entry) -> str:
-    if entry.target in BACKENDS:
+    if entry.target in COMPILED:
         return "fuser"
     if entry.target == "nvfuser":
         return next((name for name in NVFUSER_MODULES if name in entry.environment), "nvfuser")

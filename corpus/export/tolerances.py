@@ -15,9 +15,9 @@ from corpus.recipes import make_inputs, storage_size
 from fuser import BadIndexError
 from fuser.ir import DataType, Kind, Number, Program, TensorType
 from oracles import TooLarge
-from oracles.bounds.domain import Intervals
 from oracles.bounds.interval import Bounds, plain
 from oracles.interpreter import Interpreter, Shared
+from oracles.intervals import Intervals
 
 _MAX_WORK = 2**24  # elements of all values together; past this, printing a repro would take many seconds
 _MAX_LISTED = 64

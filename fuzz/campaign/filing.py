@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from corpus.entry import Entry
-from fuzz.campaign import BACKLOG, ENTRIES
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
 from fuzz.campaign.repeats import likely_repeat, remember
+from fuzz.languages import with_failure
 from fuzz.languages.fusion.outline import Outline
-from fuzz.replay import with_failure
+from fuzz.layout import BACKLOG, ENTRIES
 from oracles.failures import Failure, signature
 
 _TELLING_OPS = 6  # a program this small may name a finding even if minimizing was cut short

@@ -21,10 +21,10 @@ from fuzz.campaign.filing import Filing
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
 from fuzz.campaign.repeats import SpotChecks, likely_repeat
+from fuzz.languages import with_failure
 from fuzz.languages.fusion.outline import Outline
 from fuzz.minimize import Attempt, Minimizer
 from fuzz.pool import Job, Outcome, Pool
-from fuzz.replay import with_failure
 from oracles.failures import Failure
 
 _MAX_ATTEMPTS = 600

@@ -14,12 +14,12 @@ from corpus.jsontext import loads
 from corpus.schema import check_keys, check_version
 from corpus.store import entry_name, find_entries, naming, read_stored, write_atomically, write_entry
 from fuser import __version__
-from fuzz.campaign import BACKLOG, ENTRIES, LEDGER, STEERING, UNCONFIRMED
 from fuzz.campaign.avoidance import Rule, Sample
 from fuzz.campaign.files import READ, Files, Warn, is_missing
 from fuzz.campaign.ledger import Count, Ledger, Record, epoch_of
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS
 from fuzz.errors import UsageError
+from fuzz.layout import BACKLOG, ENTRIES, LEDGER, STEERING, UNCONFIRMED
 from fuzz.steering import Steering
 
 VERSION = 1

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from corpus.entry import Entry
 from corpus.spelling import NVFUSER_MODULES
-from fuzz import replay
-from fuzz.campaign import LEDGER
 from fuzz.campaign.folder import read_ledger
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
 from fuzz.errors import UsageError
 from fuzz.languages.fusion.outline import Outline
+from fuzz.layout import LEDGER
+from fuzz.sources import load
 
 
 def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
@@ -23,7 +23,7 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
     for path in map(Path, ledger.settings.known or ()):
         if not path.exists():
             raise UsageError(f"--known: {path}: no such file or folder")
-        sources = replay.load(path)
+        sources = load(path)
         entries = {source.path: source.entry for source in sources if source.entry and source.entry.status == "failing"}
         for source in sources:
             if source.error and source.path != path:

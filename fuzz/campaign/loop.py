@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 
 from corpus.case import Case
 from corpus.entry import Entry
-from fuzz.campaign import FAULTS, UNCONFIRMED
 from fuzz.campaign.feedback import Feedback
 from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Conditions, Finding, Incident, Ledger, Record, Tally
 from fuzz.interrupts import Interrupts
+from fuzz.languages import with_failure
+from fuzz.layout import FAULTS, UNCONFIRMED
 from fuzz.pool import Job, Outcome, Pool
-from fuzz.replay import with_failure
 
 _TICK_SECONDS = 0.2
 _SAVE_SECONDS = 10

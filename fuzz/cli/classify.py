@@ -7,8 +7,9 @@ import typer
 
 from fuzz.cli.inputs import display_name, named_or_piped, read_bytes
 from fuzz.cli.options import JsonOption
-from fuzz.cli.output import print_error, print_json, printable, stdout
+from fuzz.cli.output import print_error, print_json, stdout
 from fuzz.errors import UsageError
+from fuzz.wording import printable
 from oracles.failures import Failure, find_failures, signature
 from oracles.failures.saved_text import decode
 

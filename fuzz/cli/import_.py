@@ -10,8 +10,9 @@ from corpus.importer import MAX_REPORT_BYTES, Imported, import_report
 from corpus.store import save_entry
 from fuzz.cli.inputs import STDIN, display_name, named_or_piped, read_bytes
 from fuzz.cli.options import JsonOption
-from fuzz.cli.output import command_line, count, print_error, print_json, print_progress, printable, stdout
+from fuzz.cli.output import print_error, print_json, print_progress, stdout
 from fuzz.errors import UsageError
+from fuzz.wording import command_line, count, printable
 from oracles.failures import signature
 
 _VERDICTS = {"imported": "a valid definition", "invalid": "not a valid definition and call"}

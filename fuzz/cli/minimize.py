@@ -14,7 +14,6 @@ from corpus.entry import Entry
 from corpus.store import write_entry
 from fuser.ir.script import definition_text
 from fuzz.cli.options import (
-    DEFAULT_TIMEOUT,
     Device,
     DeviceOption,
     JsonOption,
@@ -23,12 +22,14 @@ from fuzz.cli.options import (
     WorkersOption,
     parse_duration,
 )
-from fuzz.cli.output import command_line, count, print_json, print_progress, print_warning, printable, stdout
+from fuzz.cli.output import print_json, print_progress, print_warning, stdout
 from fuzz.errors import UsageError
 from fuzz.interrupts import Interrupts
+from fuzz.languages import with_failure
 from fuzz.minimize import Attempt, Minimized, Minimizer
 from fuzz.pool import Job, Pool
-from fuzz.replay import load, with_failure
+from fuzz.sources import load
+from fuzz.wording import DEFAULT_TIMEOUT, command_line, count, printable
 from oracles.failures import Failure
 
 # A case that passes may be flaky, so it is run again: this often at most, and for about this long.

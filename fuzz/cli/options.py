@@ -3,14 +3,9 @@
 import math
 import re
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from fuzz.cli.output import command_line
-
-DEFAULT_TIMEOUT = 60.0
 
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)([smhd]?)"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -31,14 +26,6 @@ def parse_duration(text: str | float) -> float:
     if "".join(map("".join, parts)) != spelled or unit_missing or not 0 < seconds < math.inf:
         raise typer.BadParameter(f"expected a positive duration such as 90s, 10m or 8h, got {text!r}")
     return seconds
-
-
-def replay_command(entry: Path, kind: str, device: str | None, timeout: float = DEFAULT_TIMEOUT) -> str:
-    """The command that shows a campaign's finding again."""
-    options = ["--device", device] if device else []
-    if kind == "hang" and timeout != DEFAULT_TIMEOUT:
-        options += ["--timeout", f"{timeout:g}"]
-    return command_line("replay", f"./{entry}" if str(entry).startswith("-") else entry, *options)
 
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]

@@ -10,18 +10,12 @@ from rich.text import Text
 
 from corpus.entry import EntryError
 from corpus.store import shipped_corpus, write_entry
-from fuzz.cli.options import (
-    DEFAULT_TIMEOUT,
-    Device,
-    DeviceOption,
-    JsonOption,
-    TargetOption,
-    TimeoutOption,
-    WorkersOption,
-)
-from fuzz.cli.output import count, print_error, print_json, print_warning, printable, stderr, stdout
+from fuzz.cli.options import Device, DeviceOption, JsonOption, TargetOption, TimeoutOption, WorkersOption
+from fuzz.cli.output import print_error, print_json, print_warning, stderr, stdout
 from fuzz.errors import UsageError
-from fuzz.replay import Replayed, Source, load, replay
+from fuzz.replay import Replayed, replay
+from fuzz.sources import Source, load
+from fuzz.wording import DEFAULT_TIMEOUT, count, printable
 
 _STYLES = {
     "passed": "green",

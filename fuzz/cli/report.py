@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from corpus.store import write_atomically
-from fuzz.campaign import LEDGER
-from fuzz.cli.output import print_warning, printable, stdout
+from fuzz.cli.output import print_warning, stdout
 from fuzz.errors import UsageError
+from fuzz.layout import LEDGER
 from fuzz.report import render
+from fuzz.wording import printable
 
 
 def command(

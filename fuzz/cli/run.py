@@ -18,21 +18,12 @@ import typer
 from corpus.case import Case
 from corpus.store import shipped_corpus
 from fuser.ir import DTYPES, OPS, Family
-from fuzz import replay
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.known import load_known
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
-from fuzz.cli.options import (
-    DEFAULT_TIMEOUT,
-    Device,
-    DeviceOption,
-    JsonOption,
-    TimeoutOption,
-    WorkersOption,
-    parse_duration,
-)
-from fuzz.cli.output import command_line, count, print_json, print_warning
+from fuzz.cli.options import Device, DeviceOption, JsonOption, TimeoutOption, WorkersOption, parse_duration
+from fuzz.cli.output import print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
 from fuzz.cluster.pool import ClusterPool
@@ -40,6 +31,8 @@ from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.grammar import Limits
 from fuzz.interrupts import Interrupts
 from fuzz.pool import Pool
+from fuzz.sources import load
+from fuzz.wording import DEFAULT_TIMEOUT, command_line, count
 from fuzz.worker import DISK_FULL
 
 _STOP, _CASES = "When to stop (each counts this invocation; with none, Ctrl-C)", "Which cases"
@@ -252,7 +245,7 @@ def _seeds(paths: list[str] | None) -> list[Case]:
     for path in map(Path, paths) if paths else sorted(shipped_corpus().glob("*.json")):
         if paths and not path.exists():
             raise UsageError(f"--corpus: {path}: no such file or folder")
-        for source in replay.load(path):
+        for source in load(path):
             if source.entry is None:
                 if paths:
                     print_warning(f"not mutating {source.error}")

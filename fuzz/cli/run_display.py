@@ -12,7 +12,8 @@ from rich.text import Text
 
 from fuzz.campaign.ledger import Finding, Incident
 from fuzz.campaign.loop import Campaign
-from fuzz.cli.output import clock, count, print_error, print_progress, printable, stderr
+from fuzz.cli.output import print_error, print_progress, stderr
+from fuzz.wording import clock, count, printable
 
 _REFRESH_SECONDS = 0.25
 _LINE_SECONDS, _MAX_LINE_SECONDS = 5, 300  # lines come more seldom as a campaign goes on

@@ -9,9 +9,9 @@ from rich.text import Text
 from fuzz.campaign.ledger import Incident, by_severity
 from fuzz.campaign.loop import Campaign
 from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.cli.options import replay_command
-from fuzz.cli.output import clock, command_line, count, printable, stderr, stdout
+from fuzz.cli.output import stderr, stdout
 from fuzz.cli.run_display import rate
+from fuzz.wording import clock, command_line, count, printable, replay_command
 
 
 def summary_json(campaign: Campaign, interrupted: bool) -> dict[str, Any]:

@@ -10,12 +10,12 @@ import typer
 
 from corpus import export
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import BACKENDS
+from corpus.export.compiled import COMPILED
 from corpus.recipes import RecipeError
 from fuser import FusionError, InternalError
 from fuzz.cli.output import print_error, print_progress, print_warning
 from fuzz.errors import UsageError
-from fuzz.replay import load
+from fuzz.sources import load
 
 
 class Form(StrEnum):
@@ -49,7 +49,7 @@ def command(
         # What was seen on another target says nothing of this one.
         entry = replace(entry, target=target, signature=None, environment={})
         entry = replace(entry, status="passing") if entry.status == "failing" else entry
-    if form is Form.issue and entry.target in BACKENDS:
+    if form is Form.issue and entry.target in COMPILED:
         print_progress("Running the script under each of torch.compile's backends...")
     try:
         text = _PRINTERS[form](entry)

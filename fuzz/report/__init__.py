@@ -14,9 +14,9 @@ from fuser import __version__
 from fuzz.campaign.files import Warn
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import epoch_of
-from fuzz.cli.output import clock, count, printable
 from fuzz.report import charts, coverage
 from fuzz.report.cards import cards
+from fuzz.wording import clock, count, printable
 
 __all__ = ["render"]
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from corpus import export
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import BACKENDS
+from corpus.export.compiled import COMPILED
 from corpus.store import read_checked
 from fuzz.campaign.files import Warn
 from fuzz.campaign.ledger import Finding, Ledger, by_severity
 from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.cli.options import DEFAULT_TIMEOUT, replay_command
 from fuzz.report.graph import Drawing, draw
+from fuzz.wording import DEFAULT_TIMEOUT, replay_command
 
 _MAX_TEXT = 20_000  # characters of a failure's text
 _MAX_DRAWN_OPS = 60
@@ -58,7 +58,7 @@ def _fill(card: Card, entry: Entry) -> None:
     card.text, card.environment = _shortened(entry.details or entry.message), entry.environment
     # Whatever is wrong with one entry must not cost the reader all the others.
     try:
-        card.script = export.as_torch(entry) if entry.target in BACKENDS else export.as_script(entry)
+        card.script = export.as_torch(entry) if entry.target in COMPILED else export.as_script(entry)
     except Exception as error:
         card.troubles.append(f"No script could be made of it: {error}")
     if len(entry.case.program.nodes) > _MAX_DRAWN_OPS:

@@ -27,7 +27,7 @@ from fuzz.campaign.files import MAX_LINES
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.errors import UsageError
-from fuzz.replay import load
+from fuzz.sources import load
 from tests.campaign.helpers import chain
 
 CAP_BYTES, CAP_SECONDS = 768 * 2**20, 60

@@ -18,8 +18,8 @@ from corpus.entry import Entry
 from corpus.store import write_entry
 from fuser import FusionDefinition, FusionError
 from fuser.ir import DTYPES, OPS, DataType, Family, Kind, Takes
+from fuzz.languages import with_failure
 from fuzz.pool import Job, Pool
-from fuzz.replay import with_failure
 
 BATCH = 16
 

@@ -13,7 +13,7 @@ from corpus.entry import Entry
 from corpus.store import read_entry, write_entry
 from fuzz.campaign.folder import Folder, read_ledger
 from fuzz.errors import UsageError
-from fuzz.replay import load
+from fuzz.sources import load
 from tests.campaign.damage import make_campaign, of_fields, of_whole_file
 from tests.campaign.helpers import FAULTY, SAMPLES, chain
 

@@ -230,7 +230,7 @@ def test_blocks_change_nothing(dtype, monkeypatch):
     fd = define(lambda ops, x, y: ops.where(ops.gt(x, y), ops.mul(ops.sqrt(x), y), x), *inputs)
     (right,) = evaluate(fd.program, inputs)
     whole = [oracles.check(fd, inputs, [result]) for result in (right, right + 1)]
-    for module in (blocks, oracles.comparison, oracles.bounds.domain):
+    for module in (blocks, oracles.comparison, oracles.intervals):
         monkeypatch.setattr(module, "block_size", lambda _: 8)
     assert [oracles.check(fd, inputs, [result]) for result in (right, right + 1)] == whole
     assert [verdict.ok for verdict in whole] == [True, False]

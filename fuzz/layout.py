@@ -1,0 +1,13 @@
+"""The names in a campaign's folder. This imports no torch."""
+
+from pathlib import Path
+
+LEDGER = "campaign.json"
+ENTRIES = "entries"
+BACKLOG, UNCONFIRMED, FAULTS, STEERING = _BOOKKEEPING = "unminimized", "unconfirmed", "faults", "steering"
+
+
+def is_bookkeeping(path: Path) -> bool:
+    """Whether `path` is a file of a campaign's folder that is not one of its findings."""
+    folder = path.absolute().parent
+    return path.name == LEDGER or (folder.name in _BOOKKEEPING and (folder.parent / LEDGER).is_file())
