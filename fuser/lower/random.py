@@ -23,7 +23,7 @@ _DRAWING = Lock()
 def _draw_key(device: torch.device) -> Sequence[torch.Tensor]:
     """A seed and an offset from torch's generator, which moves on."""
     if device.type == "cpu" or torch.cuda.is_current_stream_capturing():
-        # The host's generator has no offset, and a captured graph must draw afresh at each replay.
+        # The host's generator has no offset, and a captured graph must draw afresh each time that it runs.
         return torch.randint(2**62, (2,), device=device).unbind()
     generator = torch.cuda.default_generators[device.index]
     with _DRAWING:

@@ -24,9 +24,9 @@ from fuser.runtime.driver import (
     starter,
 )
 from fuser.runtime.faults import Fault
+from fuser.runtime.graphs import Graphs
 from fuser.runtime.launcher import Empty
 from fuser.runtime.nvrtc import compile_cubin, import_cupy
-from fuser.runtime.replays import Replays
 from fuser.runtime.staging import Staging, Start, in_turn
 from fuser.schedule.kinds import power_of_two_below
 
@@ -46,7 +46,7 @@ def profile_of(properties: Any) -> DeviceProfile:
 
 
 class Gpu:
-    """The backend for one device."""
+    """The processor for one device."""
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -76,7 +76,7 @@ class Gpu:
 
     def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:
         staged = partial(self.staging.staged, sum(len(kernel.parameters) for kernel in kernels))
-        return Replays(in_turn(kernels, starts), staged, partial(Graph, self._loaded(kernels))).start
+        return Graphs(in_turn(kernels, starts), staged, partial(Graph, self._loaded(kernels))).start
 
     @contextmanager
     def _current(self) -> Iterator[None]:

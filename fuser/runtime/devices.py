@@ -1,4 +1,4 @@
-"""Which device a call runs on, and the backend for each."""
+"""Which device a call runs on, and the processor for each."""
 
 import atexit
 import os
@@ -11,7 +11,7 @@ from fuser.ir import Program, TensorInput
 from fuser.ir.arguments import input_name
 from fuser.runtime.cuda import Gpu
 from fuser.runtime.emulator import Emulator
-from fuser.runtime.launcher import Backend
+from fuser.runtime.launcher import Processor
 from fuser.runtime.locks import PREPARING
 
 Device = torch.device | str | int | None
@@ -30,7 +30,7 @@ def _forget_gpus() -> None:
 os.register_at_fork(after_in_child=_forget_gpus)
 
 
-def backend_for(device: torch.device) -> Backend:
+def processor_for(device: torch.device) -> Processor:
     if device.type == "cpu":
         return _EMULATOR
     with PREPARING:

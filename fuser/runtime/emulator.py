@@ -68,7 +68,7 @@ def _compile(kernels: list[Kernel], optimize: bool) -> list[Any]:
 
 
 class Emulator:
-    """The backend for CPU tensors. It checks each launch, so a bad index raises in the call that made it."""
+    """The processor for CPU tensors. It checks each launch, so a bad index raises in the call that made it."""
 
     profile = DeviceProfile()
     staging = Staging()

@@ -21,7 +21,7 @@ from fuser.pipeline import make_plan
 from fuser.plan import Plan
 from fuser.runtime.cache import RecentCache
 from fuser.runtime.debug import Debug
-from fuser.runtime.devices import GPUS, Device, backend_for, choose_device
+from fuser.runtime.devices import GPUS, Device, choose_device, processor_for
 from fuser.runtime.launcher import Launcher, make_launcher
 from fuser.runtime.tracers import refuse_tracers
 
@@ -64,7 +64,7 @@ class Executor:
             kernels[prepared.device] += prepared.plan.kernels
         for where, together in kernels.items():
             with self._own_faults(calls[-1], options, "compile", (AssertionError,)):
-                backend_for(where).load(together, options or Options())
+                processor_for(where).load(together, options or Options())
 
     def run(self, inputs: Sequence[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         refuse_tracers()
@@ -93,7 +93,7 @@ class Executor:
             argument_types(self.program, arguments)  # the plan may be from an earlier call, with other memory
             with self._own_faults(arguments, options, "compile", (AssertionError,)):
                 prepared.launcher = make_launcher(
-                    prepared.plan, arguments, self._scalars, where, backend_for(where), options or Options()
+                    prepared.plan, arguments, self._scalars, where, processor_for(where), options or Options()
                 )
         self.last_plan, self._last = prepared.plan, (prepared.launcher, device, options)
         self._should_warn = prepared.has_gradients and not self._warned
@@ -143,7 +143,7 @@ class Executor:
         types = argument_types(self.program, arguments)
         device = choose_device(self.program, arguments, requested)
         chosen = options or Options()
-        profile = _within(chosen.profile, backend_for(device).profile)
+        profile = _within(chosen.profile, processor_for(device).profile)
         self._first_call = self._first_call or call_text(arguments, options)
         debug = Debug()
         debug.show_program(self.program)

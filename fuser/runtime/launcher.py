@@ -38,7 +38,7 @@ _CAPTURED: set[tuple[Start, ...]] = set()
 _guards: Any = torch._C._dynamo.guards
 
 
-class Backend(Protocol):
+class Processor(Protocol):
     """Its launches and allocations go to the current device, which the caller must have made this one."""
 
     profile: DeviceProfile
@@ -64,13 +64,13 @@ class Launcher(Protocol):
 
 
 def make_launcher(
-    plan: Plan, arguments: Sequence[Any], scalars: Scalars, device: torch.device, backend: Backend, options: Options
+    plan: Plan, arguments: Sequence[Any], scalars: Scalars, device: torch.device, processor: Processor, options: Options
 ) -> Launcher:
     """For calls like the one with `arguments`, whose scalars are rounded to their dtypes."""
-    writer = _Writer(plan, device, backend)
+    writer = _Writer(plan, device, processor)
     writer.check_layouts(arguments, scalars)
     writer.check_memory(arguments)
-    writer.run_steps(backend.load(plan.kernels, options))
+    writer.run_steps(processor.load(plan.kernels, options))
     source = "def launcher(inputs, matched=False):\n" + "".join(f"    {line}\n" for line in writer.lines)
     exec(compile(source, "<fuser launcher>", "exec"), writer.names)
     launcher: Launcher = writer.names.pop("launcher")  # in no cycle, so its kernels are unloaded with the plan
@@ -82,8 +82,8 @@ def _listed(names: Iterable[str]) -> str:
 
 
 class _Writer:
-    def __init__(self, plan: Plan, device: torch.device, backend: Backend) -> None:
-        self._plan, self._device, self._backend = plan, device, backend
+    def __init__(self, plan: Plan, device: torch.device, processor: Processor) -> None:
+        self._plan, self._device, self._processor = plan, device, processor
         self._tensors: dict[Buffer, str] = {}  # those that are not inputs
         self._layouts: dict[Buffer, _Layout] = {}  # of those that it allocates
         # An output that is broadcast is allocated so, which saves making a view of it.
@@ -91,10 +91,10 @@ class _Writer:
         self._in_workspace: dict[Buffer, int] = {}  # at these offsets
         self.lines: list[str] = []
         self.names: dict[str, Any] = {
-            "backend": backend,
-            "empty": backend.empty,
-            "staging": backend.staging,
-            "current_stream": backend.current_stream,
+            "processor": processor,
+            "empty": processor.empty,
+            "staging": processor.staging,
+            "current_stream": processor.current_stream,
             "InternalError": InternalError,
             "increment_version": increment_version,
             "reinterpret": _guards._reinterpret_tensor,
@@ -147,7 +147,7 @@ class _Writer:
         if starts:
             keep = self._named("keep", partial(_CAPTURED.add, tuple(starts)))
             self.lines += ["words, addresses = staging.place", "stream = current_stream()"]
-            self.lines.append(f"if stream and backend.is_capturing(): {keep}()")  # the default stream never is
+            self.lines.append(f"if stream and processor.is_capturing(): {keep}()")  # the default stream never is
         for_torch = (buffer for step in steps if isinstance(step, LibraryStep) for buffer in step.reads)
         self._allocate_workspace({*self._returned, *for_torch})
         kept = {*self._returned, *self._in_workspace}
@@ -157,7 +157,7 @@ class _Writer:
             and all(each in kept or each.position is not None for kernel in kernels for each in kernel.writes)
             and sum(len(kernel.parameters) for kernel in kernels) <= MOST_ARGUMENTS
         ):
-            self._launch(kernels, self._backend.chain(kernels, starts))
+            self._launch(kernels, self._processor.chain(kernels, starts))
         else:
             self._run_one_by_one(iter(starts))
         # So that autograd refuses a tensor that it saved before the update.
@@ -217,7 +217,7 @@ class _Writer:
         self.lines += [
             f"{pack}(words, 0, {', '.join(words)})",
             f"try: {self._named('start', start)}(stream, addresses, 0)",
-            "except backend.launch_errors as error:",
+            "except processor.launch_errors as error:",
             f"    raise InternalError(f'CUDA error: {{error}}, in {names}', 'run') from None",
         ]
 
@@ -233,12 +233,14 @@ class _Writer:
                 number = f"complex(in{carried.position}).{carried.part}" if carried.part else f"in{carried.position}"
                 return f"{'float' if carried.dtype is DataType.Double else 'int'}({number})"
             case _:
-                return str(self._backend.fault_address if carried is Owned.FAULT else carried)
+                return str(self._processor.fault_address if carried is Owned.FAULT else carried)
 
     def _call_torch(self, step: LibraryStep) -> None:
         self._allocate(step.reads)  # the empty ones
         layouts = {number: _layout(buffer) for number, buffer in step.results.items()}
-        call = self._named("call", partial(_call_torch, step.call.function, layouts, self._device, self._backend.empty))
+        call = self._named(
+            "call", partial(_call_torch, step.call.function, layouts, self._device, self._processor.empty)
+        )
         operands = ", ".join(map(self._tensor, step.operands))
         self.lines.append(f"{_listed(map(self._declare, step.writes))} = {call}({operands})")
 

@@ -3,7 +3,7 @@ import torch
 import fuser
 import oracles
 from fuser import FusionDefinition
-from fuser.runtime.devices import backend_for
+from fuser.runtime.devices import processor_for
 
 
 def define(body, *examples, static=True):
@@ -28,7 +28,7 @@ def run_checked(fd, inputs, **keywords):
 def assert_takes(feature, fd, inputs, options=None):
     """That is what an H100 does, for which the emulator plans too. Other cards may take other paths."""
     features = fd.explain(inputs, options=options).features
-    profile = backend_for(inputs[0].device).profile
+    profile = processor_for(inputs[0].device).profile
     assert feature in features or (profile.max_cluster, profile.multiprocessors) != (8, 132), features
 
 

@@ -95,7 +95,7 @@ def test_ptx_for_an_older_card_runs(monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("room", "cluster"), [(None, 8), (7, 4), (0, 1)])
 def test_clusters_are_no_larger_than_the_driver_has_room_for(monkeypatch, room, cluster):
-    if devices.backend_for(torch.device("cuda", 0)).profile.max_cluster < 8:
+    if devices.processor_for(torch.device("cuda", 0)).profile.max_cluster < 8:
         pytest.skip("needs a whole card with clusters")
     if room is not None:
         monkeypatch.setattr(cuda, "largest_cluster", lambda *_: room)

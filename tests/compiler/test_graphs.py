@@ -8,17 +8,17 @@ import torch
 
 from fuser import DataType, FusionDefinition, Options
 from fuser.runtime import cuda
-from fuser.runtime.replays import Replays
+from fuser.runtime.graphs import Graphs
 from tests.benchmarks.workloads import build
 from tests.compiler.helpers import assert_takes, run_checked, whole_numbers
 
 
 class Calls:
-    """Replays whose graphs are numbers, from 1; a plain launch is 0."""
+    """Graphs whose graphs are numbers, from 1; a plain launch is 0."""
 
     def __init__(self, fails=False):
         self.built, self._fails = 0, fails
-        self.replays = Replays(lambda *_: self._ran.append(0), lambda: self._arguments, self._build)
+        self.graphs = Graphs(lambda *_: self._ran.append(0), lambda: self._arguments, self._build)
 
     def _build(self, addresses):
         self.built += 1
@@ -28,7 +28,7 @@ class Calls:
 
     def run(self, arguments, stream=0, thread=1):
         self._arguments, self._ran = arguments, []
-        self.replays.start(stream, thread, 0)
+        self.graphs.start(stream, thread, 0)
         (ran,) = self._ran
         return ran
 
@@ -44,7 +44,7 @@ def test_graphs_are_bounded_and_building_dies_down():
     calls = Calls()
     for step in range(20_000):
         calls.run(step % 100)
-    assert 100 < calls.built < 600 and len(calls.replays._graphs) <= 64
+    assert 100 < calls.built < 600 and len(calls.graphs._graphs) <= 64
 
 
 def test_a_failed_graph_costs_no_call_and_is_not_tried_again():
@@ -60,7 +60,7 @@ def graphs(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_replay_sees_new_values_and_never_stands_for_other_scalars(graphs):
+def test_a_graph_sees_new_values_and_never_stands_for_other_scalars(graphs):
     x, options = whole_numbers(600, 40, device="cuda"), Options(splits=3)
     with FusionDefinition() as fd:
         fd.add_output(fd.ops.sum(fd.from_pytorch(x), [0]) * fd.define_scalar(dtype=DataType.Double))
@@ -80,12 +80,12 @@ def test_a_replay_sees_new_values_and_never_stands_for_other_scalars(graphs):
         ("rmsnorm_backward", [256, 50257], "load:to-shared"),
     ],
 )
-def test_a_replay_gives_what_plain_launches_do(graphs, name, shape, feature):
+def test_a_graph_gives_what_plain_launches_do(graphs, name, shape, feature):
     fd, inputs = build(name, "cuda", shape)
     assert_takes(feature, fd, inputs)
     for _ in range(8):
         fd.execute(inputs)
     inputs[0].normal_()
-    built, replayed = len(graphs), [each.cpu() for each in fd.execute(inputs)]
+    built, again = len(graphs), [each.cpu() for each in fd.execute(inputs)]
     with torch.cuda.stream(torch.cuda.Stream()):
-        assert built and all(map(torch.equal, replayed, (each.cpu() for each in run_checked(fd, inputs))))
+        assert built and all(map(torch.equal, again, (each.cpu() for each in run_checked(fd, inputs))))

@@ -1,4 +1,4 @@
-"""Replays several launches as one CUDA graph, once they keep coming with the same arguments.
+"""Graphs several launches as one CUDA graph, once they keep coming with the same arguments.
 
 They do in a training loop, where torch's allocator hands out the same addresses at every step. A graph costs the host
 less than one launch does.
@@ -15,7 +15,7 @@ _GRAPHS_KEPT, _COUNTS_KEPT = 64, 256
 _CALLS_BEFORE_A_GRAPH = 4
 
 
-class Replays:
+class Graphs:
     """`staged` gives the arguments that `launch` is about to read, and `build` makes a graph that has them."""
 
     def __init__(self, launch: Start, staged: Callable[[], bytes], build: Callable[[int], Graph]) -> None:
