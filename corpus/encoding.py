@@ -1,28 +1,33 @@
-"""Entries to JSON. Every later release must read what this writes; docs/corpus.md describes it."""
+"""Entries to JSON and back, whatever the language of their cases. docs/corpus.md describes the format."""
 
-from dataclasses import asdict
-from typing import Any
+from dataclasses import fields
 
-from corpus.case import Case, Recipe, SameAs, ScalarRecipe
-from corpus.decoding import VERSION, decode_entry
-from corpus.entry import Entry
-from corpus.jsontext import MAX_FILE_BYTES, Line, dumps, encode_number
-from fuser import Options
-from fuser.ir import OPS, Arg, Const, DataType, Input, Node, Number, Output, TensorInput, Value
+from corpus.entry import Entry, EntryError, Status
+from corpus.formats import FORMATS, FUSION, known_language, language_name
+from corpus.jsontext import dumps, loads
+from corpus.schema import Schema, at, check_keys, check_version, short_text
+from fuser import FusionError
 
-__all__ = ["MAX_FILE_BYTES", "VERSION", "decode_entry", "encode_case", "encode_entry"]
+VERSION = 1
+
+_MAX_HEADING = 1_000_000  # characters of a title or a signature, which scripts, issues and pages repeat
+_OTHER_KEYS = [each.name for each in fields(Entry)[1:]]
+_READ = Schema(exact=True)
+_READ_ENTRY = _READ.record(Entry)
 
 
 def encode_entry(entry: Entry) -> bytes:
+    language = language_name(entry.case)
     document = {
         "version": VERSION,
+        **({} if language == FUSION else {"language": language}),
         "title": entry.title,
         "target": entry.target,
         "status": entry.status,
         "signature": entry.signature,
         "kind": entry.kind,
         "message": entry.message,
-        **encode_case(entry.case),
+        **FORMATS[language].encode(entry.case),
         "origin": dict(entry.origin),
         "environment": dict(entry.environment),
         "notes": entry.notes,
@@ -32,74 +37,30 @@ def encode_entry(entry: Entry) -> bytes:
     return (dumps(document) + "\n").encode(errors="backslashreplace")
 
 
-def encode_case(case: Case) -> dict[str, Any]:
-    return {
-        "program": {
-            "inputs": [_encode_input(spec) for spec in case.program.inputs],
-            "ops": [_encode_node(node) for node in case.program.nodes],
-            "outputs": [_encode_output(output) for output in case.program.outputs],
-        },
-        "calls": [[_encode_recipe(recipe) for recipe in call] for call in case.calls],
-        "options": None if case.options is None else _encode_options(case.options),
-    }
+def decode_entry(raw: bytes) -> Entry:
+    """Raises EntryError."""
+    check_version(document := loads(raw), VERSION)
+    form = FORMATS[at("language", known_language, document.pop("language", FUSION))]
+    case_keys = [each.name for each in fields(form.case_type)]
+    check_keys(document, ["target", "status"], ["version", *case_keys, *_OTHER_KEYS])
+    entry: Entry = _READ_ENTRY(
+        {key: document[key] for key in _OTHER_KEYS if key in document},
+        case=form.decode({key: document[key] for key in case_keys if key in document}),
+        target=at("target", short_text, document["target"]),
+        status=at("status", _READ[Status], document["status"]),
+        details="\n".join(at("details", _READ[list[str] | None], document.get("details")) or ()),
+    )
+    return entry
 
 
-def _encode_scalar(number: Number | complex) -> object:
-    if isinstance(number, complex):
-        return {"real": encode_number(number.real), "imag": encode_number(number.imag)}
-    return encode_number(number)
-
-
-def _encode_arg(arg: Arg) -> object:
-    """Each form says what it is, so that the arguments of an invalid call are kept too."""
-    if isinstance(arg, Value):
-        return f"v{arg.id}"
-    if isinstance(arg, Const):
-        return {"value": _encode_scalar(arg.value), "dtype": arg.dtype.name}
-    if isinstance(arg, DataType):
-        return arg.name
-    return [_encode_arg(item) for item in arg] if isinstance(arg, tuple) else arg
-
-
-def _encode_input(spec: Input) -> Line:
-    line = Line(name=_encode_arg(spec.value), dtype=spec.dtype.name)
-    if isinstance(spec, TensorInput):
-        line.update(shape=spec.shape, contiguity=spec.contiguity, stride_order=spec.stride_order)
-        if spec.is_cpu:
-            line["is_cpu"] = True
-    return line
-
-
-def _encode_node(node: Node) -> Line:
-    args: object
-    if node.op in OPS and len(node.args) == len(params := OPS[node.op].params):
-        args = {
-            param.name: _encode_arg(arg)
-            for param, arg in zip(params, node.args, strict=True)
-            if param.required or (type(arg), arg) != (type(param.default), param.default)
-        }
-    else:
-        args = _encode_arg(node.args)  # an invalid call, whose arguments have no names
-    return Line(results=_encode_arg(node.results), op=node.op, args=args)
-
-
-def _encode_output(output: Output) -> Line:
-    parts = {"value": output.value, "stride_order": output.stride_order, "alias_input": output.alias}
-    return Line({key: _encode_arg(part) for key, part in parts.items() if part is not None})
-
-
-def _encode_recipe(recipe: Recipe) -> Line:
-    if isinstance(recipe, ScalarRecipe):
-        return Line(scalar=_encode_scalar(recipe.value))
-    if isinstance(recipe, SameAs):
-        return Line(same_as=recipe.position)
-    values = recipe.values
-    fill = {"kind": values.kind, "low": encode_number(values.low), "high": encode_number(values.high)}
-    fill |= {"seed": values.seed, **({"special": values.special} if values.special else {})}
-    return Line(dtype=recipe.dtype.name, shape=recipe.shape, strides=recipe.strides, offset=recipe.offset, values=fill)
-
-
-def _encode_options(options: Options) -> Line:
-    """Only what is forced. A profile is written whole, since its defaults may change."""
-    defaults = asdict(Options())
-    return Line({name: value for name, value in asdict(options).items() if value != defaults[name]})
+def checked(entry: Entry) -> Entry:
+    """`entry`, if its case is valid or its status says that it is not. Else raises EntryError."""
+    for key, text in (("title", entry.title), ("signature", entry.signature or "")):
+        if len(text) > _MAX_HEADING:
+            raise EntryError(f"{key}: expected at most {_MAX_HEADING:,} characters, got {len(text):,}")
+    try:
+        FORMATS[language_name(entry.case)].check(entry.case)
+    except FusionError as error:
+        if entry.status != "invalid":
+            raise EntryError(f'expected a valid case, since its status is not "invalid": {error!s:.1000}') from None
+    return entry

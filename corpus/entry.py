@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from corpus.case import Case
-
 Status = Literal["passing", "failing", "invalid"]
 
 
@@ -21,7 +19,7 @@ class Entry:
     `signature`. An `invalid` one holds a program or inputs that do not verify, and expects a clean error.
     """
 
-    case: Case
+    case: Any  # of a language that `corpus.formats` lists
     target: str = "fuser"
     status: Status = "passing"
     signature: str | None = None

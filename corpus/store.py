@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
-from corpus.decoding import decode_entry
-from corpus.encoding import encode_case, encode_entry
+from corpus.encoding import checked, decode_entry, encode_entry
 from corpus.entry import Entry, EntryError
+from corpus.formats import FORMATS, language_name
 from corpus.jsontext import MAX_FILE_BYTES
-from corpus.validity import checked
 
 
 def shipped_corpus() -> Path:
@@ -86,7 +85,8 @@ def save_entry(entry: Entry, folder: Path | str) -> Path:
 
 
 def entry_name(entry: Entry) -> str:
-    content = [encode_case(entry.case), entry.target, entry.signature, entry.origin.get("signature")]
+    case = FORMATS[language_name(entry.case)].encode(entry.case)
+    content = [case, entry.target, entry.signature, entry.origin.get("signature")]
     return f"{hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]}.json"
 
 

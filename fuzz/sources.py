@@ -5,13 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from corpus.decoding import decode_entry
+from corpus.encoding import checked, decode_entry
 from corpus.entry import Entry, EntryError
 from corpus.importer import import_report
 from corpus.jsontext import parse
 from corpus.sniffing import looks_like_entry
 from corpus.store import find_entries, naming, read_bytes, read_checked
-from corpus.validity import checked
 from fuzz.layout import LEDGER, is_bookkeeping
 
 

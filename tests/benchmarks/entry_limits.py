@@ -18,11 +18,11 @@ from pathlib import Path
 import psutil
 from rich import filesize
 
-from corpus.decoding import MAX_ITEMS
 from corpus.encoding import encode_entry
 from corpus.entry import Entry
+from corpus.fusion.decoding import MAX_ITEMS
+from corpus.fusion.validity import MAX_AXES
 from corpus.jsontext import MAX_FILE_BYTES, MAX_VALUES
-from corpus.validity import MAX_AXES
 from fuzz.campaign.files import MAX_LINES
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Settings

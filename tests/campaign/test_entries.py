@@ -6,11 +6,10 @@ from dataclasses import replace
 import pytest
 
 from corpus.case import Case, SameAs, ScalarRecipe, TensorRecipe, Values
-from corpus.encoding import decode_entry, encode_entry
+from corpus.encoding import checked, decode_entry, encode_entry
 from corpus.entry import Entry, EntryError
 from corpus.jsontext import MAX_VALUES
 from corpus.store import find_entries, read_entry, save_entry, write_entry
-from corpus.validity import checked
 from fuser import DataType, DeviceProfile, FusionDefinition, Options
 from fuser.ir import Node, Value
 from fuzz.grammar import Limits, case_at
@@ -210,7 +209,7 @@ def test_null_stands_for_an_optional_key_left_out():
 
 
 def test_the_work_that_a_short_entry_asks_for_is_bounded(monkeypatch):
-    monkeypatch.setattr("corpus.validity.MAX_AXES", 100)
+    monkeypatch.setattr("corpus.fusion.validity.MAX_AXES", 100)
     case = chain(*["neg"] * 10)
     checked(Entry(replace(case, calls=case.calls * 50)))
     with pytest.raises(EntryError, match="at most 100 axes"):

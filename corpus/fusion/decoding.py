@@ -1,21 +1,18 @@
-"""Entries from JSON. The dataclasses' annotations drive it, and this file says where the format departs from them."""
+"""Cases from JSON. The dataclasses' annotations drive it, and this file says where the format departs from them."""
 
 import re
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 from corpus.case import MAX_TENSOR_BYTES, Call, Case, Recipe, SameAs, ScalarRecipe, TensorRecipe, Values
-from corpus.entry import Entry, Status
-from corpus.jsontext import SPELLED_FLOATS, loads
+from corpus.jsontext import SPELLED_FLOATS
 from corpus.recipes import storage_size
-from corpus.schema import FieldError, Schema, at, between, check_keys, check_version, expected, items, plain, short_text
+from corpus.schema import FieldError, Schema, at, between, check_keys, expected, items, plain, short_text
 from fuser import __version__
 from fuser.ir import DTYPES, OPS, Arg, Const, DataType, Input, Kind, Node, Number, Output, Program, Value
 from fuser.ir.program import ScalarInput, TensorInput
-
-VERSION = 1
 
 MAX_ITEMS = 200_000  # ops, inputs or outputs, or items of one argument
 MAX_CALLS = 1_000
@@ -23,27 +20,16 @@ MAX_RANK = 64
 _MAX_ELEMENTS = 2**56
 
 _VALUE_NAME = re.compile(r"v\d{1,18}", re.ASCII)
-_CASE_KEYS = [each.name for each in fields(Case)]
-_OTHER_KEYS = [each.name for each in fields(Entry)[1:]]
 
 _READ = Schema(exact=True)
 _size, _seed = between(0, 2**63 - 1), between(-(2**63), 2**64 - 1)
-_entry, _plain_const, _plain_values = map(_READ.record, (Entry, Const, Values))
+_plain_const, _plain_values = map(_READ.record, (Const, Values))
 _scalar_input, _tensor_input = (_READ.record(kind, value="name") for kind in (ScalarInput, TensorInput))
 
 
-def decode_entry(raw: bytes) -> Entry:
-    """Raises EntryError. The program is read, not verified: an entry may hold an invalid one."""
-    check_version(document := loads(raw), VERSION)
-    check_keys(document, ["target", "status"], ["version", *_CASE_KEYS, *_OTHER_KEYS])
-    entry: Entry = _entry(
-        {key: document[key] for key in _OTHER_KEYS if key in document},
-        case=_READ[Case]({key: document[key] for key in _CASE_KEYS if key in document}),
-        target=at("target", short_text, document["target"]),
-        status=at("status", _READ[Status], document["status"]),
-        details="\n".join(at("details", _READ[list[str] | None], document.get("details")) or ()),
-    )
-    return entry
+def decode_case(data: dict[str, Any]) -> Case:
+    """The program is read, not verified: an entry may hold an invalid one."""
+    return cast(Case, _READ[Case](data))
 
 
 def _number(data: Any) -> Number:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from corpus.case import Call
-from corpus.entry import Entry, EntryError
+from corpus.case import Case
+from corpus.entry import EntryError
 from corpus.layouts import call_types
 from corpus.recipes import RecipeError, check_call
 from fuser import FusionError
@@ -12,27 +12,22 @@ from fuser.ir.verify import blame, find_op
 
 # Verifying visits each axis of each op's operands and results, once for each distinct call.
 MAX_AXES = 2_000_000
-_MAX_HEADING = 1_000_000  # characters of a title or a signature, which scripts, issues and pages repeat
 _MAX_LISTED = 1_000  # sizes, dims or the like in one argument: type rules may compare each with each
 
 
-def checked(entry: Entry) -> Entry:
-    """`entry`, if its case is valid or its status says that it is not. Else raises EntryError."""
-    for key, text in (("title", entry.title), ("signature", entry.signature or "")):
-        if len(text) > _MAX_HEADING:
-            raise EntryError(f"{key}: expected at most {_MAX_HEADING:,} characters, got {len(text):,}")
-    program, calls = entry.case.program, {call: position for position, call in enumerate(entry.case.calls)}
-    try:
-        _verify_within_limits(program, len(calls))
-        if not calls:
-            raise FusionError("calls: expected at least one, got none")
-        for call, position in calls.items():
-            with blame(f"calls[{position}]"):
-                _verify_call(program, call)
-    except FusionError as error:
-        if entry.status != "invalid":
-            raise EntryError(f'expected a valid case, since its status is not "invalid": {error!s:.1000}') from None
-    return entry
+def check_case(case: Case) -> None:
+    """Raises FusionError if `case` is invalid, and EntryError if it asks for too much."""
+    calls = {call: position for position, call in enumerate(case.calls)}
+    _verify_within_limits(case.program, len(calls))
+    if not calls:
+        raise FusionError("calls: expected at least one, got none")
+    for call, position in calls.items():
+        with blame(f"calls[{position}]"):
+            try:
+                check_call(call)
+            except RecipeError as error:
+                raise FusionError(str(error)) from None
+            call_types(case.program, call)
 
 
 def _verify_within_limits(program: Program, calls: int) -> None:
@@ -59,11 +54,3 @@ def _verify_within_limits(program: Program, calls: int) -> None:
 
 def _axes(types: Iterable[Type | None]) -> int:
     return sum(max(found.rank, 1) if isinstance(found, TensorType) else 1 for found in types)
-
-
-def _verify_call(program: Program, call: Call) -> None:
-    try:
-        check_call(call)
-    except RecipeError as error:
-        raise FusionError(str(error)) from None
-    call_types(program, call)

@@ -1,0 +1,1 @@
+"""Fusion cases to JSON and back, and whether one that was read is valid."""
