@@ -1,4 +1,4 @@
-"""Errors that are not findings. The command prints them and exits with status 2."""
+"""Errors that are not findings. The command prints any but Skip, and exits with status 2."""
 
 
 class UsageError(Exception):
@@ -15,3 +15,7 @@ class MissingTargetError(UnavailableError):
 
 class HarnessError(RuntimeError):
     """The machinery that runs cases broke, through no fault of the target."""
+
+
+class Skip(Exception):
+    """A case is beyond what a target or the machine can do. The message is the reason, without sizes or names."""

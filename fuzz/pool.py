@@ -16,10 +16,10 @@ from typing import Self
 
 import psutil
 
-from corpus.case import Case
+from corpus.formats import FUSION
 from fuzz import forkserver
 from fuzz.errors import HarnessError, UnavailableError, UsageError
-from fuzz.grammar import Limits
+from fuzz.languages import LANGUAGES, Case, Limits
 from fuzz.runner import OUT_OF_MEMORY, Outcome, says_out_of_memory
 from fuzz.worker import (
     DISK_FULL,
@@ -138,7 +138,7 @@ class Pool:
         if (workers is not None and workers < 1) or not timeout > 0:
             raise UsageError(f"expected 1 or more workers and a positive timeout, got {workers} and {timeout}")
         self.target, self.device, self.workers, self.timeout = target, str(device), workers or 0, timeout
-        self.limits = limits or Limits()
+        self.limits = limits or LANGUAGES[FUSION].limits()
         self.environment: dict[str, str] = {}
         self._workers: list[_Worker] = []
         self._queue: deque[_Try] = deque()

@@ -6,9 +6,9 @@ from itertools import islice
 
 from corpus.entry import Entry
 from fuzz.errors import MissingTargetError
-from fuzz.languages import with_failure
+from fuzz.languages import language_of, with_failure
 from fuzz.pool import Job, Outcome, Pool
-from oracles.failures import Failure, signature
+from oracles.failures import Failure
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Replayed:
     def signature(self) -> str | None:
         if (failure := self.outcome.failure) is None:
             return None
-        return self.entry.signature if self._is_known(failure) else signature(failure, self.entry.case.program)
+        return self.entry.signature if self._is_known(failure) else self._signature(failure)
 
     @property
     def surprise(self) -> str | None:
@@ -60,9 +60,12 @@ class Replayed:
         title = entry.title or f"once failed with {entry.signature}"
         return replace(entry, status="passing", signature=None, kind=None, message="", details="", title=title)
 
+    def _signature(self, failure: Failure) -> str:
+        return language_of(self.entry.case).signature(failure, self.entry.case)
+
     def _is_known(self, failure: Failure) -> bool:
         # A finding that was never minimized is signed with its symptom alone.
-        return self.known and self.entry.signature in (failure.symptom, signature(failure, self.entry.case.program))
+        return self.known and self.entry.signature in (failure.symptom, self._signature(failure))
 
 
 def _unless_pinned_elsewhere(result: Replayed) -> Replayed:

@@ -5,19 +5,16 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import prod
 from statistics import fmean
 
-import psutil
 import torch
 
 import oracles
-from corpus.case import Case, TensorRecipe
-from corpus.recipes import RecipeError, check_call, make_inputs, storage_size
+from corpus.recipes import RecipeError
 from fuser import FusionError, ToolchainError
-from fuser.ir import verify
-from fuser.ir.arguments import argument_types
-from fuzz.targets.base import Inputs, Prepared, Skip, Target
+from fuzz.errors import Skip
+from fuzz.languages import Case, language_of
+from fuzz.targets.base import Inputs, Prepared, Target
 from oracles.failures import Failure, classify_exception, wrong_result
 
 OUT_OF_MEMORY = "out of memory"
@@ -28,7 +25,6 @@ _OUT_OF_MEMORY_TEXT = re.compile(
     r"|Killed signal terminated program|out of memory allocating|LLVM ERROR: out of memory",
     re.IGNORECASE,
 )
-_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -98,9 +94,12 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
             watcher.target_running(False)
 
     try:
-        calls = _make_calls(case, target.device)
+        language = language_of(case)
+        if language.name not in target.languages:
+            raise _unsupported(f"the language {language.name}")
+        calls = language.make_calls(case, target.device)
         if not expects_error:
-            _check_valid(case, calls)
+            language.check_calls(case, calls)
             if limit := target.unsupported(case):
                 raise _unsupported(limit)
         with targets_turn():
@@ -135,39 +134,16 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
         return Outcome(skipped=OUT_OF_MEMORY) if _is_out_of_memory(error) else Outcome(fault=traceback.format_exc())
 
 
-def _make_calls(case: Case, device: str) -> list[Inputs]:
-    for call in case.calls:
-        check_call(call)
-    needed = sum(
-        # The host backs only the pages that a sparse view touches.
-        min(storage_size(recipe) * recipe.dtype.itemsize, prod(recipe.shape) * _PAGE_BYTES)
-        for call in case.calls
-        for recipe in call
-        if isinstance(recipe, TensorRecipe)
-    )
-    if needed > 2**26 and needed > psutil.virtual_memory().available // 2:
-        raise Skip("too large for this machine's memory")
-    return [make_inputs(call, device, case.program) for call in case.calls]
-
-
-def _check_valid(case: Case, calls: Sequence[Inputs]) -> None:
-    verify(case.program)
-    if not calls:
-        raise FusionError("calls: expected at least one, got none")
-    for inputs in calls:
-        verify(case.program, argument_types(case.program, inputs))
-
-
 def _judge_calls(
     case: Case, calls: Sequence[Inputs], run: Callable[[Inputs], Sequence[torch.Tensor]], skips_rounding: bool
 ) -> Outcome:
     decided = []
     for number, inputs in enumerate(calls, 1):
-        expectation = oracles.expect(case.program, inputs, skips_rounding=skips_rounding)
+        judge = language_of(case).expect(case, inputs, skips_rounding)
         outputs = run(inputs)
         if not isinstance(outputs, list | tuple) or not all(map(torch.is_tensor, outputs)):
             return Outcome(failure=wrong_result("count", f"expected a list of tensors, got {outputs!r:.200}"))
-        verdict = expectation.judge(outputs, inputs)
+        verdict = judge(outputs, inputs)
         if verdict.symptom is not None:
             which = f"call {number} of {len(calls)}: " if len(calls) > 1 else ""
             return Outcome(failure=wrong_result(verdict.symptom, f"{which}{verdict}"))

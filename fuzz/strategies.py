@@ -6,7 +6,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from corpus.case import Case
-from fuzz.grammar import Limits, generate
+from fuzz.languages.fusion.grammar import Limits, generate
 
 __all__ = ["cases"]
 

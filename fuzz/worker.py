@@ -16,10 +16,8 @@ import psutil
 import torch
 
 import fuser
-from corpus.case import Case
 from fuzz.errors import UnavailableError
-from fuzz.grammar import Limits
-from fuzz.languages.fusion.features import features
+from fuzz.languages import Case, Limits, language_of
 from fuzz.runner import OUT_OF_MEMORY, Outcome, Watcher, run_case
 from fuzz.targets import Prepared, Target, load_target
 
@@ -176,7 +174,7 @@ def _run(request: Request, source: CaseSource | None, target: Target, reporter: 
         assert source is not None
         try:
             case = source(case)
-            reporter.channel.send(Drawn(case, features(case)))
+            reporter.channel.send(Drawn(case, language_of(case).features(case)))
         except Exception:
             return Outcome(fault=traceback.format_exc())
     return run_case(target, case, expects_error=request.expects_error, watcher=reporter)

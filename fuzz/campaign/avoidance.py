@@ -9,9 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from corpus.case import Case
 from fuzz.campaign.ledger import Count, Share
-from fuzz.languages.fusion.features import features
+from fuzz.languages import Case, language_of
 
 _LEAST_HITS = 8
 _LEAST_SHARE = 0.25  # below this, a rule would mostly turn away cases that pass
@@ -43,7 +42,7 @@ def draw(case_at: Callable[[int, int], Case], seed: int, rules: Sequence[Rule], 
     rng = Random(f"{seed}/{index}/avoid")
     for tries in range(_MAX_DRAWS):
         case = case_at(seed + (tries << 64), index)
-        present = features(case) if rules else frozenset()
+        present = language_of(case).features(case) if rules else frozenset()
         if rng.random() >= max((rule.share for rule in rules if present.issuperset(rule.features)), default=0):
             break
     return case

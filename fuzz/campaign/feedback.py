@@ -8,11 +8,10 @@ cases ended, without the few that still run.
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from corpus.case import Case
 from fuzz.campaign.avoidance import Rule, Sample, draw, learn
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, epoch_of
-from fuzz.grammar import Limits, case_at
+from fuzz.languages import Case, Limits, case_at
 from fuzz.pool import Job, Outcome
 from fuzz.steering import Steering
 from fuzz.worker import CaseSource
@@ -23,7 +22,7 @@ _SAMPLED_CASES, _SAMPLED_EPOCHS = 1000, 4  # the first cases of each of the last
 class Feedback:
     def __init__(self, ledger: Ledger, folder: Folder, limits: Limits, seeds: Sequence[Case]) -> None:
         self._ledger, self._folder = ledger, folder
-        self._case_at = partial(case_at, limits=limits, seeds=tuple(seeds))
+        self._case_at = partial(case_at, limits=limits, seeds=tuple(seeds), language=ledger.settings.language)
         self._sources = dict.fromkeys((0, 1), self._source(None, []))
 
     def note(self, job: Job, outcome: Outcome) -> None:

@@ -11,6 +11,7 @@ from corpus.entry import Entry, EntryError
 from corpus.jsontext import MAX_FILE_BYTES, loads
 from corpus.schema import Schema
 from corpus.store import naming, read_checked, read_stored, write_atomically
+from fuzz.languages import op_names
 
 T = TypeVar("T")
 Warn = Callable[[str], None]
@@ -37,7 +38,7 @@ class Files:
         try:
             if (entry := read_checked(path)).status == "invalid":
                 raise EntryError(f'{path}: status: expected "failing", got "invalid"')
-            if (ops := len(entry.case.program.nodes)) > most_ops:
+            if (ops := len(op_names(entry.case))) > most_ops:
                 raise EntryError(f"{path}: expected the case that the campaign saved, got one of {ops:,} ops")
         except EntryError as error:
             self._tell(path, str(error) if is_missing(path) else f"{error}. Restore it, or delete it to forget it")

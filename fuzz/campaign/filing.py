@@ -7,10 +7,9 @@ from corpus.entry import Entry
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
 from fuzz.campaign.repeats import likely_repeat, remember
-from fuzz.languages import with_failure
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import language_of, op_names, outline_of, with_failure
 from fuzz.layout import BACKLOG, ENTRIES
-from oracles.failures import Failure, signature
+from oracles.failures import Failure
 
 _TELLING_OPS = 6  # a program this small may name a finding even if minimizing was cut short
 _KEPT_UNMINIMIZED = 100  # cases for one symptom
@@ -35,7 +34,7 @@ class Filing:
             kind=failure.kind,
             symptom=failure.symptom,
             names_cause=failure.names_cause,
-            ops=_op_names(entry),
+            ops=op_names(entry.case),
         )
         if repeated:
             repeated.hit(index)
@@ -52,7 +51,7 @@ class Filing:
         """Counts `entry`, the best form of `suspect`, toward a finding. With `again`, minimizing will go on."""
         if suspect.names_cause:
             return self._file_named(suspect, entry, minimized, again)
-        if not minimized and (repeat := likely_repeat(self._ledger, suspect.symptom, Outline.of(entry.case))):
+        if not minimized and (repeat := likely_repeat(self._ledger, suspect.symptom, outline_of(entry.case))):
             self.file_repeat(suspect, repeat, presumed=True)
             return repeat
         return self._file_causeless(suspect, entry, minimized, again)
@@ -63,16 +62,16 @@ class Filing:
         if finding and (finding.entry == suspect.entry or self._would_improve(finding, entry, minimized)):
             stale.append(self._improve(finding, entry, minimized))
             if again:
-                self._ledger.backlog.append(replace(suspect, entry=finding.entry, ops=_op_names(entry)))
+                self._ledger.backlog.append(replace(suspect, entry=finding.entry, ops=op_names(entry.case)))
         self._commit(stale)
         return finding
 
     def _file_causeless(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding:
         stale = [suspect.entry, *self._withdraw(suspect)]
-        ops = _op_names(entry)
+        ops = op_names(entry.case)
         telling = minimized or ("ops_before" in entry.origin and len(ops) <= _TELLING_OPS)
         failure = Failure(suspect.kind, suspect.symptom, names_cause=False)
-        name = signature(failure, entry.case.program) if telling else suspect.symptom
+        name = language_of(entry.case).signature(failure, entry.case) if telling else suspect.symptom
         entry = replace(entry, signature=name)
         if finding := self._ledger.finding(name):
             finding.hit(suspect.index)
@@ -86,7 +85,7 @@ class Filing:
             waiting = self._folder.save_entry(entry, BACKLOG)
             self._ledger.backlog.append(replace(suspect, entry=waiting, ops=ops, counted_as=name))
         elif telling:
-            remember(finding, Outline.of(entry.case))
+            remember(self._ledger, finding, outline_of(entry.case))
         self._commit(stale)
         return finding
 
@@ -113,7 +112,7 @@ class Filing:
             symptom=suspect.symptom,
             message=entry.message,
             entry=path,
-            ops=len(entry.case.program.nodes),
+            ops=len(op_names(entry.case)),
             first_case=suspect.index,
             first_seconds=suspect.seconds,
             minimized=minimized,
@@ -125,16 +124,12 @@ class Filing:
         return finding
 
     def _would_improve(self, finding: Finding, entry: Entry, minimized: bool) -> bool:
-        smaller = (not minimized, len(entry.case.program.nodes)) < (not finding.minimized, finding.ops)
+        smaller = (not minimized, len(op_names(entry.case))) < (not finding.minimized, finding.ops)
         return smaller and finding in self._ledger.findings  # a known one's entry is not this campaign's to change
 
     def _improve(self, finding: Finding, entry: Entry, minimized: bool) -> str:
         """Makes `entry` the finding's own. Returns the one that it had."""
         before, finding.entry = finding.entry, self._folder.save_entry(entry, ENTRIES)
-        finding.message, finding.ops, finding.minimized = entry.message, len(entry.case.program.nodes), minimized
+        finding.message, finding.ops, finding.minimized = entry.message, len(op_names(entry.case)), minimized
         finding.notes = list(entry.notes)
         return before
-
-
-def _op_names(entry: Entry) -> list[str]:
-    return [node.op for node in entry.case.program.nodes]

@@ -15,14 +15,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from corpus.case import Case
 from corpus.entry import Entry
 from fuzz.campaign.filing import Filing
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
 from fuzz.campaign.repeats import SpotChecks, likely_repeat
-from fuzz.languages import with_failure
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import Case, outline_of, with_failure
+from fuzz.languages.outline import Outline
 from fuzz.minimize import Attempt, Minimizer
 from fuzz.pool import Job, Outcome, Pool
 from oracles.failures import Failure
@@ -100,7 +99,7 @@ class Findings:
             finding = self._ledger.finding(failure.symptom)
             if finding and not (minimize and self._gets_second_chance(finding)):
                 return finding, False
-        elif finding := likely_repeat(self._ledger, failure.symptom, Outline.of(entry.case, job.case_features)):
+        elif finding := likely_repeat(self._ledger, failure.symptom, outline_of(entry.case, job.case_features)):
             if not (minimize and self._gets_spot_check(finding)):
                 return finding, True
         elif not minimize and (finding := self._ledger.finding(failure.symptom)):
@@ -216,7 +215,7 @@ class Findings:
         if suspect.index not in self._outlines:
             if (entry := self._read(suspect)) is None:
                 return True
-            self._outlines[suspect.index] = Outline.of(entry.case)
+            self._outlines[suspect.index] = outline_of(entry.case)
         repeat = likely_repeat(self._ledger, suspect.symptom, self._outlines[suspect.index])
         if repeat is None or repeat.signature == suspect.counted_as:
             return False
@@ -242,10 +241,10 @@ class Findings:
     def _restore_outline(self, finding: Finding) -> None:
         """Earlier releases kept none."""
         if entry := self._folder.read_entry(finding.entry, finding.ops):
-            finding.outlines.append(Outline.of(entry.case))
+            finding.outlines.append(outline_of(entry.case))
 
     def _stop_if_known(self, shrinking: _Shrinking, best: Case) -> None:
-        repeat = likely_repeat(self._ledger, shrinking.suspect.symptom, Outline.of(best), whole=True)
+        repeat = likely_repeat(self._ledger, shrinking.suspect.symptom, outline_of(best), whole=True)
         if repeat and (repeat.minimized or self._ledger.is_known(repeat)):
             self._filing.file_repeat(shrinking.suspect, repeat, presumed=False)
             self._end(shrinking, repeat)

@@ -10,7 +10,7 @@ from fuzz.campaign.folder import read_ledger
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
 from fuzz.errors import UsageError
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import op_names, outline_of
 from fuzz.layout import LEDGER
 from fuzz.sources import load
 
@@ -40,14 +40,14 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
             finding = known.setdefault(entry.signature, _finding(file, entry, entry.signature))
             if finding.symptom == finding.signature:
                 continue
-            if len(entry.case.program.nodes) <= MAX_OUTLINED_OPS:
-                remember(finding, Outline.of(entry.case))
+            if len(op_names(entry.case)) <= MAX_OUTLINED_OPS:
+                remember(ledger, finding, outline_of(entry.case))
             else:
                 warn(f"--known: {file} has over {MAX_OUTLINED_OPS:,} ops, so only its signature is matched")
         # A campaign has seen more minimal forms of a finding than the one in its entry.
         for theirs in read_ledger(path, warn).findings if ours and os.path.lexists(path / LEDGER) else ():
             for outline in theirs.outlines if theirs.signature in known else ():
-                remember(known[theirs.signature], outline)
+                remember(ledger, known[theirs.signature], outline)
     for signature in known.keys() & earlier.keys():
         now, before = known[signature], earlier[signature]
         now.hits, now.presumed, now.first_case = before.hits, before.presumed, before.first_case
@@ -63,7 +63,7 @@ def _finding(file: Path, entry: Entry, signature: str) -> Finding:
         symptom=symptom if bracket and signature.endswith(")") else signature,
         message=entry.message,
         entry=str(file),
-        ops=len(entry.case.program.nodes),
+        ops=len(op_names(entry.case)),
         first_case=0,
         first_seconds=0.0,
         hits=0,

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Annotated, Any
 
+from corpus.formats import FUSION, known_language
 from corpus.schema import between, expected, short_text
-from fuzz.grammar import Limits
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import LANGUAGES, Case, Limits
+from fuzz.languages.base import Language
+from fuzz.languages.outline import Outline
 from fuzz.worker import DISK_FULL
 
 _FIRST_EPOCH_CASES = 64
@@ -44,6 +46,7 @@ class Settings:
 
     seed: Annotated[int, between(0, 2**64 - 1)]
     target: Name = "fuser"
+    language: Annotated[str, known_language] = FUSION
     ops: list[Name] | None = None
     dtypes: list[Name] | None = None
     min_ops: int | None = None
@@ -61,7 +64,7 @@ class Settings:
             "max_elements": self.max_elements,
             "huge": self.max_elements is None,
         }
-        return Limits(**{name: value for name, value in chosen.items() if value is not None})
+        return LANGUAGES[self.language].limits(**{name: value for name, value in chosen.items() if value is not None})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +199,10 @@ class Ledger:
         for key in self.recent_features:
             if not (key.isdecimal() and len(key) <= 3):
                 expected("the number of an epoch as each key", key, "recent_features")
+
+    @property
+    def language(self) -> Language[Case, Limits]:
+        return LANGUAGES[self.settings.language]
 
     @property
     def news(self) -> list[Finding]:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from corpus.case import Case
 from corpus.entry import Entry
 from fuzz.campaign.feedback import Feedback
 from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Conditions, Finding, Incident, Ledger, Record, Tally
 from fuzz.interrupts import Interrupts
-from fuzz.languages import with_failure
+from fuzz.languages import Case, with_failure
 from fuzz.layout import FAULTS, UNCONFIRMED
 from fuzz.pool import Job, Outcome, Pool
 
@@ -98,14 +97,14 @@ class Campaign:
         self.folder.save(self.ledger)
 
     def _conditions(self) -> Conditions:
-        pool = self.pool
+        ops, dtypes = self.ledger.language.vocabulary(self.pool.limits)
         return Conditions(
             date=datetime.now(UTC).isoformat(timespec="seconds"),
-            workers=pool.workers,
-            timeout=pool.timeout,
-            environment=pool.environment,
-            ops=sorted(pool.limits.usable),
-            dtypes=sorted(dtype.name for dtype in pool.limits.dtypes),
+            workers=self.pool.workers,
+            timeout=self.pool.timeout,
+            environment=self.pool.environment,
+            ops=ops,
+            dtypes=dtypes,
         )
 
     def _wants_cases(self) -> bool:

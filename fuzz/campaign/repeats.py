@@ -8,7 +8,8 @@ from pathlib import Path
 from corpus.entry import EntryError
 from corpus.store import read_checked
 from fuzz.campaign.ledger import Finding, Ledger
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import op_names, outline_of
+from fuzz.languages.outline import Outline
 
 _MAX_OUTLINES = 32  # for one finding
 MAX_OUTLINED_OPS = 1_000  # of a case that was read from a file: an outline takes memory in the square of its ops
@@ -17,21 +18,21 @@ _ANYTHING = Outline([], [], [])
 
 def likely_repeat(ledger: Ledger, symptom: str, outline: Outline, whole: bool = False) -> Finding | None:
     """The finding with the largest minimal program that `outline` contains; with `whole`, and no op besides."""
-    best, largest = None, (-1, -1)
+    best, largest, pointwise = None, (-1, -1), ledger.language.pointwise
     for finding in (*ledger.findings, *ledger.known):
         if finding.symptom == symptom:
             # A hang that outlasted the budget once would only do so again.
             for part in finding.outlines or ([_ANYTHING] if finding.kind == "hang" else []):
                 size = (len(part.ops), len(part.conditions))
-                if size > largest and not (whole and size[0] < len(outline.ops)) and outline.contains(part):
+                if size > largest and not (whole and size[0] < len(outline.ops)) and outline.contains(part, pointwise):
                     best, largest = finding, size
     return best
 
 
-def remember(finding: Finding, outline: Outline) -> None:
+def remember(ledger: Ledger, finding: Finding, outline: Outline) -> None:
     """Notes one more minimal form of `finding`."""
     for position, known in enumerate(finding.outlines):
-        if widened := known.widened(outline):
+        if widened := known.widened(outline, ledger.language.pointwise):
             finding.outlines[position] = widened
             return
     if len(finding.outlines) < _MAX_OUTLINES:
@@ -66,8 +67,8 @@ def suspected_duplicates(findings: Iterable[Finding], folder: Path) -> dict[str,
     for finding in findings:
         with suppress(EntryError):
             entry = read_checked(folder / finding.entry)
-            if entry.status != "invalid" and len(entry.case.program.nodes) <= MAX_OUTLINED_OPS:
-                outlines[finding.signature] = Outline.of(entry.case, literal=True)
+            if entry.status != "invalid" and len(op_names(entry.case)) <= MAX_OUTLINED_OPS:
+                outlines[finding.signature] = outline_of(entry.case, literal=True)
     distinct: list[str] = []
     duplicates = {}
     for signature in sorted(outlines, key=lambda each: (len(outlines[each].ops), len(outlines[each].conditions))):

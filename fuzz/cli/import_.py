@@ -12,6 +12,7 @@ from fuzz.cli.inputs import STDIN, display_name, named_or_piped, read_bytes
 from fuzz.cli.options import JsonOption
 from fuzz.cli.output import print_error, print_json, print_progress, stdout
 from fuzz.errors import UsageError
+from fuzz.languages import op_names
 from fuzz.wording import command_line, count, printable
 from oracles.failures import signature
 
@@ -66,7 +67,7 @@ def _row(report: Path, imported: Imported, saved: Path | None) -> dict[str, Any]
     return {
         "status": imported.status,
         "entry": saved and str(saved),
-        "ops": len(imported.entry.case.program.nodes) if imported.entry else 0,
+        "ops": len(op_names(imported.entry.case)) if imported.entry else 0,
         "notes": list(imported.notes),
         "signature": failure and signature(failure),
         "kind": failure and failure.kind,

@@ -9,10 +9,8 @@ from typing import Annotated
 
 import typer
 
-from corpus.case import Case
 from corpus.entry import Entry
 from corpus.store import write_entry
-from fuser.ir.script import definition_text
 from fuzz.cli.options import (
     Device,
     DeviceOption,
@@ -25,7 +23,7 @@ from fuzz.cli.options import (
 from fuzz.cli.output import print_json, print_progress, print_warning, stdout
 from fuzz.errors import UsageError
 from fuzz.interrupts import Interrupts
-from fuzz.languages import with_failure
+from fuzz.languages import Case, language_of, op_names, with_failure
 from fuzz.minimize import Attempt, Minimized, Minimizer
 from fuzz.pool import Job, Pool
 from fuzz.sources import load
@@ -150,7 +148,7 @@ def _drive(minimizer: Minimizer, pool: Pool, on_win: OnWin, stop: Stop, fresh: b
 
 
 def _ops(holder: Entry | Minimized) -> int:
-    return len(holder.case.program.nodes)
+    return len(op_names(holder.case))
 
 
 def _entry(original: Entry, best: Minimized, pool: Pool) -> Entry:
@@ -182,7 +180,7 @@ def _report(original: Entry, entry: Entry, best: Minimized, out: Path, as_json: 
             }
         )
         return
-    stdout.print(printable(definition_text(entry.case.program)))
+    stdout.print(printable(language_of(entry.case).listing(entry.case)))
     stdout.print(printable(entry.signature))
     stdout.print(printable(f"{_ops(original):,} ops to {_ops(entry):,} in {count(best.attempts, 'attempt')}: {out}"))
     stdout.print(printable(f"For a script that reproduces it: {command_line('show', out, '--as', 'script')}"))

@@ -15,7 +15,6 @@ from typing import Annotated, Any
 import torch
 import typer
 
-from corpus.case import Case
 from corpus.store import shipped_corpus
 from fuser.ir import DTYPES, OPS, Family
 from fuzz.campaign.folder import Folder
@@ -28,8 +27,9 @@ from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
 from fuzz.cluster.pool import ClusterPool
 from fuzz.errors import HarnessError, UnavailableError, UsageError
-from fuzz.grammar import Limits
 from fuzz.interrupts import Interrupts
+from fuzz.languages import Case
+from fuzz.languages.fusion.grammar import Limits
 from fuzz.pool import Pool
 from fuzz.sources import load
 from fuzz.wording import DEFAULT_TIMEOUT, command_line, count

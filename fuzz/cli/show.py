@@ -8,13 +8,13 @@ from typing import Annotated
 
 import typer
 
-from corpus import export
 from corpus.entry import Entry, EntryError
 from corpus.export.compiled import COMPILED
 from corpus.recipes import RecipeError
 from fuser import FusionError, InternalError
 from fuzz.cli.output import print_error, print_progress, print_warning
 from fuzz.errors import UsageError
+from fuzz.languages import language_of
 from fuzz.sources import load
 
 
@@ -24,15 +24,6 @@ class Form(StrEnum):
     issue = "issue"
     cuda = "cuda"
     plan = "plan"
-
-
-_PRINTERS = {
-    Form.script: export.as_script,
-    Form.torch: export.as_torch,
-    Form.issue: export.as_issue,
-    Form.cuda: export.as_cuda,
-    Form.plan: export.as_plan,
-}
 
 
 def command(
@@ -52,7 +43,7 @@ def command(
     if form is Form.issue and entry.target in COMPILED:
         print_progress("Running the script under each of torch.compile's backends...")
     try:
-        text = _PRINTERS[form](entry)
+        text = language_of(entry.case).printers[form](entry)
     except (FusionError, RecipeError) as error:
         raise UsageError(f"{path}: cannot be shown as {form}, since it is invalid: {error}") from None
     except EntryError as error:

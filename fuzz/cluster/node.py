@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fuzz.errors import UnavailableError
-from fuzz.grammar import Limits
+from fuzz.languages import Limits
 from fuzz.pool import Job, Outcome, Pool
 from fuzz.worker import CaseSource
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 from fuzz.cluster.connection import connected, import_ray
 from fuzz.cluster.node import News, Node, Order, Started
 from fuzz.errors import HarnessError, UnavailableError
-from fuzz.grammar import Limits
+from fuzz.languages import Limits
 from fuzz.pool import Job, Outcome, Pool, to_stderr
 from fuzz.worker import CaseSource
 

@@ -1,9 +1,53 @@
-"""The kinds of program that the fuzzer writes."""
+"""The kinds of program that the fuzzer writes. Nothing outside a language looks inside its cases."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from random import Random
+from typing import Any, TypeAlias
 
 from corpus.entry import Entry
-from oracles.failures import Failure, signature
+from corpus.formats import language_name
+from fuzz.languages.base import Language
+from fuzz.languages.fusion import FUSION
+from fuzz.languages.outline import Outline
+from fuzz.steering import Steering
+from oracles.failures import Failure
+
+# Of any language.
+Case: TypeAlias = Any
+Limits: TypeAlias = Any
+
+LANGUAGES: dict[str, Language[Case, Limits]] = {FUSION.name: FUSION}
+_MUTANT_SHARE = 0.1
+
+
+def language_of(case: Case) -> Language[Case, Limits]:
+    return LANGUAGES[language_name(case)]
+
+
+def op_names(case: Case) -> list[str]:
+    return language_of(case).op_names(case)
+
+
+def outline_of(case: Case, features: frozenset[str] = frozenset(), literal: bool = False) -> Outline:
+    return language_of(case).outline(case, features, literal)
+
+
+def case_at(
+    seed: int,
+    index: int,
+    limits: Limits = None,
+    steering: Steering | None = None,
+    seeds: Sequence[Case] = (),
+    language: str = FUSION.name,
+) -> Case:
+    """Case number `index` of a campaign: a function of the arguments alone. One in ten is a mutant of `seeds`."""
+    chosen = LANGUAGES[language]
+    limits = limits or chosen.limits()
+    rng = Random(f"{seed}/{index}")  # strings are hashed with SHA-512, whatever PYTHONHASHSEED is
+    if rng.random() < _MUTANT_SHARE and seeds and (mutant := chosen.mutate(rng, rng.choice(seeds), limits, steering)):
+        return mutant
+    return chosen.generate(rng, limits, steering)
 
 
 def with_failure(entry: Entry, failure: Failure, name: str | None = None) -> Entry:
@@ -11,7 +55,7 @@ def with_failure(entry: Entry, failure: Failure, name: str | None = None) -> Ent
     return replace(
         entry,
         status="failing",
-        signature=name or signature(failure, entry.case.program),
+        signature=name or language_of(entry.case).signature(failure, entry.case),
         kind=failure.kind,
         message=failure.message,
         details=failure.text,

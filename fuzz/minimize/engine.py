@@ -1,24 +1,15 @@
 """Runs the passes to a fixed point, as a state machine that hands out attempts and is told how they went."""
 
-import hashlib
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
-from corpus.case import Case
-from corpus.recipes import RecipeError, check_call
-from fuser import FusionError
-from fuser.ir import verify
-from fuzz.languages.fusion.shrinking.draft import Draft, Edit
-from fuzz.languages.fusion.shrinking.indices import with_indices_in_range
-from fuzz.languages.fusion.shrinking.order import Simplicity, simplicity
-from fuzz.languages.fusion.shrinking.passes import PASSES, Pass
-from fuzz.languages.fusion.shrinking.subject import Subject
+from fuzz.languages import Case, language_of, op_names
+from fuzz.languages.edits import Candidate, Edit, Pass
 from oracles.failures import Failure
 
 _RERUN = "rerun"  # stands for a pass's name in the counts
@@ -64,18 +55,6 @@ class Minimized:
         return f"flaky: failed in {self.reproduced} of {self.reruns} reruns" if self.flaky else None
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    subject: Subject
-    key: Simplicity
-    case: Case
-    edit: Edit | None = None  # None for a run that cannot win: a rerun or a witness
-
-    @cached_property
-    def digest(self) -> bytes:
-        return hashlib.blake2b(repr(self.case).encode(), digest_size=16).digest()
-
-
 class Minimizer:
     """Shrinks `case` while it fails with `failure`'s kind and symptom. It never runs a target itself:
 
@@ -103,14 +82,14 @@ class Minimizer:
         max_attempts: int | None = None,
         frugal: bool | None = None,
     ) -> None:
-        subject = _subject_of(case)
-        self._best = _Candidate(subject, simplicity(subject), case)
+        self._language = language_of(case)
+        self._best = self._language.candidate(case)
         self._failure = failure
         self._seconds = math.inf if seconds is None else seconds
         self._deadline: float | None = None
         self._max_attempts = math.inf if max_attempts is None else max_attempts
         self._frugal = failure.kind == "hang" if frugal is None else frugal
-        self._in_flight: dict[Attempt, _Candidate] = {}
+        self._in_flight: dict[Attempt, Candidate] = {}
         self._attempts: Counter[str] = Counter()
         self._wins: Counter[str] = Counter()
         self._hits = 0  # edits that reproduced, whether or not a simpler one had come in first
@@ -185,7 +164,7 @@ class Minimizer:
             before = None
             while before is not self._best:
                 before = self._best
-                for each in PASSES:
+                for each in self._language.passes:
                     if not (each.causeless_only and self._failure.names_cause):
                         yield from self._sweep(each)
             if self._best is not start or len(self._reruns) == 1:
@@ -231,33 +210,33 @@ class Minimizer:
                 yield from self._drain()
         yield from self._drain()
 
-    def _candidates(self, current: Pass) -> Iterator[tuple[Edit, _Candidate]]:
+    def _candidates(self, current: Pass) -> Iterator[tuple[Edit, Candidate]]:
         """The valid, simpler and unspent candidates that a pass makes of the best case."""
-        base, fruitless = self._best, 0
+        base, ops, fruitless = self._best, len(op_names(self._best.case)), 0
         for edit in current.edits(base.subject):
             if edit in self._tried:
                 continue
             self._tried.add(edit)
-            candidate = _build(base, edit)
+            candidate = self._language.edited(base, edit)
             if candidate is not None and candidate.key < base.key and self._is_unspent(candidate):
                 fruitless = 0
                 yield edit, candidate
-            elif (fruitless := fruitless + base.key.ops) > _FRUITLESS_OPS:
+            elif (fruitless := fruitless + ops) > _FRUITLESS_OPS:
                 return
 
-    def _witnessed(self, base: _Candidate, edit: Edit, pass_name: str) -> Generator[Attempt | None, None, bool]:
+    def _witnessed(self, base: Candidate, edit: Edit, pass_name: str) -> Generator[Attempt | None, None, bool]:
         """Whether the failure survives `edit`, whose result is never adopted."""
-        if (candidate := _build(base, edit)) is None:
+        if (candidate := self._language.edited(base, edit)) is None:
             return False
         while self._is_unspent(candidate):
             yield self._launch(replace(candidate, edit=None), pass_name)
             yield from self._drain()
         return candidate.digest in self._failed
 
-    def _is_unspent(self, candidate: _Candidate) -> bool:
+    def _is_unspent(self, candidate: Candidate) -> bool:
         return candidate.digest not in self._failed and self._runs[candidate.digest] < self._tries
 
-    def _launch(self, candidate: _Candidate, pass_name: str) -> Attempt:
+    def _launch(self, candidate: Candidate, pass_name: str) -> Attempt:
         attempt = Attempt(candidate.case, pass_name)
         self._in_flight[attempt] = candidate
         self._runs[candidate.digest] += 1
@@ -266,29 +245,6 @@ class Minimizer:
     def _drain(self) -> Iterator[None]:
         while self._in_flight:
             yield None
-
-
-def _subject_of(case: Case) -> Subject:
-    verify(case.program)
-    if not case.calls:
-        raise FusionError("calls: expected at least one, got none")
-    for call in case.calls:
-        check_call(call)
-        if len(call) != len(case.program.inputs):
-            raise FusionError(f"inputs: expected {len(case.program.inputs)} recipes in each call, got {len(call)}")
-    return Subject.of(Draft.of(case))
-
-
-def _build(base: _Candidate, edit: Edit) -> _Candidate | None:
-    """What `edit` makes of `base`, if that is valid."""
-    draft = edit.apply(base.subject, *edit.args)
-    if draft is None or draft == base.subject.draft:
-        return None
-    try:
-        subject = with_indices_in_range(Subject.of(draft))
-    except (FusionError, RecipeError):
-        return None
-    return None if subject is None else _Candidate(subject, simplicity(subject), subject.draft.case(), edit)
 
 
 def minimize(

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from corpus import export
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import COMPILED
 from corpus.store import read_checked
 from fuzz.campaign.files import Warn
 from fuzz.campaign.ledger import Finding, Ledger, by_severity
 from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.report.graph import Drawing, draw
+from fuzz.languages import language_of, op_names
+from fuzz.languages.drawing import Drawing
 from fuzz.wording import DEFAULT_TIMEOUT, replay_command
 
 _MAX_TEXT = 20_000  # characters of a failure's text
@@ -58,14 +57,14 @@ def _fill(card: Card, entry: Entry) -> None:
     card.text, card.environment = _shortened(entry.details or entry.message), entry.environment
     # Whatever is wrong with one entry must not cost the reader all the others.
     try:
-        card.script = export.as_torch(entry) if entry.target in COMPILED else export.as_script(entry)
+        card.script = language_of(entry.case).repro(entry)
     except Exception as error:
         card.troubles.append(f"No script could be made of it: {error}")
-    if len(entry.case.program.nodes) > _MAX_DRAWN_OPS:
+    if len(op_names(entry.case)) > _MAX_DRAWN_OPS:
         card.troubles.append(f"A program of over {_MAX_DRAWN_OPS} ops is not drawn.")
         return
     try:
-        card.drawing = draw(entry.case)
+        card.drawing = language_of(entry.case).draw(entry.case)
     except Exception as error:
         card.troubles.append(f"Its program cannot be drawn: {error}")
 

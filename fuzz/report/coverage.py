@@ -5,10 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from fuser.ir import OPS, Takes
 from fuzz.campaign.ledger import Ledger
-from fuzz.languages.fusion.features import FAMILIES, TRIGGERS
-from fuzz.languages.fusion.features.forms import pair_feature
 
 _SHADES = 5
 _SHOWN_ELSEWHERE = ("op", "dtype", "family", "input", "pair", "typed")
@@ -43,11 +40,10 @@ class Pairs:
 
 def groups(ledger: Ledger) -> list[Group]:
     ops, dtypes = _allowed(ledger)
-    possible = {
+    possible: dict[str, Collection[str]] = {
         "Ops": [f"op:{name}" for name in ops],
         "Dtypes": [f"dtype:{name}" for name in dtypes],
-        "Graph patterns": FAMILIES,
-        "Inputs": TRIGGERS,
+        **ledger.language.feature_groups,
     }
     others = [feature for feature in ledger.features if feature.partition(":")[0] not in _SHOWN_ELSEWHERE]
     return [
@@ -57,27 +53,19 @@ def groups(ledger: Ledger) -> list[Group]:
 
 
 def pairs(ledger: Ledger) -> Pairs:
-    ops = [op for op in _allowed(ledger)[0] if op in OPS]
-    ops.sort(key=list(OPS).index)
-    consumers = {pair_feature("", op).partition(">")[2]: op for op in ops if _reads_tensors(op)}
-    producers = {"input": "input"} | {pair_feature("", op).partition(">")[2]: op for op in ops}
+    producers, consumers = ledger.language.pair_sides(_allowed(ledger)[0])
     rows = {
-        name: [ledger.features.get(pair_feature(producer, consumer), 0) for consumer in consumers.values()]
-        for name, producer in producers.items()
+        producer: [ledger.features.get(f"pair:{producer}>{consumer}", 0) for consumer in consumers]
+        for producer in producers
     }
-    return Pairs(list(consumers), rows)
-
-
-def _reads_tensors(op: str) -> bool:
-    return any(param.takes in (Takes.OPERAND, Takes.TENSOR, Takes.TENSORS) for param in OPS[op].params)
+    return Pairs(consumers, rows)
 
 
 def _allowed(ledger: Ledger) -> tuple[list[str], list[str]]:
     """The ops and dtypes that could be generated. An older campaign did not record what its target ruled out."""
     if ledger.conditions:
         return ledger.conditions.ops, ledger.conditions.dtypes
-    limits = ledger.settings.limits()
-    return list(limits.usable), [dtype.name for dtype in limits.dtypes]
+    return ledger.language.vocabulary(ledger.settings.limits())
 
 
 def _group(title: str, possible: Collection[str], ledger: Ledger) -> Group:

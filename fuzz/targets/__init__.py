@@ -9,9 +9,9 @@ import torch
 
 from corpus.export.compiled import FUSER_BACKEND, INDUCTOR
 from corpus.spelling import NVFUSER_MODULES
-from fuzz.errors import MissingTargetError
+from fuzz.errors import MissingTargetError, Skip
 from fuzz.targets import nvfuser
-from fuzz.targets.base import Prepared, Skip, Target
+from fuzz.targets.base import Prepared, Target
 from fuzz.targets.builtin import FuserTarget
 from fuzz.targets.folders import shared_folder
 from fuzz.targets.module import ModuleTarget, import_target

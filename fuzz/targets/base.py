@@ -1,7 +1,7 @@
 """What the fuzzer needs of a compiler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,19 +9,16 @@ from typing import Any
 import torch
 
 from corpus.case import Case
+from corpus.formats import FUSION
 from fuser.ir import DataType, Number
 from fuzz.errors import UnavailableError
-from fuzz.grammar import Limits
+from fuzz.languages.fusion.grammar import Limits
 from oracles.failures import Failure, classify_exception
 
 Inputs = Sequence[torch.Tensor | Number]
 
 # For compilers that take seconds over a short program: a long one that takes them longer is no hang.
 COMPILE_SECONDS_AN_OP = 0.5
-
-
-class Skip(Exception):
-    """A case is beyond what a target or the machine can do. The message is the reason, without sizes or names."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,7 @@ class Prepared:
 class Target(ABC):
     """A compiler under test. It is made, and used, only inside a worker."""
 
+    languages: Collection[str] = (FUSION,)  # a case in any other is skipped
     skips_rounding = False  # whether it may keep a 16-bit intermediate in a wider type
 
     def __init__(self, device: str) -> None:

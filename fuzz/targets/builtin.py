@@ -8,7 +8,8 @@ import fuser
 from corpus.case import Case
 from fuser.runtime.emulator import check_toolchain
 from fuser.runtime.nvrtc import import_cupy
-from fuzz.targets.base import Inputs, Prepared, Skip, Target
+from fuzz.errors import Skip
+from fuzz.targets.base import Inputs, Prepared, Target
 
 # In element operations, as `Plan.work` counts them.
 _EMULATOR_MAX_WORK = 2 * 10**9

@@ -17,8 +17,9 @@ from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes,
 from corpus.recipes import make_inputs
 from fuser import FusionError
 from fuser.ir import OPS, Family
-from fuzz.grammar import Limits
-from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, Skip, Target, narrowed
+from fuzz.errors import Skip
+from fuzz.languages.fusion.grammar import Limits
+from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, Target, narrowed
 from oracles.failures import Failure
 
 Model = Callable[..., tuple[torch.Tensor, ...]]

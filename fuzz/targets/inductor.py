@@ -16,7 +16,7 @@ from torch._inductor import codecache, config, cpp_builder, utils
 from corpus.case import Case
 from fuser.ir import DTYPES, DataType, Kind, verify
 from fuzz.errors import MissingTargetError
-from fuzz.grammar import Limits
+from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import Inputs, Prepared, narrowed, too_new_for
 from fuzz.targets.compiled import CompiledTarget
 from fuzz.targets.inductor_patches import linking_against, make_stand_in, share_headers, silence_warnings

@@ -10,9 +10,9 @@ from corpus.case import Case
 from corpus.spelling import spelled_for
 from fuser.ir import DTYPES, OPS, Const, DataType, Program
 from fuser.ir.script import define
-from fuzz.errors import MissingTargetError
-from fuzz.grammar import Limits
-from fuzz.targets.base import Inputs, Prepared, Skip, Target, narrowed
+from fuzz.errors import MissingTargetError, Skip
+from fuzz.languages.fusion.grammar import Limits
+from fuzz.targets.base import Inputs, Prepared, Target, narrowed
 
 
 def import_target(name: str) -> ModuleType | None:

@@ -8,7 +8,7 @@ from corpus.case import Case
 from corpus.layouts import call_types
 from fuser.ir import verify
 from fuzz.errors import MissingTargetError
-from fuzz.grammar import Limits
+from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, too_new_for
 from fuzz.targets.module import ModuleTarget
 from fuzz.targets.nvfuser_limits import LEAST_CAPABILITY, STATED, refuses, refuses_call, refuses_program

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fuzz.campaign.avoidance import Rule, Sample
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Conditions, Incident, Moment, Record
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import outline_of
 from tests.campaign.helpers import SAMPLES, chain
 
 MISSING = object()
@@ -75,7 +75,7 @@ def make_campaign(path):
     with Folder(path) as folder:
         ledger = folder.load()
         [finding] = ledger.findings
-        finding.outlines, finding.notes = [Outline.of(chain("neg", "abs"))], ["flaky"]
+        finding.outlines, finding.notes = [outline_of(chain("neg", "abs"))], ["flaky"]
         ledger.known = [replace(finding, signature="known")]
         ledger.unconfirmed = [Incident(summary="once", first_case=3, entry=None)]
         ledger.tally.skipped, ledger.unfinished = {"too large": 1}, [132]

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from corpus.store import find_entries, read_entry
-from fuzz.minimize import engine
 from fuzz.pool import Pool
 from tests.campaign.helpers import FAULTY, chain, nothing_is_left, wait_until
 
@@ -108,7 +107,7 @@ def test_a_worker_that_leaks_is_replaced_before_it_is_large(plant, call_log):
 
 def test_a_bug_in_the_minimizer_costs_neither_the_campaign_nor_the_finding(run, plant, monkeypatch):
     plant("abs:internal,neg:wrong")
-    monkeypatch.setattr(engine, "_build", lambda *_: 1 / 0)
+    monkeypatch.setattr("fuzz.languages.fusion.shrinking.with_indices_in_range", lambda *_: 1 / 0)
     result = run(*TINY, "--minimize").json
     assert result["cases"] == 12 and [each["minimized"] for each in result["findings"]] == [False, False]
     [fault] = result["faults"]

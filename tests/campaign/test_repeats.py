@@ -15,14 +15,15 @@ from fuser.ir.layout import row_major
 from fuzz.campaign import ledger
 from fuzz.campaign.avoidance import Rule, Sample, learn
 from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.languages.fusion.outline import Outline
+from fuzz.languages import outline_of
+from fuzz.languages.fusion.outline import POINTWISE
 from fuzz.languages.fusion.shrinking.sampling import constant
 from fuzz.worker import DISK_FULL
 from tests.campaign.helpers import chain
 
 
 def outline(*ops):
-    return Outline.of(chain(*ops))
+    return outline_of(chain(*ops))
 
 
 def test_containing_follows_the_flow_of_data():
@@ -32,7 +33,7 @@ def test_containing_follows_the_flow_of_data():
 
 
 def test_a_condition_of_the_minimal_case_must_hold_too():
-    empty = Outline.of(chain("neg", size=0))
+    empty = outline_of(chain("neg", size=0))
     assert empty.contains(outline("neg")) and not outline("abs", "neg").contains(empty)
 
 
@@ -43,7 +44,7 @@ def summed(dtype=DataType.Float, shape=(4,), beside=DataType.Float):
         fd.add_output(fd.ops.set(fd.define_tensor(shape=list(shape), contiguity=True, dtype=beside)))
     strides = dense_strides(shape, row_major(len(shape)))
     call = (TensorRecipe(dtype=each, shape=shape, strides=strides, values=constant(1)) for each in (dtype, beside))
-    return Outline.of(Case(fd.program, (tuple(call),)))
+    return outline_of(Case(fd.program, (tuple(call),)))
 
 
 def test_an_op_must_meet_the_dtype_and_the_rank_that_minimizing_left():
@@ -57,16 +58,16 @@ def test_a_cast_must_give_the_dtype_that_minimizing_left():
     def cast_to(dtype):
         with FusionDefinition() as fd:
             fd.add_output(fd.ops.cast(fd.define_tensor(shape=[-1], contiguity=True, dtype=DataType.Float), dtype))
-        return Outline.of(Case(fd.program, chain().calls))
+        return outline_of(Case(fd.program, chain().calls))
 
     for dtype in (DataType.Bool, DataType.Float8_e5m2, DataType.ComplexFloat):
         assert not cast_to(DataType.Half).contains(cast_to(dtype))
 
 
 def test_two_pointwise_ops_in_one_place_stand_for_any():
-    widened = outline("exp", "sum").widened(outline("neg", "sum"))
-    assert outline("abs", "sum").contains(widened) and not outline("sum", "abs").contains(widened)
-    assert outline("exp", "sum").widened(outline("exp", "max")) is None
+    widened = outline("exp", "sum").widened(outline("neg", "sum"), POINTWISE)
+    assert outline("abs", "sum").contains(widened, POINTWISE) and not outline("sum", "abs").contains(widened, POINTWISE)
+    assert outline("exp", "sum").widened(outline("exp", "max"), POINTWISE) is None
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_a_bug_with_a_narrow_constant_is_not_presumed_of_every_use_of_its_op():
         with FusionDefinition() as fd:
             tensor = fd.define_tensor(shape=[-1], contiguity=True, dtype=DataType.Float)
             fd.add_output(fd.ops.sub(tensor, fd.define_scalar(1.3, dtype=dtype)))
-        return Outline.of(Case(fd.program, chain().calls))
+        return outline_of(Case(fd.program, chain().calls))
 
     assert minus(DataType.BFloat16).contains(minus(DataType.Half))
     assert not minus(DataType.Double).contains(minus(DataType.Half))

@@ -7,6 +7,7 @@ import pytest
 
 from fuser import FusionError
 from fuzz.grammar import Limits, generate
+from fuzz.languages.fusion.shrinking.subject import Subject
 from fuzz.minimize import Minimizer, engine, minimize
 from oracles.failures import Failure, hang
 from tests.minimize.faults import (
@@ -125,9 +126,9 @@ def test_a_huge_case_is_shrunk_without_being_built():
 
 def test_work_grows_linearly_with_the_program(monkeypatch):
     def ops_checked(length):
-        checked, check = [], engine.Subject.of
+        checked, check = [], Subject.of
         with monkeypatch.context() as patch:
-            patch.setattr(engine.Subject, "of", lambda draft: checked.append(len(draft.program.nodes)) or check(draft))
+            patch.setattr(Subject, "of", lambda draft: checked.append(len(draft.program.nodes)) or check(draft))
             result = minimize(long_chain(length), PLANTED, batched(on_pattern("erf", "neg")))
         assert edges(result.case.program) == [("erf", "neg")] and result.attempts < 60
         return sum(checked)

@@ -7,8 +7,8 @@ import pytest
 from fuzz.campaign.folder import Folder, read_ledger
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.grammar import Limits, case_at
+from fuzz.languages.fusion.diagram import draw
 from fuzz.report import charts, coverage, render
-from fuzz.report.graph import draw
 from tests.campaign.helpers import FAULTY, SAMPLES, SMALL
 
 

@@ -1,1 +1,43 @@
 """Fusions: what a FusionDefinition can say."""
+
+import oracles
+from corpus import export, formats
+from corpus.case import Case
+from corpus.export.compiled import COMPILED
+from fuser.ir.script import definition_text
+from fuzz.languages.base import Language
+from fuzz.languages.fusion import diagram, features, grammar, mutation, outline, running, shrinking
+from fuzz.languages.fusion.features.forms import pair_sides
+from fuzz.languages.fusion.shrinking.passes import PASSES
+from oracles.failures import signature
+
+FUSION: Language[Case, grammar.Limits] = Language(
+    name=formats.FUSION,
+    limits=grammar.Limits,
+    vocabulary=lambda limits: (sorted(limits.usable), sorted(dtype.name for dtype in limits.dtypes)),
+    generate=grammar.generate,
+    mutate=mutation.mutate,
+    op_names=lambda case: [node.op for node in case.program.nodes],
+    features=features.features,
+    feature_groups={"Graph patterns": features.FAMILIES, "Inputs": features.TRIGGERS},
+    pair_sides=pair_sides,
+    make_calls=running.make_calls,
+    check_calls=running.check_calls,
+    expect=lambda case, inputs, skips: oracles.expect(case.program, inputs, skips_rounding=skips).judge,
+    signature=lambda failure, case: signature(failure, case.program),
+    candidate=shrinking.candidate,
+    passes=PASSES,
+    edited=shrinking.edited,
+    outline=outline.outline,
+    pointwise=outline.POINTWISE,
+    listing=lambda case: definition_text(case.program),
+    repro=lambda entry: export.as_torch(entry) if entry.target in COMPILED else export.as_script(entry),
+    printers={
+        "script": export.as_script,
+        "torch": export.as_torch,
+        "issue": export.as_issue,
+        "cuda": export.as_cuda,
+        "plan": export.as_plan,
+    },
+    draw=diagram.draw,
+)

@@ -1,19 +1,16 @@
-"""What is left of a case without its sizes and values: enough to ask whether one holds another."""
+"""A fusion's outline, and which of its traits count as conditions of a bug."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
 
 from corpus.case import Case
 from fuser import FusionError
 from fuser.ir import OPS, Const, DataType, Family, Kind, Program, ScalarInput, TensorInput, TensorType, Value, verify
 from fuzz.languages.fusion.features import features
+from fuzz.languages.outline import ANY_POINTWISE, Outline
 
-_ANY_POINTWISE = "pointwise"
+POINTWISE = frozenset(name for name, op in OPS.items() if op.family is Family.POINTWISE)
 _ELEMENTWISE = (Family.POINTWISE, Family.CAST, Family.IDENTITY)
-_MAX_STEPS = 20_000  # of one search, which is exponential at worst
 
 # The minimizer removes each of these if it can, so one that is left in a minimal case is part of the bug.
 _CONDITIONS = (
@@ -26,76 +23,26 @@ _CONDITIONS = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Outline:
-    """Part of a campaign's stored format."""
-
-    ops: list[str]
-    feeders: list[list[int]]  # for each op, the earlier ones whose results it reads
-    conditions: list[str]
-
-    @staticmethod
-    def of(case: Case, present: frozenset[str] = frozenset(), literal: bool = False) -> "Outline":
-        """`present` is the case's features, if they are at hand.
-
-        With `literal`, what the minimizer never tests is a condition too, though it may be no part of the bug.
-        """
-        nodes = case.program.nodes
-        makers: dict[Value, int] = {}
-        feeders = []
-        for position, node in enumerate(nodes):
-            feeders.append(sorted({makers[value] for value in node.operands if value in makers}))
-            makers.update(dict.fromkeys(node.results, position))
-        present = present or features(case)
-        conditions = {feature for feature in present if feature.startswith(_CONDITIONS)}
-        conditions.update(_declared_conditions(case), *map(_implied_conditions, present))
-        if literal:
-            conditions.update(_untested_conditions(case.program, present))
-        return Outline([node.op for node in nodes], feeders, sorted(conditions))
-
-    def contains(self, part: "Outline") -> bool:
-        """Whether this meets the conditions of `part`, and has its ops, each downstream of those that feed it there.
-
-        Other ops may lie between them, since minimizing joins ops that were apart.
-        """
-        lacking = Counter(part.ops) - Counter(self.ops)
-        if lacking.keys() - {_ANY_POINTWISE} or not set(part.conditions) <= set(self.conditions):
-            return False
-        return any(len(places) == len(part.ops) for places in islice(self._placements(part), _MAX_STEPS))
-
-    def widened(self, other: "Outline") -> "Outline | None":
-        """One outline for both, if they differ only in which pointwise ops they have."""
-        ops = [mine if mine == theirs else _ANY_POINTWISE for mine, theirs in zip(self.ops, other.ops, strict=False)]
-        alike = (self.feeders, self.conditions) == (other.feeders, other.conditions)
-        return replace(self, ops=ops) if alike and all(map(_is, self.ops + other.ops, ops + ops)) else None
-
-    def _placements(self, part: "Outline") -> Iterator[tuple[int, ...]]:
-        """Each way to place the first few ops of `part` among these, depth first."""
-        upstream: list[set[int]] = []
-        for feeders in self.feeders:
-            upstream.append(set(feeders).union(*(upstream[feeder] for feeder in feeders)))
-        stack: list[tuple[int, ...]] = [()]
-        while stack:
-            yield (places := stack.pop())
-            wanted, needed = part.ops[len(places)], {places[feeder] for feeder in part.feeders[len(places)]}
-            stack += [
-                (*places, place)
-                for place, op in reversed(list(enumerate(self.ops)))
-                if _is(op, wanted) and place not in places and needed <= upstream[place]
-            ]
-
-    def __post_init__(self) -> None:
-        if len(self.ops) != len(self.feeders) or any(
-            not 0 <= feeder < position for position, feeders in enumerate(self.feeders) for feeder in feeders
-        ):
-            raise ValueError("outline: expected each op's feeders to be earlier ops")
+def outline(case: Case, present: frozenset[str] = frozenset(), literal: bool = False) -> Outline:
+    nodes = case.program.nodes
+    makers: dict[Value, int] = {}
+    feeders = []
+    for position, node in enumerate(nodes):
+        feeders.append(sorted({makers[value] for value in node.operands if value in makers}))
+        makers.update(dict.fromkeys(node.results, position))
+    present = present or features(case)
+    conditions = {feature for feature in present if feature.startswith(_CONDITIONS)}
+    conditions.update(_declared_conditions(case), *map(_implied_conditions, present))
+    if literal:
+        conditions.update(_untested_conditions(case.program, present))
+    return Outline([node.op for node in nodes], feeders, sorted(conditions))
 
 
 def _implied_conditions(feature: str) -> Iterator[str]:
     """The minimizer also moves each op to Float and drops axes. Any integer type, and any higher rank, may do."""
     match feature.split(":"):
         case ["typed", op, name] if (dtype := DataType[name]) is not DataType.Float:
-            which = _ANY_POINTWISE if _is(op, _ANY_POINTWISE) else op
+            which = ANY_POINTWISE if op in POINTWISE else op
             yield f"{which} on {'integers' if dtype.kind is Kind.INT else name}"
         case ["dtype", name]:
             yield from _unusual([DataType[name]], "numbers")
@@ -143,7 +90,3 @@ def _unusual(dtypes: Iterable[DataType], noun: str) -> Iterator[str]:
             yield f"narrow {noun}"
         elif dtype in (DataType.ComplexFloat, DataType.ComplexDouble):
             yield f"complex {noun}"
-
-
-def _is(op: str, wanted: str) -> bool:
-    return op == wanted or (wanted == _ANY_POINTWISE and op in OPS and OPS[op].family is Family.POINTWISE)

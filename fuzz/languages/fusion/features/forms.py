@@ -1,6 +1,6 @@
 """Which ops a program uses, on what, and how it spells their arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 
 from fuser.ir import OPS, DataType, Family, Node, Program, ScalarType, Takes, TensorType
@@ -10,9 +10,19 @@ from fuser.ir.verify import Types
 
 @cache
 def pair_feature(producer: str, consumer: str) -> str:
+    return f"pair:{_side(producer)}>{_side(consumer)}"
+
+
+def _side(op: str) -> str:
     """Pointwise ops count as one here: which of them feeds a pad matters little to a compiler."""
-    names = ("pointwise" if op in OPS and OPS[op].family is Family.POINTWISE else op for op in (producer, consumer))
-    return "pair:" + ">".join(names)
+    return "pointwise" if op in OPS and OPS[op].family is Family.POINTWISE else op
+
+
+def pair_sides(allowed: Collection[str]) -> tuple[list[str], list[str]]:
+    ops = [op for op in OPS.values() if op.name in allowed]
+    readers = [op for op in ops if {Takes.OPERAND, Takes.TENSOR, Takes.TENSORS} & {each.takes for each in op.params}]
+    producers, consumers = (list(dict.fromkeys(_side(op.name) for op in side)) for side in (ops, readers))
+    return ["input", *producers], consumers
 
 
 def op_features(program: Program, types: Types) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """From a random source to a case."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
@@ -14,7 +13,6 @@ from fuzz.languages.fusion.grammar.style import Style, Trait, choose, draw_dice,
 from fuzz.steering import Steering
 
 _DEFAULT_LIMITS, _NO_STEERING = Limits(), Steering()
-_MUTANT_SHARE = 0.1
 
 
 def generate(rng: Random, limits: Limits = _DEFAULT_LIMITS, steering: Steering | None = None) -> Case:
@@ -41,22 +39,6 @@ def generate(rng: Random, limits: Limits = _DEFAULT_LIMITS, steering: Steering |
             _force_growth(builder)
     builder.dice = finish
     return builder.case(draw_outputs(builder), options)
-
-
-def case_at(
-    seed: int,
-    index: int,
-    limits: Limits = _DEFAULT_LIMITS,
-    steering: Steering | None = None,
-    seeds: Sequence[Case] = (),
-) -> Case:
-    """Case number `index` of a campaign: a function of the arguments alone. One in ten is a mutant of `seeds`."""
-    from fuzz.languages.fusion.mutation import mutate  # which is built on this package
-
-    rng = Random(f"{seed}/{index}")  # strings are hashed with SHA-512, whatever PYTHONHASHSEED is
-    if rng.random() < _MUTANT_SHARE and seeds and (mutant := mutate(rng, rng.choice(seeds), limits, steering)):
-        return mutant
-    return generate(rng, limits, steering)
 
 
 def _survival(style: Style, count: int) -> float:

@@ -1,6 +1,6 @@
-"""A case in the form that passes edit, and the edits that they propose."""
+"""A case in the form that passes edit."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -78,20 +78,3 @@ def used_values(program: Program) -> set[Value]:
     used.update(output.value for output in program.outputs)
     used.update(output.alias for output in program.outputs if output.alias is not None)
     return used
-
-
-@dataclass(frozen=True, init=False)
-class Edit:
-    """A proposal, `apply(subject, *args)`, which gives a Draft or None. Equal edits are tried once in a sweep.
-
-    With a `witness`, it is tried only after that other edit, which need not simplify, has kept the failure too.
-    """
-
-    apply: Callable[..., Draft | None]
-    args: tuple[Hashable, ...]
-    witness: "Edit | None"
-
-    def __init__(self, apply: Callable[..., Draft | None], *args: Hashable, witness: "Edit | None" = None) -> None:
-        object.__setattr__(self, "apply", apply)
-        object.__setattr__(self, "args", args)
-        object.__setattr__(self, "witness", witness)

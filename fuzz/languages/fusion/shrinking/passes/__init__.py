@@ -1,26 +1,7 @@
 """The passes, in the order that they run: big cuts first."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-
-from fuzz.languages.fusion.shrinking.draft import Edit
+from fuzz.languages.edits import Pass
 from fuzz.languages.fusion.shrinking.passes import details, graph, shapes, swaps
-from fuzz.languages.fusion.shrinking.subject import Subject
-
-
-@dataclass(frozen=True)
-class Pass:
-    """`edits` lists proposals, boldest first. It may be hopeful: invalid, repeated and no simpler ones cost nothing."""
-
-    edits: Callable[[Subject], Iterator[Edit]]
-    frugal_candidates: float = math.inf  # how many of them one sweep may try when attempts are costly
-    causeless_only: bool = False  # whether it is only for failures that name no cause
-
-    @property
-    def name(self) -> str:
-        return self.edits.__name__
-
 
 PASSES = (
     Pass(graph.drop_calls),

@@ -13,7 +13,8 @@ from fuser.frontend.recorder import make_const
 from fuser.ir import OPS, Arg, Const, DataType, Input, Kind, Node, Number, TensorInput, Value
 from fuser.ir.dtypes import convert
 from fuser.ir.layout import row_major
-from fuzz.languages.fusion.shrinking.draft import Draft, Edit
+from fuzz.languages.edits import Edit
+from fuzz.languages.fusion.shrinking.draft import Draft
 from fuzz.languages.fusion.shrinking.layouts import axis_flags, restrided, with_flags
 from fuzz.languages.fusion.shrinking.order import forced_options
 from fuzz.languages.fusion.shrinking.passes.blocks import Block, blocks

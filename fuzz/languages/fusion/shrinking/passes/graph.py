@@ -8,7 +8,8 @@ from corpus.layouts import dense_strides
 from fuser.ir import Input, Node, Output, Program, ScalarInput, ScalarType, TensorInput, TensorType, Value
 from fuser.ir.dtypes import convert
 from fuser.ir.layout import row_major
-from fuzz.languages.fusion.shrinking.draft import Draft, Edit, used_values
+from fuzz.languages.edits import Edit
+from fuzz.languages.fusion.shrinking.draft import Draft, used_values
 from fuzz.languages.fusion.shrinking.passes.blocks import Block, blocks
 from fuzz.languages.fusion.shrinking.sampling import constant, guessed
 from fuzz.languages.fusion.shrinking.subject import Subject

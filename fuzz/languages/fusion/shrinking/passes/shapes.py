@@ -11,7 +11,8 @@ from fuser import FusionError
 from fuser.ir import OPS, Arg, Const, Family, Input, Node, ScalarInput, Takes, TensorInput, Value
 from fuser.ir.dtypes import convert
 from fuser.ir.program import map_values
-from fuzz.languages.fusion.shrinking.draft import Draft, Edit
+from fuzz.languages.edits import Edit
+from fuzz.languages.fusion.shrinking.draft import Draft
 from fuzz.languages.fusion.shrinking.extents import AxisOf, Extents, Margin, named_args
 from fuzz.languages.fusion.shrinking.layouts import redeclared
 from fuzz.languages.fusion.shrinking.passes.blocks import Block, blocks

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from fuser.ir import OPS, Family, Node, Value
-from fuzz.languages.fusion.shrinking.draft import Draft, Edit
+from fuzz.languages.edits import Edit
+from fuzz.languages.fusion.shrinking.draft import Draft
 from fuzz.languages.fusion.shrinking.order import PLAIN_OPS
 from fuzz.languages.fusion.shrinking.subject import Subject
 

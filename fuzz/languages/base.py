@@ -1,0 +1,54 @@
+"""All that the campaign, the workers, the minimizer and the report may know of a case."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, Generic, TypeVar
+
+from corpus.entry import Entry
+from fuzz.languages.drawing import Drawing
+from fuzz.languages.edits import Candidate, Edit, Pass
+from fuzz.languages.outline import Outline
+from fuzz.steering import Steering
+from oracles import Verdict
+from oracles.failures import Failure
+
+C = TypeVar("C")  # a case, which must pickle
+L = TypeVar("L")  # bounds on the cases to generate, which a target narrows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Language(Generic[C, L]):
+    """A kind of program. Where a case must be valid, an invalid one raises FusionError or RecipeError."""
+
+    name: str  # under which `corpus.formats` encodes and decodes its cases
+
+    limits: Callable[..., L]  # from a campaign's settings, as keywords; raises ValueError
+    vocabulary: Callable[[L], tuple[list[str], list[str]]]  # the ops and the dtypes that limits allow
+    generate: Callable[[Random, L, Steering | None], C]
+    mutate: Callable[[Random, C, L, Steering | None], C | None]
+
+    op_names: Callable[[C], list[str]]  # one for each op that a case calls
+    features: Callable[[C], frozenset[str]]  # such as op:pad, dtype:Half and pair:pad>sum
+    feature_groups: Mapping[str, Collection[str]]  # the others that can be listed, under their titles in the report
+    pair_sides: Callable[[Collection[str]], tuple[list[str], list[str]]]  # the producers and consumers of these ops
+
+    make_calls: Callable[[C, str], Sequence[Any]]  # each call's inputs, on a device; may raise Skip
+    check_calls: Callable[[C, Sequence[Any]], None]
+    # Before a call with these inputs, on a target that may skip rounding: the judge of its outputs and its inputs.
+    expect: Callable[[C, Any, bool], Callable[[Any, Any], Verdict]]
+    signature: Callable[[Failure, C], str]
+
+    candidate: Callable[[C], Candidate]
+    passes: Sequence[Pass]  # in the order that they run
+    edited: Callable[[Candidate, Edit], Candidate | None]  # None unless that gives another valid case
+
+    # To ask whether one case contains another. It gets the case's features, if they are at hand, and whether what
+    # the minimizer never tests is a condition too, though that may be no part of the bug.
+    outline: Callable[[C, frozenset[str], bool], Outline]
+    pointwise: Collection[str]  # the ops that may stand for one another in an outline
+
+    listing: Callable[[C], str]  # the program alone
+    repro: Callable[[Entry], str]  # a script for the entry's target that runs without fusefuzz
+    printers: Mapping[str, Callable[[Entry], str]]  # for `show --as`
+    draw: Callable[[C], Drawing]
