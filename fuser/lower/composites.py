@@ -7,7 +7,7 @@ from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import widen
 from fuser.lower import build
 from fuser.lower.build import apply, select
-from fuser.lower.graph import Deviations, Prim
+from fuser.lower.graph import Deviations, Map, Prim, Statistic
 from fuser.lower.index import ONE, Expr, product
 
 
@@ -27,7 +27,11 @@ def moments(source: Prim, dims: Sequence[int]) -> tuple[Prim, Prim]:
     # The sum of a constant row rounds or overflows, and a normalization would blow that error up.
     top, zero = build.reduce(source, dims, "maximum"), build.fill(0, source.dtype)
     constant = apply("eq", apply("sub", top, build.reduce(source, dims, "minimum")), zero)
-    return select(mean.shape, constant, top, mean), select(mean.shape, constant, zero, squares)
+    return _statistic(select(mean.shape, constant, top, mean)), _statistic(select(mean.shape, constant, zero, squares))
+
+
+def _statistic(prim: Prim) -> Prim:
+    return Statistic(prim.dtype, prim.shape, prim.operands, prim.op) if isinstance(prim, Map) else prim
 
 
 def upper_triangle(source: Prim, diagonal: int) -> Prim:

@@ -95,6 +95,11 @@ class Map(Prim):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Statistic(Map):
+    """Worked out once, beside the reductions that it is made of, so that other kernels load it and not them."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class View(Prim):
     """The operand's element at another index."""
 

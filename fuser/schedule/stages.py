@@ -19,6 +19,7 @@ from fuser.lower.graph import (
     Scan,
     Scatter,
     Source,
+    Statistic,
     Store,
     View,
     in_order,
@@ -63,7 +64,7 @@ def choose_stages(stores: Sequence[Prim], profile: DeviceProfile) -> tuple[list[
     """All stages, each after those that it follows; and by primitive, the ones that others read."""
     targets = {store: store.target for store in stores if isinstance(store, Store) and store.target}
     ordered = [prim for prim in in_order(stores) if prim not in targets]
-    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Effect)}
+    cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Effect)}
     _cut_costly_broadcasts(ordered, cuts, profile)
     _cut_large_expressions(ordered, cuts)
     _cut_popular_values(ordered, cuts, [store.operands[0] for store in stores])
