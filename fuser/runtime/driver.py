@@ -1,27 +1,16 @@
 """Starts kernels through the CUDA driver: one at a time, in half the time of CuPy's own launch, or as a graph."""
 
-import ctypes
-import struct
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_size_t, c_void_p
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from fuser.codegen.kernel import Kernel
 from fuser.errors import ToolchainError
-from fuser.runtime.nvrtc import import_cupy
+from fuser.runtime.nvrtc import import_cupy, import_driver
 from fuser.runtime.staging import Start, word_offsets
 
-# CUlaunchConfig: the grid, the block, bytes of shared memory, the stream, and an array of attributes.
-_CONFIG = struct.Struct("7IPPI0P")
-# One CUlaunchAttribute: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, and after padding, true.
-_MAY_OVERLAP = (ctypes.c_int32 * 18)(6, 0, 1)
-# CUDA_KERNEL_NODE_PARAMS_v1: the function, the same shape, the arguments' addresses, and `extra`.
-_NODE = struct.Struct("P7IPP")
-# CUgraphEdgeData, which says the same of two nodes: from the programmatic port, and of the programmatic type.
-_OVERLAPPING_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])
 # The statuses by which a driver turns down what is newer than it is: an insufficient driver, a call that needs a
 # newer one, an invalid image, no binary for the GPU, no compiler of PTX, PTX's version, and compiling turned off.
 _TOO_NEW = (35, 36, 200, 209, 221, 222, 223)
@@ -66,9 +55,8 @@ def blaming_an_old_driver() -> Iterator[None]:
 
 def largest_cluster(function: Any, block: int, shared_bytes: int) -> int:
     """How many such blocks can start together. A slice of a GPU, as under MIG, has room for fewer than the whole."""
-    size, config = ctypes.c_int(), _CONFIG.pack(1, 1, 1, block, 1, 1, shared_bytes, 0, 0, 0)
-    _check(_driver().cuOccupancyMaxPotentialClusterSize(byref(size), c_void_p(function.ptr), config))
-    return size.value
+    config = _shaped(import_driver().CUlaunchConfig(), (1, 1, 1, block, 1, 1, shared_bytes))
+    return int(_checked(import_driver().cuOccupancyMaxPotentialClusterSize(function.ptr, config)))
 
 
 def starter(loaded: Loaded) -> Start:
@@ -80,11 +68,21 @@ def starter(loaded: Loaded) -> Start:
 
 def _overlapping(loaded: Loaded) -> Start:
     """CuPy has no binding of the launch that takes attributes."""
-    launch, function, pointer = _driver().cuLaunchKernelEx, c_void_p(loaded.function.ptr), lru_cache(8)(c_void_p)
-    config = lru_cache(8)(lambda stream: _CONFIG.pack(*loaded.shape, stream, ctypes.addressof(_MAY_OVERLAP), 1))
+    driver = import_driver()
+    launch, function, attribute = (
+        driver.cuLaunchKernelEx,
+        driver.CUfunction(loaded.function.ptr),
+        driver.CUlaunchAttribute(),
+    )
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+
+    @lru_cache(8)
+    def config(stream: int) -> Any:
+        return _shaped(driver.CUlaunchConfig(), loaded.shape, hStream=stream, attrs=[attribute], numAttrs=1)
 
     def start(stream: int, addresses: int, _extra: int) -> None:
-        _check(launch(config(stream), function, pointer(addresses), None))
+        _checked(launch(config(stream), function, addresses, 0))
 
     return start
 
@@ -96,31 +94,38 @@ class Graph:
     """
 
     def __init__(self, chain: Sequence[Loaded], addresses: int) -> None:
-        driver, graph, ready = _driver(), c_void_p(), c_void_p()
-        _check(driver.cuGraphCreate(byref(graph), 0))
+        driver = import_driver()
+        graph, last = _checked(driver.cuGraphCreate(0)), None
+        link = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # renamed in CUDA 13
         try:
-            last = None
             for loaded, offset in zip(chain, word_offsets([each.kernel for each in chain]), strict=True):
-                node, settings = c_void_p(), _NODE.pack(loaded.function.ptr, *loaded.shape, addresses + offset, 0)
-                after = byref(last) if last and not loaded.overlapping else None
-                _check(driver.cuGraphAddKernelNode(byref(node), graph, after, c_size_t(after is not None), settings))
+                settings = driver.CUDA_KERNEL_NODE_PARAMS()
+                _shaped(settings, loaded.shape, func=loaded.function.ptr, kernelParams=addresses + offset)
+                after = [last] if last and not loaded.overlapping else []
+                node = _checked(driver.cuGraphAddKernelNode(graph, after, len(after), settings))
                 if last and loaded.overlapping:
-                    ends = byref(last), byref(node)
-                    _check(driver.cuGraphAddDependencies_v2(graph, *ends, _OVERLAPPING_EDGE, c_size_t(1)))
+                    edge = driver.CUgraphEdgeData()
+                    edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+                    edge.type = driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC
+                    _checked(link(graph, [last], [node], [edge], 1))
                 last = node
-            _check(driver.cuGraphInstantiateWithFlags(byref(ready), graph, ctypes.c_ulonglong(0)))
+            ready = _checked(driver.cuGraphInstantiate(graph, 0))
         finally:
             driver.cuGraphDestroy(graph)
-        self.launch = partial(import_cupy().cuda.runtime.graphLaunch, ready.value, 0)  # on the default stream
+        self.launch = partial(import_cupy().cuda.runtime.graphLaunch, int(ready), 0)  # on the default stream
         # The driver lets a launch in flight finish first. At exit it may be gone already.
         weakref.finalize(self, driver.cuGraphExecDestroy, ready).atexit = False
 
 
-def _check(status: int) -> None:
-    if status:
-        raise import_cupy().cuda.driver.CUDADriverError(status)
+def _shaped(struct: Any, shape: Sequence[int], **others: object) -> Any:
+    names = [f"{part}Dim{axis}" for part in ("grid", "block") for axis in "XYZ"] + ["sharedMemBytes"]
+    for name, value in (*zip(names, shape, strict=True), *others.items()):
+        setattr(struct, name, value)
+    return struct
 
 
-@cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """A call of the driver gives its status, and then its result if it has one."""
+    if returned[0]:
+        raise import_cupy().cuda.driver.CUDADriverError(int(returned[0]))
+    return returned[-1]

@@ -238,11 +238,9 @@ class _Writer:
     def _call_torch(self, step: LibraryStep) -> None:
         self._allocate(step.reads)  # the empty ones
         layouts = {number: _layout(buffer) for number, buffer in step.results.items()}
-        call = self._named(
-            "call", partial(_call_torch, step.call.function, layouts, self._device, self._processor.empty)
-        )
+        call = partial(_call_torch, step.call.function, layouts, self._device, self._processor.empty)
         operands = ", ".join(map(self._tensor, step.operands))
-        self.lines.append(f"{_listed(map(self._declare, step.writes))} = {call}({operands})")
+        self.lines.append(f"{_listed(map(self._declare, step.writes))} = {self._named('call', call)}({operands})")
 
 
 def _layout(buffer: Buffer) -> _Layout:

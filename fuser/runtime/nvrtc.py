@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -16,16 +17,23 @@ def _cuda_major() -> str:
     return (torch.version.cuda or "13").split(".")[0]
 
 
-def import_cupy() -> Any:
+def _imported(module: str, name: str, package: str) -> Any:
     try:
-        import cupy
+        return import_module(module)
     except ImportError as error:
-        major = _cuda_major()
         raise ToolchainError(
-            f"CUDA tensors need CuPy, which failed to import ({error}). Install it with `pip install "
-            f"cupy-cuda{major}x`, or install fusefuzz with its extra `cuda{major}`."
+            f"CUDA tensors need {name}, which failed to import ({error}). Install it with `pip install {package}`, "
+            f"or install fusefuzz with its extra `cuda{_cuda_major()}`."
         ) from None
-    return cupy
+
+
+def import_cupy() -> Any:
+    return _imported("cupy", "CuPy", f"cupy-cuda{_cuda_major()}x")
+
+
+def import_driver() -> Any:
+    """torch's own CUDA builds bring it along."""
+    return _imported("cuda.bindings.driver", "cuda-bindings", f"cuda-bindings~={_cuda_major()}.0")
 
 
 def compile_cubin(source: str, architecture: int) -> bytes:
