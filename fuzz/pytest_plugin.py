@@ -18,7 +18,7 @@ from fuzz.errors import MissingTargetError, UnavailableError
 from fuzz.layout import ENTRIES, LEDGER, is_bookkeeping
 
 if TYPE_CHECKING:
-    from fuzz.pool import Pool
+    from fuzz.workers.pool import Pool
 
 _HASHED_NAME = re.compile(r"[0-9a-f]{16}", re.IGNORECASE)  # as `save_entry` gives
 _MAX_PARSED_BYTES = 2**22  # of JSON that shows no sign of being an entry
@@ -34,7 +34,7 @@ class _Pools(ExitStack):
         self._pools: dict[str, Pool | UnavailableError] = {}
 
     def get(self, target: str) -> "Pool":
-        from fuzz.pool import Pool
+        from fuzz.workers.pool import Pool
 
         if target not in self._pools:
             device, timeout = map(self._config.getoption, ("fusefuzz_device", "fusefuzz_timeout"))

@@ -7,7 +7,7 @@ from itertools import islice
 from corpus.entry import Entry
 from fuzz.errors import MissingTargetError
 from fuzz.languages import language_of, with_failure
-from fuzz.pool import Job, Outcome, Pool
+from fuzz.workers.pool import Job, Outcome, Pool
 from oracles.failures import Failure
 
 

@@ -12,9 +12,9 @@ from fuzz.campaign.avoidance import Rule, Sample, draw, learn
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, epoch_of
 from fuzz.languages import Case, Limits, case_at
-from fuzz.pool import Job, Outcome
 from fuzz.steering import Steering
-from fuzz.worker import CaseSource
+from fuzz.workers.pool import Job, Outcome
+from fuzz.workers.worker import CaseSource
 
 _SAMPLED_CASES, _SAMPLED_EPOCHS = 1000, 4  # the first cases of each of the last epochs
 

@@ -23,7 +23,7 @@ from fuzz.campaign.repeats import SpotChecks, likely_repeat
 from fuzz.languages import Case, outline_of, with_failure
 from fuzz.languages.outline import Outline
 from fuzz.minimize import Attempt, Minimizer
-from fuzz.pool import Job, Outcome, Pool
+from fuzz.workers.pool import Job, Outcome, Pool
 from oracles.failures import Failure
 
 _MAX_ATTEMPTS = 600

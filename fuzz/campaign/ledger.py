@@ -13,7 +13,7 @@ from corpus.schema import between, expected, short_text
 from fuzz.languages import LANGUAGES, Case, Limits
 from fuzz.languages.base import Language
 from fuzz.languages.outline import Outline
-from fuzz.worker import DISK_FULL
+from fuzz.workers.worker import DISK_FULL
 
 _FIRST_EPOCH_CASES = 64
 _MAX_REASONS = 100  # for skipping: a target's may differ from case to case. A full disk is always told apart.

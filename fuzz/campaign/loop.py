@@ -15,7 +15,7 @@ from fuzz.campaign.ledger import Conditions, Finding, Incident, Ledger, Record, 
 from fuzz.interrupts import Interrupts
 from fuzz.languages import Case, with_failure
 from fuzz.layout import FAULTS, UNCONFIRMED
-from fuzz.pool import Job, Outcome, Pool
+from fuzz.workers.pool import Job, Outcome, Pool
 
 _TICK_SECONDS = 0.2
 _SAVE_SECONDS = 10

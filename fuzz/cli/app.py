@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from fuzz import forkserver
 from fuzz.cli.output import print_error
 from fuzz.errors import HarnessError, UsageError
+from fuzz.workers import forkserver
 
 _RUN_CASES = ("run", "replay", "minimize")
 

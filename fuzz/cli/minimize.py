@@ -25,9 +25,9 @@ from fuzz.errors import UsageError
 from fuzz.interrupts import Interrupts
 from fuzz.languages import Case, language_of, op_names, with_failure
 from fuzz.minimize import Attempt, Minimized, Minimizer
-from fuzz.pool import Job, Pool
 from fuzz.sources import load
 from fuzz.wording import DEFAULT_TIMEOUT, command_line, count, printable
+from fuzz.workers.pool import Job, Pool
 from oracles.failures import Failure
 
 # A case that passes may be flaky, so it is run again: this often at most, and for about this long.

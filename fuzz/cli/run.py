@@ -25,15 +25,15 @@ from fuzz.cli.options import Device, DeviceOption, JsonOption, TimeoutOption, Wo
 from fuzz.cli.output import print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
-from fuzz.cluster.pool import ClusterPool
 from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.interrupts import Interrupts
 from fuzz.languages import Case
 from fuzz.languages.fusion.grammar import Limits
-from fuzz.pool import Pool
 from fuzz.sources import load
 from fuzz.wording import DEFAULT_TIMEOUT, command_line, count
-from fuzz.worker import DISK_FULL
+from fuzz.workers.cluster.pool import ClusterPool
+from fuzz.workers.pool import Pool
+from fuzz.workers.worker import DISK_FULL
 
 _STOP, _CASES = "When to stop (each counts this invocation; with none, Ctrl-C)", "Which cases"
 _MINIMIZE_SECONDS, _MINIMIZE_RUNS = 60.0, 200

@@ -3,20 +3,28 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
+from typing import cast
 
 import torch
 
 from corpus.export.compiled import FUSER_BACKEND, INDUCTOR
-from corpus.spelling import NVFUSER_MODULES
 from fuzz.errors import MissingTargetError, Skip
-from fuzz.targets import nvfuser
 from fuzz.targets.base import Prepared, Target
-from fuzz.targets.builtin import FuserTarget
 from fuzz.targets.folders import shared_folder
 from fuzz.targets.module import ModuleTarget, import_target
 
-__all__ = ["Prepared", "Skip", "Target", "load_target", "preload"]
+__all__ = ["TARGETS", "Prepared", "Skip", "Target", "load_target", "preload"]
+
+# What makes each from a device. It is imported only when it is asked for, since Dynamo takes seconds to load.
+TARGETS = {
+    "fuser": "fuzz.targets.builtin:FuserTarget",
+    FUSER_BACKEND: "fuzz.targets.fuser_backend:FuserBackendTarget",
+    INDUCTOR: "fuzz.targets.inductor:InductorTarget",
+    "nvfuser": "fuzz.targets.nvfuser:load",
+    "nvfuser_direct": "fuzz.targets.nvfuser:load_direct",
+}
 
 
 def preload(name: str) -> None:
@@ -34,21 +42,8 @@ def preload(name: str) -> None:
 
 def load_target(name: str, device: str) -> Target:
     """`device` is "cpu" or "cuda". Raises UnavailableError, which says what to install."""
-    if name == "fuser":
-        return FuserTarget(device)
-    if name == INDUCTOR:
-        from fuzz.targets.inductor import InductorTarget  # takes seconds
-
-        return InductorTarget(device, shared_folder())
-    if name == FUSER_BACKEND:
-        from fuzz.targets.fuser_backend import FuserBackendTarget
-
-        return FuserBackendTarget(device)
-    if name in NVFUSER_MODULES:
-        for candidate in NVFUSER_MODULES if name == "nvfuser" else [name]:
-            if module := import_target(candidate):
-                return nvfuser.NvFuserTarget(module, device)
-        raise MissingTargetError(f"target {name!r} is not installed: {nvfuser.HOW_TO_INSTALL}")
+    if name in TARGETS:
+        return cast(Target, resolve_name(TARGETS[name])(device))
     if module := import_target(name):
         return _made_by(module, device) if hasattr(module, "make_target") else ModuleTarget(module, device)
     if name.endswith(".py") or "/" in name:
@@ -57,9 +52,8 @@ def load_target(name: str, device: str) -> Target:
             "the current one or on PYTHONPATH"
         )
     raise MissingTargetError(
-        f"target {name!r} is not installed: expected fuser, fuser-backend, nvfuser, inductor, or the name of a "
-        "module that offers FusionDefinition and DataType (install it, or put it in the current folder or on "
-        "PYTHONPATH)"
+        f"target {name!r} is not installed: expected {', '.join(TARGETS)}, or the name of a module that offers "
+        "FusionDefinition and DataType (install it, or put it in the current folder or on PYTHONPATH)"
     )
 
 

@@ -69,6 +69,15 @@ class Target(ABC):
         """Whether `error` is a proper answer to an invalid program."""
         return classify_exception(error).kind in ("rejected", "exception")
 
+    def context_lost(self) -> bool:
+        """Whether a kernel's fault has left the GPU unusable for this process."""
+        try:
+            if self.device == "cuda":
+                torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+        return False
+
 
 def too_new_for(device: str, capabilities: Mapping[DataType, tuple[int, int]]) -> set[DataType]:
     """The dtypes that need a higher compute capability than this worker's GPU has."""

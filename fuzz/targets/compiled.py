@@ -107,7 +107,7 @@ class CompiledTarget(Target):
             with warnings.catch_warnings(action="ignore"):
                 return observed(function(*inputs), inputs)
 
-        if failure.kind == "device-fault" or (self.device == "cuda" and _context_lost()):
+        if failure.kind == "device-fault" or self.context_lost():
             return None  # nothing more can run in this process
         try:
             expected = results(model, wide=False)
@@ -148,11 +148,3 @@ def _with_stack_room(function: Callable[..., Any], inputs: Inputs) -> Any:
 
 
 _with_stack_room.__code__ = _with_stack_room.__code__.replace(co_stacksize=2**16)
-
-
-def _context_lost() -> bool:
-    try:
-        torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False

@@ -19,6 +19,7 @@ from fuzz.errors import MissingTargetError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import Inputs, Prepared, narrowed, too_new_for
 from fuzz.targets.compiled import CompiledTarget
+from fuzz.targets.folders import shared_folder
 from fuzz.targets.inductor_patches import linking_against, make_stand_in, share_headers, silence_warnings
 
 _CASES_BETWEEN_SWEEPS = 200
@@ -38,10 +39,9 @@ _HOW_TO_INSTALL = {
 
 
 class InductorTarget(CompiledTarget):
-    def __init__(self, device: str, shared_folder: Path) -> None:
-        """`shared_folder` holds what takes seconds to make and is the same for every case."""
+    def __init__(self, device: str) -> None:
         super().__init__("inductor", device)
-        warm_up(device, shared_folder)
+        warm_up(device, shared_folder())
         self._cache = Path(tempfile.mkdtemp(prefix="inductor-"))  # goes with the worker's temporary folder
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._cache)
         os.environ["TRITON_CACHE_DIR"] = str(self._cache / "triton")
@@ -82,7 +82,7 @@ class InductorTarget(CompiledTarget):
         return super().prepare(case, calls)
 
 
-def warm_up(device: str, shared_folder: Path) -> None:
+def warm_up(device: str, shared: Path) -> None:
     """Sets Inductor up and compiles one graph, so that no case's time pays for imports, probes or headers."""
     if compiler := os.environ.get("CXX"):  # Inductor read it on import, perhaps in another process
         config.cpp.cxx = (None, compiler)
@@ -92,8 +92,8 @@ def warm_up(device: str, shared_folder: Path) -> None:
     config.autotune_local_cache = False
     torch._dynamo.config.fail_on_recompile_limit_hit = True
     torch._dynamo.config.suppress_errors = False
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared_folder)
-    share_headers(shared_folder)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared)
+    share_headers(shared)
     silence_warnings()
     try:
         torch.compile(lambda x: (x + 1).sum(0), fullgraph=True, dynamic=True)(torch.ones(3, 5, device=device))

@@ -2,21 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from types import ModuleType
 
 from corpus.case import Case
 from corpus.layouts import call_types
+from corpus.spelling import NVFUSER_MODULES
 from fuser.ir import verify
 from fuzz.errors import MissingTargetError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, too_new_for
-from fuzz.targets.module import ModuleTarget
+from fuzz.targets.module import ModuleTarget, import_target
 from fuzz.targets.nvfuser_limits import LEAST_CAPABILITY, STATED, refuses, refuses_call, refuses_program
 
-HOW_TO_INSTALL = (
-    "install the wheel that matches your torch and CUDA, such as nvfuser-cu130-torch210 "
-    "(https://github.com/NVIDIA/Fuser#installation)"
-)
+
+def load(device: str, name: str = "nvfuser") -> "NvFuserTarget":
+    for candidate in NVFUSER_MODULES if name == "nvfuser" else [name]:
+        if module := import_target(candidate):
+            return NvFuserTarget(module, device)
+    raise MissingTargetError(
+        f"target {name!r} is not installed: install the wheel that matches your torch and CUDA, such as "
+        "nvfuser-cu130-torch210 (https://github.com/NVIDIA/Fuser#installation)"
+    )
+
+
+load_direct = partial(load, name="nvfuser_direct")
 
 
 class NvFuserTarget(ModuleTarget):

@@ -17,8 +17,8 @@ from corpus.store import find_entries, read_entry
 from fuser.backend import Backend, _warn_of_emulation, default
 from fuzz.grammar import Limits
 from fuzz.languages.fusion.mutation import mutate
-from fuzz.runner import run_case
 from fuzz.targets import load_target
+from fuzz.workers.runner import run_case
 from tests.compiler.helpers import define
 
 ROOT = Path(__file__).parents[2]

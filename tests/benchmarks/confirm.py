@@ -31,10 +31,10 @@ from corpus.export import as_script, as_torch
 from corpus.export.compiled import COMPILED
 from corpus.export.scripts import compared_backends
 from corpus.store import find_entries, read_entry, write_atomically
-from fuzz import forkserver
 from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.layout import ENTRIES, LEDGER
-from fuzz.pool import Job, Pool
+from fuzz.workers import forkserver
+from fuzz.workers.pool import Job, Pool
 from oracles.failures import classify_text, crash, hang
 
 TAIL_BYTES = 6000

@@ -19,7 +19,7 @@ from corpus.store import write_entry
 from fuser import FusionDefinition, FusionError
 from fuser.ir import DTYPES, OPS, DataType, Family, Kind, Takes
 from fuzz.languages import with_failure
-from fuzz.pool import Job, Pool
+from fuzz.workers.pool import Job, Pool
 
 BATCH = 16
 

@@ -21,8 +21,8 @@ from fuzz.campaign.loop import Budget, Campaign
 from fuzz.grammar import Limits, case_at
 from fuzz.interrupts import Interrupts
 from fuzz.languages.fusion.features import features
-from fuzz.pool import Outcome, Pool
 from fuzz.report import render
+from fuzz.workers.pool import Outcome, Pool
 from oracles.failures import Failure, crash, wrong_result
 
 BUGS = [

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from fuzz import forkserver
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
 from fuzz.interrupts import Interrupts
-from fuzz.pool import Pool
+from fuzz.workers import forkserver
+from fuzz.workers.pool import Pool
 
 
 def buried_cpu_seconds():

@@ -157,7 +157,7 @@ def leak(outputs):
 
 def impatient(outputs):
     """Makes the worker look at its folder after every case, and give up past 3 MiB there or 128 MiB of growth."""
-    from fuzz import worker
+    from fuzz.workers import worker
 
     worker._DISK_CHECK_SECONDS, worker._LIFETIME_DISK_BYTES = 0, 3 * 2**20
     worker._LIFETIME_GROWTH_BYTES = 2**27
@@ -167,5 +167,5 @@ def impatient(outputs):
 def break_oracle(outputs):
     import oracles
 
-    oracles.Expectation.judge = lambda *_: 1 / 0
+    oracles.Verdict.symptom = property(lambda _: 1 / 0)
     return outputs

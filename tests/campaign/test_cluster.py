@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from corpus.store import find_entries
-from fuzz.cluster.connection import on_loopback
+from fuzz.workers.cluster.connection import on_loopback
 from tests.campaign.helpers import FAULTY, ROOT, is_gone, nothing_is_left, wait_until
 
 needs_ray = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs Ray")

@@ -2,8 +2,8 @@ import re
 
 from corpus.encoding import decode_entry
 from corpus.store import find_entries
-from fuzz.runner import run_case
 from fuzz.targets import load_target
+from fuzz.workers.runner import run_case
 from tests.campaign.helpers import ROOT
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from corpus.store import find_entries, read_entry
-from fuzz.pool import Pool
+from fuzz.workers.pool import Pool
 from tests.campaign.helpers import FAULTY, chain, nothing_is_left, wait_until
 
 TINY = ["--cases", 12, "--max-ops", 1, "--max-elements", 4, "--ops", "neg,abs,exp", "--no-minimize", "--json"]

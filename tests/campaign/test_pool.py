@@ -10,12 +10,12 @@ import torch
 import fuser
 from corpus.case import Case
 from fuser.ir import OPS, Node, Output, Value
-from fuzz import worker
 from fuzz.errors import MissingTargetError, UnavailableError
 from fuzz.grammar import Limits
-from fuzz.pool import Job, Pool, default_workers
-from fuzz.runner import run_case
 from fuzz.targets import load_target
+from fuzz.workers import worker
+from fuzz.workers.pool import Job, Pool, default_workers
+from fuzz.workers.runner import run_case
 from oracles.reference import evaluate
 from tests.campaign.helpers import FAULTY, chain, nothing_is_left, wait_until
 
@@ -128,7 +128,7 @@ def test_workers_spread_over_the_gpus(monkeypatch):
 def test_the_default_count_fits_cores_and_memory(monkeypatch, gibibytes, container, gpu_gibibytes, expected):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr("psutil.virtual_memory", lambda: Mock(available=gibibytes * 2**30))
-    monkeypatch.setattr("fuzz.pool._cgroup_numbers", lambda name: container.get(name, []))
+    monkeypatch.setattr("fuzz.workers.pool._cgroup_numbers", lambda name: container.get(name, []))
     assert default_workers("cuda", gpu_gibibytes * 2**30) == expected
 
 

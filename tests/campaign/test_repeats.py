@@ -18,7 +18,7 @@ from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.languages import outline_of
 from fuzz.languages.fusion.outline import POINTWISE
 from fuzz.languages.fusion.shrinking.sampling import constant
-from fuzz.worker import DISK_FULL
+from fuzz.workers.worker import DISK_FULL
 from tests.campaign.helpers import chain
 
 

@@ -14,10 +14,10 @@ import pytest
 
 from corpus.entry import Entry
 from corpus.store import write_entry
-from fuzz import guardian, pool
 from fuzz.errors import UnavailableError
 from fuzz.interrupts import Interrupts
-from fuzz.pool import Job, Pool
+from fuzz.workers import guardian, pool
+from fuzz.workers.pool import Job, Pool
 from tests.campaign.helpers import FAULTY, ROOT, chain, is_gone, wait_until
 
 # It ignores signals, has a child in another session, and sleeps in C with the GIL held.

@@ -14,10 +14,10 @@ from corpus.recipes import make_inputs
 from fuser import DataType
 from fuzz.errors import MissingTargetError
 from fuzz.grammar import Limits, case_at
-from fuzz.pool import Job, Pool
-from fuzz.runner import run_case
 from fuzz.targets import load_target
 from fuzz.targets.compiled import CompiledTarget
+from fuzz.workers.pool import Job, Pool
+from fuzz.workers.runner import run_case
 from tests.targets.helpers import case_of
 
 HALF, FLOAT, INT = DataType.Half, DataType.Float, DataType.Int

@@ -19,9 +19,10 @@ def on_gpu(monkeypatch, tmp_path):
 
     def make(capability):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
-        return inductor.InductorTarget("cuda", tmp_path)
+        return inductor.InductorTarget("cuda")
 
     monkeypatch.setattr(inductor, "warm_up", lambda *_: None)
+    monkeypatch.setattr(inductor, "shared_folder", lambda: tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         monkeypatch.setenv(name, str(tmp_path))  # to put it back

@@ -15,8 +15,8 @@ from corpus.spelling import spelled_for
 from corpus.store import read_entry, shipped_corpus
 from fuser import DataType
 from fuzz.grammar import Limits, case_at
-from fuzz.runner import run_case
 from fuzz.targets import load_target
+from fuzz.workers.runner import run_case
 from oracles.reference import evaluate
 from tests.targets.helpers import case_of
 

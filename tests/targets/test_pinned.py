@@ -7,8 +7,8 @@ import pytest
 
 from corpus.entry import Entry
 from corpus.store import find_entries, read_entry, shipped_corpus
-from fuzz.pool import Pool
 from fuzz.replay import replay_on
+from fuzz.workers.pool import Pool
 from tests.targets.helpers import case_of
 
 FINDINGS = {

@@ -24,7 +24,7 @@ import psutil
 
 from corpus.spelling import NVFUSER_MODULES
 from fuzz.errors import UnavailableError, UsageError
-from fuzz.guardian import kill_all
+from fuzz.workers.guardian import kill_all
 
 LOCAL = "local"
 _PACKAGES = ("fuser", "oracles", "corpus", "fuzz")

@@ -18,8 +18,8 @@ import torch
 import fuser
 from fuzz.errors import UnavailableError
 from fuzz.languages import Case, Limits, language_of
-from fuzz.runner import OUT_OF_MEMORY, Outcome, Watcher, run_case
 from fuzz.targets import Prepared, Target, load_target
+from fuzz.workers.runner import OUT_OF_MEMORY, Outcome, Watcher, run_case
 
 CaseSource = Callable[[int], Case]
 
@@ -148,7 +148,7 @@ def _serve(channel: Connection, target: Target) -> None:
         with shortcuts or nullcontext():
             outcome = _run(request, source, target, reporter)
         served += 1
-        poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or _context_lost(target))
+        poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or target.context_lost())
         if not poisoned:  # in a lost context nvFuser's destructors abort, and the failure would go unreported
             reporter.release()
         if _ran_out_of_disk(outcome):
@@ -205,15 +205,6 @@ def _bytes_under(folder: str) -> int:
             with suppress(OSError):
                 total += os.lstat(os.path.join(parent, name)).st_blocks * 512
     return total
-
-
-def _context_lost(target: Target) -> bool:
-    try:
-        if target.device == "cuda":
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return True
-    return False
 
 
 def _select_device(wanted: str, slot: int) -> str:

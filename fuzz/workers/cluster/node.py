@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from fuzz.errors import UnavailableError
 from fuzz.languages import Limits
-from fuzz.pool import Job, Outcome, Pool
-from fuzz.worker import CaseSource
+from fuzz.workers.pool import Job, Outcome, Pool
+from fuzz.workers.worker import CaseSource
 
 _POLL_SECONDS = 0.05  # the longest that a new job waits for the actor's attention
 

@@ -2,19 +2,19 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Self
 
-from fuzz.cluster.connection import connected, import_ray
-from fuzz.cluster.node import News, Node, Order, Started
 from fuzz.errors import HarnessError, UnavailableError
 from fuzz.languages import Limits
-from fuzz.pool import Job, Outcome, Pool, to_stderr
-from fuzz.worker import CaseSource
+from fuzz.workers.cluster.connection import connected, import_ray
+from fuzz.workers.cluster.node import News, Node, Order, Started
+from fuzz.workers.pool import Job, Outcome, Pool, Try, to_stderr
+from fuzz.workers.worker import CaseSource
 
 _SCAN_SECONDS = 2
 _QUIET_SECONDS, _PATIENCE_SECONDS = 90, 600  # with no node at all, until a warning and until the end
@@ -33,7 +33,7 @@ class _Link:
     workers: int  # until it has started, what was asked of it
     born: float = field(default_factory=time.monotonic)
     started: bool = False
-    jobs: dict[int, Job] = field(default_factory=dict)
+    tries: dict[int, Try] = field(default_factory=dict)
     orders: list[Order] = field(default_factory=list)
     cancelled: list[int] = field(default_factory=list)
     source: CaseSource | None = None
@@ -60,9 +60,7 @@ class ClusterPool(Pool):
         super().__init__(target, device, workers, timeout, limits=limits, say=say)
         self._address, self._wanted, self._asked_limits, self._warn = address, workers, self.limits, warn
         self._links: list[_Link] = []
-        self._waiting: deque[Job] = deque()
         self._numbers = count()
-        self._job_losses: dict[Job, int] = {}
         self._node_losses: Counter[str] = Counter()
         self._left_out: dict[str, str] = {}  # nodes, with the reason
         self._scan_at, self._warned_at, self._served_at = 0.0, 0.0, time.monotonic()
@@ -86,26 +84,20 @@ class ClusterPool(Pool):
 
     @property
     def pending(self) -> int:
-        return len(self._waiting) + len(self._finished) + sum(len(link.jobs) for link in self._links)
-
-    def submit(self, job: Job) -> Job:
-        self._waiting.append(job)
-        return job
+        return super().pending + sum(len(link.tries) for link in self._links)
 
     def cancel(self, jobs: Iterable[Job]) -> None:
-        unwanted = set(jobs)
-        self._waiting = deque(job for job in self._waiting if job not in unwanted)
-        self._finished = [(job, outcome) for job, outcome in self._finished if job not in unwanted]
+        super().cancel(unwanted := set(jobs))
         for link in self._links:
-            link.cancelled += [number for number, job in link.jobs.items() if job in unwanted]
-            link.jobs = {number: job for number, job in link.jobs.items() if job not in unwanted}
+            link.cancelled += [number for number, each in link.tries.items() if each.job in unwanted]
+            link.tries = {number: each for number, each in link.tries.items() if each.job not in unwanted}
 
     def poll(self, seconds: float = 1.0) -> list[tuple[Job, Outcome]]:
         if time.monotonic() >= self._scan_at:
             self._scan()
         self._assign()
         for link in self._links:
-            if link.call is None and (link.jobs or link.cancelled):
+            if link.call is None and (link.tries or link.cancelled):
                 link.call = link.actor.exchange.remote(link.orders, link.cancelled)
                 link.orders, link.cancelled = [], []
         calls = {link.call: link for link in self._links if link.call is not None}
@@ -165,14 +157,14 @@ class ClusterPool(Pool):
 
     def _assign(self) -> None:
         started = [link for link in self._links if link.started]
-        while self._waiting and started:
-            link = max(started, key=lambda link: link.workers - len(link.jobs))
-            if len(link.jobs) >= link.workers:
+        while self._queue and started:
+            link = max(started, key=lambda link: link.workers - len(link.tries))
+            if len(link.tries) >= link.workers:
                 return
-            job, number = self._waiting.popleft(), next(self._numbers)
+            current, number = self._queue.popleft(), next(self._numbers)
+            job, link.tries[number] = current.job, current
             news = job.source if job.case is None and job.source is not link.source else None
             link.source = news or link.source
-            link.jobs[number] = job
             link.orders.append(Order(number, replace(job, source=None), news))
 
     def _hear(self, link: _Link) -> None:
@@ -208,13 +200,13 @@ class ClusterPool(Pool):
             link.started, link.workers = True, started.workers
 
     def _learn(self, link: _Link, news: News) -> None:
-        if (job := link.jobs.get(news.number)) is None:  # cancelled meanwhile
+        if news.number not in link.tries:  # cancelled meanwhile
             return
+        job = link.tries[news.number].job
         job.case, job.planned = job.case or news.job.case, news.job.planned
         job.features, job.case_features = news.job.features, news.job.case_features
         if news.outcome is not None:
-            del link.jobs[news.number], self._node_losses[link.node_id]
-            self._job_losses.pop(job, None)
+            del link.tries[news.number], self._node_losses[link.node_id]
             self._finished.append((job, news.outcome))
 
     def _lose(self, link: _Link, reason: str) -> None:
@@ -235,12 +227,12 @@ class ClusterPool(Pool):
     def _unlink(self, link: _Link) -> None:
         self._links.remove(link)
         self._ray.kill(link.actor)
-        for job in reversed(link.jobs.values()):
-            if (losses := self._job_losses.pop(job, 0) + 1) < _MOST_LOSSES:
-                self._job_losses[job] = losses
-                self._waiting.appendleft(job)
+        for current in reversed(link.tries.values()):
+            current.lost_nodes += 1
+            if current.lost_nodes < _MOST_LOSSES:
+                self._queue.appendleft(current)
             else:
-                self._finished.append((job, Outcome(skipped="each node that ran it was lost")))
+                self._finished.append((current.job, Outcome(skipped="each node that ran it was lost")))
 
     def _stop_actors(self) -> None:
         links, self._links = self._links, []

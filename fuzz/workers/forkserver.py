@@ -32,7 +32,7 @@ from typing import IO, NoReturn
 import psutil
 
 from fuzz.errors import HarnessError
-from fuzz.guardian import adopt_orphans, die_with_parent, fork_guarded, kill_all, signal_sockets
+from fuzz.workers.guardian import adopt_orphans, die_with_parent, fork_guarded, kill_all, signal_sockets
 
 _LOG_TAIL_BYTES = 32 * 1024
 _MAX_LOG_BYTES = 16 * 2**20
@@ -212,7 +212,7 @@ def _become_worker(work: Callable[[Connection], None], channel_fd: int, log_fd: 
 def _serve(control: socket.socket, folder: str) -> None:
     """Until the manager hangs up. The guardian then removes what is left, with `folder`."""
     from fuzz.targets import preload
-    from fuzz.worker import work
+    from fuzz.workers.worker import work
 
     os.environ["TMPDIR"] = tempfile.tempdir = folder
 
