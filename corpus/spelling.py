@@ -5,14 +5,11 @@ from dataclasses import replace
 
 from corpus.layouts import unused_values, with_layout_ops
 from fuser import FusionError
-from fuser.ir import OPS, Arg, Const, DataType, Family, Node, Program, Takes, TensorType, Type, Value, verify
+from fuser.ir import OPS, Arg, Const, DataType, Family, Node, Program, Takes, Type, Value, verify
 from fuser.ir.dtypes import convert
+from fuser.ir.nodes import named_args
 
 NVFUSER_MODULES = ("nvfuser_direct", "nvfuser")
-
-
-def arguments(node: Node) -> dict[str, Arg]:
-    return {param.name: arg for param, arg in zip(OPS[node.op].params, node.args, strict=True)}
 
 
 def spelled_for(module: str, program: Program) -> Program:
@@ -64,13 +61,12 @@ def _rounded(arg: Arg) -> Arg:
 
 
 def _spelled(node: Node, types: Mapping[Value, Type]) -> Node:
-    op, args = OPS[node.op], {name: _rounded(arg) for name, arg in arguments(node).items()}
+    op, args = OPS[node.op], {name: _rounded(arg) for name, arg in named_args(node).items()}
     for param in op.params:
         if param.takes is Takes.EXTENT and isinstance(number := args[param.name], int):
             args[param.name] = Const.of(number)  # a lone extent must be a scalar
     if op.family is Family.REDUCTION and not args.get("dims", True):
         operand = types[node.operands[0]]
-        assert isinstance(operand, TensorType)
         # The overload without `dims` has no `keepdim`, exists only where there is a `dtype`, and needs an axis.
         if args.get("keepdim") or "dtype" not in args or not operand.rank:
             args["dims"] = tuple(range(max(operand.rank, 1)))

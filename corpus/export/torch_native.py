@@ -18,7 +18,6 @@ from fuser.ir import (
     Kind,
     Node,
     ScalarType,
-    TensorType,
     Type,
     Typing,
     Value,
@@ -107,9 +106,7 @@ def _dtype_in_torch(expression: Expression, operands: Sequence[Expression], type
     """Found by trying it on ones. None if torch refuses such operands, or if a helper is called."""
     names: dict[str, object] = {"torch": torch, "device": "cpu"}
     for operand, found in zip(operands, types, strict=True):
-        one = torch.ones(
-            [1] * found.rank if isinstance(found, TensorType) else [], dtype=found.dtype.torch, device="cpu"
-        )
+        one = torch.ones([1] * found.rank, dtype=found.dtype.torch, device="cpu")
         names[operand.text] = one if operand.is_tensor else one.item()
     try:
         return FROM_TORCH.get(eval(expression.text, names).dtype)

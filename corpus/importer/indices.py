@@ -7,9 +7,8 @@ from fuser.ir import OPS, Const, Family, Node, Program, TensorType, Type, Value
 
 # Their results hold only elements of their operands, or bounds that the script chose.
 _PASSES_ON = frozenset(
-    {"where", "clamp", "relu", "abs", "maximum", "minimum", "max", "min", "remainder", "mod", "fmod"}
+    {"where", "clamp", "relu", "abs", "maximum", "minimum", "max", "min", "remainder", "mod", "fmod", "scatter"}
 )
-_MOVES = frozenset(Family) - {Family.POINTWISE, Family.REDUCTION, Family.SCAN, Family.SIZE, Family.FACTORY}
 
 
 class Range(NamedTuple):
@@ -33,10 +32,8 @@ def index_ranges(program: Program, types: Mapping[Value, Type]) -> dict[Value, R
     for node in reversed(program.nodes):
         if indexed := OPS[node.op].indexed(node.args):
             table, index, dim = indexed
-            found, picked = types[table], types[index]
-            assert isinstance(found, TensorType) and isinstance(picked, TensorType)
-            if found.shape[dim] and 0 not in picked.shape:
-                require(index, Range(0, found.shape[dim] - 1, node.op))
+            if (size := types[table].shape[dim]) and 0 not in types[index].shape:
+                require(index, Range(0, size - 1, node.op))
         if (wanted := ranges.get(node.results[0])) is not None:
             for value in _sources(node, types):
                 require(value, _before(node, value, wanted))
@@ -44,8 +41,7 @@ def index_ranges(program: Program, types: Mapping[Value, Type]) -> dict[Value, R
 
 
 def _sources(node: Node, types: Mapping[Value, Type]) -> list[Value]:
-    family = OPS[node.op].family
-    if family in (Family.SIZE, Family.RANDOM) or node.op == "argsort":
+    if OPS[node.op].family in (Family.SIZE, Family.RANDOM) or node.op == "argsort":
         return []
     operands: Any = node.args[1:] if node.op == "where" else node.operands
     if indexed := OPS[node.op].indexed(node.args):
@@ -54,7 +50,7 @@ def _sources(node: Node, types: Mapping[Value, Type]) -> list[Value]:
 
 
 def _before(node: Node, operand: Value, wanted: Range) -> Range:
-    if OPS[node.op].family in _MOVES or node.op in _PASSES_ON:
+    if OPS[node.op].family.moves or node.op in _PASSES_ON:
         return wanted
     constant = next((arg.value for arg in node.args if isinstance(arg, Const) and type(arg.value) is int), None)
     if isinstance(constant, int) and (node.op == "add" or (node.op == "sub" and node.args[0] == operand)):

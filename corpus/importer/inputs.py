@@ -15,7 +15,7 @@ from corpus.importer.values import Unknown, UnreadableError
 from corpus.layouts import call_types, dense_strides
 from corpus.recipes import check_call, storage_size
 from fuser import FusionError, UnsupportedError
-from fuser.ir import Input, Kind, Program, ScalarInput, TensorType, Type, Value
+from fuser.ir import Input, Kind, Program, ScalarInput, Type, Value
 from fuser.ir.dtypes import FROM_TORCH
 
 _MADE_VALUES = {
@@ -183,8 +183,7 @@ class CallMaker:
 
 
 def _bytes(found: Type) -> int:
-    axes = found.axes if isinstance(found, TensorType) else ()
-    return found.dtype.itemsize * prod(axis.size or 0 for axis in axes if not axis.broadcast)
+    return found.dtype.itemsize * prod(axis.size or 0 for axis in found.axes if not axis.broadcast)
 
 
 def _check_bytes(what: str, sizes: Sequence[int]) -> None:

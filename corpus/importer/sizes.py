@@ -3,18 +3,18 @@
 Axes that must be equal are merged, and take any literal that one of them meets. The verifier has the last word.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from math import isqrt, prod
-from typing import Any
+from typing import Any, assert_never
 
 from corpus.groups import Groups
-from fuser.ir import OPS, Family, Kind, Node, Program, ScalarInput, TensorType, Type, Value
-from fuser.ir.shape_rules import reduced_dims
+from fuser.ir import Kind, Program, ScalarInput, Type, Value
+from fuser.ir.axes import AxisOf, Cut, Fit, Given, Measured, Needed, Padded, Pair, Picked, Product, Relation, Sum
+from fuser.ir.nodes import axes_of, relations
 
 _DEFAULT = 4
-_LIKE = ("rand_like", "randn_like", "argsort")
 
-Size = Hashable  # an int, a scalar's Value, or (Value, axis)
+Size = Hashable  # an int, a scalar's Value, or an AxisOf
 
 
 def open_sizes(program: Program, types: Mapping[Value, Type], known_shapes: Mapping[Value, Any]) -> dict[Size, int]:
@@ -22,17 +22,14 @@ def open_sizes(program: Program, types: Mapping[Value, Type], known_shapes: Mapp
     solver = _Solver(types)
     for value, shape in known_shapes.items():
         if isinstance(shape, list | tuple) and all(type(size) is int for size in shape):
-            solver.match(solver.axes(value), [size if size >= 0 else None for size in shape])
+            for axis, size in zip(axes_of(value, types)[::-1], shape[::-1], strict=False):
+                solver.merge(solver.size(axis), max(size, -1))
     for node in program.nodes:
-        solver.constrain(node)
+        for relation in relations(node, types):
+            solver.constrain(relation, node.results[0])
     solver.settle_products()
-    wanted = [
-        size
-        for spec in program.inputs
-        for size in (
-            [spec.value] * (spec.dtype.kind is Kind.INT) if isinstance(spec, ScalarInput) else solver.axes(spec.value)
-        )
-    ]
+    wanted = [solver.size(axis) for spec in program.inputs for axis in axes_of(spec.value, types)]
+    wanted += [spec.value for spec in program.inputs if isinstance(spec, ScalarInput) and spec.dtype.kind is Kind.INT]
     return {size: solver.value(size) for size in wanted}
 
 
@@ -44,72 +41,46 @@ class _Solver:
         self._products: list[tuple[list[Size], list[Size]]] = []
         self._defaults: dict[Size, int] = {}
 
-    def axes(self, value: Value) -> list[Size]:
-        found = self._types[value]
-        shape = found.shape if isinstance(found, TensorType) else ()
-        return [(value, dim) if size == -1 else size for dim, size in enumerate(shape)]
+    def size(self, axis: AxisOf) -> Size:
+        size = self._types[axis.value].shape[axis.dim]
+        return axis if size == -1 else size
 
     def value(self, size: Size) -> int:
         root = self._equal.find(size)
         return root if isinstance(root, int) else self._defaults.get(root, _DEFAULT)
 
-    def match(self, these: Sequence[Size], those: Sequence[Size], stretching: bool = False) -> None:
-        """Merges axes pairwise from the right. With `stretching`, a literal 1 on the left side fits anything."""
-        for this, that in zip(reversed(these), reversed(those), strict=False):
-            if that is not None and that != -1 and not (stretching and this == 1):
-                first, second = sorted(
-                    (self._equal.find(this), self._equal.find(that)), key=lambda size: isinstance(size, int)
-                )
-                if not isinstance(first, int):  # a literal stands for its group, and two never merge
-                    self._equal.join(second, first)
+    def merge(self, this: Size, that: Size) -> None:
+        first, second = sorted(map(self._equal.find, (this, that)), key=lambda size: isinstance(size, int))
+        if -1 not in (this, that) and not isinstance(first, int):  # a literal stands for its group, and two never merge
+            self._equal.join(second, first)
 
-    def constrain(self, node: Node) -> None:
-        args: Any = node.args
-        family, result = OPS[node.op].family, self.axes(node.results[0])
-        operand = self.axes(args[0]) if isinstance(args[0], Value) else []
-        if family in (Family.POINTWISE, Family.CAST, Family.IDENTITY, Family.MASK, Family.SCAN) or node.op in _LIKE:
-            for value in node.operands:
-                self.match(self.axes(value), result, stretching=True)
-        elif node.op in ("broadcast_in_dim", "expand"):
-            self.match(result, args[1])
-            self.match(operand, [result[dim] for dim in args[2]] if len(args) > 2 else result, stretching=True)
-        elif node.op == "broadcast":
-            self.match(operand, [size for size, is_new in zip(result, args[1], strict=True) if not is_new])
-        elif node.op == "permute":
-            self.match([operand[dim] for dim in args[1]], result)
-        elif node.op == "reshape":
-            self.match(result, args[1])
-            self._products.append((operand, result))
-        elif node.op == "squeeze" or family is Family.REDUCTION:
-            self._drop(node, operand, result)
-        elif node.op == "slice":
-            self._least += [(size, end) for size, end in zip(operand, args[2], strict=True) if isinstance(end, int)]
-            ends = [end if start == 0 else None for start, end in zip(args[1], args[2], strict=True)]
-            self.match(result, ends)
-        elif node.op == "pad":
-            widths = [*args[1], *[0] * (2 * len(operand) - len(args[1]))]
-            kept = [size if widths[2 * at : 2 * at + 2] == [0, 0] else None for at, size in enumerate(operand[::-1])]
-            self.match(result, kept[::-1])
-        elif family in (Family.CAT, Family.GATHER):
-            self._join(node, result)
-        elif family is Family.EMBEDDING:
-            self.match([*operand, self.axes(args[1])[1]], result)
-        elif family is Family.RANDOM:
-            self.match(result, args[2])
-        elif family is Family.SCATTER:
-            self.match(operand, result)
-            rows = [*self.axes(args[1]), *operand[1:]] if node.op != "scatter" else self.axes(args[1])
-            if isinstance(args[2], Value) and len(self.axes(args[2])) == len(rows):
-                self.match(self.axes(args[2]), rows)
-        elif family is Family.MATMUL:
-            self._multiply(node, operand, self.axes(args[1]), result)
-        elif node.op == "topk" and operand:
-            self._least += [(operand[args[2]], args[1])] if isinstance(args[1], int) else []
-            self.match(result, [args[1] if dim == args[2] % len(result) else size for dim, size in enumerate(operand)])
-        elif node.op == "size":
-            self.match([node.results[0]], [operand[args[1]]])
-        elif family is Family.FACTORY:
-            self.match(result, args[0] if node.op == "full" else args[:1])
+    def constrain(self, relation: Relation, result: Value) -> None:
+        size = self.size
+        match relation:
+            case Pair(source, fit, target):
+                if fit is not Fit.ANY and not (fit is Fit.STRETCHES and size(source) == 1):
+                    self.merge(size(source), size(target))
+            case Given(axis, given):
+                self.merge(size(axis), given.extent)
+            case Measured(axis):
+                self.merge(result, size(axis))
+            case Product(sources, targets):
+                self._products.append(([*map(size, sources)], [*map(size, targets)]))
+            case Padded(source, target, before, after):
+                if before.extent == after.extent == 0:
+                    self.merge(size(target), size(source))
+            case Cut(source, target, start, end, _):
+                self._least.append((size(source), end.number))
+                if start.extent == 0:
+                    self.merge(size(target), end.extent)
+            case Picked(axis, index):
+                self._least.append((size(axis), index.number + 1))
+            case Sum([part], whole):
+                self.merge(size(part), size(whole))
+            case Sum() | Needed():
+                pass
+            case _:
+                assert_never(relation)
 
     def settle_products(self) -> None:
         """A reshape keeps the count of elements: where one side is known, the other's open axes share the rest."""
@@ -123,44 +94,7 @@ class _Solver:
                     for count, root in zip(range(len(free), 0, -1), free, strict=True):
                         factors = range(min(isqrt(rest), 64), 0, -1)
                         share = rest if count == 1 else next((size for size in factors if rest % size == 0), 1)
-                        self.match([root], [share])
+                        self.merge(root, share)
                         rest //= max(share, 1)
         for size, least in self._least:
             self._defaults[self._equal.find(size)] = max(self.value(size), min(least, 2**16))
-
-    def _multiply(self, node: Node, lhs: list[Size], rhs: list[Size], result: list[Size]) -> None:
-        if node.op == "sdpfa_fwd":
-            values = self.axes(node.operands[2])
-            self.match(rhs, [*lhs[:-2], values[-2], lhs[-1]])
-            self.match(values[:-1], rhs[:-1])
-            self.match(result, [*lhs[:-1], values[-1]])
-            return
-        if node.op == "linear":
-            rhs = rhs[::-1]
-            self.match([size for bias in node.operands[2:] for size in self.axes(bias)], rhs[1:])
-        self.match(lhs[-1:], rhs[-2:][:1])
-        self.match(result, [*lhs[:-1], *rhs[1:][-1:]])
-
-    def _drop(self, node: Node, operand: list[Size], result: list[Size]) -> None:
-        dims: Any = node.args[1]
-        gone = reduced_dims(dims, len(operand)) if dims != () else ()
-        if node.op == "squeeze":
-            self.match([operand[dim] for dim in gone], [1] * len(gone))
-        kept = [None if dim in gone else size for dim, size in enumerate(operand)]
-        for value in node.results:
-            self.match(
-                self.axes(value), kept if len(result) == len(kept) else [size for size in kept if size is not None]
-            )
-
-    def _join(self, node: Node, result: list[Size]) -> None:
-        joined: Any = node.args[1 if node.op == "cat" else 2]
-        for position, value in enumerate(node.operands):
-            axes: list[Size] = self.axes(value)
-            if node.op == "index_select" and position:
-                self.match(axes, [result[joined]])
-                continue
-            others = [
-                None if dim == joined % len(result) and (node.op == "cat" or not position) else size
-                for dim, size in enumerate(result)
-            ]
-            self.match(axes, others, stretching=node.op != "cat")

@@ -5,6 +5,7 @@ import operator
 from functools import partial
 from typing import Any
 
+from fuser.ir import axis_rules as axes
 from fuser.ir import index_rules, library_rules, pointwise_rules
 from fuser.ir import shape_rules as rules
 from fuser.ir.dtypes import DataType, Kind, Number
@@ -15,6 +16,7 @@ from fuser.ir.spec import (
     LONG_CALL,
     SHORT_CALL,
     Cost,
+    Counts,
     Family,
     Op,
     Param,
@@ -33,7 +35,8 @@ def _pointwise(name: str, operands: str, *columns: Any, **named_columns: Any) ->
     params = tuple(
         Param(word.rstrip("!"), Takes.SCALAR if word.endswith("!") else Takes.OPERAND) for word in operands.split()
     )
-    return Op(name, Family.POINTWISE, params, partial(pointwise_rules.infer_pointwise, rule), pointwise=rule)
+    infer = partial(pointwise_rules.infer_pointwise, rule)
+    return Op(name, Family.POINTWISE, params, infer, axes.elementwise, pointwise=rule)
 
 
 def _math(name: str) -> Op:
@@ -82,12 +85,13 @@ def _required(takes: Takes, *names: str) -> tuple[Param, ...]:
     return tuple(Param(name, takes) for name in names)
 
 
-def _optional(name: str, takes: Takes, default: Arg = None) -> Param:
-    return Param(name, takes, required=False, default=default)
+def _optional(name: str, takes: Takes, default: Arg = None, counts: Counts | None = None) -> Param:
+    return Param(name, takes, required=False, default=default, counts=counts)
 
 
 _ARITHMETIC, _FLOATING, _KEEP, _PREDICATE = Typing.ARITHMETIC, Typing.FLOATING, Typing.KEEP, Typing.PREDICATE
 _UNARY, _BINARY = "arg", "lhs rhs"
+_CHOICE = _required(Takes.OPERAND, "condition", "chosen", "other")
 _LOGISTIC, _FLOAT_REMAINDER = Cost(50, transcendental=True), Cost(100, 50)
 
 _POINTWISE = (
@@ -145,31 +149,30 @@ _POINTWISE = (
     _pointwise("addcmul", "arg lhs rhs scale!", _ARITHMETIC, _NUMBERS),
     _pointwise("clamp", "arg min! max!", Typing.FIRST, _REALS, _clamp),
     _pointwise("threshold", "arg threshold! value!", Typing.FIRST, _REALS),
-    Op(
-        "where",
-        Family.POINTWISE,
-        tuple(Param(name, Takes.OPERAND) for name in ("condition", "chosen", "other")),
-        pointwise_rules.infer_where,
-    ),
+    Op("where", Family.POINTWISE, _CHOICE, pointwise_rules.infer_where, axes.elementwise),
 )
 
 _ARG = Param("arg", Takes.TENSOR)
-_SHAPE = Param("shape", Takes.EXTENTS)
-_DIM = Param("dim", Takes.INT)
-_DIMS = Param("dims", Takes.INTS)
+_SHAPE = Param("shape", Takes.EXTENTS, counts=Counts.EACH_AXIS)
+_DIM = Param("dim", Takes.INT, counts=Counts.OPERAND_AXES)
+_DIMS = Param("dims", Takes.INTS, counts=Counts.OPERAND_AXES)
+_SOME_DIMS = _optional("dims", Takes.INTS, counts=Counts.OPERAND_AXES)
 _DTYPE = Param("dtype", Takes.DTYPE)
 _KEEPDIM = _optional("keepdim", Takes.BOOL, False)
-_REDUCE = (_ARG, _optional("dims", Takes.INTS), _KEEPDIM, _optional("dtype", Takes.DTYPE, DataType.Null))
-_VARIANCE = (_ARG, _optional("dims", Takes.INTS), _optional("correction", Takes.INT, 1), _KEEPDIM)
+_REDUCE = (_ARG, _SOME_DIMS, _KEEPDIM, _optional("dtype", Takes.DTYPE, DataType.Null))
+_VARIANCE = (_ARG, _SOME_DIMS, _optional("correction", Takes.INT, 1, Counts.NOTHING), _KEEPDIM)
 _INDEXED = (_ARG, Param("index", Takes.TENSOR), _DIM)
 _SLICE = (
     _ARG,
-    Param("start_indices", Takes.EXTENTS),
-    Param("end_indices", Takes.EXTENTS),
-    _optional("strides", Takes.EXTENTS),
+    *(Param(name, Takes.EXTENTS, counts=Counts.EACH_AXIS) for name in ("start_indices", "end_indices")),
+    _optional("strides", Takes.EXTENTS, counts=Counts.EACH_AXIS),
     _optional("manual_normalization", Takes.BOOL, False),
 )
-_CAT = (Param("tensors", Takes.TENSORS), _optional("dim", Takes.INT, 0), _optional("manual_padding", Takes.BOOL, False))
+_CAT = (
+    Param("tensors", Takes.TENSORS),
+    _optional("dim", Takes.INT, 0, Counts.OPERAND_AXES),
+    _optional("manual_padding", Takes.BOOL, False),
+)
 _IOTA = (
     Param("length", Takes.EXTENT),
     _optional("start", Takes.SCALAR),
@@ -195,66 +198,65 @@ _ATTENTION = (
 _TOPK = (
     _ARG,
     Param("k", Takes.EXTENT),
-    _optional("dim", Takes.INT, -1),
+    _optional("dim", Takes.INT, -1, Counts.OPERAND_AXES),
     _optional("largest", Takes.BOOL, True),
     _optional("sorted", Takes.BOOL, False),
 )
 _ARGSORT = (_ARG, _DIM, _optional("descending", Takes.BOOL, False), _optional("stable", Takes.BOOL, False))
 _FACTORS = _required(Takes.TENSOR, "arg1", "arg2")
+_LINEAR = (*_FACTORS, _optional("bias", Takes.TENSOR))
+_ORDER = (_ARG, Param("stride_order", Takes.INTS, counts=Counts.ORDER))
+_NEW_AXES = (_ARG, Param("is_broadcast_dim", Takes.BOOLS, counts=Counts.EACH_AXIS))
+_IN_DIM = (_ARG, _SHAPE, Param("broadcast_dims", Takes.INTS, counts=Counts.RESULT_AXES))
+_RESHAPE = (_ARG, Param("new_shape", Takes.EXTENTS, counts=Counts.EACH_AXIS))
+_SQUEEZE = (_ARG, _DIMS, _optional("squeeze_expanded", Takes.BOOL, False))
+_PAD = (_ARG, Param("pad_widths", Takes.EXTENTS, counts=Counts.EACH_END), _optional("value", Takes.SCALAR))
+_ROWS = _required(Takes.TENSOR, "acc", "index", "value")
+
+_indexing = partial(Op, indexing=("arg", "index"))
+_lookup = partial(Op, indexing=("weight", "input"))
+_put = partial(Op, indexing=("acc", "index"))
 
 _STRUCTURAL = (
-    Op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast),
-    Op("set", Family.IDENTITY, (Param("arg", Takes.OPERAND),), pointwise_rules.infer_set),
-    Op("segment_set", Family.IDENTITY, (_ARG,), pointwise_rules.infer_set),
-    Op("stride_order", Family.IDENTITY, (_ARG, Param("stride_order", Takes.INTS)), rules.stride_order),
-    Op("broadcast", Family.BROADCAST, (_ARG, Param("is_broadcast_dim", Takes.BOOLS)), rules.broadcast),
-    Op(
-        "broadcast_in_dim",
-        Family.BROADCAST,
-        (_ARG, _SHAPE, Param("broadcast_dims", Takes.INTS)),
-        rules.broadcast_in_dim,
-    ),
-    Op("expand", Family.BROADCAST, (_ARG, _SHAPE), rules.expand),
-    Op("reshape", Family.RESHAPE, (_ARG, Param("new_shape", Takes.EXTENTS)), rules.reshape),
-    Op("squeeze", Family.RESHAPE, (_ARG, _DIMS, _optional("squeeze_expanded", Takes.BOOL, False)), rules.squeeze),
-    Op("permute", Family.PERMUTE, (_ARG, _DIMS), rules.permute),
-    Op("slice", Family.SLICE, _SLICE, rules.slice_),
-    Op("select", Family.SLICE, (_ARG, Param("index", Takes.EXTENT), _DIM), rules.select),
-    Op("pad", Family.PAD, (_ARG, Param("pad_widths", Takes.EXTENTS), _optional("value", Takes.SCALAR)), rules.pad),
-    Op("cat", Family.CAT, _CAT, rules.cat),
-    Op("triu", Family.MASK, (_ARG, _optional("diagonal", Takes.INT, 0)), rules.triu),
-    Op("sum", Family.REDUCTION, _REDUCE, rules.accumulation),
-    Op("prod", Family.REDUCTION, _REDUCE, rules.accumulation),
-    Op("max", Family.REDUCTION, _REDUCE, rules.extremum),
-    Op("min", Family.REDUCTION, _REDUCE, rules.extremum),
-    Op("var", Family.REDUCTION, _VARIANCE, rules.var),
-    Op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, results=2),
-    Op("welford", Family.REDUCTION, (_ARG, _optional("dims", Takes.INTS)), rules.welford, results=3),
-    *(Op(name, Family.SCAN, _SCAN, rules.running_total) for name in ("cumsum", "cumprod")),
-    *(Op(name, Family.SCAN, _SCAN, rules.running_extremum) for name in ("cummax", "cummin")),
-    Op("gather", Family.GATHER, _INDEXED, index_rules.gather, indexing=("arg", "index")),
-    Op("take_along_axis", Family.GATHER, _INDEXED, index_rules.take_along_axis, indexing=("arg", "index")),
-    Op("index_select", Family.GATHER, _INDEXED, index_rules.index_select, indexing=("arg", "index")),
-    Op("embedding_fwd", Family.EMBEDDING, _EMBEDDING, index_rules.embedding_fwd, indexing=("weight", "input")),
-    Op("scatter", Family.SCATTER, _SCATTER, index_rules.scatter, indexing=("arg", "index")),
-    Op(
-        "index_put_accumulate",
-        Family.SCATTER,
-        _required(Takes.TENSOR, "acc", "index", "value"),
-        index_rules.index_put_accumulate,
-        indexing=("acc", "index"),
-    ),
-    Op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full),
-    Op("iota", Family.FACTORY, _IOTA, rules.iota),
-    Op("uniform", Family.RANDOM, (*_required(Takes.SCALAR, "minval", "maxval"), *_DRAW), rules.random),
-    Op("normal", Family.RANDOM, (*_required(Takes.SCALAR, "mean", "std"), *_DRAW), rules.random),
-    *(Op(name, Family.RANDOM, (_ARG, *_KEY), rules.random_like) for name in ("rand_like", "randn_like")),
-    Op("matmul", Family.MATMUL, _FACTORS, library_rules.matmul),
-    Op("linear", Family.MATMUL, (*_FACTORS, _optional("bias", Takes.TENSOR)), library_rules.linear),
-    Op("sdpfa_fwd", Family.MATMUL, _ATTENTION, library_rules.sdpfa_fwd, results=4),
-    Op("topk", Family.SORT, _TOPK, library_rules.topk, results=2),
-    Op("argsort", Family.SORT, _ARGSORT, library_rules.argsort),
-    Op("size", Family.SIZE, (_ARG, _DIM), rules.size),
+    Op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast, axes.like),
+    Op("set", Family.IDENTITY, (Param("arg", Takes.OPERAND),), pointwise_rules.infer_set, axes.like),
+    Op("segment_set", Family.IDENTITY, (_ARG,), pointwise_rules.infer_set, axes.like),
+    Op("stride_order", Family.IDENTITY, _ORDER, rules.stride_order, axes.like),
+    Op("broadcast", Family.BROADCAST, _NEW_AXES, rules.broadcast, axes.broadcast),
+    Op("broadcast_in_dim", Family.BROADCAST, _IN_DIM, rules.broadcast_in_dim, axes.expand),
+    Op("expand", Family.BROADCAST, (_ARG, _SHAPE), rules.expand, axes.expand),
+    Op("reshape", Family.RESHAPE, _RESHAPE, rules.reshape, axes.reshape),
+    Op("squeeze", Family.RESHAPE, _SQUEEZE, rules.squeeze, axes.squeeze),
+    Op("permute", Family.PERMUTE, (_ARG, _DIMS), rules.permute, axes.permute),
+    Op("slice", Family.SLICE, _SLICE, rules.slice_, axes.slice_),
+    Op("select", Family.SLICE, (_ARG, Param("index", Takes.EXTENT), _DIM), rules.select, axes.select),
+    Op("pad", Family.PAD, _PAD, rules.pad, axes.pad),
+    Op("cat", Family.CAT, _CAT, rules.cat, axes.cat),
+    Op("triu", Family.MASK, (_ARG, _optional("diagonal", Takes.INT, 0, Counts.NOTHING)), rules.triu, axes.triu),
+    *(Op(name, Family.REDUCTION, _REDUCE, rules.accumulation, axes.reduction) for name in ("sum", "prod")),
+    *(Op(name, Family.REDUCTION, _REDUCE, rules.extremum, axes.reduction) for name in ("max", "min")),
+    Op("var", Family.REDUCTION, _VARIANCE, rules.var, axes.reduction),
+    Op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, axes.reduction, results=2),
+    Op("welford", Family.REDUCTION, (_ARG, _SOME_DIMS), rules.welford, axes.reduction, results=3),
+    *(Op(name, Family.SCAN, _SCAN, rules.running_total, axes.line) for name in ("cumsum", "cumprod")),
+    *(Op(name, Family.SCAN, _SCAN, rules.running_extremum, axes.line) for name in ("cummax", "cummin")),
+    _indexing("gather", Family.GATHER, _INDEXED, index_rules.gather, axes.gather),
+    _indexing("take_along_axis", Family.GATHER, _INDEXED, index_rules.take_along_axis, axes.take_along_axis),
+    _indexing("index_select", Family.GATHER, _INDEXED, index_rules.index_select, axes.index_select),
+    _lookup("embedding_fwd", Family.EMBEDDING, _EMBEDDING, index_rules.embedding_fwd, axes.embedding_fwd),
+    _indexing("scatter", Family.SCATTER, _SCATTER, index_rules.scatter, axes.scatter),
+    _put("index_put_accumulate", Family.SCATTER, _ROWS, index_rules.index_put_accumulate, axes.index_put_accumulate),
+    Op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full, axes.full),
+    Op("iota", Family.FACTORY, _IOTA, rules.iota, axes.iota),
+    Op("uniform", Family.RANDOM, (*_required(Takes.SCALAR, "minval", "maxval"), *_DRAW), rules.random, axes.random),
+    Op("normal", Family.RANDOM, (*_required(Takes.SCALAR, "mean", "std"), *_DRAW), rules.random, axes.random),
+    *(Op(name, Family.RANDOM, (_ARG, *_KEY), rules.random_like, axes.like) for name in ("rand_like", "randn_like")),
+    Op("matmul", Family.MATMUL, _FACTORS, library_rules.matmul, axes.matmul),
+    Op("linear", Family.MATMUL, _LINEAR, library_rules.linear, axes.linear),
+    Op("sdpfa_fwd", Family.MATMUL, _ATTENTION, library_rules.sdpfa_fwd, axes.sdpfa_fwd, results=4),
+    Op("topk", Family.SORT, _TOPK, library_rules.topk, axes.topk, results=2),
+    Op("argsort", Family.SORT, _ARGSORT, library_rules.argsort, axes.line),
+    Op("size", Family.SIZE, (_ARG, _DIM), rules.size, axes.size),
 )
 
 OPS: dict[str, Op] = {op.name: op for op in (*_POINTWISE, *_STRUCTURAL)}

@@ -1,10 +1,11 @@
 """What a row of the op table is made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
+from fuser.ir.axes import Relation
 from fuser.ir.dtypes import DataType, Kind, Number
 from fuser.ir.program import Arg
 from fuser.ir.types import Type
@@ -43,26 +44,45 @@ _ITEMS = {Takes.TENSORS: Takes.TENSOR, Takes.EXTENTS: Takes.EXTENT, Takes.INTS: 
 
 
 class Family(Enum):
-    POINTWISE = "pointwise"
-    CAST = "cast"
-    IDENTITY = "identity"
-    BROADCAST = "broadcast"
-    RESHAPE = "reshape"
-    PERMUTE = "permute"
-    SLICE = "slice"
-    PAD = "pad"
-    CAT = "cat"
-    MASK = "mask"
-    REDUCTION = "reduction"
-    SCAN = "scan"
-    GATHER = "gather"
-    EMBEDDING = "embedding"
-    SCATTER = "scatter"
-    FACTORY = "factory"
-    RANDOM = "random"
-    MATMUL = "matmul"
-    SORT = "sort"
-    SIZE = "size"
+    _value_: str
+    moves: bool  # whether its ops only move elements, and compute none
+
+    POINTWISE = "pointwise", False
+    CAST = "cast", True
+    IDENTITY = "identity", True
+    BROADCAST = "broadcast", True
+    RESHAPE = "reshape", True
+    PERMUTE = "permute", True
+    SLICE = "slice", True
+    PAD = "pad", True
+    CAT = "cat", True
+    MASK = "mask", True
+    REDUCTION = "reduction", False
+    SCAN = "scan", False
+    GATHER = "gather", True
+    EMBEDDING = "embedding", True
+    SCATTER = "scatter", False
+    FACTORY = "factory", False
+    RANDOM = "random", False
+    MATMUL = "matmul", False
+    SORT = "sort", True
+    SIZE = "size", False
+
+    def __new__(cls, name: str, moves: bool) -> "Family":
+        family = object.__new__(cls)
+        family._value_, family.moves = name, moves
+        return family
+
+
+class Counts(Enum):
+    """What an integer or a list has to do with axes, and so how it changes when one is removed."""
+
+    NOTHING = "nothing"
+    OPERAND_AXES = "it numbers axes of the first operand"
+    RESULT_AXES = "it numbers axes of the result"
+    EACH_AXIS = "an entry for each axis of the result"
+    EACH_END = "two entries for each axis of the result, from the last one back"
+    ORDER = "a rank for each axis of the result"
 
 
 @dataclass(frozen=True)
@@ -71,6 +91,11 @@ class Param:
     takes: Takes
     required: bool = True
     default: Arg = None  # a parameter that defaults to None also accepts it
+    counts: Counts | None = None
+
+    def __post_init__(self) -> None:
+        if self.counts is None and self.takes in (Takes.INT, Takes.INTS, Takes.BOOLS, Takes.EXTENTS):
+            raise TypeError(f"{self.name}: a parameter that takes {self.takes.value} must say what it `counts`")
 
 
 class Typing(Enum):
@@ -117,6 +142,7 @@ class Op:
     params: tuple[Param, ...]
     # Takes the arguments in order, with each Value and Const replaced by its type; raises FusionError.
     infer: Callable[..., Type | tuple[Type, ...]]
+    relate: Callable[..., Iterable[Relation]]  # see `axis_rules`
     results: int = 1
     pointwise: Pointwise | None = None
     indexing: tuple[str, str] | None = None  # the parameters that take a table, and positions along its axis `dim`

@@ -1,7 +1,7 @@
 """The types of values. The same classes serve at definition, with sizes unknown, and at a call, with all known."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from fuser.ir.dtypes import DataType, Number
 
@@ -58,6 +58,9 @@ class TensorType:
 class ScalarType:
     dtype: DataType
     value: Number | None = None  # where the host can work it out, which it does for no complex one
+    axes: ClassVar[tuple[Axis, ...]] = ()  # as a tensor of rank 0 has
+    shape: ClassVar[tuple[int, ...]] = ()
+    rank: ClassVar[int] = 0
 
     def __str__(self) -> str:
         return f"{self.dtype.name} scalar"

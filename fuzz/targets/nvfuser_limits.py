@@ -7,7 +7,6 @@ gives a meaning. An internal assert or a kernel that does not compile is a findi
 from collections.abc import Mapping, Sequence
 
 from corpus.case import Call, ScalarRecipe
-from corpus.spelling import arguments
 from fuser.ir import (
     OPS,
     Arg,
@@ -25,6 +24,7 @@ from fuser.ir import (
     infer,
 )
 from fuser.ir.aliases import written_views
+from fuser.ir.nodes import named_args
 from fuser.ir.pointwise_rules import promoted_dtype
 from fuser.ir.shape_rules import wrap_dim, wrap_dims
 
@@ -60,7 +60,7 @@ STATED = {
 
 def refuses(node: Node, types: Types) -> str | None:
     """Why nvFuser does not take `node`, or None. `types` are as declared, or those of one call."""
-    op, args = OPS[node.op], arguments(node)
+    op, args = OPS[node.op], named_args(node)
 
     def dtype(arg: Arg) -> DataType | None:
         return arg.dtype if isinstance(arg, Const) else types[arg].dtype if isinstance(arg, Value) else None
@@ -75,7 +75,7 @@ def refuses(node: Node, types: Types) -> str | None:
         return "attention, whose last results are its generator's state"
     if node.op == "embedding_fwd" and args["max_norm"] is not None:
         return "an embedding's max_norm, which rewrites the table as in torch"
-    if node.op == "linear" and _tensor(node.operands[1], types).rank < 2:
+    if node.op == "linear" and types[node.operands[1]].rank < 2:
         return "a linear whose weight has one axis"
     if node.op in ("rand_like", "randn_like") and args["rng_seed"] is not None:
         return f"{node.op} with a seed"
@@ -109,8 +109,8 @@ def _pointwise(node: Node, types: Types) -> str | None:
 
 
 def _reduction(node: Node, types: Types) -> str | None:
-    operand, result = _tensor(node.operands[0], types), infer(node, types)[0]
-    if node.op in ("max", "min") and arguments(node)["dtype"] is not DataType.Null:
+    operand, result = types[node.operands[0]], infer(node, types)[0]
+    if node.op in ("max", "min") and named_args(node)["dtype"] is not DataType.Null:
         return f"{node.op} with a dtype"
     if result.dtype.is_narrow:
         return "a reduction in 16 bits"  # the exception: its users know to cast to Float first
@@ -122,10 +122,10 @@ def _reduction(node: Node, types: Types) -> str | None:
 
 
 def _along_axis(node: Node, types: Types) -> str | None:
-    operand, args = _tensor(node.operands[0], types), arguments(node)
+    operand, args = types[node.operands[0]], named_args(node)
     if not operand.rank:
         return f"{node.op} of a 0-d tensor"
-    if node.op == "scatter" and _tensor(node.operands[1], types).rank != operand.rank:
+    if node.op == "scatter" and types[node.operands[1]].rank != operand.rank:
         return "a scatter whose index has another rank"
     if node.op == "scatter" and _source_differs_from_index(node, types):
         return "a scatter whose source has another shape than its index"
@@ -147,13 +147,12 @@ def _source_differs_from_index(scatter: Node, types: Types) -> bool:
 
 
 def _needs_unit_axis_to_broadcast(node: Node, types: Types) -> bool:
-    operand, args = _tensor(node.operands[0], types), arguments(node)
+    operand, args = types[node.operands[0]], named_args(node)
     plain = {dim for dim, axis in enumerate(operand.axes) if axis.size == 1 and not axis.broadcast}
     if node.op == "squeeze":
-        return not plain.isdisjoint(wrap_dims(_integers(args["dims"]), operand.rank))
+        return not plain.isdisjoint(wrap_dims(args["dims"], operand.rank))
     result = infer(node, types)[0]
-    assert isinstance(result, TensorType)
-    lands = _integers(args.get("broadcast_dims", tuple(range(operand.rank))))
+    lands = args.get("broadcast_dims", range(operand.rank))
     return any(result.shape[lands[dim]] != 1 for dim in plain)
 
 
@@ -166,7 +165,7 @@ def refuses_program(program: Program, calls: Sequence[Types]) -> str | None:
         tensors = {value for value in node.operands if isinstance(calls[0][value], TensorType)}
         if tensors and tensors <= on_host:
             on_host.update(node.results)
-        padded = node.op == "cat" and arguments(node)["manual_padding"]
+        padded = node.op == "cat" and named_args(node)["manual_padding"]
         if padded and not all(_pads_tile(node, producers, types) for types in calls):
             return "manual_padding over pads that do not tile the result"
     if any(output.value in on_host for output in program.outputs):
@@ -186,8 +185,8 @@ def refuses_call(program: Program, call: Call) -> str | None:
 
 def _pads_tile(cat: Node, producers: Mapping[Value, Node], types: Types) -> bool:
     """Whether the operands are the very pads that a plain `cat` would have made."""
-    shape = _tensor(cat.results[0], types).shape
-    dim, start = wrap_dim(_integers((arguments(cat)["dim"],))[0], len(shape)), 0
+    shape = types[cat.results[0]].shape
+    dim, start = wrap_dim(named_args(cat)["dim"], len(shape)), 0
     for operand in cat.operands:
         pad = producers.get(operand)
         if pad is None or pad.op != "pad":
@@ -195,7 +194,7 @@ def _pads_tile(cat: Node, producers: Mapping[Value, Node], types: Types) -> bool
         _, widths, value = pad.args
         if not isinstance(widths, tuple) or not (value is None or (isinstance(value, Const) and not value.value)):
             return False
-        size = _tensor(pad.operands[0], types).shape[dim]
+        size = types[pad.operands[0]].shape[dim]
         known = [getattr(types[width], "value", None) if isinstance(width, Value) else width for width in widths]
         wanted = [*[0, 0] * (len(shape) - 1 - dim), start, shape[dim] - start - size]
         if known != wanted + [0] * (len(known) - len(wanted)):
@@ -204,17 +203,6 @@ def _pads_tile(cat: Node, producers: Mapping[Value, Node], types: Types) -> bool
     return start == shape[dim]
 
 
-def _tensor(value: Value, types: Types) -> TensorType:
-    found = types[value]
-    assert isinstance(found, TensorType)
-    return found
-
-
 def _constant(arg: Arg) -> Type:
     assert isinstance(arg, Const)
     return ScalarType(arg.dtype)
-
-
-def _integers(arg: Arg) -> list[int]:
-    assert isinstance(arg, tuple)
-    return [item for item in arg if isinstance(item, int)]

@@ -1,11 +1,24 @@
 """A table that must cover every op does."""
 
+from dataclasses import replace
+from random import Random
+
 import pytest
 
+from corpus.export.torch_code import PRINTERS, torch_function
 from fuser.codegen.expressions import OWN_SPELLINGS, SPELLINGS
-from fuser.ir import OPS
+from fuser.ir import OPS, Axis, DataType, Family, Kind, Param, Takes, TensorType
 from fuser.lower.decompose import Decomposer
 from fuser.lower.opcodes import Own
+from fuzz.languages.fusion.features import features
+from fuzz.languages.fusion.grammar import Limits, generate, ranges
+from fuzz.languages.fusion.grammar.productions import PRODUCTIONS
+from oracles import movement
+from oracles.composites import COMPOSITES
+from oracles.interpreter import Interpreter
+from oracles.table import ON_COMPLEX, POINTWISE
+
+ROWS = {name: op.pointwise for name, op in OPS.items() if op.pointwise}
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
@@ -18,3 +31,42 @@ def test_an_op_is_spelled_for_each_of_its_kinds_or_else_decomposed(op):
 
 def test_nothing_else_is_spelled():
     assert SPELLINGS.keys() <= OPS.keys() and OWN_SPELLINGS.keys() == set(Own)
+
+
+def test_the_oracle_knows_each_op_once():
+    methods = {name.removeprefix("_op_") for name in dir(Interpreter) if name.startswith("_op_")}
+    assert sorted([*POINTWISE, *movement.VIEWS, *COMPOSITES, *methods]) == sorted(OPS)
+
+
+def test_the_oracle_bounds_a_pointwise_op_for_each_of_its_kinds():
+    assert POINTWISE.keys() == ROWS.keys()
+    assert ON_COMPLEX.keys() == {name for name, row in ROWS.items() if Kind.COMPLEX in row.kinds}
+    assert [name for name, row in ROWS.items() if Kind.FLOAT in row.kinds and not POINTWISE[name].on_floats] == []
+
+
+def test_each_op_that_is_not_pointwise_has_a_printer():
+    others = {name for name, op in OPS.items() if op.family is not Family.POINTWISE}
+    assert PRINTERS.keys() == others - {"cast", "set", "size"}  # which may give scalars, and `Printer` prints itself
+
+
+def test_each_op_has_a_production():
+    assert {production.op for production in PRODUCTIONS} - {None} == OPS.keys() - {"size"}
+
+
+@pytest.mark.parametrize("name", [name for name in OPS if name != "size"])
+def test_an_op_is_generated_counted_and_printed(name):
+    case = generate(Random(0), Limits(ops={name}, max_ops=1, max_elements=16))
+    assert f"op:{name}" in features(case)
+    assert compile(torch_function(case, "fusion"), name, "exec")
+
+
+@pytest.mark.parametrize("family", [Family.PAD, Family.SCAN, Family.REDUCTION, Family.MATMUL], ids=str)
+def test_an_op_that_computes_gets_no_range_by_default(family):
+    found = TensorType(DataType.Float, (Axis(2),))
+    with pytest.raises(NotImplementedError, match="novel: the grammar has no rule"):
+        ranges.estimate(replace(OPS["sum"], name="novel", family=family), [ranges.Range(0, 1), 0], [2], [found])
+
+
+def test_a_parameter_must_say_what_it_has_to_do_with_axes():
+    with pytest.raises(TypeError, match="shifts: a parameter that takes a list of integers must say"):
+        Param("shifts", Takes.INTS)

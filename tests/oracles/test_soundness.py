@@ -11,12 +11,10 @@ import oracles
 from fuser import DataType, FusionError, Options
 from fuser.ir import DTYPES as DATA_TYPES
 from fuser.ir import OPS, Takes
-from oracles import eager, movement, reference
+from oracles import eager, reference
 from oracles.bounds import reductions, rounding
 from oracles.bounds.complexes import joined
 from oracles.bounds.interval import Bounds, bits, plain
-from oracles.composites import COMPOSITES
-from oracles.interpreter import Interpreter
 from oracles.promotion import Rule
 from oracles.table import ON_COMPLEX, POINTWISE
 from tests.oracles.support import (
@@ -45,11 +43,6 @@ def assert_inside(values, bounds, *operands):
         given = [(each.low[at].tolist(), each.high[at].tolist()) for each in operands]
         allowed = bounds.low[at].item(), bounds.high[at].item(), bounds.nan_mask()[at].item()
         pytest.fail(f"{len(escaped)} escape in {values.dtype}: {values[at].item()} from {allowed}, given {given}")
-
-
-def test_the_oracle_knows_exactly_the_ops_of_the_op_table():
-    methods = {name.removeprefix("_op_") for name in dir(Interpreter) if name.startswith("_op_")}
-    assert sorted([*POINTWISE, *movement.VIEWS, *COMPOSITES, *methods]) == sorted(OPS)
 
 
 @pytest.mark.parametrize("op", POINTWISE)

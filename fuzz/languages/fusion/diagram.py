@@ -39,7 +39,7 @@ def _role(node: Node) -> str:
     family = OPS[node.op].family
     if family is Family.REDUCTION:
         return "reduction"
-    return "arithmetic" if family in (Family.POINTWISE, Family.CAST) else "movement"
+    return "movement" if family.moves and family is not Family.CAST else "arithmetic"
 
 
 def _input_notes(spec: Input, recipe: Recipe) -> Iterator[str]:

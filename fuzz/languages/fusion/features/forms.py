@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 
 from fuser.ir import OPS, DataType, Family, Node, Program, ScalarType, Takes, TensorType
+from fuser.ir.nodes import named_args
 from fuser.ir.program import values_in
 from fuser.ir.verify import Types
 
@@ -51,8 +52,7 @@ def form_features(program: Program, types: Types) -> Iterator[str]:
 
 
 def _forms(node: Node, types: Types) -> dict[str, object]:
-    op = OPS[node.op]
-    args = {param.name: arg for param, arg in zip(op.params, node.args, strict=True)}
+    op, args = OPS[node.op], named_args(node)
     extents = tuple(args[param.name] for param in op.params if param.takes in (Takes.EXTENT, Takes.EXTENTS))
 
     def literals(*names: str) -> list[int]:
@@ -74,7 +74,6 @@ def _forms(node: Node, types: Types) -> dict[str, object]:
         forms["pad-value"] = args["value"] is not None
     elif node.op == "slice":
         operand, ends = types[node.operands[0]], args["end_indices"]
-        assert isinstance(operand, TensorType) and isinstance(ends, tuple)
         forms["strided-slice"] = max(literals("strides"), default=1) > 1
         forms["clamped-slice"] = any(
             isinstance(end, int) and end > size >= 0 for end, size in zip(ends, operand.shape, strict=True)

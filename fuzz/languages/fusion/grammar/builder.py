@@ -80,7 +80,7 @@ class Term:
     @property
     def axes(self) -> tuple[Axis, ...]:
         """As declared."""
-        return self.declared.axes if isinstance(self.declared, TensorType) else ()
+        return self.declared.axes
 
 
 Operand: TypeAlias = Term | Const
@@ -200,7 +200,8 @@ class Builder:
 
     def _estimate(self, name: str, args: Sequence[Any], call: int, results: Sequence[Type]) -> list[Range]:
         known = _replace(args, lambda arg: arg.ranges[call] if isinstance(arg, Term) else _constant_range(arg))
-        return ranges.estimate(OPS[name], known, args[0].types[call] if isinstance(args[0], Term) else None, results)
+        shape = args[0].types[call].shape if isinstance(args[0], Term) else ()
+        return ranges.estimate(OPS[name], known, shape, results)
 
     def _define(
         self,

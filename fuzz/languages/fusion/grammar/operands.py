@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Collection
 
-from fuser.ir import DTYPES, OPS, Const, DataType, Family, Kind, ScalarType, TensorType
+from fuser.ir import DTYPES, OPS, Const, DataType, Family, Kind, ScalarType
 from fuser.ir.pointwise_rules import meet
 from fuzz.languages.fusion.features.forms import pair_feature
 from fuzz.languages.fusion.grammar.builder import Builder, Operand, Reject, Shape, Size, Term
@@ -48,7 +48,6 @@ def pick_line(builder: Builder, op: str) -> Term:
 def fits(first: Term, second: Term) -> bool:
     """Whether two tensors broadcast together, as declared and in every call."""
     for mine, theirs in zip((first.declared, *first.types), (second.declared, *second.types), strict=True):
-        assert isinstance(mine, TensorType) and isinstance(theirs, TensorType)
         if None in map(meet, reversed(mine.axes), reversed(theirs.axes)):
             return False
     return True

@@ -8,7 +8,7 @@ from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from corpus.case import Values
-from fuser.ir import DataType, Family, Kind, Number, Op, ScalarType, TensorType, Type, Typing
+from fuser.ir import DataType, Family, Kind, Number, Op, ScalarType, Type, Typing
 
 
 class Range(NamedTuple):
@@ -30,6 +30,8 @@ _UNKNOWN = Range(-4, 4)
 _EITHER = Range(0, 1, whole=True, sure=True)
 _ZERO = Range(0, 0, whole=True, sure=True)
 
+# Their results hold only elements of their first operand.
+_MOVES = (Family.CAST, Family.IDENTITY, Family.BROADCAST, Family.RESHAPE, Family.PERMUTE, Family.SLICE, Family.GATHER)
 # Python's versions of the ops that neither the op table nor the math module has one of.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / math.sqrt(x),
@@ -37,7 +39,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "silu": lambda x: x * (1 + math.tanh(x / 2)) / 2,
     "erfinv": lambda x: NormalDist().inv_cdf((x + 1) / 2) / math.sqrt(2),
     "erfcinv": lambda x: -NormalDist().inv_cdf(x / 2) / math.sqrt(2),
-    "sign": lambda x: (x > 0) - (x < 0),
     "signbit": lambda x: x < 0,
     "bitwise_not": lambda x: -1 - x,
     "bitwise_left_shift": lambda x, count: x * 2.0**count,
@@ -89,69 +90,56 @@ def cast(found: Range, dtype: DataType) -> Range:
     return Range(int(low), int(high), whole=True, sure=found.sure and fits)
 
 
-def estimate(op: Op, args: Sequence[Any], operand: Type | None, results: Sequence[Type]) -> list[Range]:
-    """The ranges of `op`'s results. `args` has ranges in place of values; `operand` is the first argument's type."""
-    first = _first_result(op, args, operand, results[0])
-    if op.name == "welford":
-        assert isinstance(operand, TensorType) and isinstance(results[0], TensorType)
-        count = _count(operand) // max(_count(results[0]), 1)
-        return [args[0]._replace(whole=False), Range(0, first.high * count), Range(count, count, whole=True)]
-    if op.family is Family.SORT:
-        assert isinstance(operand, TensorType)
-        positions = Range(0, max((operand.shape or [1])[args[-3]] - 1, 0), whole=True, sure=True)
-        return [first, positions][-len(results) :]
+def estimate(op: Op, args: Sequence[Any], shape: Sequence[int], results: Sequence[Type]) -> list[Range]:
+    """The ranges of `op`'s results. `args` has ranges in place of values; `shape` is the first argument's."""
+    result = results[0]
+    if isinstance(result, ScalarType) and result.value is not None:
+        return [of_number(result.value)]
+    count = math.prod(shape) // max(math.prod(result.shape), 1)  # of the elements that a reduction combines
     if op.name == "sdpfa_fwd":
         return [args[2]._replace(whole=False), Range(-4, 8), *[Range(0, 1, whole=True)] * 2]
+    first = cast(_first_result(op, args, shape or [1], count, result), result.dtype)
+    if op.name == "welford":
+        return [args[0]._replace(whole=False), Range(0, first.high * count), Range(count, count, whole=True)]
+    if op.name in ("topk", "argsort"):
+        return [first, Range(0, max((shape or [1])[args[-3]] - 1, 0), whole=True, sure=True)][-len(results) :]
     return [first, args[0]._replace(whole=False)] if op.name == "var_mean" else [first]
 
 
-def _first_result(op: Op, args: Sequence[Any], operand: Type | None, result: Type) -> Range:
-    if isinstance(result, ScalarType) and result.value is not None:
-        return of_number(result.value)
+def _first_result(op: Op, args: Sequence[Any], shape: Sequence[int], count: int, result: Type) -> Range:
     if op.family is Family.POINTWISE:
-        found = _pointwise(op, args, result.dtype)
-    elif op.family is Family.REDUCTION:
-        assert isinstance(operand, TensorType) and isinstance(result, TensorType)
-        found = _reduction(op.name, cast(args[0], result.dtype), _count(operand) // max(_count(result), 1))
-    elif op.family is Family.PAD:
-        found = hull([args[0], cast(args[2] or _ZERO, result.dtype)])
-    elif op.family is Family.CAT:
+        return _pointwise(op, args, result.dtype)
+    if op.family in _MOVES or op.name in ("topk", "argsort"):
+        return Range(*args[0])
+    if op.family is Family.REDUCTION:
+        return _reduction(op.name, cast(args[0], result.dtype), count)
+    if op.family is Family.SCAN:
+        return hull([args[0], _reduction(op.name.removeprefix("cum"), args[0], shape[args[1]]), args[2] or args[0]])
+    if op.name in ("pad", "scatter"):
+        return hull([args[0], cast(args[2] or _ZERO, result.dtype)])
+    if op.name == "cat":
         found = hull(args[0])
-        found = found._replace(sure=found.sure and not args[2])  # manual padding adds its operands
-    elif op.family is Family.MASK:
-        found = hull([args[0], _ZERO])
-    elif op.family is Family.EMBEDDING:
-        found = args[1] if args[3] is None else hull([args[1], _ZERO])._replace(whole=False)
-    elif op.family is Family.SCAN:
-        assert isinstance(operand, TensorType)
-        found = hull([args[0], _reduction(op.name[3:], args[0], (operand.shape or [1])[args[1]]), args[2] or args[0]])
-    elif op.name == "scatter":
-        found = hull([args[0], cast(args[2], result.dtype)])
-    elif op.name == "index_put_accumulate":
-        found = hull([args[0], _reduction("sum", hull([args[0], args[2]]), 3)])
-    elif op.family is Family.RANDOM:
+        return found._replace(sure=found.sure and not args[2])  # manual padding adds its operands
+    if op.family is Family.MASK:
+        return hull([args[0], _ZERO])
+    if op.name == "embedding_fwd":
+        return args[1] if args[3] is None else hull([args[1], _ZERO])._replace(whole=False)
+    if op.name == "index_put_accumulate":
+        return hull([args[0], _reduction("sum", hull([args[0], args[2]]), 3)])
+    if op.name in ("uniform", "normal", "rand_like", "randn_like"):
         first, second = (_ZERO, of_number(1)) if op.name.endswith("_like") else args[:2]
         normal = op.name in ("normal", "randn_like")
-        found = Range(first.low - 3.5 * second.high * normal, first.high + 3.5 * second.high if normal else second.high)
-    elif op.name in ("matmul", "linear"):
-        assert isinstance(operand, TensorType)
-        size = args[0].magnitude * args[1].magnitude * math.sqrt(operand.shape[-1])
-        found = Range(-size, size, all(each.whole for each in args if each))
-    elif op.name == "full":
-        found = args[1]
-    elif op.name == "iota":
-        assert isinstance(result, TensorType)
-        start, step, last = args[1] or _ZERO, args[2] or of_number(1), max(_count(result) - 1, 0)
-        found = hull([start, step])._replace(
-            low=start.low + min(step.low * last, 0), high=start.high + max(step.high * last, 0)
-        )
-    else:
-        found = args[0]
-    return cast(found, result.dtype)
-
-
-def _count(tensor: TensorType) -> int:
-    return math.prod(tensor.shape)
+        return Range(first.low - 3.5 * second.high * normal, first.high + 3.5 * second.high if normal else second.high)
+    if op.name in ("matmul", "linear"):
+        size = args[0].magnitude * args[1].magnitude * math.sqrt(shape[-1])
+        return Range(-size, size, all(each.whole for each in args if each))
+    if op.name == "full":
+        return Range(*args[1])
+    if op.name == "iota":
+        start, step, last = args[1] or _ZERO, args[2] or of_number(1), max(result.shape[0] - 1, 0)
+        low, high = start.low + min(step.low * last, 0), start.high + max(step.high * last, 0)
+        return hull([start, step])._replace(low=low, high=high)
+    raise NotImplementedError(f"{op.name}: the grammar has no rule for the range of its elements")
 
 
 def _reduction(name: str, operand: Range, count: int) -> Range:
@@ -169,7 +157,9 @@ def _reduction(name: str, operand: Range, count: int) -> Range:
         typical = max(abs(middle), radius / 2, 1 / _FAR)
         largest = max(operand.magnitude, 1) * math.exp(min(math.log(typical) * max(count - 1, 0), 60))
         return Range(0 if low >= 0 else -largest, largest, operand.whole)
-    return Range(0, radius**2)
+    if name in ("var", "var_mean", "welford"):
+        return Range(0, radius**2)
+    raise NotImplementedError(f"{name}: the grammar has no rule for the range of its elements")
 
 
 def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
@@ -209,7 +199,7 @@ def _pointwise(op: Op, operands: Sequence[Range], dtype: DataType) -> Range:
     kind = float if dtype.kind >= Kind.FLOAT else lambda number: number
     corners = [(each.low, each.high, 0) if each.low < 0 < each.high else each[:2] for each in operands]
     for point in product(*corners):
-        with suppress(ArithmeticError, ValueError):
+        with suppress(ArithmeticError, TypeError, ValueError):  # outside its domain
             results.append(function(*map(kind, point)))
     if not results:
         return _UNKNOWN

@@ -7,13 +7,13 @@ from typing import Any
 from corpus.case import ScalarRecipe, TensorRecipe
 from corpus.recipes import storage_size
 from fuser.ir import OPS, Arg, Const, DataType, Family, Node, Program, ScalarInput, ScalarType, Takes, TensorType, Value
-from fuser.ir.program import map_values
+from fuser.ir.axes import AxisOf, Fit, Pair, Slot
+from fuser.ir.nodes import axes_of, relations, with_extents
 from fuser.ir.verify import Types
 from fuzz.languages.fusion.features.inputs import PAST_INT32
 from fuzz.languages.fusion.grammar.builder import Builder, Reject, Shape, Term, shape_of
 from fuzz.languages.fusion.grammar.indexing import bounded, index_input
 from fuzz.languages.fusion.grammar.inputs import constant, new_tensor
-from fuzz.languages.fusion.grammar.operands import extent
 from fuzz.languages.fusion.mutation.sizes import Sizes
 
 _EXTENTS = (Takes.EXTENT, Takes.EXTENTS)
@@ -102,11 +102,10 @@ class Rebuilder:
             return None
         known, old, led = self.terms.get(value), self.old_shape(value), self.old_shape(lead)
         shape = list(known.shape if known else self._new_shape(value))
-        along: Any = (
-            node.args[1] if node.op == "cat" else node.args[2] if OPS[node.op].family is Family.GATHER else None
-        )
+        pairs = (each for each in relations(node, self._calls[0]) if isinstance(each, Pair) and each.fit is Fit.ANY)
+        free = {axis for pair in pairs for axis in (pair.source, pair.target)}
         for dim in range(-min(len(old), len(led)), 0):
-            if old[dim] == led[dim] and (along is None or (dim - along) % len(old)):
+            if old[dim] == led[dim] and AxisOf(lead, dim + len(led)) not in free:
                 shape[dim] = leader.shape[dim]
         return tuple(shape)
 
@@ -162,19 +161,9 @@ class Rebuilder:
         return self._dtypes.get(arg, arg) if isinstance(arg, DataType) else arg
 
     def _resized(self, node: Node, sizes: Sizes) -> Term:
-        builder, op, types = self._builder, OPS[node.op], self._calls[0]
-
-        def number(value: Value) -> int:
-            found = types[value]
-            assert isinstance(found, ScalarType) and found.value is not None
-            return int(found.value)
-
-        args: list[Any] = [
-            map_values(arg, number) if param.takes in _EXTENTS else self._argument(arg, {})
-            for param, arg in zip(op.params, node.args, strict=True)
-        ]
-        if op.family is Family.FACTORY:
-            extents = [extent(builder, size) for size in self._new_shape(node.results[0])]
-            return builder.emit(node.op, extents if node.op == "full" else extents[0], *args[1:])
-        old, result = ([size[0] for size in self.old_shape(value)] for value in (node.operands[0], node.results[0]))
-        return sizes.refit(op, args[0], args, old, result)
+        types, related = self._calls[0], relations(node, self._calls[0])
+        node = with_extents(node, {slot: slot.number for each in related for slot in each if isinstance(slot, Slot)})
+        terms = {value: self.tensor(value) for value in node.operands if self.is_tensor(value)}
+        now = {axis: term.shape[axis.dim] for value, term in terms.items() for axis in axes_of(value, types)}
+        old = {axis: types[axis.value].shape[axis.dim] for axis in (*now, *axes_of(node.results[0], types))}
+        return sizes.refit(replace(node, args=tuple(self._arguments(node, terms))), related, old, now)

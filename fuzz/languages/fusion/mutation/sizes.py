@@ -1,13 +1,15 @@
 """Other extents for a program, and the arguments that its shape ops then need."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fuser.ir import Family, Op
+from fuser.ir import Node
+from fuser.ir.axes import AxisOf, Cut, Given, Padded, Pair, Picked, Product, Slot
+from fuser.ir.nodes import named_args, with_extents
 from fuser.ir.shape_rules import wrap_dims
 from fuzz.languages.fusion.grammar import movement
-from fuzz.languages.fusion.grammar.builder import Builder, Reject, Shape, Size, Term
+from fuzz.languages.fusion.grammar.builder import Builder, Shape, Size, Term
 from fuzz.languages.fusion.grammar.operands import extent
 from fuzz.languages.fusion.grammar.shapes import each, vary
 
@@ -37,47 +39,58 @@ class Sizes:
     def shape(self, old: Sequence[int]) -> Shape:
         return tuple(map(self.size, old))
 
-    def refit(self, op: Op, tensor: Term, args: Sequence[Any], old: Sequence[int], result: Sequence[int]) -> Term:
-        """`op` on `tensor`, doing in proportion what it did to a tensor of shape `old`.
+    def refit(self, node: Node, related: Sequence[Any], old: Mapping[AxisOf, int], now: dict[AxisOf, Size]) -> Term:
+        """An op, doing in proportion to operands of the sizes `now` what it did to the `old` ones.
 
-        `args` are the original's with every extent an integer, and `result` is the shape that it gave.
+        `node` has the new operands, and the original's extents as integers. `related` are its relations.
         """
-        builder = self._builder
+        builder, args, extents = self._builder, named_args(node), self._extents(related, old, now)
+        # The grammar spells the extents of these ops in several ways. Any other op takes them as they are.
+        shape = tuple(extents.values())
+        if node.op == "reshape":
+            return movement.reshape_to(builder, args["arg"], shape)
+        if node.op == "expand":
+            return movement.expand_to(builder, args["arg"], shape)
+        if node.op == "broadcast_in_dim":
+            return movement.broadcast_to(builder, args["arg"], shape, wrap_dims(args["broadcast_dims"], len(shape)))
+        if node.op == "slice":
+            made = (cut for cut in related if old[cut.source] != old[cut.target])
+            cuts = {cut.source.dim: (extents[cut.start], extents[cut.end], cut.step.number) for cut in made}
+            return movement.slice_axes(builder, args["arg"], cuts)
+        if node.op == "pad" and extents:
+            widths = {pad.source.dim: (extents[pad.before], extents[pad.after]) for pad in related if pad.before.param}
+            return movement.pad_axes(builder, args["arg"], widths, args["value"])
+        spelled = {slot: extent(builder, size) for slot, size in extents.items()}
+        return builder.emit(node.op, *with_extents(node, spelled).args)
 
-        def scaled(dim: int, position: int) -> Size:
+    def _extents(self, related: Sequence[Any], old: Mapping[AxisOf, int], now: dict[AxisOf, Size]) -> dict[Slot, Size]:
+        def scaled(axis: AxisOf, position: int) -> Size:
             """Rounded away from zero, so that no piece vanishes."""
             sign = -1 if position < 0 else 1
-            return tuple(sign * -(-abs(position) * size // max(old[dim], 1)) for size in tensor.shape[dim])
+            return tuple(sign * -(-abs(position) * size // max(old[axis], 1)) for size in now[axis])
 
-        if op.name == "reshape":
-            return movement.reshape_to(builder, tensor, self._regrouped(tensor.shape, old, result))
-        if op.family is Family.BROADCAST:
-            dims = wrap_dims(args[2], len(result)) if op.name == "broadcast_in_dim" else range(len(result))
-            kept = {dim: size for dim, size, was in zip(dims, tensor.shape, old, strict=True) if was == result[dim]}
-            shape = tuple(kept.get(dim) or self.size(size) for dim, size in enumerate(result))
-            if op.name == "expand":
-                return movement.expand_to(builder, tensor, shape)
-            return movement.broadcast_to(builder, tensor, shape, dims)
-        if op.name == "slice":
-            cuts = {}
-            for dim, bounds in enumerate(zip(args[1], args[2], args[3] or [1] * len(old), strict=True)):
-                if result[dim] != old[dim]:
-                    first, last, stride = slice(*bounds).indices(old[dim])
-                    start, end = scaled(dim, first), scaled(dim, max(first, last))
+        extents: dict[Slot, Size] = {}
+        for relation in related:
+            match relation:
+                case Pair(source, _, target) if source in now and old[source] == old[target]:
+                    now[target] = now[source]
+                case Product(sources, targets):
+                    was, result = ([old[axis] for axis in side] for side in (sources, targets))
+                    now.update(zip(targets, self._regrouped([now[axis] for axis in sources], was, result), strict=True))
+                case Given(axis, size):
+                    extents[size] = now.get(axis) or self.size(old[axis])
+                case Cut(source, _, start, end):
+                    first, last, _ = slice(start.number, end.number).indices(old[source])
+                    extents[start], extents[end] = scaled(source, first), scaled(source, max(first, last))
                     if first < last:
-                        start = each(lambda start, end: max(min(start, end - 1), 0), start, end)
-                    cuts[dim] = (start, end, stride)
-            return movement.slice_axes(builder, tensor, cuts)
-        if op.name == "pad" and args[1]:
-            pairs = zip(reversed(range(len(old))), args[1][::2], args[1][1::2], strict=False)
-            widths = {dim: (scaled(dim, left), scaled(dim, right)) for dim, left, right in pairs}
-            return movement.pad_axes(builder, tensor, widths, args[2])
-        if op.name == "select":
-            position = each(lambda at, size: min(at, size - 1), scaled(args[2], args[1]), tensor.shape[args[2]])
-            return builder.emit("select", tensor, extent(builder, position), args[2])
-        raise Reject
+                        extents[start] = each(lambda at, end: max(min(at, end - 1), 0), extents[start], extents[end])
+                case Padded(source, _, before, after):
+                    extents.update({width: scaled(source, width.number) for width in (before, after)})
+                case Picked(axis, index):
+                    extents[index] = each(lambda at, size: min(at, size - 1), scaled(axis, index.number), now[axis])
+        return {slot: size for slot, size in extents.items() if slot.param}
 
-    def _regrouped(self, shape: Shape, old: Sequence[int], result: Sequence[int]) -> Shape:
+    def _regrouped(self, shape: Sequence[Size], old: Sequence[int], result: Sequence[int]) -> Shape:
         """Each run of axes that the reshape turned into another run shares its new extent out among that one."""
         if 0 in old:
             return self.shape(result)
@@ -88,7 +101,7 @@ class Sizes:
             upto = next((at for at in range(len(old), taken - 1, -1) if math.prod(old[:at]) == count), None)
             if upto is None:
                 continue
-            rest, inner = movement.product(self._builder, shape[taken:upto]), []
+            rest, inner = movement.product(self._builder, tuple(shape[taken:upto])), []
             for size in reversed(result[len(new) + 1 : end]):
                 inner.append(each(math.gcd, rest, self.size(size)))
                 rest = each(lambda whole, part: whole // max(part, 1), rest, inner[-1])

@@ -1,15 +1,14 @@
 """Keeps the indices of gathers inside their axes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from corpus.case import TensorRecipe, Values
 from fuser.ir import OPS, Family, Kind, Value
 from fuzz.languages.fusion.shrinking.draft import Draft
 from fuzz.languages.fusion.shrinking.sampling import constant, sample_values
-from fuzz.languages.fusion.shrinking.subject import Subject, Types, shape_of
+from fuzz.languages.fusion.shrinking.subject import Subject, Types
 
 # Ops whose result holds only elements of their tensor operand.
 _MOVES = (Family.IDENTITY, Family.BROADCAST, Family.RESHAPE, Family.PERMUTE, Family.SLICE)
@@ -19,7 +18,7 @@ def with_indices_in_range(subject: Subject) -> Subject | None:
     """`subject`, with the recipes that feed a stray index narrowed or else zeroed. None if neither helps."""
     draft = subject.draft
     for call, types in enumerate(subject.types):
-        if not (limits := index_limits(draft, partial(shape_of, types))):
+        if not (limits := index_limits(draft, {name: found.shape for name, found in types.items()})):
             continue
         for zero in (False, True):
             if not (stray := _strays(draft, call, types, limits)):
@@ -31,14 +30,14 @@ def with_indices_in_range(subject: Subject) -> Subject | None:
     return subject if draft is subject.draft else replace(subject, draft=draft)
 
 
-def index_limits(draft: Draft, shape: Callable[[Value], Sequence[int]]) -> dict[Value, int]:
+def index_limits(draft: Draft, shapes: Mapping[Value, Sequence[int]]) -> dict[Value, int]:
     """For each index tensor that has elements, the size of the shortest axis that it indexes."""
     limits: dict[Value, int] = {}
     for node in draft.program.nodes:
         if indexed := OPS[node.op].indexed(node.args):
             table, index, dim = indexed
-            if 0 not in shape(index):
-                limits[index] = min(shape(table)[dim], limits.get(index, shape(table)[dim]))
+            if 0 not in shapes[index]:
+                limits[index] = min(shapes[table][dim], limits.get(index, shapes[table][dim]))
     return limits
 
 

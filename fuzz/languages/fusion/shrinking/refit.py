@@ -2,36 +2,34 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, assert_never
 
 from corpus.case import ScalarRecipe, TensorRecipe
-from fuser.ir import OPS, Arg, Const, Family, Input, Node, Program, TensorInput, Value
+from fuser.ir import OPS, Arg, Const, Input, Node, Program, TensorInput, Value
+from fuser.ir.axes import AxisOf, Cut, Given, Padded, Picked, Slot
+from fuser.ir.nodes import axes_of, with_extents
+from fuser.ir.spec import Counts
 from fuzz.languages.fusion.shrinking.draft import Draft
-from fuzz.languages.fusion.shrinking.extents import AxisOf, Extents, Margin, named_args
+from fuzz.languages.fusion.shrinking.extents import Extents
 from fuzz.languages.fusion.shrinking.indices import index_limits, upstream_limits
 from fuzz.languages.fusion.shrinking.layouts import axis_flags, redeclared, restrided, with_flags
 from fuzz.languages.fusion.shrinking.solver import Name
-from fuzz.languages.fusion.shrinking.subject import Subject
+from fuzz.languages.fusion.shrinking.subject import Subject, Types
 
 Item = TypeVar("Item")
 Sizes = Mapping[Name, int]
 
 
-def with_args(node: Node, **changes: Any) -> Node:
-    return Node(node.op, tuple((named_args(node) | changes).values()), node.results)
-
-
 def resized(subject: Subject, extents: Sequence[Extents], sizes: Sequence[Sizes]) -> Draft:
     """With these `sizes` in each call. Literals follow the first call; whether they suit the rest, `verify` says."""
     draft, program = subject.draft, subject.draft.program
-
-    def shape(name: Value, call: int) -> list[int]:
-        return [sizes[call][axis] for axis in extents[call].axes(name)]
+    axes = {name: axes_of(name, subject.declared) for name in subject.declared}
+    shapes = [{name: [each[axis] for axis in axes[name]] for name in axes} for each in sizes]
 
     def declare(spec: Input) -> Input:
         if not isinstance(spec, TensorInput):
             return spec
-        pairs = zip(spec.shape, shape(spec.value, 0), strict=True)
+        pairs = zip(spec.shape, shapes[0][spec.value], strict=True)
         return redeclared(spec, [-1 if old == -1 else new for old, new in pairs])
 
     calls = []
@@ -40,68 +38,50 @@ def resized(subject: Subject, extents: Sequence[Extents], sizes: Sequence[Sizes]
         for spec in program.inputs:
             recipe = recipes[spec.value]
             if isinstance(spec, TensorInput) and isinstance(recipe, TensorRecipe):
-                if list(recipe.shape) != shape(spec.value, number):
-                    recipes[spec.value] = restrided(recipe, spec, shape(spec.value, number))
+                if list(recipe.shape) != shapes[number][spec.value]:
+                    recipes[spec.value] = restrided(recipe, spec, shapes[number][spec.value])
             elif spec.value in sizes[number]:
                 recipes[spec.value] = ScalarRecipe(sizes[number][spec.value])
         calls.append(recipes)
-    bounds = _index_bounds(subject, extents[0], sizes[0])
+    bounds = _index_bounds(subject, shapes[0])
     nodes = tuple(_resized_node(_rebounded(node, bounds), extents[0], sizes[0]) for node in program.nodes)
     inputs = tuple(map(declare, program.inputs))
     return replace(draft, calls=tuple(calls)).with_program(Program(inputs, nodes, program.outputs))
 
 
 def _resized_node(node: Node, old: Extents, sizes: Sizes) -> Node:
-    args, result, family = named_args(node), node.results[0], OPS[node.op].family
+    extents: dict[Slot, Arg] = {}
 
-    def update(given: Arg, name: Name, number: int) -> Arg:
-        """`number`, unless what is `given` follows `name` by itself."""
-        if isinstance(given, Value):
-            if old.follows(given, name):
-                return given if number == sizes[name] else number
-            return given if number == old.number(given) and old.keeps(given, sizes) else number
-        return number
+    def update(slot: Slot, name: Name, number: int) -> None:
+        """To `number`, unless the extent is a scalar that comes to it by itself."""
+        given = slot.extent
+        if isinstance(given, Value) and old.follows(given, name):
+            stays = number == sizes[name]
+        else:
+            stays = isinstance(given, Value) and number == slot.number and old.keeps(given, sizes)
+        extents[slot] = given if stays else number
 
-    def shape(given: Sequence[Arg]) -> tuple[Arg, ...]:
-        pairs = zip(given, old.axes(result), strict=True)
-        return tuple(size if old.number(size) == -1 else update(size, axis, sizes[axis]) for size, axis in pairs)
-
-    if family in (Family.BROADCAST, Family.RESHAPE, Family.FACTORY, Family.RANDOM):
-        changes: dict[str, Arg] = {name: shape(args[name]) for name in ("shape", "new_shape") if name in args}
-        if "length" in args:
-            (changes["length"],) = shape([args["length"]])
-        return with_args(node, **changes)
-    if "k" in args and old.axes(result):
-        picked = old.axes(result)[args["dim"]]
-        return with_args(node, k=update(args["k"], picked, sizes[picked]))
-    if family is Family.PAD:
-        widths = []
-        for position, width in enumerate(args["pad_widths"]):
-            margin = Margin(result, len(old.shape(result)) - 1 - position // 2, position % 2)
-            widths.append(update(width, margin, sizes[margin] * (-1 if old.number(width) < 0 else 1)))
-        return with_args(node, pad_widths=tuple(widths))
-    if family is Family.SLICE and "index" in args:
-        margin = Margin(result, args["dim"] % len(old.shape(args["arg"])), 0)
-        return with_args(node, index=update(args["index"], margin, sizes[margin]))
-    if family is Family.SLICE:
-        starts, ends = list(args["start_indices"]), list(args["end_indices"])
-        for source in old.axes(args["arg"]):
-            dim, before, after = source.dim, Margin(result, source.dim, 0), Margin(result, source.dim, 1)
-            if all(sizes[name] == old.system.sizes[name] for name in (source, before, after)):
-                continue
-            starts[dim] = update(starts[dim], before, sizes[before])
-            # An end past the axis means "to the end", which may be another number in each call.
-            if old.number(ends[dim]) <= old.system.sizes[source] or sizes[after]:
-                ends[dim] = update(ends[dim], source, sizes[source] - sizes[after])
-        return with_args(node, start_indices=tuple(starts), end_indices=tuple(ends))
-    return node
+    for relation, before, after in old.related[node.results[0]]:
+        match relation:
+            case Given(axis, size) if size.number != -1:
+                update(size, axis, sizes[axis])
+            case Padded(_, _, first, last):
+                for margin, width in ((before, first), (after, last)):
+                    update(width, margin, sizes[margin] * (-1 if width.number < 0 else 1))
+            case Picked(_, index):
+                update(index, before, sizes[before])
+            case Cut(source, _, start, end) if any(sizes[at] != old.system.sizes[at] for at in (source, before, after)):
+                update(start, before, sizes[before])
+                # An end past the axis means "to the end", which may be another number in each call.
+                if end.number <= old.system.sizes[source] or sizes[after]:
+                    update(end, source, sizes[source] - sizes[after])
+    return with_extents(node, extents) if extents else node
 
 
-def _index_bounds(subject: Subject, old: Extents, sizes: Sizes) -> dict[Value, tuple[int, int]]:
+def _index_bounds(subject: Subject, shapes: Mapping[Value, Sequence[int]]) -> dict[Value, tuple[int, int]]:
     """For each value that an index is computed from, the old and new size of the axis indexed."""
-    before = index_limits(subject.draft, old.shape)
-    after = index_limits(subject.draft, lambda name: [sizes[axis] for axis in old.axes(name)])
-    before, after = (upstream_limits(subject.draft, limits) for limits in (before, after))
+    old = {name: found.shape for name, found in subject.types[0].items()}
+    before, after = (upstream_limits(subject.draft, index_limits(subject.draft, each)) for each in (old, shapes))
     return {name: (before[name], size) for name, size in after.items() if size < before.get(name, size)}
 
 
@@ -119,10 +99,10 @@ def _rebounded(node: Node, bounds: Mapping[Value, tuple[int, int]]) -> Node:
     return replace(node, args=tuple(map(follow, node.args)))
 
 
-def without_axes(subject: Subject, old: Extents, gone: Collection[AxisOf]) -> Draft:
+def without_axes(subject: Subject, gone: Collection[AxisOf]) -> Draft:
     """Without the axes in `gone`, which are whole lines of axes of size 1."""
     draft, program = subject.draft, subject.draft.program
-    axes = _Remaining(old, gone)
+    axes = _Remaining(subject.declared, gone)
 
     def declare(spec: Input) -> Input:
         if not isinstance(spec, TensorInput):
@@ -144,18 +124,16 @@ def without_axes(subject: Subject, old: Extents, gone: Collection[AxisOf]) -> Dr
 class _Remaining:
     """Translates lists and axis numbers to a tensor that has lost some axes."""
 
-    def __init__(self, old: Extents, gone: Collection[AxisOf]) -> None:
-        self._old, self._gone = old, gone
-
-    def rank(self, name: Value) -> int:
-        return len(self._old.shape(name))
+    def __init__(self, types: Types, gone: Collection[AxisOf]) -> None:
+        self._types, self._gone = types, gone
 
     def pick(self, name: Value, items: Sequence[Item]) -> tuple[Item, ...]:
         return tuple(item for dim, item in enumerate(items) if AxisOf(name, dim) not in self._gone)
 
     def dims(self, name: Value, dims: Sequence[int]) -> tuple[int, ...]:
-        kept = self.pick(name, range(self.rank(name)))
-        return tuple(kept.index(dim % self.rank(name)) for dim in dims if kept and dim % self.rank(name) in kept)
+        rank = self._types[name].rank
+        kept = self.pick(name, range(rank))
+        return tuple(kept.index(dim % rank) for dim in dims if kept and dim % rank in kept)
 
     def order(self, name: Value, order: Sequence[int]) -> tuple[int, ...]:
         kept = self.pick(name, order)
@@ -163,23 +141,22 @@ class _Remaining:
 
 
 def _narrowed_node(node: Node, axes: _Remaining) -> Node:
-    """Parameters of one name mean the same in every op, so this goes by name."""
-    args, result = named_args(node), node.results[0]
-    source = args.get("arg", result)
-    for name, arg in args.items():
-        if arg is None:
-            continue
-        if name in ("shape", "new_shape", "is_broadcast_dim", "start_indices", "end_indices", "strides"):
-            args[name] = axes.pick(result, arg)
-        elif name == "stride_order":
-            args[name] = axes.order(result, arg)
-        elif name == "broadcast_dims":
-            args[name] = axes.dims(result, arg)
-        elif name == "dims":
-            args[name] = axes.dims(source, arg)
-        elif name == "dim":
-            (args[name],) = axes.dims(source, [arg]) or [arg]
-        elif name == "pad_widths":
-            dims = [axes.rank(result) - 1 - position // 2 for position in range(len(arg))]
-            args[name] = tuple(width for width, dim in zip(arg, dims, strict=True) if axes.dims(result, [dim]))
-    return with_args(node, **args)
+    result = node.results[0]
+
+    def narrowed(counts: Counts | None, arg: Any) -> Any:
+        match None if arg is None else counts:
+            case None | Counts.NOTHING:
+                return arg
+            case Counts.EACH_AXIS:
+                return axes.pick(result, arg)
+            case Counts.EACH_END:
+                return tuple(width for at, width in enumerate(arg) if axes.dims(result, [-1 - at // 2]))
+            case Counts.ORDER:
+                return axes.order(result, arg)
+            case Counts.OPERAND_AXES | Counts.RESULT_AXES:
+                tensor = result if counts is Counts.RESULT_AXES else node.operands[0]
+                return axes.dims(tensor, arg) if isinstance(arg, tuple) else (axes.dims(tensor, [arg]) or [arg])[0]
+            case other:
+                assert_never(other)
+
+    return replace(node, args=tuple(map(narrowed, (param.counts for param in OPS[node.op].params), node.args)))

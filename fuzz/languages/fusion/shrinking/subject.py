@@ -16,12 +16,6 @@ from fuzz.languages.fusion.shrinking.sampling import Sample, sample_values
 Types = dict[Value, Type]
 
 
-def shape_of(types: Types, value: Value) -> tuple[int, ...]:
-    """A tensor's sizes; none for a scalar."""
-    found = types[value]
-    return found.shape if isinstance(found, TensorType) else ()
-
-
 @dataclass(frozen=True, eq=False)
 class Subject:
     draft: Draft

@@ -9,14 +9,16 @@ from functools import lru_cache
 from corpus.case import ScalarRecipe
 from fuser import FusionError
 from fuser.ir import OPS, Arg, Const, Family, Input, Node, ScalarInput, Takes, TensorInput, Value
+from fuser.ir.axes import AxisOf
 from fuser.ir.dtypes import convert
+from fuser.ir.nodes import axes_of, named_args, with_args
 from fuser.ir.program import map_values
 from fuzz.languages.edits import Edit
 from fuzz.languages.fusion.shrinking.draft import Draft
-from fuzz.languages.fusion.shrinking.extents import AxisOf, Extents, Margin, named_args
+from fuzz.languages.fusion.shrinking.extents import Extents, Margin
 from fuzz.languages.fusion.shrinking.layouts import redeclared
 from fuzz.languages.fusion.shrinking.passes.blocks import Block, blocks
-from fuzz.languages.fusion.shrinking.refit import resized, with_args, without_axes
+from fuzz.languages.fusion.shrinking.refit import resized, without_axes
 from fuzz.languages.fusion.shrinking.solver import Name
 from fuzz.languages.fusion.shrinking.subject import Subject
 
@@ -41,8 +43,8 @@ def _groups(subject: Subject) -> list[tuple[Name, int]]:
 
 def shrink_large(subject: Subject) -> Iterator[Edit]:
     """Caps every extent of a large case, so that all later attempts are cheap. Not to 1: that changes too much."""
-    for extents in _extents(subject):
-        if any(math.prod(extents.shape(name)) > _LARGE for name in extents.types):
+    for types in subject.types:
+        if any(math.prod(found.shape) > _LARGE for found in types.values()):
             yield from (Edit(_cap_all, cap) for cap in (4, 16, 64))
 
 
@@ -119,11 +121,7 @@ def lower_ranks(subject: Subject) -> Iterator[Edit]:
     """Removes axes of size 1 from every tensor that has them; then longer axes, by shrinking them first."""
     lines = _lines(subject)
     yield Edit(_drop_lines, None)
-    yield from (Edit(_drop_lines, line[0], _rank(subject, line[0])) for line in lines)
-
-
-def _rank(subject: Subject, axis: AxisOf) -> int:
-    return len(_extents(subject)[0].shape(axis.value))
+    yield from (Edit(_drop_lines, line[0], subject.declared[line[0].value].rank) for line in lines)
 
 
 def _lines(subject: Subject) -> list[list[AxisOf]]:
@@ -131,7 +129,7 @@ def _lines(subject: Subject) -> list[list[AxisOf]]:
     extents = _extents(subject)[0]
     lines = defaultdict(list)
     for name in extents.types:
-        for axis in extents.axes(name):
+        for axis in axes_of(name, extents.types):
             lines[extents.lines.find(axis)].append(axis)
     return [line for line in lines.values() if extents.needed.isdisjoint(line)]
 
@@ -151,7 +149,7 @@ def _drop_lines(subject: Subject, member: AxisOf | None, _rank: int = 0) -> Draf
             return None
         if not is_unit(lines[0]):
             return None
-    return without_axes(subject, _extents(subject)[0], {axis for line in lines for axis in line})
+    return without_axes(subject, {axis for line in lines for axis in line})
 
 
 def make_literal(subject: Subject) -> Iterator[Edit]:
