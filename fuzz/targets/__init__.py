@@ -15,7 +15,7 @@ from fuzz.targets.base import Prepared, Target
 from fuzz.targets.folders import shared_folder
 from fuzz.targets.module import ModuleTarget, import_target
 
-__all__ = ["TARGETS", "Prepared", "Skip", "Target", "load_target", "preload"]
+__all__ = ["Prepared", "Skip", "Target", "load_target", "preload"]
 
 # What makes each from a device. It is imported only when it is asked for, since Dynamo takes seconds to load.
 TARGETS = {
