@@ -3,8 +3,11 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import typer
+from typer.main import get_command
 
 from fuser.frontend.absent import ABSENT_NAMES
+from fuzz.cli import COMMANDS
 from tests import op_docs
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +79,17 @@ def test_the_source_files_that_a_page_names_exist(page):
     named += [f"{module.replace('.', '/')}.py" for module in re.findall(r"-m (tests\.[\w.]*\w)", text_of(page))]
     readers_own = [*re.findall(r"(?m)^# (\w+\.py)", examples_in(page)), "first/entries/"]
     assert [name for name in named if name not in readers_own and not any(f"/{name}" in file for file in files)] == []
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_pages_show_each_option_of_a_command_and_no_other(name):
+    app = typer.Typer(add_completion=False)
+    app.command()(import_module(COMMANDS[name]).command)
+    options = [{*each.opts, *each.secondary_opts} for each in get_command(app).params if each.opts[0].startswith("--")]
+    text = "\n".join(map(text_of, PAGES)).replace("\\\n", "")
+    used = re.findall(r"--[\w-]+", " ".join(re.findall(rf"fusefuzz {name} ([^`#\n]*)", text)))
+    assert set(used).difference(*options) == set()
+    assert [spellings for spellings in options if spellings.isdisjoint(re.findall(r"--[\w-]+", text))] == []
 
 
 @pytest.mark.parametrize("module", PUBLIC)
