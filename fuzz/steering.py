@@ -24,21 +24,7 @@ class Steering:
 
     @classmethod
     def from_counts(cls, counts: Mapping[str, int]) -> "Steering":
-        for feature, count in counts.items():
-            if not isinstance(feature, str) or type(count) is not int or not 0 <= count < 2**63:
-                raise ValueError(f"steering: expected a feature's name and its count, got {feature!r}: {count!r}")
         return cls(tuple(sorted((feature, count) for feature, count in counts.items() if count)))
-
-    @classmethod
-    def from_json(cls, data: object) -> "Steering":
-        """The inverse of `to_json`."""
-        if not isinstance(data, Mapping):
-            raise ValueError(f"steering: expected an object of counts, got {data!r:.60}")
-        return cls.from_counts(data)
-
-    def to_json(self) -> dict[str, int]:
-        """A value for `json.dumps`."""
-        return dict(self.counts)
 
     def boost(self, feature: str) -> float:
         """What to multiply the odds of a choice by, if it leads to `feature`: above 1 for the rare."""

@@ -101,8 +101,7 @@ class Filing:
 
     def _commit(self, stale: list[str]) -> None:
         self._folder.save(self._ledger)
-        held: list[Finding | Suspect] = [*self._ledger.findings, *self._ledger.backlog]
-        for name in set(stale) - {each.entry for each in held}:
+        for name in set(stale).difference(self._ledger.entries):
             self._folder.remove_entry(name)
 
     def _open(self, suspect: Suspect, entry: Entry, path: str, minimized: bool = False) -> Finding:

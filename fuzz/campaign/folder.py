@@ -24,6 +24,7 @@ from fuzz.steering import Steering
 
 VERSION = 1
 _JOURNAL = "journal.jsonl"
+_COUNTS, _RULES, _SAMPLES = "{}.json", "{}-avoid.json", "{}-outcomes.jsonl"
 _LOCK = ".lock"
 _DRAFTS = "." + "[0-9a-f]" * 16 + ".tmp"  # what `write_atomically` leaves if it is killed
 _ALWAYS_WRITTEN = ["tally", "next_index", "unfinished", "findings", "backlog"]  # no default may stand in for these
@@ -76,15 +77,13 @@ class Folder:
         for draft in [*self.path.glob(_DRAFTS), *self.path.glob(f"*/{_DRAFTS}")]:
             draft.unlink()
         paths = [path for name in (ENTRIES, BACKLOG, UNCONFIRMED) for path in find_entries(self.path / name)]
-        paths += [self.path / each.entry for each in ledger.findings] + [
-            self.path / each.entry for each in ledger.backlog
-        ]
+        paths += [self.path / name for name in ledger.entries]
         damaged = {path for path in dict.fromkeys(paths) if self._files.entry(path) is None}
         for finding in ledger.findings:
             finding.minimized &= self.path / finding.entry not in damaged  # so that a later hit replaces its entry
         last = epoch_of(max(ledger.next_index - 1, 0))
-        if last >= 2 and is_missing(self._steering_path(last)):
-            self._warn(f"{self._steering_path(last)} is missing, so later cases may differ from the seed's")
+        if last >= 2 and is_missing(counts := self._of_epoch(_COUNTS, last)):
+            self._warn(f"{counts} is missing, so later cases may differ from the seed's")
         for epoch in range(last + 2):
             self.steering(epoch), self.rules(epoch), self.samples([epoch])
         return ledger
@@ -112,11 +111,11 @@ class Folder:
     def save(self, ledger: Ledger) -> None:
         (self.path / ENTRIES).mkdir(exist_ok=True)
         document = {"version": VERSION, "fusefuzz": __version__, **vars(ledger)}
-        write_atomically(self.path / LEDGER, json.dumps(document, indent=1, default=vars).encode() + b"\n")
+        write_atomically(self.path / LEDGER, _json(document, indent=1))
         self._files.remove(self.path / _JOURNAL)
 
     def append(self, record: Record) -> None:
-        self._files.append(self.path / _JOURNAL, json.dumps(vars(record)).encode() + b"\n")
+        self._files.append(self.path / _JOURNAL, _json(record))
 
     def save_entry(self, entry: Entry, subfolder: str) -> str:
         """Returns the entry's path within the folder."""
@@ -137,46 +136,40 @@ class Folder:
             path.unlink(missing_ok=True)
 
     def steering(self, epoch: int) -> Steering | None:
-        counts = self._files.document(self._steering_path(epoch), dict[str, Count])
+        counts = self._files.document(self._of_epoch(_COUNTS, epoch), dict[str, Count])
         return None if counts is None else Steering.from_counts(counts)
 
     def rules(self, epoch: int) -> list[Rule]:
-        return self._files.document(self._rules_path(epoch), list[Rule]) or []
+        return self._files.document(self._of_epoch(_RULES, epoch), list[Rule]) or []
 
     def save_steering(self, epoch: int, steering: Steering, rules: Sequence[Rule] = ()) -> None:
         if rules:  # first, since the counts mark the snapshot as complete
-            self._files.write(self._rules_path(epoch), json.dumps(rules, indent=1, default=vars).encode() + b"\n")
-        self._files.write(self._steering_path(epoch), json.dumps(steering.to_json()).encode() + b"\n")
+            self._files.write(self._of_epoch(_RULES, epoch), _json(rules, indent=1))
+        self._files.write(self._of_epoch(_COUNTS, epoch), _json(dict(steering.counts)))
 
     def append_sample(self, epoch: int, sample: Sample) -> None:
         (self.path / STEERING).mkdir(exist_ok=True)
         # On a line of its own, even after a torn one.
-        self._files.append(self._samples_path(epoch), b"\n" + json.dumps(vars(sample)).encode())
+        self._files.append(self._of_epoch(_SAMPLES, epoch), b"\n" + json.dumps(vars(sample)).encode())
 
     def samples(self, epochs: Iterable[int]) -> list[Sample]:
         """In order of index, and each once."""
-        found: dict[int, Sample] = {}
+        found: list[Sample] = []
         for epoch in epochs:
-            self._files.each_line(self._samples_path(epoch), Sample, lambda each: found.update({each.index: each}))
-        return [found[index] for index in sorted(found)]
+            self._files.each_line(self._of_epoch(_SAMPLES, epoch), Sample, found.append)
+        return [sample for _, sample in sorted({each.index: each for each in found}.items())]
 
     def remove_samples(self, before: int) -> None:
         for epoch in range(before):
-            self._files.remove(self._samples_path(epoch))
+            self._files.remove(self._of_epoch(_SAMPLES, epoch))
 
     def _keep_if_damaged(self, path: Path) -> None:
         if os.path.lexists(path) and self._files.entry(path) is None:
             self._files.set_aside_if_damaged(path)
 
-    def _steering_path(self, epoch: int) -> Path:
-        return self.path / STEERING / f"{epoch}.json"
-
-    def _rules_path(self, epoch: int) -> Path:
-        return self.path / STEERING / f"{epoch}-avoid.json"
-
-    def _samples_path(self, epoch: int) -> Path:
-        return self.path / STEERING / f"{epoch}-outcomes.jsonl"
+    def _of_epoch(self, name: str, epoch: int) -> Path:
+        return self.path / STEERING / name.format(epoch)
 
 
-def read_ledger(folder: Path, warn: Warn = warnings.warn) -> Ledger:
-    return Folder(folder, warn).read_ledger()
+def _json(value: object, indent: int | None = None) -> bytes:
+    return json.dumps(value, indent=indent, default=vars).encode() + b"\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from corpus.entry import Entry
 from corpus.spelling import NVFUSER_MODULES
-from fuzz.campaign.folder import read_ledger
+from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
 from fuzz.errors import UsageError
@@ -45,7 +45,7 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
             else:
                 warn(f"--known: {file} has over {MAX_OUTLINED_OPS:,} ops, so only its signature is matched")
         # A campaign has seen more minimal forms of a finding than the one in its entry.
-        for theirs in read_ledger(path, warn).findings if ours and os.path.lexists(path / LEDGER) else ():
+        for theirs in Folder(path, warn).read_ledger().findings if ours and os.path.lexists(path / LEDGER) else ():
             for outline in theirs.outlines if theirs.signature in known else ():
                 remember(ledger, known[theirs.signature], outline)
     for signature in known.keys() & earlier.keys():

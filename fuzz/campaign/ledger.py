@@ -217,6 +217,11 @@ class Ledger:
         hit = (own.get(known.signature, known) for known in self.known)
         return sorted((finding for finding in hit if finding.hits), key=lambda finding: -finding.hits)
 
+    @property
+    def entries(self) -> list[str]:
+        """Those of the findings and of the waiting cases."""
+        return [finding.entry for finding in self.findings] + [suspect.entry for suspect in self.backlog]
+
     def is_known(self, finding: Finding) -> bool:
         return any(known.signature == finding.signature for known in self.known)
 

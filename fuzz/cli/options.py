@@ -33,8 +33,7 @@ DeviceOption = Annotated[Device, typer.Option(help="Where cases run; auto is cud
 TargetOption = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME",
-        help="fuser, nvfuser, inductor, fuser-backend, or a module's name. Default: the entry's own.",
+        metavar="NAME", help="fuser, nvfuser, inductor, fuser-backend, or a module's name. Default: the entry's own."
     ),
 ]
 WorkersOption = Annotated[

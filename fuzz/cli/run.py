@@ -60,10 +60,7 @@ def _names(text: str) -> Any:
 def command(
     target: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            help="fuser (the default), nvfuser, inductor, fuser-backend, or a module's name.",
-        ),
+        typer.Option(metavar="NAME", help="fuser (the default), nvfuser, inductor, fuser-backend, or a module's name."),
     ] = None,
     device: DeviceOption = Device.auto,
     out: Annotated[

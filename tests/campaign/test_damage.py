@@ -11,7 +11,7 @@ import pytest
 from corpus.encoding import encode_entry
 from corpus.entry import Entry
 from corpus.store import read_entry, write_entry
-from fuzz.campaign.folder import Folder, read_ledger
+from fuzz.campaign.folder import Folder
 from fuzz.errors import UsageError
 from fuzz.sources import load
 from tests.campaign.damage import make_campaign, of_fields, of_whole_file
@@ -151,15 +151,15 @@ def test_edited_ledgers_are_reported_or_named(night, fusefuzz):
 def test_resume_tells_of_a_journal_line_with_an_absurd_index_and_counts_the_others(index, night, resume):
     journal = night / "journal.jsonl"
     journal.write_bytes(damaged := json.dumps({"index": index}).encode() + b"\n" + journal.read_bytes())
-    before = read_ledger(night, warn=lambda _: None)
+    before = Folder(night, warn=lambda _: None).read_ledger()
     assert told_of("journal.jsonl: line 1: index", resume()) and damaged in contents(night)
-    assert (before.next_index, read_ledger(night).tally.cases) == (136, before.tally.cases + 1)
+    assert (before.next_index, Folder(night).read_ledger().tally.cases) == (136, before.tally.cases + 1)
 
 
 def test_resume_tells_of_a_truncated_entry_and_keeps_its_finding(night, resume):
     os.truncate(night / ENTRY, 100)
     assert told_of(f"{ENTRY}: not valid JSON", resume())
-    assert (night / ENTRY).stat().st_size == 100 and read_ledger(night).findings[0].entry == ENTRY
+    assert (night / ENTRY).stat().st_size == 100 and Folder(night).read_ledger().findings[0].entry == ENTRY
 
 
 def test_resume_tells_of_what_is_missing(night):
@@ -174,7 +174,7 @@ def test_resume_tells_of_what_is_missing(night):
 def test_findings_that_cannot_be_reached_are_not_forgotten(night):
     shutil.move(night / "entries", night / "moved")
     (night / "entries").symlink_to("entries")
-    assert len(read_ledger(night).findings) == 1
+    assert len(Folder(night).read_ledger().findings) == 1
 
 
 def test_a_damaged_entry_is_kept_when_its_name_is_reused_or_dropped(night):

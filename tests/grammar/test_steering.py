@@ -1,27 +1,16 @@
-import json
-
-import pytest
-
 from fuser.ir import OPS
 from fuzz.grammar import Limits, case_at
 from fuzz.languages.fusion.features import features
 from fuzz.steering import Steering
 
 
-def test_a_snapshot_survives_json_and_ignores_order():
+def test_a_snapshot_is_a_copy_and_ignores_order():
     counts = {"op:pad": 3, "op:cat": 9}
     steering = Steering.from_counts(counts)
     counts["op:pad"] = 100
-    assert Steering.from_json(json.loads(json.dumps(steering.to_json()))) == steering
     assert steering == Steering.from_counts({"op:cat": 9, "op:pad": 3})
     assert steering.boost("op:never") > steering.boost("op:pad") > 1 > steering.boost("op:cat")
     assert steering.boost("unknown:group") == 1
-
-
-@pytest.mark.parametrize("data", [[], {"op:pad": -1}, {"op:pad": "3"}, {1: 1}])
-def test_a_bad_snapshot_is_refused(data):
-    with pytest.raises(ValueError, match="steering: expected"):
-        Steering.from_json(data)
 
 
 def count(wanted, steering):

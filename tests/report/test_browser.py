@@ -6,7 +6,7 @@ import pytest
 
 from corpus import export
 from corpus.store import read_entry
-from fuzz.campaign.folder import read_ledger
+from fuzz.campaign.folder import Folder
 from fuzz.report import render
 from tests.report.conftest import HOSTILE
 
@@ -70,7 +70,7 @@ def test_a_reader_filters_follows_a_link_and_copies_a_script(visit, hostile_camp
     assert page.locator("#finding-2 .graph text").all_text_contents()[-3:] == ["neg", "T1: Float[4]", "output"]
     page.locator("#finding-2 .script").get_by_role("button").click()
     page.get_by_text("Copied").wait_for()
-    entry = read_entry(hostile_campaign / read_ledger(hostile_campaign).findings[0].entry)
+    entry = read_entry(hostile_campaign / Folder(hostile_campaign).read_ledger().findings[0].entry)
     assert page.evaluate("navigator.clipboard.readText()") == export.as_script(entry)
 
     page.get_by_role("searchbox").fill("")

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from fuzz.campaign.folder import Folder, read_ledger
+from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.grammar import Limits, case_at
 from fuzz.languages.fusion.diagram import draw
@@ -44,7 +44,7 @@ def test_a_running_campaign_with_no_case_yet(tmp_path):
 
 
 def test_a_damaged_entry_costs_only_its_own_details(hostile_campaign):
-    (hostile_campaign / read_ledger(hostile_campaign).findings[0].entry).write_text("{")
+    (hostile_campaign / Folder(hostile_campaign).read_ledger().findings[0].entry).write_text("{")
     with pytest.warns(UserWarning, match=r"entries/\w+\.json: not valid JSON"):
         page = render(hostile_campaign)
     assert (page.count('class="finding"'), page.count('class="graph"'), page.count("cannot be read")) == (3, 2, 1)
@@ -72,7 +72,7 @@ def test_bad_usage(fusefuzz, hostile_campaign, monkeypatch, arguments, said):
 
 
 def test_holes_are_what_the_target_allows_and_no_case_had(hostile_campaign):
-    ledger = read_ledger(hostile_campaign)
+    ledger = Folder(hostile_campaign).read_ledger()
     ops = coverage.groups(ledger)[0]
     assert ops.seen == {"neg": 9} and "pad" in ops.holes and "cat" not in ops.holes
     pairs = coverage.pairs(ledger)
@@ -92,7 +92,7 @@ def test_the_tiles_leave_out_suspected_duplicates(hostile_campaign):
 
 
 def test_throughput_follows_the_timeline(hostile_campaign):
-    chart = charts.throughput(read_ledger(hostile_campaign))
+    chart = charts.throughput(Folder(hostile_campaign).read_ledger())
     assert chart.lines["cases"].endswith(f"V{chart.y(20)}H{chart.x(50)}V{chart.y(80)}H{chart.x(100)}")
 
 

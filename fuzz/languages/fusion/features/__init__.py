@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import fields
 
 from corpus.case import Case
-from corpus.recipes import RecipeError, check_call
+from corpus.recipes import RecipeError
 from fuser import FusionError, Options
 from fuser.ir import verify
 from fuzz.languages.fusion.features.forms import form_features, op_features
 from fuzz.languages.fusion.features.graphs import FAMILIES, family_features
-from fuzz.languages.fusion.features.inputs import TRIGGERS, input_features, recipe_types
+from fuzz.languages.fusion.features.inputs import TRIGGERS, input_features, types_in_calls
 
 __all__ = ["FAMILIES", "TRIGGERS", "features"]
 
@@ -28,9 +28,7 @@ def features(case: Case) -> frozenset[str]:
     with suppress(FusionError, RecipeError):
         declared = verify(program)
         found.update(op_features(program, declared), form_features(program, declared))
-        for call in case.calls:
-            check_call(call)
-        calls = [verify(program, recipe_types(program, call)) for call in case.calls]
+        calls = types_in_calls(case)
         found.update(input_features(case, calls))
         for types in calls:
             found.update(family_features(program, types))

@@ -6,11 +6,11 @@ from math import isfinite, isqrt, prod
 
 from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe
 from corpus.layouts import overlaps
-from corpus.recipes import storage_size
+from corpus.recipes import check_call, storage_size
 from fuser import FusionError
 from fuser.ir import OPS, Axis, Family, Input, Kind, Program, ScalarInput, TensorInput, TensorType, Type
 from fuser.ir.arguments import scalar_type
-from fuser.ir.verify import Types
+from fuser.ir.verify import Types, verify
 
 LONG_ROW = 32768
 PAST_INT32 = 2**31
@@ -50,10 +50,14 @@ def recipe_type(spec: Input, recipe: TensorRecipe | ScalarRecipe) -> Type:
     return TensorType(spec.dtype, tuple(map(Axis, recipe.shape, flags)))
 
 
-def recipe_types(program: Program, call: Call) -> list[Type]:
-    if len(call) != len(program.inputs):
-        raise FusionError(f"inputs: expected {len(program.inputs)} recipes, got {len(call)}")
-    return list(map(recipe_type, program.inputs, resolved(call)))
+def types_in_calls(case: Case) -> list[Types]:
+    """Raises FusionError or RecipeError unless each call suits the program."""
+    inputs = case.program.inputs
+    for call in case.calls:
+        check_call(call)
+        if len(call) != len(inputs):
+            raise FusionError(f"inputs: expected {len(inputs)} recipes in each call, got {len(call)}")
+    return [verify(case.program, list(map(recipe_type, inputs, resolved(call)))) for call in case.calls]
 
 
 def input_features(case: Case, calls: Sequence[Types]) -> Iterator[str]:

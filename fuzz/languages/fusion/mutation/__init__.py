@@ -4,10 +4,10 @@ from dataclasses import replace
 from random import Random
 
 from corpus.case import Case
-from corpus.recipes import RecipeError, check_call
+from corpus.recipes import RecipeError
 from fuser import FusionError
 from fuser.ir import DTYPES, DataType, Output, Program, TensorType, verify
-from fuzz.languages.fusion.features.inputs import recipe_types, resolved
+from fuzz.languages.fusion.features.inputs import resolved, types_in_calls
 from fuzz.languages.fusion.grammar.builder import Builder, elements, shape_of
 from fuzz.languages.fusion.grammar.inputs import draw_dtype
 from fuzz.languages.fusion.grammar.limits import Limits
@@ -34,9 +34,7 @@ def mutate(rng: Random, case: Case, limits: Limits, steering: Steering | None = 
     """
     try:
         verify(case.program)
-        for call in case.calls:
-            check_call(call)
-        calls = [verify(case.program, recipe_types(case.program, call)) for call in case.calls]
+        calls = types_in_calls(case)
     except (FusionError, RecipeError):
         return None
     if not calls:
