@@ -94,8 +94,8 @@ def _histories(program: Program, inputs: Sequence[object]) -> list[tuple[int, to
             most *= max(1, counts[node.operands[0]] // max(1, counts[node.results[0]]))
         elif OPS[node.op].family in (Family.SCAN, Family.MATMUL):
             operand, dim = types[node.operands[0]], node.args[1] if OPS[node.op].family is Family.SCAN else -1
-            assert isinstance(operand, TensorType) and isinstance(dim, int)
-            most *= max(1, operand.shape[dim])
+            assert isinstance(dim, int)
+            most *= max(1, (operand.shape or (1,))[dim])  # a 0-d tensor is a line of one element
         terms.update(dict.fromkeys(node.results, most))
         multiplies = OPS[node.op].family is Family.MATMUL and types[node.operands[0]].dtype.real is DataType.Float
         if multiplies or not coarse.isdisjoint(node.operands):

@@ -75,8 +75,6 @@ class _Solver:
                     self.merge(size(target), end.extent)
             case Picked(axis, index):
                 self._least.append((size(axis), index.number + 1))
-            case Sum([part], whole):
-                self.merge(size(part), size(whole))
             case Sum() | Needed():
                 pass
             case _:

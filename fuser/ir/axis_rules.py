@@ -90,8 +90,8 @@ def pad(out: Axes, arg: Axes, widths: Slots, _: Axes) -> Relations:
 def cat(out: Axes, tensors: Sequence[Axes], dim: int, manual_padding: bool) -> Relations:
     for tensor in tensors:
         yield from _along(dim, tensor, out)
-    for parts in [[tensor] for tensor in tensors] if manual_padding else [tensors]:
-        yield Sum([tensor[dim] for tensor in parts], out[dim])
+    parts = [tensor[dim] for tensor in tensors]
+    yield from (Pair(part, Fit.EQUAL, out[dim]) for part in parts) if manual_padding else [Sum(parts, out[dim])]
 
 
 def triu(out: Axes, arg: Axes, _: int) -> Relations:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial, reduce
 from itertools import count as counter
 
-from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, TensorType, Type, Value
+from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, Type, Value
 from fuser.ir.dtypes import widen, working_dtype
 from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
@@ -32,9 +32,7 @@ class Decomposer:
         self._shared_moments = cache(composites.moments)  # a mean and a variance may be asked for apart
 
     def shape_of(self, value: Value) -> Index:
-        found = self._types[value]
-        sizes = found.shape if isinstance(found, TensorType) else ()
-        return tuple(self._sizes.of((value, dim), size) for dim, size in enumerate(sizes))
+        return tuple(self._sizes.of((value, dim), size) for dim, size in enumerate(self._types[value].shape))
 
     def add(self, node: Node) -> None:
         self._node = node

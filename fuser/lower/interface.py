@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from fuser.errors import FusionError
-from fuser.ir import Output, Program, TensorInput, TensorType, Type, Value
+from fuser.ir import Output, Program, TensorInput, Type, Value
 from fuser.ir.aliases import WrittenView, written_views
 from fuser.ir.arguments import input_name
 from fuser.ir.layout import innermost_first, may_overlap
@@ -61,7 +61,6 @@ def plan_outputs(
     results: dict[Output, Strided] = {}
     for output in dict.fromkeys(program.outputs):
         prim, found = prims[output.value], types[output.value]
-        assert isinstance(found, TensorType)
         if output.alias is not None:
             target = prims[output.alias]
             assert isinstance(target, Source)

@@ -6,8 +6,10 @@ from random import Random
 import pytest
 
 from corpus.export.torch_code import PRINTERS, torch_function
+from corpus.importer.indices import index_ranges
+from fuser import FusionDefinition
 from fuser.codegen.expressions import OWN_SPELLINGS, SPELLINGS
-from fuser.ir import OPS, Axis, DataType, Family, Kind, Param, Takes, TensorType
+from fuser.ir import OPS, Axis, DataType, Family, Kind, Param, Takes, TensorType, verify
 from fuser.lower.decompose import Decomposer
 from fuser.lower.opcodes import Own
 from fuzz.languages.fusion.features import features
@@ -70,3 +72,12 @@ def test_an_op_that_computes_gets_no_range_by_default(family):
 def test_a_parameter_must_say_what_it_has_to_do_with_axes():
     with pytest.raises(TypeError, match="shifts: a parameter that takes a list of integers must say"):
         Param("shifts", Takes.INTS)
+
+
+@pytest.mark.parametrize(("name", "traced"), [("cat", True), ("matmul", False)])
+def test_index_bounds_are_traced_only_through_ops_that_move_elements(name, traced):
+    with FusionDefinition() as fd:
+        table, source = fd.define_tensor([5, 2]), fd.define_tensor([2, 2])
+        made = fd.ops.cat([source, source]) if name == "cat" else fd.ops.matmul(source, source)
+        fd.add_output(fd.ops.gather(table, fd.ops.cast(made, DataType.Int), dim=0))
+    assert index_ranges(fd.program, verify(fd.program))[fd.program.inputs[1].value] == (0, 4, "gather", traced)

@@ -115,3 +115,8 @@ def test_cublas_own_variable_overrides_torchs_setting(tf32, monkeypatch, overrid
     torch.backends.cuda.matmul.fp32_precision = "ieee" if digits else "tf32"
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", override)
     assert MatmulSettings.on(torch.device("cuda")).digits == digits
+
+
+def test_a_scan_of_a_0d_tensor_is_held_to_its_reference():
+    given = torch.tensor(2.0)
+    assert define(lambda ops, x: ops.cumsum(x, 0), given).validate([given], [given], device="cpu")[0].item() == 2

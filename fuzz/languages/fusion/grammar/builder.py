@@ -20,7 +20,6 @@ from fuser.ir import (
     Node,
     Output,
     Program,
-    ScalarType,
     TensorInput,
     TensorType,
     Type,
@@ -226,7 +225,7 @@ class Builder:
 
 def shape_of(types: Sequence[Type]) -> Shape:
     """The shape of a value that has these types in the calls."""
-    return tuple(zip(*(() if isinstance(each, ScalarType) else each.shape for each in types), strict=True))
+    return tuple(zip(*(each.shape for each in types), strict=True))
 
 
 def _constant_range(const: Const) -> Range:

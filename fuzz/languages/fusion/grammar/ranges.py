@@ -45,7 +45,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "bitwise_right_shift": lambda x, count: x // 2.0**count,
     "lerp": lambda start, end, weight: start + weight * (end - start),
     "addcmul": lambda x, lhs, rhs, scale: x + lhs * rhs * scale,
-    "clamp": lambda x, low, high: min(max(x, low), high),
     "threshold": lambda x, threshold, value: value if x <= threshold else x,
 }
 # Ops whose extremes lie at their operands' bounds or at zero, so that trying those points is a proof.
