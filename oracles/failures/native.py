@@ -3,12 +3,16 @@
 import re
 import signal
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from oracles.failures.failure import Failure, causeless, cut_off
 from oracles.failures.log import Evidence, Log, Sighting, base_name
 from oracles.failures.masking import is_generic, mask, stem
 
 _DIAGNOSTIC = re.compile(r"\berror(?: #\d+(?:-D)?)? {0,3}: {1,3}(.+)|\bptxas fatal {0,3}: (.+)")
+_DIAGNOSTIC_WORDS = ("error:", "error :", "error  ", "error #", "ptxas fatal")
+_OUTPUT_ENDS = ("Traceback (most", "Exception raised from ")
+_MAX_DIAGNOSTICS = 400
 _NOT_DIAGNOSTICS = re.compile(r"(?:CUDA NVRTC|C\+\+) compile error:?|fuser internal error")
 
 _CUDA_ERROR = re.compile(r"(?:CUDA (?:driver |runtime )?error|Triton Error \[CUDA\]|CUDA(?:Driver|Runtime)Error): (.+)")
@@ -74,6 +78,15 @@ def compile_error(lines: Iterable[str], text: str) -> Failure:
     return causeless("compile-error", "no diagnostic shown", text.strip().partition("\n")[0], text)
 
 
+def diagnostics(log: Log, start: int) -> Iterator[str]:
+    """The lines of a compiler's output that may hold an error, however many warnings stand before them."""
+    yield log[start]
+    for number in islice(log.following(start + 1, *_DIAGNOSTIC_WORDS, *_OUTPUT_ENDS), _MAX_DIAGNOSTICS):
+        if any(phrase in log[number] for phrase in _OUTPUT_ENDS):
+            return
+        yield log[number]
+
+
 def cuda_error(line: str, text: str) -> Failure | None:
     """One fault gets one name, whether the driver, the runtime, CuPy or Triton reports it."""
     found = _CUDA_ERROR.search(line)
@@ -105,8 +118,7 @@ def signal_name(number: int) -> str:
 
 def read_devices(log: Log) -> Iterator[Sighting]:
     for number in log.holding("CUDA NVRTC compile error", "NVRTC_ERROR_COMPILATION", "CompileException: "):
-        lines = [log[number], *log.after(number, 200)]
-        yield Sighting(Evidence.FIRM, number, compile_error(lines, log.excerpt(number, number + 8)))
+        yield Sighting(Evidence.FIRM, number, compile_error(diagnostics(log, number), log.excerpt(number, number + 8)))
     for number in log.holding("Invalid __", "index out of bounds: "):
         text = log.excerpt(number, number + 3)
         if found := _SANITIZER.search(log[number]):

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from oracles.failures.failure import CAUSE_CUT_OFF, Failure, cut_off
 from oracles.failures.log import Evidence, Log, Place, Sighting, base_name
 from oracles.failures.masking import is_generic, mask_condition, stem
-from oracles.failures.native import compile_error, cuda_error, mismatch
+from oracles.failures.native import compile_error, cuda_error, diagnostics, mismatch
 
 BANNER = "INTERNAL ASSERT FAILED"
 TRAILER = "Exception raised from "
@@ -134,7 +134,7 @@ def _failure(kind: str, log: Log, start: int, end: int, condition: str, message:
 
     wrapped = cuda_error(message, text) or mismatch(message, text)
     if nvrtc is not None:
-        wrapped = compile_error(log.between(nvrtc, min(end, nvrtc + _REACH)), text)
+        wrapped = compile_error(diagnostics(log, nvrtc), text)
     if wrapped is not None:
         return replace(wrapped, file=place.file, function=place.function)
     if message.startswith(_WRAPPER) or (message.startswith("Detected exception") and _WRAPPER.startswith(message)):

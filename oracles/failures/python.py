@@ -7,7 +7,7 @@ from dataclasses import replace
 from oracles.failures.failure import CAUSE_CUT_OFF, Failure, causeless, cut_off
 from oracles.failures.log import Evidence, Log, Place, Sighting
 from oracles.failures.masking import is_generic, stem
-from oracles.failures.native import compile_error, cuda_error
+from oracles.failures.native import compile_error, cuda_error, diagnostics
 from oracles.failures.nvfuser import BANNER
 
 _NAME = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)|CantSplit|StopIteration|BackendCompilerFailed|Unsupported"
@@ -93,7 +93,7 @@ def read(log: Log) -> Iterator[Sighting]:
         if found := _FUSER_BUG.search(log[number]):
             rest = log.after(number, _REACH)
             length = next((count for count, line in enumerate(rest) if line.startswith(_FUSER_PLEA)), len(rest))
-            reason = "\n".join([found[2], *rest[:length]])
+            reason = "\n".join([found[2], *(diagnostics(log, number + 1) if length == _REACH else rest[:length])])
             text = log.excerpt(number, number + (length if length < len(rest) else 0))
             yield Sighting(Evidence.FIRM, number, fuser_bug(found[1], reason, text, _root_frame(log, number)))
     for number in log.holding("Triton compilation failed"):
@@ -173,7 +173,7 @@ def _inductor(log: Log, number: int, name: str, message: str) -> Failure:
         name, message = inner[2], (inner[3] or "").strip()
     text = log.excerpt(number, line + 2)
     if name == "CppCompileError":
-        return compile_error(log.after(line, _REACH), text)
+        return compile_error(diagnostics(log, line), text)
     if name == "CompilationError" or _TRITON_PLACE.match(message):
         return _triton(log, line)
     if _PASSES_FAILED in message:

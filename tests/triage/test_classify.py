@@ -236,6 +236,22 @@ def test_a_live_exception_and_its_log_agree(error, kind, names_cause):
     assert classify_text(failure.text).symptom == failure.symptom
 
 
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "torch._inductor.exc.InductorError: CppCompileError: C++ compile error",
+        "cupy.cuda.compiler.CompileException: in kernel.cu",
+        'RuntimeError: false INTERNAL ASSERT FAILED at "/src/run.cpp":1, kernel\nCUDA NVRTC compile error:',
+        "fuser.errors.InternalError: fuser internal error (compile): g++ said:",
+    ],
+)
+def test_a_compile_error_is_found_after_many_warnings(opening):
+    log = f"{opening}\n" + "k.cpp:1:1: warning: unused variable\n" * 2_000
+    error = "k.cpp:3:1: error: expected a declaration\n"
+    assert classify_text(log + error).symptom == "compile-error: expected a declaration"
+    assert "declaration" not in classify_text(f"{log}Traceback (most recent call last):\n{error}").symptom
+
+
 def test_crashes_are_named_by_signal_or_by_last_words():
     assert crash(-signal.SIGSEGV, log_of("nvfuser-check")).symptom == "crash: SIGSEGV"
     assert crash(3, "").symptom == "crash: exit status 3"
