@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from fuser.backend.conform import Decomposition, conforming
 from fuser.backend.translate import RULES
-from fuser.backend.values import innermost_first, is_plain
+from fuser.backend.values import is_plain, outermost_first
 
 aten: Any = torch.ops.aten
 
@@ -140,7 +140,7 @@ def _full_like(x: Tensor, value: Any, **options: Any) -> Any:
     like = torch.empty_like(x, **options)
     if not is_plain(like) or options.get("pin_memory"):
         return NotImplemented
-    order = list(reversed(innermost_first(like)))
+    order = outermost_first(like)
     full = torch.full([x.shape[dim] for dim in order], value, dtype=like.dtype, device=like.device)
     return full if order == sorted(order) else full.permute([order.index(dim) for dim in range(x.ndim)])
 

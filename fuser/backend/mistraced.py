@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.prepare import is_draw, is_write
-from fuser.backend.values import example, innermost_first, is_dense, is_tensor, static
+from fuser.backend.values import example, is_dense, is_tensor, outermost_first, static
 
 Boxed = Callable[[list[Any]], Any]
 _LOG = logging.getLogger("fuser.backend")
@@ -91,7 +91,7 @@ class _FirstCall(Interpreter):
             self._to_convert.add(n)
         elif not _is_laid_out(value, example(n)) and any(self._is_torchs(user) for user in n.users):
             self._to_restride.add(n)
-            return _restride(value, _outermost_first(example(n)))
+            return _restride(value, outermost_first(example(n)))
         return value
 
     def _is_torchs(self, node: Node) -> bool:
@@ -115,7 +115,7 @@ class _FirstCall(Interpreter):
         for node in self.graph.nodes:
             values[node] = graph.node_copy(node, for_region if node in self._regions else values.__getitem__)
             if node in self._to_restride:
-                values[node] = graph.call_function(_restride, (values[node], _outermost_first(example(node))))
+                values[node] = graph.call_function(_restride, (values[node], outermost_first(example(node))))
         return GraphModule(self.module, graph)
 
 
@@ -170,15 +170,11 @@ def _maker(node: Node) -> object:
     return node.all_input_nodes[0].target if node.target is operator.getitem else node.target
 
 
-def _outermost_first(tensor: Tensor) -> list[int]:
-    return list(reversed(innermost_first(tensor)))
-
-
 def _is_laid_out(real: Tensor, traced: Tensor) -> bool:
     """A traced tensor with gaps is a view, and lies as traced if its base does."""
     if traced.layout is not torch.strided or traced.is_nested or not is_dense(traced):
         return True
-    return real.permute(_outermost_first(traced)).is_contiguous()
+    return real.permute(outermost_first(traced)).is_contiguous()
 
 
 def _restride(tensor: Tensor, order: list[int]) -> Tensor:

@@ -53,8 +53,8 @@ def split_passes(
     _respell_detaches(graph, results)
     _keep_clones(graph, exposed)
     _pin_draws(graph)
-    # torch's merging of equal nodes knows only some of the random ops.
-    with aot_config.patch(cse=aot_config.cse and len(_draws(fx_graph_cse(graph))) == len(_draws(graph))):
+    may_merge = aot_config.cse and _count_distinct(fx_graph_cse(graph), exposed) == _count_distinct(graph, exposed)
+    with aot_config.patch(cse=may_merge):
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=free, **keywords
         )
@@ -127,13 +127,9 @@ def _respell_detaches(graph: Graph, results: Iterable[Node]) -> None:
             node = node.all_input_nodes[0]
     for node in graph.find_nodes(op="call_function", target=aten.detach.default):
         if node not in seen:
-            _insert_instead(node, aten.alias.default)
-
-
-def _insert_instead(node: Node, target: Any) -> None:
-    with node.graph.inserting_before(node):
-        node.replace_all_uses_with(node.graph.call_function(target, node.args), propagate_meta=True)
-    node.graph.erase_node(node)
+            with graph.inserting_before(node):
+                node.replace_all_uses_with(graph.call_function(aten.alias.default, node.args), propagate_meta=True)
+            graph.erase_node(node)
 
 
 def _keep_clones(graph: Graph, exposed: Memory) -> None:
@@ -146,6 +142,12 @@ def _keep_clones(graph: Graph, exposed: Memory) -> None:
 
 def _draws(graph: Graph) -> list[Node]:
     return list(filter(is_draw, graph.nodes))
+
+
+def _count_distinct(graph: Graph, exposed: Memory) -> int:
+    """The nodes that torch merges if they are equal, but must not: some draws, and ops such as `sort` with a result."""
+    tuples = (node for node in graph.nodes if isinstance(example(node), tuple | list))
+    return len(_draws(graph)) + sum(bool(_memory(node.users) & exposed) for node in tuples)
 
 
 def _pin_draws(graph: Graph) -> None:

@@ -1,6 +1,5 @@
 """What a traced graph says of its values. Nothing here adds a guard, as a backward graph compiles too late for one."""
 
-from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -55,10 +54,14 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
-def innermost_first(tensor: torch.Tensor) -> Sequence[int]:
+def innermost_first(tensor: torch.Tensor) -> list[int]:
     """Axes by stride. One of size 1 goes inside the axis whose stride it shares, so that a dense layout repeats it."""
     sizes, strides = tensor.shape, tensor.stride()
     return sorted(range(tensor.ndim), key=lambda dim: (hint(strides[dim]), hint(sizes[dim]) > 1, -dim))
+
+
+def outermost_first(tensor: torch.Tensor) -> list[int]:
+    return innermost_first(tensor)[::-1]
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

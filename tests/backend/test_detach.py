@@ -21,6 +21,7 @@ RESULTS = {
     "written_with_a_gradient": lambda x, y: (x.detach().add_(x * 2),),
     "of_an_input": lambda x, y: (x.view(-1), x.detach(), x[0].detach(), y),
     "data": lambda x, y: (y.view(-1), y.data, x.data),
+    "equal_but_apart": lambda x, y: (y.sort().values, y.sort().values, y.cos(), y.cos()),
     "inside": lambda x, y: (y.view(-1), y * y.detach()),
     "no_grad_op": lambda x, y: (y.view(-1), without_grad(torch.sin, y)),
     "no_grad_view_of_an_input": lambda x, y: (y, without_grad(torch.t, x), without_grad(torch.t, x)[0]),
