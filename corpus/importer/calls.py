@@ -14,7 +14,7 @@ from corpus.importer.evaluator import MISTAKES, Evaluator
 from corpus.importer.limits import MAX_SCRIPTS, LimitError
 from corpus.importer.mentions import LOOKING
 from corpus.importer.statements import Statement
-from corpus.importer.tensors import Sketch, overwritten
+from corpus.importer.tensors import Sketch, overwritten, reshapes
 from corpus.importer.values import (
     Bound,
     Builtin,
@@ -31,7 +31,7 @@ from corpus.importer.values import (
 )
 
 _MODULES_OF_2022 = ("torch._C._nvfuser.", "nvfuser._C.")
-_READING_IN_TORCH = re.compile(r"torch(?!\.distributed)(?:\.\w++(?<!_))+")
+_READING_IN_TORCH = re.compile(r"torch(?!\.distributed|.*\.utils\.)(?:\.\w++(?<!_))+")
 
 
 class Caller(Evaluator):
@@ -46,8 +46,9 @@ class Caller(Evaluator):
 
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Unknown):
-            result = self.doubts.derive([value], value)
-            return replace(result, is_tensor=False) if name.endswith("_") else result
+            if name.endswith("_"):  # it may be any of the tensors that it came from
+                return self.doubts.lose(value.holds if reshapes(name) else [value], value)
+            return self.doubts.derive([value], value)
         if isinstance(value, OpsOf):
             return value.definition.op(name)
         if isinstance(value, Class) and (member := self._member(value, name)):

@@ -175,6 +175,9 @@ class Definition(Instance):
             return self._recording(name, getattr(self._frontend, name))
         if name == "from_pytorch":
             return Builtin(self._from_pytorch, lenient=True, owner=self)
+        if self.closed and hasattr(FusionDefinition, name) and not name.startswith("_"):  # these only show or compile
+            result = Unknown(self._progress.line, f"what {name} gives is known only at run time")
+            return Builtin(lambda *_, **__: result, lenient=True)
         return None
 
     def op(self, name: str) -> Builtin:

@@ -28,7 +28,7 @@ class Doubts:
     def skip(self, code: Code, scope: Scope, unknown: Unknown) -> Unknown:
         """`code` is not followed, or may have run only in part. Gives what stands for its result."""
         found = mentions(code, self._progress)
-        if self._only_reads(found, scope):
+        if _only_reads(found, scope):
             return self.derive([scope.find(name) for name in found.used], unknown)
         for name, is_global in found.shared.items():
             scope.share(name, is_global)
@@ -38,7 +38,7 @@ class Doubts:
 
     def lose(self, values: Iterable[Any], unknown: Unknown) -> Unknown:
         """`values` are handed to code that is not followed. Gives what stands for its result."""
-        lost = replace(unknown, firm=not unknown.missing, holds=(), is_tensor=False)
+        lost = replace(unknown, firm=True, holds=(), is_tensor=False)
         pending = [*values]
         for found, scope in self._escaped.values():
             pending += self._named(found, scope, lost)
@@ -68,7 +68,6 @@ class Doubts:
         while pending:
             self._progress.spend()
             part = pending.pop()
-            part = part.storage if isinstance(part, Sketch) else part
             if isinstance(part, Unknown):
                 pending += part.holds
             elif not isinstance(part, int | float | complex | str | slice | None) and id(part) not in held:
@@ -76,24 +75,16 @@ class Doubts:
                 if isinstance(part, Lazy):  # to read it is to use it up
                     self._progress.lost.setdefault(id(part), (part, replace(unknown, holds=part.holds)))
                     pending += part.holds
-                elif isinstance(part, Function) and self._only_reads(found := self._mentions(part), part.scope):
+                elif isinstance(part, Function) and _only_reads(found := of_function(part, self._progress), part.scope):
                     pending += [part.scope.find(name) for name in found.used]
                 elif isinstance(part, Function | Bound | Class | Builtin):
                     running.append(part)
         if running:
             self.lose(running, unknown)
-        is_tensor = all(isinstance(part, Storage) for part in held.values()) and any(
+        is_tensor = all(isinstance(part, Sketch | Storage) for part in held.values()) and any(
             isinstance(value, Sketch) or (isinstance(value, Unknown) and value.is_tensor) for value in values
         )
         return replace(unknown, holds=tuple(held.values()), is_tensor=is_tensor)
-
-    def _mentions(self, function: Function) -> Mentions:
-        return of_function(function.parameters, function.body, self._progress)
-
-    @staticmethod
-    def _only_reads(found: Mentions, scope: Scope) -> bool:
-        redefined = any(scope.find(name) is not None for name in found.used & LOOKING)
-        return not (found.acts or found.reflects or redefined) and REFLECTIVE.isdisjoint(found.used)
 
     def _named(self, found: Mentions, scope: Scope, unknown: Unknown) -> Iterator[Any]:
         """Makes unknown the names that the code binds, and gives the values that it uses."""
@@ -121,6 +112,8 @@ class Doubts:
                 return value
             case dict():
                 return [*value, *value.values()]
+            case Unknown(is_tensor=True):  # most are new tensors or views, which share no more than memory
+                return [each.storage if isinstance(each, Sketch) else each for each in value.holds]
             case Unknown() | Lazy():
                 return value.holds
             case Builtin():
@@ -142,7 +135,7 @@ class Doubts:
             case Function():
                 if value.escaped is None:
                     value.escaped = unknown
-                    self._escaped[value] = self._mentions(value), value.scope
+                    self._escaped[value] = of_function(value, self._progress), value.scope
                 return [*value.defaults.values(), *self._named(*self._escaped[value], unknown)]
             case Scope():
                 held = [value.parent, *value.names.values()]
@@ -151,3 +144,8 @@ class Doubts:
                 value.otherwise = replace(unknown, firm=False)
                 return held
         return ()
+
+
+def _only_reads(found: Mentions, scope: Scope) -> bool:
+    redefined = any(scope.find(name) is not None for name in found.used & LOOKING)
+    return not (found.acts or found.reflects or redefined) and REFLECTIVE.isdisjoint(found.used)

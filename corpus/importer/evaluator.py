@@ -79,7 +79,8 @@ class Evaluator(ABC):
             try:
                 (self._set_attribute if isinstance(target, ast.Attribute) else self._set_item)(owner, key, value)
             except MISTAKES as error:
-                self.doubts.lose([owner, key, value], self.unknown(error))
+                may_be = owner.holds if isinstance(owner, Unknown) and key == "data" else ()
+                self.doubts.lose([owner, *may_be, key, value], self.unknown(error))
 
     def function(
         self, name: str, parameters: ast.arguments, body: list[Statement] | ast.expr, scope: Scope

@@ -23,7 +23,7 @@ from corpus.importer.values import Builtin, Class, Function, Scope, Symbol, Unkn
 _SAMPLED_TURNS = 40
 _RECEIVER = re.compile(rf"\b(\w+)(?:{RECORDING.pattern})")
 _ASSIGNED = re.compile(r"(\w+) *=(?!=)")
-_PLAIN_METHODS = ("__init__", "__call__", "__repr__", "__str__")  # others run where no call shows
+_PLAIN_METHODS = ("__init__", "__call__")  # others run where no call shows
 _EXECUTED = re.compile(r"(?<![\w.])(\w+)\.execute\(")
 _STRUCTURE = (Definition, Function, Class, Builtin)
 # These decorators and contexts change nothing that a script's text says.
@@ -135,9 +135,12 @@ class Interpreter(Caller):
         self.progress.spend()
         statement.reached = True
         try:
-            return self._dispatch(statement, scope)
+            jump = self._dispatch(statement, scope)
         except MISTAKES as error:
             return self._forget(statement, scope, self.unknown(error))
+        for aside in statement.asides:
+            self.doubts.skip(aside, scope, Unknown(statement.line, f"`{statement.text:.60}` may make a call"))
+        return jump
 
     def _dispatch(self, statement: Statement, scope: Scope) -> Jump | None:
         match node := statement.node:
@@ -188,7 +191,8 @@ class Interpreter(Caller):
     def _unreadable(self, statement: Statement, scope: Scope) -> None:
         cut = statement.cut or "limit" not in statement.problem
         unknown = Unknown(statement.line, f"cannot read `{statement.text:.60}`: {statement.problem}", missing=cut)
-        if (changed := CHANGING.match(statement.text)) and not isinstance(scope.find(changed[1]), Definition):
+        changed = None if statement.asides else CHANGING.match(statement.text)
+        if changed and not isinstance(scope.find(changed[1]), Definition):
             self.doubts.skip([statement], scope, unknown)
             if statement.text.startswith(("inputs =", "inputs=")) and len(self.input_lists) < MAX_SCRIPTS:
                 self.input_lists.append(Execution(statement.line, unknown))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from corpus.importer.limits import Progress
 from corpus.importer.statements import Statement
+from corpus.importer.values import Function
 
 Code = Sequence[Statement] | ast.AST
 
@@ -63,10 +64,10 @@ def mentions(code: Code, progress: Progress) -> Mentions:
     return found
 
 
-def of_function(parameters: ast.arguments, body: Code, progress: Progress) -> Mentions:
+def of_function(function: Function, progress: Progress) -> Mentions:
     """Without the function's own variables. One that is not plainly its own counts as outer, which is safe."""
-    found = mentions(body, progress)
-    own = {node.arg for node in ast.walk(parameters) if isinstance(node, ast.arg)}
+    found = mentions(body := function.body, progress)
+    own = {node.arg for node in ast.walk(function.parameters) if isinstance(node, ast.arg)}
     pending = [] if isinstance(body, ast.AST) else list(body)
     while pending:
         statement = pending.pop()
@@ -101,7 +102,7 @@ def _nodes(code: Code) -> Iterator[ast.AST]:
         yield from ast.walk(code)
         return
     for statement in (inner for outer in code for inner in outer.walk()):
-        for node in filter(None, (statement.node, *statement.decorators)):
+        for node in filter(None, (statement.node, *statement.decorators, *statement.asides)):
             yield from ast.walk(node)
         if statement.node is None and (changed := CHANGING.match(statement.text)):
             yield from ast.walk(ast.Call(ast.Name(changed[1], ast.Load()), [], []))

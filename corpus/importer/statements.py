@@ -7,6 +7,7 @@ script, or a line that was cut, spoils nothing but itself.
 import ast
 import re
 import warnings
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, zip_longest
@@ -64,6 +65,7 @@ class Statement:
     handlers: list["Statement"] = field(default_factory=list)
     final: list["Statement"] = field(default_factory=list)
     decorators: Sequence[ast.expr] = ()
+    asides: Sequence[ast.expr] = ()  # what Python would run, though it reads as a type, as prose or as a diff
     about_fusion: bool = False  # whether it, or anything inside it, defines or runs one
     yields: bool = False
     reached: bool = False  # by the interpreter
@@ -100,19 +102,14 @@ def parse(lines: Sequence[Line]) -> list[Statement]:
 
 def _logical_lines(lines: Sequence[Line]) -> Iterator[Statement]:
     ends, heights = _bracket_spans(lines)
-    next_quotes = len(lines)
-    quote_ends = [0] * len(lines)
-    for position in reversed(range(len(lines))):
-        quote_ends[position] = next_quotes
-        if any(quotes in lines[position].text for quotes in _TRIPLE_QUOTES):
-            next_quotes = position
-
+    quoted = {quotes: [at for at, line in enumerate(lines) if quotes in line.text] for quotes in _TRIPLE_QUOTES}
     position = tokens = 0
     while position < len(lines):
         first, end = lines[position], ends[position]
         statement = Statement(first.number, first.indent, first.text, problem="it is not valid Python")
-        if any(first.text.count(quotes) % 2 for quotes in _TRIPLE_QUOTES) and quote_ends[position] < len(lines):
-            end = quote_ends[position]
+        if unclosed := [quotes for quotes in _TRIPLE_QUOTES if first.text.count(quotes) % 2]:
+            closers = quoted[min(unclosed, key=first.text.find)]
+            end = closers[bisect_right(closers, position)] if closers[-1] > position else end
         while end is not None and end + 1 < len(lines) and end - position < 100 and lines[end].text.endswith("\\"):
             end = ends[end + 1]
         if first.text.startswith("#"):
@@ -196,6 +193,8 @@ def _parsed(statement: Statement, text: str) -> list[Statement]:
             if not text.startswith(attempt[:8]):
                 statement.indent = 0
             return _statements(statement, nodes, attempt)
+        if asides := [aside for node in nodes for aside in _asides(node)]:
+            statement.asides, statement.problem = asides, "it may be Python, or else prose or a line of a diff"
     return []
 
 
@@ -253,11 +252,25 @@ def _does_something(node: ast.stmt) -> bool:
     if isinstance(node, ast.Expr):
         if isinstance(node.value, ast.UnaryOp) and not isinstance(node.value.op, ast.Not):
             return False
-        is_constant = isinstance(node.value, ast.Constant)
-        return is_constant or any(isinstance(inner, _EFFECTS) for inner in ast.walk(node.value))
+        return isinstance(node.value, ast.Constant) or _has_effects(node.value)
     if isinstance(node, ast.Assign):
         return not isinstance(node.targets[0], ast.Starred)
     return not isinstance(node, ast.AnnAssign) or node.value is not None
+
+
+def _has_effects(node: ast.expr) -> bool:
+    return any(isinstance(inner, _EFFECTS) for inner in ast.walk(node))
+
+
+def _asides(node: ast.stmt) -> list[ast.expr]:
+    match node:
+        case ast.AnnAssign(annotation=part) | ast.Expr(value=part):
+            parts: list[ast.expr | None] = [part]
+        case ast.FunctionDef():
+            parts = [node.returns, *(getattr(arg, "annotation", None) for arg in ast.iter_child_nodes(node.args))]
+        case _:
+            return []
+    return [part for part in parts if part and _has_effects(part)]
 
 
 def _statements(at: Statement, nodes: Sequence[ast.stmt], text: str) -> list[Statement]:
@@ -268,6 +281,7 @@ def _statements(at: Statement, nodes: Sequence[ast.stmt], text: str) -> list[Sta
     statements = [Statement(at.line, at.indent, text, node, about_fusion=about_fusion) for node in nodes]
     for statement, node in zip(statements, nodes, strict=True):
         statement.yields = may_yield and any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in ast.walk(node))
+        statement.asides = () if isinstance(node, ast.Expr) else _asides(node)
         if isinstance(node, _SUITES):
             statement.body = _statements(at, node.body, text)
     return statements
@@ -289,7 +303,7 @@ class _Tree:
                 if not self._open or statement.indent <= self._open[0][0].indent:
                     self._top.append(statement)
                     continue
-                if not statement.cut:
+                if not (statement.cut or statement.asides):
                     continue
             self._restore_indent(statement)
             indent = statement.indent

@@ -21,8 +21,6 @@ _VIEWS = frozenset(
     """as_strided broadcast_to contiguous clone detach diagonal expand flatten movedim narrow permute reshape select
     squeeze swapaxes t transpose unflatten unfold unsqueeze view""".split()  # noqa: SIM905
 )
-# The other methods that end in an underscore change only values.
-_RESHAPING = frozenset({"set_", "resize_as_", "swapdims_"})
 _QUERIES = frozenset({"size", "stride", "dim", "numel", "storage_offset", "is_contiguous", "element_size"})
 _CASTS = {name: DTYPES[name] for name in ("bool", "int", "long", "half", "bfloat16", "float", "double")}
 _PLAIN_ARGUMENTS = (int, slice, type(None), type(...), torch.memory_format)
@@ -317,9 +315,11 @@ def overwritten(sketch: Sketch, line: int) -> Sketch:
 def attribute(sketch: Sketch, name: str, line: int) -> Any:
     meta = sketch.meta
     device = "cpu" if sketch.on_host else "cuda"
-    properties = {"shape": tuple(meta.shape), "ndim": meta.ndim, "dtype": meta.dtype, "device": device, "data": sketch}
+    properties = {"shape": tuple(meta.shape), "ndim": meta.ndim, "dtype": meta.dtype, "device": device}
     if name in properties:
         return properties[name]
+    if name == "data":
+        return _view("detach", sketch)
     if name in ("T", "mT"):
         return _view("permute", sketch, range(meta.ndim)[::-1]) if name == "T" else _view("transpose", sketch, -1, -2)
     if name in _QUERIES:
@@ -332,7 +332,7 @@ def attribute(sketch: Sketch, name: str, line: int) -> Any:
         "cpu": lambda: _to(sketch, device="cpu"),
         "expand_as": lambda other: _view("expand", sketch, _sketch(other).meta.shape),
         "requires_grad_": lambda *_, **__: sketch,
-        "resize_": lambda *sizes: become(sketch, _new(sizes, NORMAL, meta.dtype, device=device)),
+        "resize_": lambda *sizes: become(sketch, replace(sketch, meta=_new(sizes, NORMAL, meta.dtype).meta)),
         "zero_": lambda: fill(_constant(0)),
         "fill_": lambda value: fill(_constant(value)),
         "random_": lambda low, high=None: fill(_integers(*((0, low) if high is None else (low, high)))),
@@ -346,11 +346,16 @@ def attribute(sketch: Sketch, name: str, line: int) -> Any:
         return method(partial(_view, name, sketch) if name in _VIEWS else partial(_to, sketch, _CASTS[name]))
     if name.removesuffix("_") in _VIEWS:
         return method(lambda *args, **keywords: become(sketch, _view(name[:-1], sketch, *args, **keywords)))
-    if name in _RESHAPING or name.startswith("_"):
+    if reshapes(name):
         return Unknown(line, f"the tensor method {name} is not one that the importer follows", holds=(sketch,))
     if name.endswith("_"):
         return method(lambda *_, **__: overwritten(sketch, line), lenient=True)
     raise UnreadableError(f"the tensor method {name} is not one that the importer follows")
+
+
+def reshapes(method: str) -> bool:
+    """Of the methods that end in an underscore, whether it may change more than a tensor's values."""
+    return method[:-1] in _VIEWS or method in ("set_", "resize_", "resize_as_", "swapdims_") or method.startswith("_")
 
 
 def _as_plain(result: Any) -> Any:

@@ -526,6 +526,25 @@ PRELUDES = pieces("""
 | import copy
   copy.copy([dims])[0].pop()
 | import heapq; heapq.heapify(dims)
+| name: dims.pop()
+| name: dims.pop() = 3
+| def annotated(given: dims.pop()): pass
+| def annotated() -> dims.pop(): pass
+| -dims.pop()
+| - dims.pop()
+| def change():
+      ~dims.pop()
+  change()
+| if maybe:
+      name: dims.pop()
+| n = 8
+  text = \"""
+  it's in '''
+  n = 4
+  \"""
+| class Loud:
+      def __repr__(self): return str(dims.pop())
+  print(Loud())
 """)
 
 # Each stands between `x = fd.define_tensor(...)` and `fd.add_output(x)`.
@@ -577,6 +596,10 @@ INPUTS = pieces("""
 | if maybe: t.t_()
 | torch.ones(3, 2, out=t)
 | torch.neg(t.clone(), out=t)
+| (t if maybe else None).t_()
+| torch.as_tensor(t).t_()
+| t.conj().data = torch.ones(4, 5)
+| torch.utils.swap_tensors(t, torch.ones(4, 5))
 | t.mul_(2)
 | t **= 0.0; t -= t
 | t[0] = 2
@@ -662,6 +685,8 @@ HARMLESS = pieces("""
 | assert inputs[0].is_cuda and len(shape) == 2
 | assert isinstance(inputs[0], torch.Tensor) and all(size > 0 for size in shape)
 | for module in model.eval().modules(): module.reset()
+| inputs[0].data.t_()
+| inputs[0].resize_(2, 3)
 | from nvfuser import *
 | logging.info(str(shape))
 | with torch.no_grad(), torch.cuda.nvtx.range("step"):
@@ -686,6 +711,18 @@ def test_what_changes_nothing_costs_nothing(harmless):
     result = only(f"{before}{harmless}\n{after}")
     assert (result.status, result.notes) == ("imported", ())
     assert result.entry.case == case_of(before + after)
+
+
+@pytest.mark.parametrize("method", ["explain", "precompile", "repro_script_for", "scheduled_fusion_ir_for"])
+def test_a_finished_definition_only_reads_the_inputs_that_it_is_shown(method):
+    before, after = f"{HEAD}{fusion()}inputs = [torch.ones(2, 3)]\n", "fd.execute(inputs)\n"
+    assert case_of(f"{before}print(fd.{method}(inputs))\n{after}") == case_of(before + after)
+
+
+def test_inputs_that_the_report_gives_are_never_made_up():
+    assert not imported_or_refused(
+        f"{HEAD}{fusion()}inputs = [torch.ones(2, 3)]\nundefined(inputs)\nfd.execute(inputs)"
+    )
 
 
 def test_a_check_for_a_gpu_is_passed():
