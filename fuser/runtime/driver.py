@@ -95,7 +95,8 @@ class Graph:
 
     def __init__(self, chain: Sequence[Loaded], addresses: int) -> None:
         driver = import_driver()
-        graph, last = _checked(driver.cuGraphCreate(0)), None
+        graph = _checked(driver.cuGraphCreate(0))
+        last: Any = None
         link = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # renamed in CUDA 13
         try:
             for loaded, offset in zip(chain, word_offsets([each.kernel for each in chain]), strict=True):

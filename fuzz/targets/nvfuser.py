@@ -13,7 +13,8 @@ from fuzz.errors import MissingTargetError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, too_new_for
 from fuzz.targets.module import ModuleTarget, import_target
-from fuzz.targets.nvfuser_limits import LEAST_CAPABILITY, STATED, refuses, refuses_call, refuses_program
+from fuzz.targets.nvfuser_limits import LEAST_CAPABILITY, STATED, may_copy, refuses, refuses_call, refuses_program
+from oracles.failures import Failure
 
 
 def load(device: str, name: str = "nvfuser") -> "NvFuserTarget":
@@ -48,7 +49,12 @@ class NvFuserTarget(ModuleTarget):
         return next(filter(None, reasons), None) or refuses_program(program, calls)
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
-        return replace(super().prepare(case, calls), extra_seconds=COMPILE_SECONDS_AN_OP * len(case.program.nodes))
+        def excuse(failure: Failure) -> str | None:
+            copied = failure.symptom == "wrong-result: sharing" and may_copy(case.program, verify(case.program))
+            return "the target may copy a broadcast of a written value" if copied else None
+
+        extra = COMPILE_SECONDS_AN_OP * len(case.program.nodes)
+        return replace(super().prepare(case, calls), extra_seconds=extra, excuse=excuse)
 
     def stated_limit(self, error: BaseException) -> str | None:
         return next((reason for words, reason in STATED.items() if words in str(error)), None)

@@ -170,10 +170,15 @@ def refuses_program(program: Program, calls: Sequence[Types]) -> str | None:
             return "manual_padding over pads that do not tile the result"
     if any(output.value in on_host for output in program.outputs):
         return "an output of CPU tensors alone"
-    for view in written_views(program, lambda value: calls[0][value].dtype).values():
-        if view.root != view.target and any(OPS[node.op].family is Family.BROADCAST for node in view.nodes):
-            return "a broadcast of a written value as an output, which it may copy"
     return None
+
+
+def may_copy(program: Program, types: Types) -> bool:
+    """Whether it returns a broadcast of a written value. That has the right values in nvFuser, but in new memory."""
+    views = written_views(program, lambda value: types[value].dtype).values()
+    return any(
+        OPS[node.op].family is Family.BROADCAST for view in views if view.root != view.target for node in view.nodes
+    )
 
 
 def refuses_call(program: Program, call: Call) -> str | None:

@@ -14,6 +14,7 @@ from corpus.export import as_script
 from corpus.spelling import spelled_for
 from corpus.store import read_entry, shipped_corpus
 from fuser import DataType
+from fuser.ir import Output
 from fuzz.grammar import Limits, case_at
 from fuzz.targets import load_target
 from fuzz.workers.runner import run_case
@@ -203,3 +204,16 @@ def test_a_narrow_constant_is_spelled_rounded():
     with fuser.FusionDefinition() as fd:
         fd.add_output(fd.ops.add(fd.define_tensor([1]), fd.define_scalar(1.3, dtype=DataType.Half)))
     assert spelled_for("nvfuser", fd.program).nodes[0].args[1].value == 1.2998046875
+
+
+@pytest.mark.parametrize("broadcasts", [True, False])
+def test_only_a_broadcast_of_a_written_value_may_come_back_as_a_copy(module, monkeypatch, broadcasts):
+    execute = module.FusionDefinition.execute
+    monkeypatch.setattr(module.FusionDefinition, "execute", lambda *call: [each.clone() for each in execute(*call)])
+    case = case_of(lambda ops, x: ops.broadcast(-x, [True, False, False]) if broadcasts else ops.permute(-x, [1, 0]))
+    program = case.program
+    write = Output(program.nodes[0].results[0], alias=program.inputs[0].value)
+    outcome = run_case(
+        load_target("nvfuser", "cpu"), replace(case, program=replace(program, outputs=(write, *program.outputs)))
+    )
+    assert "may copy" in outcome.skipped if broadcasts else outcome.failure.symptom == "wrong-result: sharing"
