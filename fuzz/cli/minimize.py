@@ -18,7 +18,7 @@ from fuzz.cli.options import (
     TargetOption,
     TimeoutOption,
     WorkersOption,
-    parse_duration,
+    duration_option,
 )
 from fuzz.cli.output import print_json, print_progress, print_warning, stdout
 from fuzz.errors import UsageError
@@ -46,10 +46,7 @@ def command(
     workers: WorkersOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     seconds: Annotated[
-        float | None,
-        typer.Option(
-            "--time", parser=parse_duration, metavar="DURATION", help="Keep the best so far after 90s, 10m..."
-        ),
+        float | None, duration_option("--time", metavar="DURATION", help="Keep the best so far after 90s, 10m...")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

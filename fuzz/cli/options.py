@@ -3,7 +3,7 @@
 import math
 import re
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -28,6 +28,10 @@ def parse_duration(text: str | float) -> float:
     return seconds
 
 
+def duration_option(*flags: str, metavar: str = "TIME", **keywords: Any) -> Any:
+    return typer.Option(*flags, parser=parse_duration, metavar=metavar, **keywords)
+
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 DeviceOption = Annotated[Device, typer.Option(help="Where cases run; auto is cuda if there is a GPU.")]
 TargetOption = Annotated[
@@ -39,7 +43,4 @@ TargetOption = Annotated[
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: what cores and memory fit.")
 ]
-TimeoutOption = Annotated[
-    float,
-    typer.Option(parser=parse_duration, metavar="SECONDS", help="How long the target may take over one case."),
-]
+TimeoutOption = Annotated[float, duration_option(metavar="SECONDS", help="How long the target may take over one case.")]

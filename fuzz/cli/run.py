@@ -21,7 +21,7 @@ from fuzz.campaign.folder import Folder
 from fuzz.campaign.known import load_known
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
-from fuzz.cli.options import Device, DeviceOption, JsonOption, TimeoutOption, WorkersOption, parse_duration
+from fuzz.cli.options import Device, DeviceOption, JsonOption, TimeoutOption, WorkersOption, duration_option
 from fuzz.cli.output import print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
@@ -68,10 +68,7 @@ def command(
         typer.Option(metavar="DIR", help="The campaign's folder; the same one resumes. Default: new, in campaigns/."),
     ] = None,
     duration: Annotated[
-        float | None,
-        typer.Option(
-            "--time", parser=parse_duration, metavar="TIME", help="Such as 90s, 10m or 8h.", rich_help_panel=_STOP
-        ),
+        float | None, duration_option("--time", help="Such as 90s, 10m or 8h.", rich_help_panel=_STOP)
     ] = None,
     cases: Annotated[int | None, _number("Cases to run.", _STOP)] = None,
     max_findings: Annotated[int | None, _number("Stop at this many new findings.", _STOP)] = None,
@@ -98,11 +95,7 @@ def command(
     minimize: Annotated[bool, typer.Option(help="Shrink each new finding.")] = True,
     minimize_time: Annotated[
         float | None,
-        typer.Option(
-            parser=parse_duration,
-            metavar="TIME",
-            help="The budget for shrinking one finding. Default: 60s, and more on a slow target.",
-        ),
+        duration_option(help="The budget for shrinking one finding. Default: 60s, and more on a slow target."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
