@@ -10,6 +10,17 @@ from typing import NoReturn
 
 from fuzz.interrupts import Interrupts
 
+# Subcommand -> the module whose function `command` it is, in the order of --help.
+COMMANDS: dict[str, str] = {
+    "run": "fuzz.cli.run",
+    "replay": "fuzz.cli.replay",
+    "import": "fuzz.cli.import_",
+    "minimize": "fuzz.cli.minimize",
+    "classify": "fuzz.cli.classify",
+    "show": "fuzz.cli.show",
+    "report": "fuzz.cli.report",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Runs a subcommand and exits. Errors in the user's input become one line on stderr and status 2."""
@@ -20,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         with Interrupts(at_once=True, abrupt=True):
             from fuzz.cli.app import dispatch
 
-            dispatch(sys.argv[1:] if arguments is None else list(arguments))
+            dispatch(COMMANDS, sys.argv[1:] if arguments is None else list(arguments))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

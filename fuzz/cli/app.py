@@ -1,9 +1,8 @@
 """Parses the command line, and runs the subcommand that it names."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from keyword import iskeyword
 from typing import Annotated
 
 import typer
@@ -12,8 +11,6 @@ from fuzz.cli.output import print_error
 from fuzz.errors import HarnessError, UsageError
 from fuzz.workers import forkserver
 
-# In the order of --help. Each is the function `command` of the module named after it.
-_COMMANDS = ("run", "replay", "import", "minimize", "classify", "show", "report")
 _RUN_CASES = ("run", "replay", "minimize")
 
 
@@ -35,7 +32,7 @@ def _root(
     """
 
 
-def _build_app(arguments: Sequence[str]) -> typer.Typer:
+def _build_app(commands: Mapping[str, str], arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -45,19 +42,19 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     # Only the subcommand that runs is imported.
-    for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
-        app.command(name)(import_module(f"fuzz.cli.{name}{'_' * iskeyword(name)}").command)
+    for name in arguments[:1] if arguments and arguments[0] in commands else commands:
+        app.command(name)(import_module(commands[name]).command)
     return app
 
 
-def dispatch(arguments: Sequence[str]) -> None:
+def dispatch(commands: Mapping[str, str], arguments: Sequence[str]) -> None:
     if arguments and arguments[0] in _RUN_CASES and not any(word.startswith(("--help", "--ray")) for word in arguments):
         forkserver.start()  # it imports torch while this process does
     from corpus.entry import EntryError
     from fuser import FusionError, ToolchainError
 
     try:
-        _build_app(arguments)(arguments, prog_name="fusefuzz")
+        _build_app(commands, arguments)(arguments, prog_name="fusefuzz")
     except BrokenPipeError:
         raise
     except (UsageError, HarnessError, EntryError, FusionError, ToolchainError) as error:
