@@ -1,6 +1,6 @@
 """Results and inputs that share memory. AOTAutograd makes such results anew outside the graph, not always right."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -90,17 +90,15 @@ def _viewed_without_grad(position: int, requires_grad: bool, results: list[Tenso
 def _tensors(module: GraphModule) -> tuple[list[Tensor], dict[int, Tensor]]:
     """The fake tensors, as Dynamo left them, of the graph's inputs and, by position, of its results."""
 
-    def by_position(nodes: Any) -> dict[int, Tensor]:
-        values = (node.meta.get("example_value") if isinstance(node, Node) else None for node in nodes)
-        return {position: value for position, value in enumerate(values) if _is_ordinary(value)}  # type: ignore[misc]
-
-    inputs = by_position(module.graph.find_nodes(op="placeholder"))
+    inputs = _by_position(module.graph.find_nodes(op="placeholder"))
     outputs = module.graph.output_node().args[0]
-    return list(inputs.values()), by_position(outputs if isinstance(outputs, tuple | list) else ())
+    return list(inputs.values()), _by_position(outputs if isinstance(outputs, tuple | list) else ())
 
 
-def _is_ordinary(value: object) -> bool:
-    return isinstance(value, Tensor) and value.layout is torch.strided and not value.is_nested
+def _by_position(nodes: Iterable[object]) -> dict[int, Tensor]:
+    values = (node.meta.get("example_value") if isinstance(node, Node) else None for node in nodes)
+    tensors = {position: value for position, value in enumerate(values) if isinstance(value, Tensor)}
+    return {position: each for position, each in tensors.items() if each.layout is torch.strided and not each.is_nested}
 
 
 def storage_of(tensor: Tensor) -> StorageWeakRef:

@@ -73,9 +73,10 @@ class _FirstCall(Interpreter):
         super().__init__(module)
         self.extra_traceback = False  # an op's error reads as it does in later calls
         self._regions = regions
+        self._take_any_strides = {*regions, module.graph.output_node()}
         self._seen = set() if results is None else _seen_by_the_user(module.graph, results)
         self._rewind = _remember_generators(module.graph)
-        self._to_restride: set[Node] = set()  # for torch's ops. A region follows the real strides.
+        self._to_restride: set[Node] = set()  # for torch's ops
         self._to_convert: set[Node] = set()  # for regions. torch's ops get what they would in eager.
 
     def run_node(self, n: Node) -> Any:
@@ -89,13 +90,10 @@ class _FirstCall(Interpreter):
                 self._rewind()
                 raise MistracedError(f"{_maker(n)} returned {_describe(value)}, traced as {_describe(example(n))}")
             self._to_convert.add(n)
-        elif not _is_laid_out(value, example(n)) and any(self._is_torchs(user) for user in n.users):
+        elif not _is_laid_out(value, example(n)) and n.users.keys() - self._take_any_strides:
             self._to_restride.add(n)
             return _restride(value, outermost_first(example(n)))
         return value
-
-    def _is_torchs(self, node: Node) -> bool:
-        return node.op != "output" and node not in self._regions
 
     def _for_region(self, node: Node) -> Any:
         value = self.env[node]
@@ -142,13 +140,10 @@ def _remember_generators(graph: Graph) -> Callable[[], None]:
     return rewind
 
 
-def _kind(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.dtype, tensor.device, tensor.layout, tensor.ndim, tensor.is_conj(), _is_lazy(tensor)
-
-
-def _is_lazy(tensor: Tensor) -> bool:
-    """Whether its values are not in its memory."""
-    return tensor.is_neg() or tensor._is_zerotensor()
+def _kind(tensor: Tensor) -> str:
+    marks = {"conjugated": tensor.is_conj(), "negated": tensor.is_neg(), "all-zero": tensor._is_zerotensor()}
+    words = [*(word for word, holds in marks.items() if holds), f"{tensor.ndim}-d", tensor.layout, tensor.dtype]
+    return f"{' '.join(map(str, words))} on {tensor.device}"
 
 
 def _is_of_kind(real: object, traced: Tensor) -> bool:
@@ -159,11 +154,7 @@ def _is_of_kind(real: object, traced: Tensor) -> bool:
 
 
 def _describe(value: object) -> str:
-    if not isinstance(value, Tensor):
-        return repr(value)
-    marks = {"conjugated": value.is_conj(), "negated": value.is_neg(), "all-zero": value._is_zerotensor()}
-    words = [*(word for word, holds in marks.items() if holds), value.layout, value.dtype, list(value.shape)]
-    return f"{' '.join(map(str, words))} on {value.device}"
+    return f"{_kind(value)} of shape {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
 
 
 def _maker(node: Node) -> object:
@@ -189,6 +180,5 @@ def _convert(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor
 
 def in_memory(gradient: Any) -> Any:
     """Autograd may hand over a negated view, or zeros without memory, in any call."""
-    return (
-        torch.empty_like(gradient).copy_(gradient) if isinstance(gradient, Tensor) and _is_lazy(gradient) else gradient
-    )
+    is_lazy = isinstance(gradient, Tensor) and (gradient.is_neg() or gradient._is_zerotensor())
+    return torch.empty_like(gradient).copy_(gradient) if is_lazy else gradient
