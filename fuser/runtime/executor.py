@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import torch
+from torch.autograd import forward_ad
 
 from fuser.codegen.kernel import Kernel
 from fuser.errors import FusionError, InternalError, ToolchainError
@@ -83,6 +84,8 @@ class Executor:
         if self._should_warn and torch.is_grad_enabled():
             self._should_warn, self._warned = False, True
             warnings.warn("an input requires gradients, but execute records none", stacklevel=3)
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, flatten(inputs))):
+            warnings.warn("an input has a forward-mode tangent, but execute computes none", stacklevel=3)
         return results
 
     def _run_other(self, arguments: list[object], device: Device, options: Options | None) -> list[torch.Tensor]:
@@ -175,6 +178,10 @@ class Executor:
                 str(error) if isinstance(error, AssertionError) and str(error) else f"{type(error).__name__}: {error}"
             )
             raise InternalError(reason, stage, self._repro(arguments, options)) from error
+
+
+def _has_tangent(arg: object) -> bool:
+    return isinstance(arg, torch.Tensor) and forward_ad.unpack_dual(arg).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _within(asked: DeviceProfile | None, real: DeviceProfile) -> DeviceProfile:

@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from fuser import DataType, FusionDefinition
 from fuser.ir import DTYPES, Kind
@@ -153,6 +154,17 @@ def test_gradients_are_not_recorded_and_that_is_said_once():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         fd.execute([torch.ones(5, requires_grad=True)])
+
+
+def test_a_dropped_tangent_is_said():
+    x = torch.ones(4)
+    fd = define(lambda ops, x: ops.neg(x), x, static=False)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x)
+        with warnings.catch_warnings(action="error"):
+            fd.execute([x])
+        with pytest.warns(UserWarning, match="forward-mode tangent"):
+            fd.execute([dual])
 
 
 def test_threads_share_a_definition(device):
