@@ -46,5 +46,6 @@ def relations(node: Node, types: Mapping[Value, Any]) -> list[Relation]:
 
     op, (first, *further) = OPS[node.op], (axes_of(result, types) for result in node.results)
     args = (described(param.name, param.takes, arg) for param, arg in zip(op.params, node.args, strict=True))
+    assert op.relate is not None
     # Each further result has the leading axes of the first.
     return [*op.relate(first, *args), *(Pair(first[axis.dim], Fit.EQUAL, axis) for axes in further for axis in axes)]

@@ -29,6 +29,10 @@ _BOOLS, _INTS, _FLOATS, _COMPLEXES = (frozenset([kind]) for kind in Kind)
 _REALS, _INEXACT, _NUMBERS = _INTS | _FLOATS, _FLOATS | _COMPLEXES, _INTS | _FLOATS | _COMPLEXES
 
 
+def _op(name: str, family: Family, params: tuple[Param, ...], infer: Any, relate: Any, **rest: Any) -> Op:
+    return Op(name, family, params, infer, relate=relate, **rest)
+
+
 def _pointwise(name: str, operands: str, *columns: Any, **named_columns: Any) -> Op:
     """`operands` names the parameters; a trailing ! marks one that must be a scalar. The rest are a `Pointwise`."""
     rule = Pointwise(*columns, **named_columns)
@@ -36,7 +40,7 @@ def _pointwise(name: str, operands: str, *columns: Any, **named_columns: Any) ->
         Param(word.rstrip("!"), Takes.SCALAR if word.endswith("!") else Takes.OPERAND) for word in operands.split()
     )
     infer = partial(pointwise_rules.infer_pointwise, rule)
-    return Op(name, Family.POINTWISE, params, infer, axes.elementwise, pointwise=rule)
+    return _op(name, Family.POINTWISE, params, infer, axes.elementwise, pointwise=rule)
 
 
 def _math(name: str) -> Op:
@@ -149,7 +153,7 @@ _POINTWISE = (
     _pointwise("addcmul", "arg lhs rhs scale!", _ARITHMETIC, _NUMBERS),
     _pointwise("clamp", "arg min! max!", Typing.FIRST, _REALS, _clamp),
     _pointwise("threshold", "arg threshold! value!", Typing.FIRST, _REALS),
-    Op("where", Family.POINTWISE, _CHOICE, pointwise_rules.infer_where, axes.elementwise),
+    _op("where", Family.POINTWISE, _CHOICE, pointwise_rules.infer_where, axes.elementwise),
 )
 
 _ARG = Param("arg", Takes.TENSOR)
@@ -213,50 +217,50 @@ _SQUEEZE = (_ARG, _DIMS, _optional("squeeze_expanded", Takes.BOOL, False))
 _PAD = (_ARG, Param("pad_widths", Takes.EXTENTS, counts=Counts.EACH_END), _optional("value", Takes.SCALAR))
 _ROWS = _required(Takes.TENSOR, "acc", "index", "value")
 
-_indexing = partial(Op, indexing=("arg", "index"))
-_lookup = partial(Op, indexing=("weight", "input"))
-_put = partial(Op, indexing=("acc", "index"))
+_indexing = partial(_op, indexing=("arg", "index"))
+_lookup = partial(_op, indexing=("weight", "input"))
+_put = partial(_op, indexing=("acc", "index"))
 
 _STRUCTURAL = (
-    Op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast, axes.like),
-    Op("set", Family.IDENTITY, (Param("arg", Takes.OPERAND),), pointwise_rules.infer_set, axes.like),
-    Op("segment_set", Family.IDENTITY, (_ARG,), pointwise_rules.infer_set, axes.like),
-    Op("stride_order", Family.IDENTITY, _ORDER, rules.stride_order, axes.like),
-    Op("broadcast", Family.BROADCAST, _NEW_AXES, rules.broadcast, axes.broadcast),
-    Op("broadcast_in_dim", Family.BROADCAST, _IN_DIM, rules.broadcast_in_dim, axes.expand),
-    Op("expand", Family.BROADCAST, (_ARG, _SHAPE), rules.expand, axes.expand),
-    Op("reshape", Family.RESHAPE, _RESHAPE, rules.reshape, axes.reshape),
-    Op("squeeze", Family.RESHAPE, _SQUEEZE, rules.squeeze, axes.squeeze),
-    Op("permute", Family.PERMUTE, (_ARG, _DIMS), rules.permute, axes.permute),
-    Op("slice", Family.SLICE, _SLICE, rules.slice_, axes.slice_),
-    Op("select", Family.SLICE, (_ARG, Param("index", Takes.EXTENT), _DIM), rules.select, axes.select),
-    Op("pad", Family.PAD, _PAD, rules.pad, axes.pad),
-    Op("cat", Family.CAT, _CAT, rules.cat, axes.cat),
-    Op("triu", Family.MASK, (_ARG, _optional("diagonal", Takes.INT, 0, Counts.NOTHING)), rules.triu, axes.triu),
-    *(Op(name, Family.REDUCTION, _REDUCE, rules.accumulation, axes.reduction) for name in ("sum", "prod")),
-    *(Op(name, Family.REDUCTION, _REDUCE, rules.extremum, axes.reduction) for name in ("max", "min")),
-    Op("var", Family.REDUCTION, _VARIANCE, rules.var, axes.reduction),
-    Op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, axes.reduction, results=2),
-    Op("welford", Family.REDUCTION, (_ARG, _SOME_DIMS), rules.welford, axes.reduction, results=3),
-    *(Op(name, Family.SCAN, _SCAN, rules.running_total, axes.line) for name in ("cumsum", "cumprod")),
-    *(Op(name, Family.SCAN, _SCAN, rules.running_extremum, axes.line) for name in ("cummax", "cummin")),
+    _op("cast", Family.CAST, (Param("arg", Takes.OPERAND), _DTYPE), pointwise_rules.infer_cast, axes.like),
+    _op("set", Family.IDENTITY, (Param("arg", Takes.OPERAND),), pointwise_rules.infer_set, axes.like),
+    _op("segment_set", Family.IDENTITY, (_ARG,), pointwise_rules.infer_set, axes.like),
+    _op("stride_order", Family.IDENTITY, _ORDER, rules.stride_order, axes.like),
+    _op("broadcast", Family.BROADCAST, _NEW_AXES, rules.broadcast, axes.broadcast),
+    _op("broadcast_in_dim", Family.BROADCAST, _IN_DIM, rules.broadcast_in_dim, axes.expand),
+    _op("expand", Family.BROADCAST, (_ARG, _SHAPE), rules.expand, axes.expand),
+    _op("reshape", Family.RESHAPE, _RESHAPE, rules.reshape, axes.reshape),
+    _op("squeeze", Family.RESHAPE, _SQUEEZE, rules.squeeze, axes.squeeze),
+    _op("permute", Family.PERMUTE, (_ARG, _DIMS), rules.permute, axes.permute),
+    _op("slice", Family.SLICE, _SLICE, rules.slice_, axes.slice_),
+    _op("select", Family.SLICE, (_ARG, Param("index", Takes.EXTENT), _DIM), rules.select, axes.select),
+    _op("pad", Family.PAD, _PAD, rules.pad, axes.pad),
+    _op("cat", Family.CAT, _CAT, rules.cat, axes.cat),
+    _op("triu", Family.MASK, (_ARG, _optional("diagonal", Takes.INT, 0, Counts.NOTHING)), rules.triu, axes.triu),
+    *(_op(name, Family.REDUCTION, _REDUCE, rules.accumulation, axes.reduction) for name in ("sum", "prod")),
+    *(_op(name, Family.REDUCTION, _REDUCE, rules.extremum, axes.reduction) for name in ("max", "min")),
+    _op("var", Family.REDUCTION, _VARIANCE, rules.var, axes.reduction),
+    _op("var_mean", Family.REDUCTION, _VARIANCE, rules.var_mean, axes.reduction, results=2),
+    _op("welford", Family.REDUCTION, (_ARG, _SOME_DIMS), rules.welford, axes.reduction, results=3),
+    *(_op(name, Family.SCAN, _SCAN, rules.running_total, axes.line) for name in ("cumsum", "cumprod")),
+    *(_op(name, Family.SCAN, _SCAN, rules.running_extremum, axes.line) for name in ("cummax", "cummin")),
     _indexing("gather", Family.GATHER, _INDEXED, index_rules.gather, axes.gather),
     _indexing("take_along_axis", Family.GATHER, _INDEXED, index_rules.take_along_axis, axes.take_along_axis),
     _indexing("index_select", Family.GATHER, _INDEXED, index_rules.index_select, axes.index_select),
     _lookup("embedding_fwd", Family.EMBEDDING, _EMBEDDING, index_rules.embedding_fwd, axes.embedding_fwd),
     _indexing("scatter", Family.SCATTER, _SCATTER, index_rules.scatter, axes.scatter),
     _put("index_put_accumulate", Family.SCATTER, _ROWS, index_rules.index_put_accumulate, axes.index_put_accumulate),
-    Op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full, axes.full),
-    Op("iota", Family.FACTORY, _IOTA, rules.iota, axes.iota),
-    Op("uniform", Family.RANDOM, (*_required(Takes.SCALAR, "minval", "maxval"), *_DRAW), rules.random, axes.random),
-    Op("normal", Family.RANDOM, (*_required(Takes.SCALAR, "mean", "std"), *_DRAW), rules.random, axes.random),
-    *(Op(name, Family.RANDOM, (_ARG, *_KEY), rules.random_like, axes.like) for name in ("rand_like", "randn_like")),
-    Op("matmul", Family.MATMUL, _FACTORS, library_rules.matmul, axes.matmul),
-    Op("linear", Family.MATMUL, _LINEAR, library_rules.linear, axes.linear),
-    Op("sdpfa_fwd", Family.MATMUL, _ATTENTION, library_rules.sdpfa_fwd, axes.sdpfa_fwd, results=4),
-    Op("topk", Family.SORT, _TOPK, library_rules.topk, axes.topk, results=2),
-    Op("argsort", Family.SORT, _ARGSORT, library_rules.argsort, axes.line),
-    Op("size", Family.SIZE, (_ARG, _DIM), rules.size, axes.size),
+    _op("full", Family.FACTORY, (_SHAPE, Param("fill_value", Takes.SCALAR), _DTYPE), rules.full, axes.full),
+    _op("iota", Family.FACTORY, _IOTA, rules.iota, axes.iota),
+    _op("uniform", Family.RANDOM, (*_required(Takes.SCALAR, "minval", "maxval"), *_DRAW), rules.random, axes.random),
+    _op("normal", Family.RANDOM, (*_required(Takes.SCALAR, "mean", "std"), *_DRAW), rules.random, axes.random),
+    *(_op(name, Family.RANDOM, (_ARG, *_KEY), rules.random_like, axes.like) for name in ("rand_like", "randn_like")),
+    _op("matmul", Family.MATMUL, _FACTORS, library_rules.matmul, axes.matmul),
+    _op("linear", Family.MATMUL, _LINEAR, library_rules.linear, axes.linear),
+    _op("sdpfa_fwd", Family.MATMUL, _ATTENTION, library_rules.sdpfa_fwd, axes.sdpfa_fwd, results=4),
+    _op("topk", Family.SORT, _TOPK, library_rules.topk, axes.topk, results=2),
+    _op("argsort", Family.SORT, _ARGSORT, library_rules.argsort, axes.line),
+    _op("size", Family.SIZE, (_ARG, _DIM), rules.size, axes.size),
 )
 
 OPS: dict[str, Op] = {op.name: op for op in (*_POINTWISE, *_STRUCTURAL)}

@@ -142,10 +142,10 @@ class Op:
     params: tuple[Param, ...]
     # Takes the arguments in order, with each Value and Const replaced by its type; raises FusionError.
     infer: Callable[..., Type | tuple[Type, ...]]
-    relate: Callable[..., Iterable[Relation]]  # see `axis_rules`
     results: int = 1
     pointwise: Pointwise | None = None
     indexing: tuple[str, str] | None = None  # the parameters that take a table, and positions along its axis `dim`
+    relate: Callable[..., Iterable[Relation]] | None = None  # see `axis_rules`; every op in OPS has one
 
     def indexed(self, args: Sequence[Any]) -> tuple[Any, Any, int] | None:
         """(table, index, axis) among a call's arguments, if the op takes positions from a tensor."""

@@ -27,10 +27,8 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("line", NAMES.splitlines(), ids=lambda line: line.partition("(")[0])
-def test_a_name_takes_the_same_arguments(line, request):
+def test_a_name_takes_the_same_arguments(line):
     name, bracket, parameters = line.partition("(")
-    if name == "fuser.ir:Op":
-        request.applymarker(pytest.mark.xfail(strict=True, reason="`relate` is new, and is required"))
     found = pkgutil.resolve_name(name)
     if not bracket:
         return
