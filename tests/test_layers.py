@@ -57,9 +57,7 @@ def test_only_validate_imports_from_above():
     assert upward == {("fuser/frontend/definition.py", "oracles")}
 
 
-@pytest.mark.parametrize(
-    "layer", [pytest.param("fuser", marks=pytest.mark.xfail(strict=True, reason="a cycle in frontend/")), *LAYERS[1:]]
-)
+@pytest.mark.parametrize("layer", LAYERS)
 def test_no_parts_of_a_folder_import_each_other(layer):
     """A folder's parts are its modules, `__init__.py` included, and its subfolders."""
     needs = defaultdict(set)

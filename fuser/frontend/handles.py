@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from numbers import Integral, Number
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, Protocol, overload
 
 from fuser.errors import FusionError
 from fuser.ir import OPS, Const, DataType, TensorType, Type, Value
 
-if TYPE_CHECKING:
-    from fuser.frontend.recorder import Recorder
+
+class Records(Protocol):
+    def call(self, name: str, args: tuple[object, ...], keywords: dict[str, object]) -> Any: ...
 
 
 def _method(handle: Handle, op: str, /, *args: object, **keywords: object) -> Any:
@@ -43,7 +44,7 @@ class Handle:
 
     is_comparison = False
 
-    def __init__(self, recorder: Recorder, ref: Value | Const, type: Type) -> None:
+    def __init__(self, recorder: Records, ref: Value | Const, type: Type) -> None:
         self.recorder = recorder
         self.ref = ref
         self.type = type

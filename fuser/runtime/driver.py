@@ -102,7 +102,7 @@ class Graph:
             for loaded, offset in zip(chain, word_offsets([each.kernel for each in chain]), strict=True):
                 settings = driver.CUDA_KERNEL_NODE_PARAMS()
                 _shaped(settings, loaded.shape, func=loaded.function.ptr, kernelParams=addresses + offset)
-                after = [last] if last and not loaded.overlapping else []
+                after: list[Any] = [last] if last and not loaded.overlapping else []
                 node = _checked(driver.cuGraphAddKernelNode(graph, after, len(after), settings))
                 if last and loaded.overlapping:
                     edge = driver.CUgraphEdgeData()
