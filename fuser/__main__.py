@@ -82,19 +82,14 @@ def _run(start: Callable[[], object], arguments: list[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Exception as error:
-        if "CUDA" in str(error) or "NVIDIA" in str(error):
-            _explain_missing_gpu(error)
+        if ("CUDA" in str(error) or "NVIDIA" in str(error)) and not torch.cuda.is_available():
+            error.add_note("torch sees no GPU here. With CPU tensors, the fuser runs the same kernels on its emulator.")
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals is globals():  # from the script's own on
             frames = frames.tb_next
         traceback.print_exception(error.with_traceback(frames))
         return 1
     return 0
-
-
-def _explain_missing_gpu(error: Exception) -> None:
-    if not torch.cuda.is_available():
-        error.add_note("torch sees no GPU here. With CPU tensors, the fuser runs the same kernels on its emulator.")
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def make_plan(
     history: History,
     profile: DeviceProfile,
     options: Options,
-    on_segments: Callable[[Sequence[Segment]], None] = lambda _: None,
+    on_segments: Callable[[Sequence[Segment]], None],
 ) -> Plan:
     types = verify(program, argument_types)
     prims = decompose(program, types, arguments, Sizes(history))

@@ -2,6 +2,7 @@
 
 from ctypes import c_float
 from enum import Enum, IntEnum
+from itertools import takewhile
 
 import torch
 
@@ -16,7 +17,7 @@ class Kind(IntEnum):
 
 
 class DataType(Enum):
-    """nvFuser's element types, each valued by its name in torch. `DTYPES` lists the supported ones."""
+    """nvFuser's element types, each valued by its name in torch. Those before `Null` are supported."""
 
     Bool = "bool"
     UInt8 = "uint8"
@@ -76,28 +77,19 @@ class DataType(Enum):
         return _TO_TORCH[self]
 
 
-_KINDS = {
-    DataType.Bool: Kind.BOOL,
-    DataType.UInt8: Kind.INT,
-    DataType.Int8: Kind.INT,
-    DataType.Int16: Kind.INT,
-    DataType.Int32: Kind.INT,
-    DataType.Int: Kind.INT,
-    DataType.Float8_e4m3fn: Kind.FLOAT,
-    DataType.Float8_e5m2: Kind.FLOAT,
-    DataType.Half: Kind.FLOAT,
-    DataType.BFloat16: Kind.FLOAT,
-    DataType.Float: Kind.FLOAT,
-    DataType.Double: Kind.FLOAT,
-    DataType.ComplexFloat: Kind.COMPLEX,
-    DataType.ComplexDouble: Kind.COMPLEX,
-}
+def _kind_of(dtype: torch.dtype) -> Kind:
+    if dtype.is_complex or dtype.is_floating_point:
+        return Kind.COMPLEX if dtype.is_complex else Kind.FLOAT
+    return Kind.BOOL if dtype is torch.bool else Kind.INT
+
+
 FLOAT8_DTYPES = (DataType.Float8_e4m3fn, DataType.Float8_e5m2)
 _NARROW = (DataType.Half, DataType.BFloat16, *FLOAT8_DTYPES)
 _PARTS = {DataType.ComplexFloat: DataType.Float, DataType.ComplexDouble: DataType.Double}
-DTYPES = tuple(_KINDS)
+DTYPES = tuple(takewhile(lambda dtype: dtype is not DataType.Null, DataType))  # in promotion order
 _TO_TORCH: dict[DataType, torch.dtype] = {dtype: getattr(torch, dtype.value) for dtype in DTYPES}
 FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
+_KINDS = {dtype: _kind_of(dtype.torch) for dtype in DTYPES}
 INDEX_DTYPES = (DataType.Int32, DataType.Int)
 
 Number = bool | int | float

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fuser.errors import FusionError
 from fuser.ir.program import TensorInput
+from fuser.ir.shape_rules import check_length
 
 
 def row_major(rank: int) -> tuple[int, ...]:
@@ -28,8 +29,7 @@ def may_overlap(sizes: Sequence[int], strides: Sequence[int]) -> bool:
 def compute_tensor_descriptor(sizes: Sequence[int], strides: Sequence[int]) -> tuple[list[bool | None], list[int]]:
     """The tightest (contiguity, stride_order) that a tensor with these sizes and strides satisfies."""
     rank = len(sizes)
-    if len(strides) != rank:
-        raise FusionError(f"strides: expected {rank} entries, one for each axis, got {len(strides)}")
+    check_length("strides", strides, rank)
     # Axes of stride 0 say nothing about memory, so they keep their places and the others sort around them.
     places = [dim for dim in range(rank) if strides[dim]]
     outermost_first = list(range(rank))
@@ -41,8 +41,7 @@ def compute_tensor_descriptor(sizes: Sequence[int], strides: Sequence[int]) -> t
 
 def compute_contiguity(sizes: Sequence[int], strides: Sequence[int]) -> list[bool | None]:
     """The tightest contiguity of a tensor with these sizes and strides that is declared without a stride order."""
-    if len(strides) != len(sizes):
-        raise FusionError(f"strides: expected {len(sizes)} entries, one for each axis, got {len(strides)}")
+    check_length("strides", strides, len(sizes))
     contiguity: list[bool | None] = []
     dense = 1
     for size, stride in zip(reversed(sizes), reversed(strides), strict=True):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -79,8 +80,8 @@ def number_text(number: object) -> str:
     return f'float("{number}")' if isinstance(number, float) and not math.isfinite(number) else repr(number)
 
 
-def definition_text(program: Program, name: str = "nvfuser_fusion") -> str:
-    """The source of a function `name(fd)` that defines `program`, valid or not."""
+def definition_text(program: Program) -> str:
+    """The source of a function `nvfuser_fusion(fd)` that defines `program`, valid or not."""
     types = _types_while_valid(program)
 
     def text(arg: Arg) -> str:
@@ -95,18 +96,16 @@ def definition_text(program: Program, name: str = "nvfuser_fusion") -> str:
         arguments = ", ".join([*map(text, positional), *(f"{key}={text(arg)}" for key, arg in keywords.items())])
         target = f"{', '.join(map(text, results))} = " if results else ""
         lines.append(f"    {target}fd.{method}({arguments})\n")
-    return f"def {name}(fd: FusionDefinition) -> None:\n" + ("".join(lines) or "    pass\n")
+    return "def nvfuser_fusion(fd: FusionDefinition) -> None:\n" + ("".join(lines) or "    pass\n")
 
 
 def _types_while_valid(program: Program) -> dict[Value, Type]:
     types: dict[Value, Type] = {}
-    try:
+    with suppress(FusionError):  # types only choose between the prefixes T and S
         for spec in program.inputs:
             types[spec.value] = input_type(spec)
         for node in program.nodes:
             types.update(zip(node.results, infer(node, types), strict=True))
-    except FusionError:
-        pass  # types only choose between the prefixes T and S
     return types
 
 

@@ -7,9 +7,8 @@ from math import prod
 from fuser.errors import ArgumentTypeError, FusionError, UnsupportedError
 from fuser.ir.dtypes import DTYPES, PYTHON_TYPES, DataType, Kind, convert
 from fuser.ir.ops import OPS, UNSUPPORTED_OPS, WHY_UNSUPPORTED
-from fuser.ir.pointwise_rules import meet
 from fuser.ir.program import Arg, Const, Input, Node, Output, Program, ScalarInput, Value
-from fuser.ir.shape_rules import check_length, check_stride_order
+from fuser.ir.shape_rules import check_length, check_stride_order, differ
 from fuser.ir.spec import Op, Param, Takes
 from fuser.ir.types import Axis, ScalarType, TensorType, Type
 
@@ -169,10 +168,7 @@ def check_output(output: Output, inputs: Sequence[Input], earlier: Sequence[Outp
             )
         if any(other.alias == output.alias for other in earlier):
             raise FusionError(f"alias_input: expected an input that no other output writes, got {name}")
-        if target.rank != found.rank or any(
-            meet(Axis(mine.size), Axis(theirs.size)) is None
-            for mine, theirs in zip(found.axes, target.axes, strict=True)
-        ):
+        if differ(found.shape, target.shape):
             raise FusionError(f"alias_input: expected an input of shape {list(found.shape)}, got {name}: {target}")
 
 

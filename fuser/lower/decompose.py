@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial, reduce
 from itertools import count as counter
 
-from fuser.ir import OPS, Const, DataType, Kind, Node, ScalarType, Type, Value
+from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, Type, Value
 from fuser.ir.dtypes import widen, working_dtype
 from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
@@ -53,19 +53,19 @@ class Decomposer:
     def _optional(self, operand: Operand | None) -> Prim | None:
         return None if operand is None else self._prim(operand)
 
-    def _number(self, extent: Extent) -> int:
-        if isinstance(extent, int):
-            return extent
-        found = self._types[extent]
+    def _type(self, operand: Operand) -> Type:
+        return const_type(operand) if isinstance(operand, Const) else self._types[operand]
+
+    def _known(self, operand: Operand) -> Number:
+        found = self._type(operand)
         assert isinstance(found, ScalarType) and found.value is not None
-        return int(found.value)
+        return found.value
+
+    def _number(self, extent: Extent) -> int:
+        return extent if isinstance(extent, int) else int(self._known(extent))
 
     def _setting(self, operand: Operand | None, default: float) -> float:
-        if operand is None:
-            return default
-        found = const_type(operand) if isinstance(operand, Const) else self._types[operand]
-        assert isinstance(found, ScalarType) and found.value is not None
-        return float(found.value)
+        return default if operand is None else float(self._known(operand))
 
     def _label(self, dim: int) -> str:
         """Names the op when a position is out of range."""
@@ -76,8 +76,7 @@ class Decomposer:
 
     def _pointwise(self, *operands: Operand) -> Prim:
         op = self._node.op
-        types = [const_type(each) if isinstance(each, Const) else self._types[each] for each in operands]
-        dtype = operand_dtype(row_of(op).typing, types)
+        dtype = operand_dtype(row_of(op).typing, list(map(self._type, operands)))
         working = dtype_within(op, dtype)
         prims = [build.cast(self._prim(operand, dtype), working) for operand in operands]
         if op == "pow" and working.kind >= Kind.FLOAT and isinstance(power := prims[1], Fill) and power.value in (2, 3):
@@ -167,7 +166,7 @@ class Decomposer:
         return composites.upper_triangle(self.prims[arg], diagonal)
 
     def _scan(self, arg: Value, dim: int, init: Operand | None) -> Prim:
-        combiner, working = _COMBINERS[self._node.op.removeprefix("cum")], working_dtype(self._dtype)
+        combiner, working = _COMBINERS[self._node.op], working_dtype(self._dtype)
         result = build.scan(self._prim(arg, working), dim, combiner)
         if init is not None:
             result = build.apply(
@@ -315,3 +314,4 @@ class Decomposer:
 
 
 _COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+_COMBINERS |= {f"cum{op}": combiner for op, combiner in _COMBINERS.items()}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from math import prod
-from typing import Self
+from typing import Self, TypeVar, dataclass_transform
 
 import torch
 
@@ -13,9 +13,18 @@ from fuser.ir import DataType, Number
 from fuser.lower.index import ZERO, Expr, Index, dot
 from fuser.lower.opcodes import identity_of
 
+_Walked = TypeVar("_Walked")
 
-@dataclass(frozen=True, eq=False)
-class Buffer:
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+class _Unique:
+    """Each subclass is a frozen dataclass that compares by identity. Its fields' repr could be the whole graph."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Buffer(_Unique):
     """Strided memory: an input, an output or an intermediate."""
 
     name: str
@@ -42,8 +51,7 @@ class Buffer:
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Prim:
+class Prim(_Unique):
     dtype: DataType
     shape: Index
     operands: tuple[Prim, ...]
@@ -63,50 +71,42 @@ class Prim:
         return self if operands == self.operands else replace(self, operands=operands)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Source(Prim):
     buffer: Buffer
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Fill(Prim):
     value: Number
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class HostScalar(Prim):
     """The call's input at `position`, passed by value."""
 
     position: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Coordinate(Prim):
     """An integer that is a function of the element's index."""
 
     of: Callable[[Index], Expr]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Map(Prim):
     """An opcode applied to the operands' elements. Each operand has this shape, or is 0-d."""
 
     op: str
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Statistic(Map):
     """Worked out once, beside the reductions that it is made of, so that other kernels load it and not them."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class View(Prim):
     """The operand's element at another index."""
 
     source_index: Callable[[Index], Index]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Overlay(Prim):
     """Pad and cat: the first operand that covers the index when placed at its corner.
 
@@ -117,7 +117,6 @@ class Overlay(Prim):
     filled: bool
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Gather(Prim):
     """Operands (table, positions): the table's element, with axis `dim` of the index read from `positions`."""
 
@@ -125,7 +124,6 @@ class Gather(Prim):
     label: str  # names the op when a position is out of range
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Combining(Prim):
     combiner: str  # a pointwise op that has an identity
 
@@ -134,19 +132,16 @@ class Combining(Prim):
         return identity_of(self.combiner, self.dtype)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Combining):
     """Folds the axes `dims` away. They hold at least two elements."""
 
     dims: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Deviations(Reduce):
     """The sum of (x - mean of x) squared, where any stable way to work it out will do."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Bands(Reduce):
     """Partial results down the columns of a matrix: the operand's axes are (band, row in the band, columns...).
 
@@ -156,14 +151,12 @@ class Bands(Reduce):
     rows: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Scan(Combining):
     """The running fold along `dim`, each element included. That axis holds at least two."""
 
     dim: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Effect(Prim):
     """Changes memory or a generator's state, and so has a place in an order that its operands do not tell."""
 
@@ -178,7 +171,6 @@ class Effect(Prim):
         return self if (*after, *operands) == self.needs else replace(self, operands=operands, after=after)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Store(Effect):
     """Writes its first operand to memory, and stands for what that memory then holds."""
 
@@ -186,24 +178,22 @@ class Store(Effect):
     combiner: str | None = None  # the pointwise op that joins each value to what is there; None overwrites
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scatter(Store):
     """Operands (values, positions): each value goes to its own index, but for axis `dim`.
 
     It writes into the memory of the one store that it comes after. Of values that overwrite each other, any one wins.
     """
 
+    _: KW_ONLY
     dim: int
     label: str  # names the op when a position is out of range
 
 
-@dataclass(frozen=True, eq=False)
-class LibraryCall:
+class LibraryCall(_Unique):
     name: str
     function: Callable[..., Sequence[torch.Tensor]]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class LibraryResult(Effect):
     """One result of a call of torch on the operands, each of which is empty or a view of memory."""
 
@@ -211,20 +201,25 @@ class LibraryResult(Effect):
     number: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Key(LibraryResult):
     """The seed or the offset that a call takes from torch's generator, for all its random ops."""
 
 
-def in_order(roots: Iterable[Prim], done: Container[Prim] = ()) -> list[Prim]:
-    """What `roots` depend on and `done` lacks, operands first. Iterative, as programs may be very deep."""
-    ordered: dict[Prim, None] = {}
+def walk(
+    roots: Iterable[_Walked], done: Container[_Walked], parts_of: Callable[[_Walked], Iterable[_Walked]]
+) -> Iterator[_Walked]:
+    """What `roots` need and `done` lacks, parts first. Iterative, as programs and expressions may be very deep."""
+    seen: set[_Walked] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        prim, expanded = stack.pop()
+        item, expanded = stack.pop()
         if expanded:
-            ordered[prim] = None
-        elif prim not in ordered and prim not in done:
-            stack.append((prim, True))
-            stack += ((operand, False) for operand in reversed(prim.needs))
-    return list(ordered)
+            yield item
+        elif item not in seen and item not in done:
+            seen.add(item)
+            stack.append((item, True))
+            stack += ((part, False) for part in reversed(list(parts_of(item))))
+
+
+def in_order(roots: Iterable[Prim], done: Container[Prim] = ()) -> list[Prim]:
+    return list(walk(roots, done, lambda prim: prim.needs))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -52,27 +53,27 @@ def plan_outputs(
     program: Program, types: Mapping[Value, Type], prims: Mapping[Value, Prim]
 ) -> tuple[list[Prim], list[Strided]]:
     """The stores that a call must make, and what the call then returns."""
-    laid_out = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
+    laid_out: dict[Value, Any] = {node.results[0]: node.args[1] for node in program.nodes if node.op == "stride_order"}
     copied = {node.results[0] for node in program.nodes if node.op == "set"}
     mutates = any(output.alias is not None for output in program.outputs)
     views = written_views(program, lambda value: types[value].dtype)
+    inputs = {value: prim.buffer for value, prim in prims.items() if isinstance(prim, Source)}
     stores: list[Prim] = []
     updates: dict[Buffer, Prim] = {}
     results: dict[Output, Strided] = {}
     for output in dict.fromkeys(program.outputs):
         prim, found = prims[output.value], types[output.value]
         if output.alias is not None:
-            target = prims[output.alias]
-            assert isinstance(target, Source)
-            _check_writable(program, target.buffer)
+            target = inputs[output.alias]
+            _check_writable(program, target)
             if prim.count:
-                updates[target.buffer] = build.stored(build.cast(prim, target.dtype))
+                updates[target] = build.stored(build.cast(prim, target.dtype))
             continue
         order = output.stride_order or laid_out.get(output.value)
         if output in views:
-            shared = _written_memory(views[output], prims, types) if prim.count else None
+            shared = _written_memory(views[output], inputs[views[output].target], types) if prim.count else None
         elif order is None and not mutates and output.value not in copied:  # a write may reach any input's memory
-            shared = strided_view(prim, _input_memory)
+            shared = strided_view(prim)
         else:
             shared = None
         if shared:
@@ -83,7 +84,7 @@ def plan_outputs(
             prim = build.view(prim, build.with_unit_axes(prim.shape, expanded), lambda index: index)
         strides = dense_strides(
             [extent if extent.value else ONE for extent in prim.shape],
-            None if order is None else innermost_first(_integers(order)),
+            None if order is None else innermost_first(order),
         )
         buffer = Buffer(f"out{len(results)}", prim.dtype, prim.shape, strides)
         if prim.count:
@@ -98,10 +99,9 @@ def plan_outputs(
     return stores, [results[output] for output in program.outputs if output.alias is None]
 
 
-def _written_memory(view: WrittenView, prims: Mapping[Value, Prim], types: Mapping[Value, Type]) -> Strided | None:
+def _written_memory(view: WrittenView, memory: Buffer, types: Mapping[Value, Type]) -> Strided | None:
     """Op by op, since what the output holds depends on whether torch would copy at any of them."""
-    memory, decomposer = _input_memory(prims[view.target]), Decomposer(types, Sizes({}))
-    assert memory is not None
+    decomposer = Decomposer(types, Sizes({}))
     shown = Strided(memory, memory.sizes, tuple(stride.value for stride in memory.strides))
     for node in view.nodes:
         if node.op == "reshape":
@@ -116,19 +116,10 @@ def _written_memory(view: WrittenView, prims: Mapping[Value, Prim], types: Mappi
         so_far = Buffer(memory.name, memory.dtype, shape, steps)
         decomposer.prims[node.operands[0]] = Source(memory.dtype, shape, (), so_far)
         decomposer.add(node)
-        step = strided_view(decomposer.prims[node.results[0]], _input_memory)
+        step = strided_view(decomposer.prims[node.results[0]])
         assert step is not None, f"{node.op} is no view"
         shown = replace(step, buffer=memory, offset=shown.offset + step.offset)
     return shown
-
-
-def _integers(order: object) -> Sequence[int]:
-    assert isinstance(order, tuple)
-    return order
-
-
-def _input_memory(prim: Prim) -> Buffer | None:
-    return prim.buffer if isinstance(prim, Source) else None
 
 
 def _check_writable(program: Program, buffer: Buffer) -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import FLOAT8_DTYPES, widen, working_dtype
 from fuser.lower import build
-from fuser.lower.graph import LibraryCall, LibraryResult, Prim, Scatter, Source, Store, in_order
+from fuser.lower.graph import LibraryCall, LibraryResult, Prim, Scatter, Store, in_order
 from fuser.lower.index import ZERO, Index
 from fuser.lower.views import strided_view
 
@@ -34,10 +34,7 @@ def torch_call(
 
 def _in_memory(prim: Prim) -> Prim:
     """Torch takes an input as it lies, transposed or sliced; anything else is written out first."""
-    if isinstance(prim, LibraryResult | Store):
-        return prim
-    view = strided_view(prim, lambda base: base.buffer if isinstance(base, Source) else None)
-    return prim if view else build.stored(prim)
+    return prim if isinstance(prim, LibraryResult | Store) or strided_view(prim) else build.stored(prim)
 
 
 def matmul(lhs: Prim, rhs: Prim, shape: Index) -> Prim:

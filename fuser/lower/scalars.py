@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, TypeVar
 
 from fuser.ir import DataType, Number
-from fuser.lower.graph import Buffer
+from fuser.lower.graph import Buffer, walk
 from fuser.lower.index import Atom, Clamped, Division, Expr, Var
 from fuser.lower.opcodes import Own
 from fuser.lower.predicate import Predicate
@@ -21,10 +21,6 @@ class Scalar:
         self.dtype = dtype
         self.uses = uses
         self.variables: frozenset[Var] = frozenset[Var]().union(*(use.variables for use in uses))
-
-    @property
-    def parts(self) -> Iterator[Scalar | Atom]:
-        return (part for use in self.uses for part in named_in(use))
 
 
 def expressions_in(use: Expr | Predicate) -> tuple[Expr, ...]:
@@ -142,23 +138,12 @@ def _parts_of(item: Item) -> Iterable[Item]:
         return (*item.raw.atoms, *item.extent.atoms)
     if isinstance(item, DataIndex):
         return (item.checked,)
-    return item.parts if isinstance(item, Scalar) and not isinstance(item, Reduced) else ()
+    uses = item.uses if isinstance(item, Scalar) and not isinstance(item, Reduced) else ()
+    return (part for use in uses for part in named_in(use))
 
 
-def post_order(
-    roots: Iterable[Item], done: Container[Item], parts_of: Callable[[Item], Iterable[Item]] = _parts_of
-) -> Iterator[Item]:
-    """What `roots` need and `done` lacks, parts first. Iterative, as a kernel's expressions may be very deep."""
-    seen: set[Item] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        item, expanded = stack.pop()
-        if expanded:
-            yield item
-        elif item not in seen and item not in done:
-            seen.add(item)
-            stack.append((item, True))
-            stack += ((part, False) for part in reversed(list(parts_of(item))))
+def post_order(roots: Iterable[Item], done: Container[Item] = ()) -> Iterator[Item]:
+    return walk(roots, done, _parts_of)
 
 
 _Made = TypeVar("_Made", bound=Scalar | DataIndex)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from fuser.lower.access import Lanes, load
 from fuser.lower.evaluate import Evaluator
-from fuser.lower.graph import Buffer, Prim
-from fuser.lower.index import Div, Division, Expr, Index, Mod, Var, dot
+from fuser.lower.graph import Buffer, Prim, walk
+from fuser.lower.index import Atom, Div, Division, Expr, Index, Mod, Var, dot
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Item, Load, Scalar, ScalarPool, post_order
+from fuser.lower.scalars import Load, Scalar, ScalarPool
 from fuser.schedule.segments import Segment
 from fuser.schedule.stages import Stage
 
@@ -68,11 +68,11 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
 
 def _divisions(offset: Expr) -> list[Division]:
     """Those of a loop variable itself. Nested divisions share their numerators, so each is visited once."""
-    nested = (atom for atom in post_order(offset.atoms, (), _inside) if isinstance(atom, Division))
+    nested = (atom for atom in walk(offset.atoms, (), _inside) if isinstance(atom, Division))
     return [atom for atom in nested if all(type(inner) is Var for inner in atom.numerator.atoms)]
 
 
-def _inside(atom: Item) -> Iterable[Item]:
+def _inside(atom: Atom) -> Iterable[Atom]:
     return atom.numerator.atoms if isinstance(atom, Division) else ()
 
 

@@ -25,7 +25,7 @@ class InShared(NamedTuple):
 
 
 def loads_in(values: Iterable[Scalar]) -> list[Load]:
-    return [item for item in post_order(values, ()) if isinstance(item, Load)]
+    return [item for item in post_order(values) if isinstance(item, Load)]
 
 
 class Holder:
@@ -64,7 +64,7 @@ class Holder:
 
     def _in_registers(self, columns: Columns, values: Sequence[Scalar]) -> Iterator[InRegisters]:
         # What a cache has anyway is left out where registers are short. A shifted vector's pieces take twice as many.
-        halves = {half for item in post_order(values, ()) if isinstance(item, Shifted) for half in item.uses}
+        halves = {half for item in post_order(values) if isinstance(item, Shifted) for half in item.uses}
         short = isinstance(self._schedule, Fitted) and self._schedule.branches
         for load in self._unheld(columns, values):
             if not ((short or load in halves) and self._same_for_all_rows(load)):
@@ -88,7 +88,7 @@ class Holder:
             slot_bytes = max(load.width * load.dtype.itemsize, SHARED_WORD)
             size = ceil_div(columns.chunks, schedule.threads) * (lanes * schedule.block * slot_bytes)
             if self.row_bytes.value + size.value <= self._row_limit:
-                waits = not pending.isdisjoint(post_order([load], ()))
+                waits = not pending.isdisjoint(post_order([load]))
                 pending = {load} if waits else {*pending, load}
                 yield InShared(load, self.row_bytes, waits)
                 self.row_bytes += size

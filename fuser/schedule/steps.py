@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fuser.lower.graph import Buffer, LibraryCall, LibraryResult, Prim, Source
+from fuser.lower.graph import Buffer, LibraryCall, LibraryResult, Prim
 from fuser.lower.index import ZERO
 from fuser.lower.views import Strided, strided_view
 from fuser.options import DeviceProfile
@@ -82,7 +82,7 @@ def _library_step(segment: Segment, staged: Mapping[Prim, Stage]) -> LibraryStep
         if not prim.count:
             empty = Buffer("empty", prim.dtype, prim.shape, (ZERO,) * len(prim.shape))
             return Strided(empty, empty.sizes, (0,) * len(prim.shape))
-        view = strided_view(prim, lambda base: base.buffer if isinstance(base, Source) else staged[base].buffer)
+        view = strided_view(prim, lambda base: staged[base].buffer)
         assert view is not None, "an operand of a torch call is not in memory"
         return view
 

@@ -145,8 +145,8 @@ _BY_AREA = {
         ("the grid rounds down", "parts_needed(slots.value, per_block)", "max(1, slots.value // per_block)"),
         (
             "a requested stride order is reversed",
-            "innermost_first(_integers(order)),",
-            "innermost_first(_integers(order))[::-1],",
+            "innermost_first(order),",
+            "innermost_first(order)[::-1],",
         ),
         (
             "a written value is returned as a copy",
