@@ -1,7 +1,6 @@
 """Holds one tensor against its bounds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from math import inf, prod
@@ -52,15 +51,9 @@ def _parts(bounds: Bounds) -> list[tuple[tuple[slice, ...], Bounds]]:
     return [(block, rearrange(partial(cut, block), bounds)) for block in blocks(bounds.shape, device)]
 
 
-@dataclass(frozen=True)
-class _Miss:
-    distance: float
-    text: str
-
-
 def _compare_elements(heading: str, actual: Tensor, bounds: Bounds) -> Problem | None:
     count, only_nans = 0, True
-    misses: list[_Miss] = []
+    misses: dict[str, float] = {}  # each with its distance from the bounds
     for block, part in _parts(bounds):
         values = actual[block].to(part.low.device)
         inside = (values >= part.low) & (values <= part.high)
@@ -77,14 +70,13 @@ def _compare_elements(heading: str, actual: Tensor, bounds: Bounds) -> Problem |
             local = tuple(int(each) for each in torch.unravel_index(ranking.argmax(), wrong.shape)) if block else ()
             index = [piece.start + offset for piece, offset in zip(block, local, strict=True)]
             text = f"{index}: got {_show(values[local])}, allowed {_allowed(part, local)}"
-            misses.append(_Miss(float(distance[local]), text))
+            misses[text] = float(distance[local])
     if not count:
         return None
-    worst = max(misses, key=lambda miss: miss.distance)
+    first, worst = next(iter(misses)), max(misses, key=misses.__getitem__)
     return Problem(
         "nan" if only_nans else "values",
-        f"{heading}: {count:,} of {actual.numel():,} elements are wrong\n"
-        f"  first at {misses[0].text}\n  worst at {worst.text}",
+        f"{heading}: {count:,} of {actual.numel():,} elements are wrong\n  first at {first}\n  worst at {worst}",
     )
 
 

@@ -31,7 +31,7 @@ def embedding_fwd(
 ) -> T:
     rows = index_select(calculator, weight, index, 0)
     if max_norm is not None and 0 not in rows.shape:
-        order = 2.0 if norm_type is None else calculator.domain.setting(norm_type)
+        order = 2.0 if norm_type is None else float(calculator.domain.item(norm_type))
         rows = calculator.domain.cast(_renormalized(calculator, calculator.working(rows), max_norm, order), rows.dtype)
     return calculator.reshaped(rows, (*index.shape, weight.shape[1]))
 
@@ -130,7 +130,7 @@ def sdpfa_fwd(
     movement.check_size(scores, calculator.device)
     defaults = (0, False, query.shape[-1] ** -0.5)
     dropout, causal, scale = (
-        default if each is None else domain.setting(each) for each, default in zip(settings, defaults, strict=True)
+        default if each is None else float(domain.item(each)) for each, default in zip(settings, defaults, strict=True)
     )
     lower = domain.lift(torch.ones(scores[-2:], dtype=torch.bool, device=calculator.device).tril()) if causal else None
     bias = calculator.number(0, dtype) if bias is None else bias

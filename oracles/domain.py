@@ -32,10 +32,8 @@ class Domain(ABC, Generic[T]):
     def lift(self, tensor: Tensor) -> T: ...
 
     @abstractmethod
-    def integer(self, scalar: T) -> int: ...
-
-    @abstractmethod
-    def setting(self, scalar: T) -> float: ...
+    def item(self, scalar: T) -> float:
+        """The Python number, for a size or a setting."""
 
     @abstractmethod
     def unspecified(self, example: T) -> T:
@@ -114,7 +112,7 @@ class Calculator(Generic[T]):
         return self.domain.lift(eager.cast(exact, dtype))
 
     def integer(self, extent: T | int) -> int:
-        return extent if isinstance(extent, int) else self.domain.integer(extent)
+        return extent if isinstance(extent, int) else int(self.domain.item(extent))
 
     def working(self, arg: T, dtype: torch.dtype | None = None) -> T:
         """`arg` cast to `dtype`, and on to the dtype in which ops on that are carried out."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, partialmethod
 from math import nan, prod
 from typing import Any, Generic, NamedTuple
 
@@ -18,11 +18,6 @@ from oracles.domain import Calculator, Domain, T
 from oracles.matmul_settings import MatmulSettings
 from oracles.promotion import Rule, Tier, is_whole, operand_dtype, promoted, working_dtype
 from oracles.table import POINTWISE, ROUNDED_PRODUCT, Row, row_for
-
-
-def torch_dtype(dtype: DataType) -> torch.dtype:
-    found: torch.dtype = getattr(torch, dtype.value)
-    return found
 
 
 def device_of(inputs: Sequence[object]) -> torch.device:
@@ -93,7 +88,7 @@ class Interpreter(Generic[T]):
         self._fusable = may_reach_an_addition(nodes)
         last_use = {value: position for position, node in enumerate(nodes) for value in node.operands}
         last_use.update({output.value: len(nodes) for output in program.outputs})
-        dtypes = {spec.value: torch_dtype(spec.dtype) for spec in program.inputs}
+        dtypes = {spec.value: spec.dtype.torch for spec in program.inputs}
         for spec, given in zip(program.inputs, inputs, strict=True):
             if spec.value not in last_use:
                 continue
@@ -156,18 +151,18 @@ class Interpreter(Generic[T]):
         if isinstance(arg, Value):
             return self._values[arg]
         if isinstance(arg, Const):
-            return _Operand(self._calculator.number(arg.value, torch_dtype(arg.dtype)), Tier.SCALAR)
+            return _Operand(self._calculator.number(arg.value, arg.dtype.torch), Tier.SCALAR)
         if isinstance(arg, tuple):
             return tuple(map(self._resolve, arg))
         if isinstance(arg, DataType):
-            return None if arg is DataType.Null else torch_dtype(arg)
+            return None if arg is DataType.Null else arg.torch
         return arg
 
     def _sizes(self, arg: Any) -> Any:
         """`arg` with its scalars as Python integers."""
         if isinstance(arg, tuple):
             return tuple(map(self._sizes, arg))
-        return self._domain.integer(arg.elements) if isinstance(arg, _Operand) else arg
+        return self._calculator.integer(arg.elements) if isinstance(arg, _Operand) else arg
 
     def _scalar(self, scalar: _Operand[T] | None, default: float, dtype: torch.dtype) -> T:
         return self._calculator.number(default, dtype) if scalar is None else self._domain.cast(scalar.elements, dtype)
@@ -259,17 +254,10 @@ class Interpreter(Generic[T]):
             result = self._finished(self._domain.reduce(op, self._calculator.working(terms, dtype), gone), dtype, shape)
         return _Operand(result, Tier.AXES if arg.elements.shape else Tier.ZERO_DIM)
 
-    def _op_sum(self, *args: Any) -> _Operand[T]:
-        return self._reduction("sum", *args)
-
-    def _op_prod(self, *args: Any) -> _Operand[T]:
-        return self._reduction("prod", *args)
-
-    def _op_max(self, *args: Any) -> _Operand[T]:
-        return self._reduction("max", *args)
-
-    def _op_min(self, *args: Any) -> _Operand[T]:
-        return self._reduction("min", *args)
+    _op_sum = partialmethod(_reduction, "sum")
+    _op_prod = partialmethod(_reduction, "prod")
+    _op_max = partialmethod(_reduction, "max")
+    _op_min = partialmethod(_reduction, "min")
 
     def _op_var(self, *args: Any) -> _Operand[T]:
         return self._op_var_mean(*args)[0]

@@ -27,16 +27,10 @@ class Intervals(Domain[Bounds]):
     def lift(self, tensor: Tensor) -> Bounds:
         return Bounds(tensor, tensor).or_nan(interval.nans_in(unexpanded(tensor)))
 
-    def integer(self, scalar: Bounds) -> int:
-        low, high = int(scalar.low), int(scalar.high)
+    def item(self, scalar: Bounds) -> float:
+        low, high = scalar.low.item(), scalar.high.item()
         if low != high:
-            raise TooLarge(f"a size depends on rounding: it could be anything from {low} to {high}")
-        return low
-
-    def setting(self, scalar: Bounds) -> float:
-        low, high = float(scalar.low), float(scalar.high)
-        if low != high:
-            raise TooLarge(f"a setting depends on rounding: it could be anything from {low} to {high}")
+            raise TooLarge(f"a size or a setting depends on rounding: it could be anything from {low} to {high}")
         return low
 
     def unspecified(self, example: Bounds) -> Bounds:

@@ -52,11 +52,8 @@ class Eager(Domain[Tensor]):
     def lift(self, tensor: Tensor) -> Tensor:
         return tensor
 
-    def integer(self, scalar: Tensor) -> int:
-        return int(scalar)
-
-    def setting(self, scalar: Tensor) -> float:
-        return float(scalar)
+    def item(self, scalar: Tensor) -> float:
+        return scalar.item()
 
     def unspecified(self, example: Tensor) -> Tensor:
         return example

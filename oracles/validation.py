@@ -8,7 +8,7 @@ from torch import Tensor
 
 import fuser
 from fuser.errors import BadIndexError
-from fuser.ir import OPS, DataType, Family, Output, Program, TensorType, Value, verify
+from fuser.ir import OPS, DataType, Family, Output, Program, Value, verify
 from fuser.ir.aliases import written_views
 from fuser.ir.arguments import argument_types
 from oracles.bounds.complexes import joined
@@ -85,7 +85,7 @@ def _histories(program: Program, inputs: Sequence[object]) -> list[tuple[int, to
     And if a product of matrices on the way may drop digits, the dtype that has as few.
     """
     types = verify(program, argument_types(program, inputs))
-    counts = {value: prod(found.shape) for value, found in types.items() if isinstance(found, TensorType)}
+    counts = {value: prod(found.shape) for value, found in types.items()}
     terms: dict[Value, int] = {}
     coarse, like = set[Value](), _LIKE_DIGITS.get(matmul_settings(inputs).digits)
     for node in program.nodes:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from oracles import eager
 from oracles.bounds import exact, floats, rounding
-from oracles.bounds.interval import Bounds, between, bits, either_zero, hull, span, undecided, where
+from oracles.bounds.interval import Bounds, any_of, between, bits, either_zero, hull, span, undecided, where
 from oracles.eager import Function
 
 _ULPS = 16  # of the modulus; the formulas chain a few real functions
@@ -84,15 +84,12 @@ def _modulus(arg: Bounds) -> Bounds:
 def _is_wild(arg: Bounds, root: int) -> Tensor:
     """Where that many such factors could overflow, or leave nothing but a subnormal."""
     info, size = torch.finfo(arg.dtype), _modulus(arg).high
-    return _any(~(size < (info.max / 4) ** (1 / root)), (size > 0) & (size < info.tiny ** (1 / root)), arg.nan_mask())
+    large, small = ~(size < (info.max / 4) ** (1 / root)), (size > 0) & (size < info.tiny ** (1 / root))
+    return any_of((large, small, arg.nan_mask()))
 
 
 def settled(real: Bounds, imaginary: Bounds, unsure: Tensor) -> Bounds:
     return joined(*(undecided(either_zero(part), unsure.expand(part.shape)) for part in (real, imaginary)))
-
-
-def _any(*masks: Tensor) -> Tensor:
-    return reduce(torch.logical_or, masks)
 
 
 def absolute(arg: Bounds) -> Bounds:
@@ -101,16 +98,11 @@ def absolute(arg: Bounds) -> Bounds:
 
 def linear(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
     """torch adds by way of a product with 1, through which an infinite part spoils the other."""
-    unsure = _any(*(~_modulus(each).high.isfinite() | each.nan_mask() for each in operands))
+    unsure = any_of(~_modulus(each).high.isfinite() | each.nan_mask() for each in operands)
     return settled(*parts(partwise(function, *operands)), unsure)
 
 
-def add(lhs: Bounds, rhs: Bounds) -> Bounds:
-    return linear(floats.add, lhs, rhs)
-
-
-def sub(lhs: Bounds, rhs: Bounds) -> Bounds:
-    return linear(floats.sub, lhs, rhs)
+add, sub = partial(linear, floats.add), partial(linear, floats.sub)
 
 
 def mul(lhs: Bounds, rhs: Bounds) -> Bounds:
@@ -153,7 +145,7 @@ def analytic(function: Function, *operands: Bounds, reach: float = inf, floor: f
         allowed = _SMALL * (modulus if reach == inf else 1)
         unsure += [_is_wild(operand, 4), modulus > reach, ~(width <= allowed)]
     info = torch.finfo(dtype)
-    result = _around(values, spread + _ULPS * info.eps * size + info.tiny, dtype, _any(*unsure))
+    result = _around(values, spread + _ULPS * info.eps * size + info.tiny, dtype, any_of(unsure))
     return _with_limits(function, operands[0], result) if len(operands) == 1 else result
 
 
@@ -173,15 +165,11 @@ def _with_limits(function: Function, arg: Bounds, result: Bounds) -> Bounds:
 def lerp(start: Bounds, end: Bounds, weight: Bounds) -> Bounds:
     step = sub(end, start)
     from_end = sub(end, mul(step, sub(floats.constant(1, weight), weight)))
-    return _hull(add(start, mul(step, weight)), from_end)
+    return partwise(hull, add(start, mul(step, weight)), from_end)
 
 
 def addcmul(arg: Bounds, lhs: Bounds, rhs: Bounds, scale: Bounds) -> Bounds:
-    return add(arg, _hull(mul(lhs, mul(rhs, scale)), mul(mul(lhs, scale), rhs), mul(mul(lhs, rhs), scale)))
-
-
-def _hull(*options: Bounds) -> Bounds:
-    return partwise(hull, *options)
+    return add(arg, partwise(hull, mul(lhs, mul(rhs, scale)), mul(mul(lhs, scale), rhs), mul(mul(lhs, rhs), scale)))
 
 
 def multiplied(arg: Bounds, fold: Callable[[str, Tensor], Tensor]) -> Bounds:

@@ -1,12 +1,12 @@
 """Bounds on the pointwise ops that never round: all those on integers, and those that only compare."""
 
-from functools import reduce
+from functools import partial
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from oracles.bounds.interval import Bounds, between, either_zero, span, undecided, where
+from oracles.bounds.interval import Bounds, any_of, between, either_zero, span, undecided, where
 from oracles.eager import Function
 
 
@@ -22,16 +22,12 @@ def integers(
     result = span([function(*corner) for corner in corners])
     masks = [unspecified(*corner) for corner in corners] if unspecified else []
     if len(corners) > 1:
-        gaps = _any([(each.low != each.high) & (each.low + 1 != each.high) for each in operands])
+        gaps = any_of([(each.low != each.high) & (each.low + 1 != each.high) for each in operands])
         if monotonic:
             safe = 1 << (4 * operands[0].dtype.itemsize - 1)
-            gaps = gaps & _any([(each.low < -safe) | (each.high > safe) for each in operands])
+            gaps = gaps & any_of([(each.low < -safe) | (each.high > safe) for each in operands])
         masks.append(gaps)
-    return undecided(result, _any(masks)) if masks else result
-
-
-def _any(masks: list[Tensor]) -> Tensor:
-    return reduce(torch.logical_or, masks)
+    return undecided(result, any_of(masks)) if masks else result
 
 
 def by_zero(_dividend: Tensor, divisor: Tensor) -> Tensor:
@@ -82,12 +78,7 @@ def _extreme(function: Function, lhs: Bounds, rhs: Bounds) -> Bounds:
     return either_zero(Bounds(low, high).or_nan(lhs.nan, rhs.nan))
 
 
-def maximum(lhs: Bounds, rhs: Bounds) -> Bounds:
-    return _extreme(torch.maximum, lhs, rhs)
-
-
-def minimum(lhs: Bounds, rhs: Bounds) -> Bounds:
-    return _extreme(torch.minimum, lhs, rhs)
+maximum, minimum = partial(_extreme, torch.maximum), partial(_extreme, torch.minimum)
 
 
 def relu(arg: Bounds) -> Bounds:

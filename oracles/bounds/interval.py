@@ -1,7 +1,7 @@
 """The interval type, and the set operations on it."""
 
 from cmath import isfinite
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import copysign, inf, nan
@@ -58,7 +58,7 @@ class Bounds:
 
     def or_nan(self, *masks: Tensor | None) -> "Bounds":
         present = [mask for mask in (self.nan, *masks) if mask is not None]
-        return Bounds(self.low, self.high, reduce(torch.logical_or, present).expand(self.shape)) if present else self
+        return Bounds(self.low, self.high, any_of(present).expand(self.shape)) if present else self
 
     def holds(self, number: float) -> Tensor:
         """Where `number` is inside, minding the sign of a zero."""
@@ -76,6 +76,10 @@ class Bounds:
                 if (inside := self.holds(number)).any():
                     found.append(self.low.masked_fill(inside, number))
         return found
+
+
+def any_of(masks: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.logical_or, masks)
 
 
 def bits(tensor: Tensor) -> Tensor:

@@ -57,13 +57,13 @@ def classify_text(text: str) -> Failure | None:
 
 def classify_exception(error: BaseException) -> Failure:
     """The failure that a target raised. Its traceback, read back from a log, gets the same symptom."""
-    text = _shortened("".join(traceback.format_exception(error)))
+    whole = "".join(traceback.format_exception(error))
+    text = _shortened(whole)
     if isinstance(error, InternalError):
         return python.fuser_bug(error.stage, error.reason, text, _raised_at(error.__cause__ or error))
     if isinstance(error, FusionError):
         return python.refusal(str(error), text)
-    # Whole, since a kernel's source can stand between a banner and its cause.
-    found = sightings("".join(traceback.format_exception(error)))
+    found = sightings(whole)  # a kernel's source can stand between a banner and its cause
     if found and found[0].evidence is Evidence.FIRM:
         return replace(found[0].failure, text=text)
     return python.exception(type(error).__name__, str(error).strip(), text, _raised_at(error))

@@ -92,7 +92,7 @@ def clean_line(line: str) -> str:
     line = line.removeprefix(CONTINUED)
     if "](" in line:
         line = _LINK.sub(itemgetter(1), line)
-    if "&" in line and (unescaped := _ENTITY.sub(_entity, line)) != line:
+    if "&" in line and (unescaped := _ENTITY.sub(lambda entity: html.unescape(entity[0]), line)) != line:
         line = _plain(unescaped).replace("\n", " ")
     start = 0
     for _ in range(_MAX_PREFIXES):
@@ -125,10 +125,6 @@ def _plain(text: str) -> str:
     for typeset, plain in _PLAIN.items():
         text = text.replace(typeset, plain) if typeset[0] in text else text
     return text
-
-
-def _entity(match: re.Match[str]) -> str:
-    return html.unescape(match[0])
 
 
 def _unescaped(match: re.Match[str]) -> str:
