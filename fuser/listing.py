@@ -52,7 +52,9 @@ def _describe(prim: Prim, operands: list[str]) -> str:
             return f"{call} along axis {prim.dim}"
         case graph.LibraryResult():
             return f"{prim.call.name}({', '.join(operands)})[{prim.number}], by torch"
-    return call
+        case graph.Store():
+            return call
+    raise AssertionError(f"a {type(prim).__name__} has no listing")
 
 
 def _listed(index: Index) -> str:

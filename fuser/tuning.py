@@ -3,6 +3,10 @@
 Those about speed were measured on Hopper with `tests/benchmarks/kernels.py --sweep`.
 """
 
+# Primitives.
+VISIBLE_FACTOR = 8  # a symbol keeps this factor outside, where the algebra can see that vectors divide it
+MAX_CAT = 16  # a longer cat becomes a tree of them, which bounds the buffers that one primitive reads
+
 # Stages. The first two keep planning linear, Python's stack shallow and kernels' arguments few.
 MAX_DEPTH = 48  # of the primitives inlined into one stage
 MAX_LEAVES = 32  # the inputs and stages that it reads
@@ -15,9 +19,7 @@ MAX_SIZE = 600  # primitives in one kernel
 MAX_BUFFERS = 64
 MAX_REDUCTIONS = 12
 MAX_COLUMN_FOLDS = 4  # each keeps a total in registers for every column of a thread
-NEIGHBOURS = (
-    8  # the latest segments, or launches, that a newcomer considers joining; more would not plan in linear time
-)
+NEIGHBOURS = 8  # the latest segments, or launches, that a newcomer may join; more would not plan in linear time
 NEUTRAL_BLOCK = 256  # any schedule does about as well in blocks up to this size as in its own
 LARGE_WAVES = 2  # a part fills the device if it has more blocks than this for each multiprocessor,
 LARGE_SHARE = 8  # and this many times its elements would give each a block's worth
@@ -49,6 +51,7 @@ TILE_THREADS = 8  # side by side, with vectors of four or more: a cache line of 
 
 # Inner schedules.
 INNER_UNROLL = 4
+SHORT_FOR_EDGES = 64  # takes the place of `SHORT_ROW` where edges cost little, or narrower vectors cost much
 THREAD_BYTES = 64  # what a thread loads ahead: enough to hide memory's latency, and to spread the cost of combining
 THREAD_ELEMENTS = 32  # and no more elements than this, as each becomes a Float in a register
 BAND_ELEMENTS = 8  # the columns of a thread that goes down a band
@@ -65,6 +68,7 @@ CRAMPED_BYTES = 96  # a thread of a large block that holds more would keep a sec
 # Outer schedules.
 OUTER_UNROLL = 8
 SECTOR = 32  # the least that memory moves at once, in bytes
+SMALL_READ = 4  # takes its place in a segment too small to fill the device, where more blocks matter more
 COLUMN_BYTES = 256  # a block reads two cache lines of each column
 SHORT_COLUMN = 64  # up to this length, more blocks do not pay for narrower reads
 THREAD_COLUMNS = 4  # the fewest for each thread, or combining would outweigh loading
@@ -77,7 +81,10 @@ SHORTEST_ONE_PASS = 64  # over fewer terms, putting each piece right costs more 
 PIECES_A_BLOCK = 8  # a piece is this share of `block_elements`, which one block holds in registers
 PIECE_WAVES = 32  # many more blocks than fit at once keep the last ones from running alone for long
 OUTER_PIECE_WAVES = 8
-SCAN_SPREAD = 8  # an outer scan is cut if this many times its rows would still leave threads idle
+CACHED_PIECE = 4  # times the shortest outer piece, for one that is read twice: the second reading comes from a cache
+SCAN_SPREAD = 8  # an outer scan is cut if this many times its rows would still leave threads idle,
+SCAN_BLOCKS = 4  # and it has more elements than this many blocks work through alone
+SCAN_BALANCE = 4  # its pieces are at least this share of the row's square root, so that their totals are few
 SHORTEST_BAND = 4  # shorter ones write nearly as many totals as they read elements
 MOST_BANDS = 32  # for each multiprocessor; more would only add to the totals that a second launch reads
 SMALL_FOR_BANDS = 6  # one launch does both sums if this many times the elements would not fill the device

@@ -58,7 +58,7 @@ def split_passes(
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=free, **keywords
         )
-    _replay_draws(joint, forward, backward, num_fwd_outputs)
+    _repeat_draws(joint, forward, backward, num_fwd_outputs)
     _save_copies(forward.graph, backward.graph, num_fwd_outputs, changing)
     forward.meta[_NUM_RESULTS] = num_fwd_outputs
     forward.recompile()
@@ -163,7 +163,7 @@ def _pin_draws(graph: Graph) -> None:
         use.meta |= {"val": None, _TAG: "must_be_in_backward"}
 
 
-def _replay_draws(joint: GraphModule, forward: GraphModule, backward: GraphModule, num_results: int) -> None:
+def _repeat_draws(joint: GraphModule, forward: GraphModule, backward: GraphModule, num_results: int) -> None:
     """Leaves no draw of the forward pass to be made afresh in the backward pass."""
     # That was given every draw whose operands it has, needed or not.
     backward.graph.eliminate_dead_code(lambda node: node.is_impure(impure_random=_in_backward(node)))

@@ -56,6 +56,7 @@ class Body:
         self.opcodes: dict[str, None] = {}
         self.largest_index = 0  # of any partial sum in the index arithmetic
         self.statements = 0
+        self.checks_indices = False
         self._scopes = [_Scope(None)]
         self._numbers = count()
         self._reloads: dict[Load, str] = {}
@@ -181,6 +182,7 @@ class Body:
                 position, extent, predicate = map(self._spell, item.uses)
                 call = f'checked_index({position}, {extent}, {predicate}, "{item.label}", fault)'
                 self._declare(item, "int64", "v", call)
+                self.checks_indices = True
                 self.features.add("index:checked")
             case Compute():
                 code = expression(item.op, list(map(self._spell, item.uses)), item.given, item.dtype, item.width)

@@ -117,7 +117,7 @@ def write_kernel(launch: Launch, wide_index: bool) -> Kernel:
         *(Parameter(C_TYPES[each.dtype], name, each) for name, each in writer.arguments.items()),
         *(Parameter("int64", f"size{position}", size) for position, size in enumerate(writer.sizes)),
     ]
-    if "index:checked" in writer.features:
+    if writer.checks_indices:
         parameters.append(Parameter("Fault*", "fault", Owned.FAULT))
 
     name = _name(parts, writer, lines)
@@ -152,7 +152,7 @@ def _name(parts: Sequence[Loops], writer: "_KernelWriter", lines: Sequence[str])
     ]
     words += ["scan" for loops in parts for each in loops.passes if each.scan] + ["scatter"] * parts[0].overwrites
     called = [op for op in writer.opcodes if cost_of(op).transcendental or op in ("sqrt", "rsqrt")]
-    called += ["random"] * (Own.RANDOM_LOW in writer.opcodes) + ["indexed"] * ("index:checked" in writer.features)
+    called += ["random"] * (Own.RANDOM_LOW in writer.opcodes) + ["indexed"] * writer.checks_indices
     return "_".join([*dict.fromkeys(words), *called[:3], f"{crc32(text.encode()) % 10000:04}"])
 
 
@@ -173,6 +173,7 @@ class _KernelWriter:
         self.features: set[str] = set()
         self.opcodes: dict[str, None] = {}
         self.grid = self.shared_bytes = self.work = 0
+        self.checks_indices = False
         self._wide_index = wide_index
 
     def _size(self, value: int) -> str:
@@ -212,6 +213,7 @@ class _KernelWriter:
         writer.write()
         self.work += writer.work
         wide = self._wide_index or body.largest_index > _MAX_NARROW_INDEX
+        self.checks_indices |= body.checks_indices
         self.reads.update(body.reads)
         self.opcodes.update(body.opcodes)
         self.arguments.update((each.name, each) for each in body.arguments)

@@ -10,9 +10,7 @@ from fuser.ir.pointwise_rules import result_dtype
 from fuser.lower.graph import Coordinate, Fill, Gather, Map, Overlay, Prim, Reduce, Scan, Scatter, Store, View
 from fuser.lower.index import ONE, ZERO, Expr, Index, flatten, unflatten
 from fuser.lower.opcodes import Own, dtype_within, identity_of, row_of
-
-# A longer cat becomes a tree of them, which bounds the buffers that one primitive reads.
-_MAX_PIECES = 16
+from fuser.tuning import MAX_CAT
 
 
 def fill(value: Number | complex, dtype: DataType, shape: Index = ()) -> Prim:
@@ -129,8 +127,8 @@ def cat(pieces: Sequence[Prim], shape: Index, dim: int) -> Prim:
     if _is_empty(shape):
         return fill(0, pieces[0].dtype, shape)
     pieces = [piece for piece in pieces if piece.count]
-    while len(pieces) > _MAX_PIECES:
-        groups = [pieces[start : start + _MAX_PIECES] for start in range(0, len(pieces), _MAX_PIECES)]
+    while len(pieces) > MAX_CAT:
+        groups = [pieces[start : start + MAX_CAT] for start in range(0, len(pieces), MAX_CAT)]
         pieces = [
             cat(group, with_item(shape, dim, sum((piece.shape[dim] for piece in group), ZERO)), dim) for group in groups
         ]

@@ -3,17 +3,15 @@
 from collections.abc import Hashable
 
 from fuser.lower.index import Expr, Symbol, as_expr
+from fuser.tuning import VISIBLE_FACTOR
 
 # What each size, stride or bound of one definition was in its first call; None once it has differed.
 History = dict[Hashable, int | None]
 
-# A symbol keeps this factor outside, where the algebra can see that vectors divide it.
-_VISIBLE_FACTOR = 8
-
 
 def symbolic(size: int) -> Expr:
     """`size`, as something that a kernel takes as an argument."""
-    factor = 1 if size % _VISIBLE_FACTOR else _VISIBLE_FACTOR
+    factor = 1 if size % VISIBLE_FACTOR else VISIBLE_FACTOR
     return Symbol(size // factor).expr * factor
 
 

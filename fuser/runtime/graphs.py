@@ -1,4 +1,4 @@
-"""Graphs several launches as one CUDA graph, once they keep coming with the same arguments.
+"""Starts several launches as one CUDA graph, once they keep coming with the same arguments.
 
 They do in a training loop, where torch's allocator hands out the same addresses at every step. A graph costs the host
 less than one launch does.

@@ -32,4 +32,4 @@ def _instructions(scalar: Scalar) -> int:
                 for each in divisions
             )
             return tuning.LOAD + len(scalar.predicate.bounds) + address
-    return 0
+    return 0  # a constant, an argument, or a value that is already in a register

@@ -79,8 +79,8 @@ def _scan(scan: Scan, profile: DeviceProfile, forced: int | None) -> Prim | None
     outer = _axis_in_memory_order(scan.operands[0])[0] != scan.dim
     if forced:
         length = parts_needed(columns, forced)
-    elif outer and tuning.SCAN_SPREAD * rows < threads and scan.count > 4 * profile.block_elements:
-        length = power_of_two_above(max(scan.count // threads, isqrt(columns) // 4, 1))
+    elif outer and tuning.SCAN_SPREAD * rows < threads and scan.count > tuning.SCAN_BLOCKS * profile.block_elements:
+        length = power_of_two_above(max(scan.count // threads, isqrt(columns) // tuning.SCAN_BALANCE, 1))
     elif not outer and rows < profile.multiprocessors and columns > profile.block_elements:
         length = profile.block_elements // tuning.PIECES_A_BLOCK
     return scan_in_pieces(scan, as_expr(length), outer) if 1 < length < columns else None
@@ -149,8 +149,8 @@ class _Cutter:
         if self.columns * min(side_by_side, tuning.FEWEST_OUTER_ROWS) <= profile.block_elements:
             return self.columns
         shortest = profile.block_elements // (tuning.PIECES_A_BLOCK * side_by_side)
-        if twice:  # short enough that the second reading comes from a cache
-            return power_of_two_above(4 * shortest + 1) // 2
+        if twice:
+            return power_of_two_above(tuning.CACHED_PIECE * shortest + 1) // 2
         if blocks >= tuning.LARGE_WAVES * profile.multiprocessors:
             return self.columns
         spread = self.columns * blocks // (tuning.OUTER_PIECE_WAVES * profile.multiprocessors)

@@ -75,7 +75,7 @@ class InnerChooser(Chooser):
         stores = any(not access.is_load for access in self._along_columns)
         # Narrow elements one by one are slower still, once there are enough to give every thread a vector.
         worse = widest == VECTOR_WIDTHS[-1] and self._columns.value % 2 and self._count >= widest * self._busy
-        return tuning.SHORT_ROW if stores and not worse else tuning.SHORT_ROW // 4
+        return tuning.SHORT_ROW if stores and not worse else tuning.SHORT_FOR_EDGES
 
     @property
     def _slots(self) -> int:
@@ -104,10 +104,8 @@ class InnerChooser(Chooser):
     def _cluster(self, threads: int, row_bytes: int, held_bytes: int) -> int:
         """Blocks for a row: enough to fill the device and to hold it, if it has work for that many."""
         profile = self._profile
-        if self._segment.band:
-            wanted = parts_needed(
-                threads, 2 * tuning.ROOMY_BLOCK
-            )  # a cluster's barrier costs more than fuller threads do
+        if self._segment.band:  # a cluster's barrier costs more than fuller threads do
+            wanted = parts_needed(threads, 2 * tuning.ROOMY_BLOCK)
         else:
             to_hold = max(1, parts_needed(tuning.SHARED_BLOCKS * held_bytes, profile.shared_bytes))
             to_fill = parts_needed(tuning.CLUSTER_WAVES * profile.multiprocessors, self._slots)

@@ -32,7 +32,7 @@ class OuterChooser(Chooser):
         vector_bytes = vector * min((access.itemsize for access in along_rows), default=4)
         # A block reads two cache lines of each column; or as little as a sector, if there would be too few blocks.
         neighbours = min(WARP, tuning.COLUMN_BYTES // vector_bytes, power_of_two_above(slots))
-        least = tuning.SECTOR if self._count > self._busy else tuning.SECTOR // 8
+        least = tuning.SECTOR if self._count > self._busy else tuning.SMALL_READ
         while (
             neighbours > max(1, least // vector_bytes, slots // profile.multiprocessors)
             and columns > tuning.SHORT_COLUMN
