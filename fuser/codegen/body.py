@@ -12,6 +12,7 @@ from fuser.codegen.expressions import expression
 from fuser.codegen.text import index_text, literal, predicate_text, vector_type
 from fuser.lower.graph import Buffer
 from fuser.lower.index import Clamped, Div, Division, Expr, Symbol, Var
+from fuser.lower.opcodes import Own
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import (
     Argument,
@@ -22,7 +23,6 @@ from fuser.lower.scalars import (
     Literal,
     Load,
     Scalar,
-    Shifted,
     Straddling,
     expressions_in,
     named_in,
@@ -188,7 +188,7 @@ class Body:
                 code = expression(item.op, list(map(self._spell, item.uses)), item.given, item.dtype, item.width)
                 self._declare(item, vector_type(item.dtype, item.width), "v", code)
                 self.opcodes[item.op] = None
-                if isinstance(item, Shifted):
+                if item.op is Own.SHIFTED:
                     self.features.add("load:shifted")
             case _:
                 raise AssertionError(f"a {type(item).__name__} is used outside the loop that defines it")

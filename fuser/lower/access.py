@@ -8,7 +8,7 @@ from fuser.lower.graph import Buffer
 from fuser.lower.index import ZERO, Expr, Index, Var, dot, is_multiple, unclamped
 from fuser.lower.opcodes import Own
 from fuser.lower.predicate import ALWAYS, Predicate
-from fuser.lower.scalars import Compute, Either, Lane, Literal, Load, Scalar, ScalarPool, Shifted, Splat, Straddling
+from fuser.lower.scalars import Compute, Lane, Literal, Load, Scalar, ScalarPool, Straddling, Vector
 
 VECTOR_BYTES = 16
 _REGISTER_BYTES = 4
@@ -67,7 +67,7 @@ def padded(pool: ScalarPool, inside: Predicate, value: Scalar, filler: Scalar) -
     stored = convert(filler.value, old.dtype)
     if repr(stored) != repr(filler.value):
         return None
-    splat = pool.make(Splat, old.width, pool.literal(stored, old.dtype))
+    splat = pool.make(Vector, old.width, Own.SPLAT, pool.literal(stored, old.dtype))
     padding = pool.make(Lane, pool.make(Load, old.buffer, old.offset, old.predicate, old.width, splat), element.lane)
     return padding if element is value else pool.make(Compute, value.dtype, Own.CAST, padding)
 
@@ -91,7 +91,7 @@ def _load_vector(
         # If every lane is wanted, only the outer pieces can stick out of the buffer.
         before, after = not whole or (at == 0 and buffer.lead % granule != ZERO), not whole or at == last
         pieces.append(_load_granule(pool, buffer, start - excess + at, wanted, granule, before, after))
-    return pieces[0] if len(pieces) == 1 else pool.make(Shifted, width, excess, *pieces)
+    return pieces[0] if len(pieces) == 1 else pool.make(Vector, width, Own.SHIFTED, excess, *pieces)
 
 
 def _load_granule(
@@ -113,5 +113,5 @@ def _load_granule(
         predicate = predicate.requiring(span - start - width)
         if tail != span and (not tail.is_constant or start.high >= tail.value):
             last = pool.make(Straddling, buffer, tail, width)
-    otherwise = pool.make(Either, ALWAYS.requiring(start), last, first) if first and last else first or last
-    return pool.make(Load, buffer, start, predicate, width, otherwise)
+    either = first and last and pool.make(Vector, width, Own.SELECT, ALWAYS.requiring(start), last, first)
+    return pool.make(Load, buffer, start, predicate, width, either or first or last)

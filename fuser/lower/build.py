@@ -63,8 +63,6 @@ def permute(source: Prim, dims: Sequence[int]) -> Prim:
 def reshape(source: Prim, shape: Index) -> Prim:
     if _same_sizes(source.shape, shape):
         return source
-    if _is_empty(shape):
-        return fill(0, source.dtype, shape)
     runs = _matching_runs(shape, source.shape)
 
     def source_index(index: Index) -> Index:

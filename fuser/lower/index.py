@@ -110,10 +110,6 @@ class Expr:
         return self.low
 
     @property
-    def constant(self) -> int:
-        return self.terms.get((), 0)
-
-    @property
     def is_constant(self) -> bool:
         return not any(self.terms)
 

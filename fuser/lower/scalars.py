@@ -84,27 +84,11 @@ class Lane(Compute):
         self.vector, self.lane = vector, lane
 
 
-class Splat(Compute):
-    """A vector with `value` in every lane."""
+class Vector(Compute):
+    """An opcode that gives `width` elements, of its last operand's dtype."""
 
-    def __init__(self, width: int, value: Scalar) -> None:
-        super().__init__(value.dtype, Own.SPLAT, value)
-        self.width = width
-
-
-class Either(Compute):
-    """One of two vectors."""
-
-    def __init__(self, condition: Predicate, chosen: Scalar, other: Scalar) -> None:
-        super().__init__(chosen.dtype, Own.SELECT, condition, chosen, other)
-        self.width = chosen.width
-
-
-class Shifted(Compute):
-    """`width` elements of the `pieces` laid end to end, starting `by` elements into the first."""
-
-    def __init__(self, width: int, by: Expr, *pieces: Load) -> None:
-        super().__init__(pieces[0].dtype, Own.SHIFTED, by, *pieces)
+    def __init__(self, width: int, op: Own, *operands: Any) -> None:
+        super().__init__(operands[-1].dtype, op, *operands)
         self.width = width
 
 

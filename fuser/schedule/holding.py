@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from fuser.lower.index import ZERO, Division, Expr, ceil_div
-from fuser.lower.scalars import Load, Scalar, Shifted, post_order
+from fuser.lower.opcodes import Own
+from fuser.lower.scalars import Load, Scalar, Vector, post_order
 from fuser.schedule.kinds import SHARED_WORD, ByRows, Fitted, Inner, power_of_two_below
 from fuser.schedule.layout import Columns, Layout, RowLayout
 from fuser.tuning import BYTES_IN_FLIGHT, CACHED_ROWS
@@ -64,7 +65,8 @@ class Holder:
 
     def _in_registers(self, columns: Columns, values: Sequence[Scalar]) -> Iterator[InRegisters]:
         # What a cache has anyway is left out where registers are short. A shifted vector's pieces take twice as many.
-        halves = {half for item in post_order(values) if isinstance(item, Shifted) for half in item.uses}
+        shifted = (item for item in post_order(values) if isinstance(item, Vector) and item.op is Own.SHIFTED)
+        halves = {half for item in shifted for half in item.uses}
         short = isinstance(self._schedule, Fitted) and self._schedule.branches
         for load in self._unheld(columns, values):
             if not ((short or load in halves) and self._same_for_all_rows(load)):
