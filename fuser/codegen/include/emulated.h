@@ -31,6 +31,9 @@ FUSER_UNARY(log) FUSER_UNARY(log10) FUSER_UNARY(log1p) FUSER_UNARY(log2) FUSER_U
 FUSER_UNARY(sinh) FUSER_UNARY(sqrt) FUSER_UNARY(tan) FUSER_UNARY(tanh) FUSER_UNARY(tgamma) FUSER_UNARY(trunc)
 FUSER_BINARY(atan2) FUSER_BINARY(copysign) FUSER_BINARY(fmod) FUSER_BINARY(hypot) FUSER_BINARY(nextafter)
 FUSER_BINARY(pow)
+// The rest of C99's, so that a new op can use any.
+FUSER_UNARY(logb) FUSER_UNARY(nearbyint) FUSER_UNARY(round)
+FUSER_BINARY(fdim) FUSER_BINARY(fmax) FUSER_BINARY(fmin) FUSER_BINARY(remainder)
 }
 
 #define threadIdx fuser_thread
