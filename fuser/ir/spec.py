@@ -93,10 +93,6 @@ class Param:
     default: Arg = None  # a parameter that defaults to None also accepts it
     counts: Counts | None = None
 
-    def __post_init__(self) -> None:
-        if self.counts is None and self.takes in (Takes.INT, Takes.INTS, Takes.BOOLS, Takes.EXTENTS):
-            raise TypeError(f"{self.name}: a parameter that takes {self.takes.value} must say what it `counts`")
-
 
 class Typing(Enum):
     """How a pointwise op gets its result's dtype from its operands' promoted one."""

@@ -9,7 +9,7 @@ from corpus.export.torch_code import PRINTERS, torch_function
 from corpus.importer.indices import index_ranges
 from fuser import FusionDefinition
 from fuser.codegen.expressions import OWN_SPELLINGS, SPELLINGS
-from fuser.ir import OPS, Axis, DataType, Family, Kind, Param, Takes, TensorType, verify
+from fuser.ir import OPS, Axis, DataType, Family, Kind, Takes, TensorType, verify
 from fuser.lower.decompose import Decomposer
 from fuser.lower.opcodes import Own
 from fuzz.languages.fusion.features import features
@@ -69,11 +69,6 @@ def test_an_op_that_computes_gets_no_range_by_default(family):
         ranges.estimate(replace(OPS["sum"], name="novel", family=family), [ranges.Range(0, 1), 0], [2], [found])
 
 
-def test_a_parameter_must_say_what_it_has_to_do_with_axes():
-    with pytest.raises(TypeError, match="shifts: a parameter that takes a list of integers must say"):
-        Param("shifts", Takes.INTS)
-
-
 @pytest.mark.parametrize(("name", "traced"), [("cat", True), ("matmul", False)])
 def test_index_bounds_are_traced_only_through_ops_that_move_elements(name, traced):
     with FusionDefinition() as fd:
@@ -81,3 +76,10 @@ def test_index_bounds_are_traced_only_through_ops_that_move_elements(name, trace
         made = fd.ops.cat([source, source]) if name == "cat" else fd.ops.matmul(source, source)
         fd.add_output(fd.ops.gather(table, fd.ops.cast(made, DataType.Int), dim=0))
     assert index_ranges(fd.program, verify(fd.program))[fd.program.inputs[1].value] == (0, 4, "gather", traced)
+
+
+def test_each_integer_parameter_says_what_it_counts():
+    counting = (Takes.INT, Takes.INTS, Takes.BOOLS, Takes.EXTENTS)
+    assert not [
+        (op.name, each.name) for op in OPS.values() for each in op.params if each.takes in counting and not each.counts
+    ]
