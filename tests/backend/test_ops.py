@@ -139,7 +139,7 @@ def test_gradients_with_dynamic_sizes(device):
 
 def test_a_half_loss_is_summed_in_float(device):
     scores, labels = torch.full((80, 2), -1000.0, device=device).half(), torch.zeros(80, device=device).long()
-    assert torch.compile(functional.nll_loss, backend=Backend())(scores, labels) == 1000
+    assert torch.compile(lambda: functional.nll_loss(scores, labels), backend=Backend())() == 1000
 
 
 def test_what_does_not_translate_is_left_to_torch(device):

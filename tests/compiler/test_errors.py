@@ -1,6 +1,5 @@
 """Bad programs and bad inputs raise FusionError, and say who, what was expected and what came."""
 
-import builtins
 import subprocess
 import sys
 
@@ -232,14 +231,7 @@ def test_without_a_compiler(monkeypatch):
 
 
 def test_without_cupy(monkeypatch):
-    real = builtins.__import__
-
-    def refuse(name, *args, **keywords):
-        if name == "cupy":
-            raise ModuleNotFoundError("No module named 'cupy'")
-        return real(name, *args, **keywords)
-
-    monkeypatch.setattr(builtins, "__import__", refuse)
+    monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(fuser.ToolchainError, match=r"pip install cupy-cuda1[23]x"):
         nvrtc.compile_cubin("", 90)
 
