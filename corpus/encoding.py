@@ -8,7 +8,7 @@ from corpus.jsontext import dumps, loads
 from corpus.schema import Schema, at, check_keys, check_version, short_text
 from fuser import FusionError
 
-VERSION = 1
+VERSION = 2
 
 _MAX_HEADING = 1_000_000  # characters of a title or a signature, which scripts, issues and pages repeat
 _OTHER_KEYS = [each.name for each in fields(Entry)[1:]]
@@ -19,7 +19,7 @@ _READ_ENTRY = _READ.record(Entry)
 def encode_entry(entry: Entry) -> bytes:
     language = language_name(entry.case)
     document = {
-        "version": VERSION,
+        "version": FORMATS[language].version,
         **({} if language == FUSION else {"language": language}),
         "title": entry.title,
         "target": entry.target,

@@ -7,6 +7,8 @@ from corpus.case import Case
 from corpus.fusion.decoding import decode_case
 from corpus.fusion.encoding import encode_case
 from corpus.fusion.validity import check_case
+from corpus.pytorch import encoding, validity
+from corpus.pytorch.case import TorchCase
 from corpus.schema import expected
 
 
@@ -15,10 +17,15 @@ class Format(NamedTuple):
     encode: Callable[[Any], dict[str, Any]]
     decode: Callable[[dict[str, Any]], Any]  # raises EntryError
     check: Callable[[Any], None]  # raises FusionError for an invalid case
+    version: int = 1  # of the entry format that first had it, so that older releases open what they can
 
 
 FUSION = "fusion"  # the language of an entry or a campaign that names none
-FORMATS = {FUSION: Format(Case, encode_case, decode_case, check_case)}
+TORCH = "torch"
+FORMATS = {
+    FUSION: Format(Case, encode_case, decode_case, check_case),
+    TORCH: Format(TorchCase, encoding.encode_case, encoding.decode_case, validity.check_case, version=2),
+}
 
 
 def language_name(case: object) -> str:

@@ -32,7 +32,7 @@ def decode_case(data: dict[str, Any]) -> Case:
     return cast(Case, _READ[Case](data))
 
 
-def _number(data: Any) -> Number:
+def read_number(data: Any) -> Number:
     if data in SPELLED_FLOATS:
         return float(data)
     return data if isinstance(data, int | float) else expected('a number, or "nan", "inf", "-inf" or "-0.0"', data)
@@ -40,9 +40,9 @@ def _number(data: Any) -> Number:
 
 def _scalar(data: Any) -> Number | complex:
     if not isinstance(data, dict):
-        return _number(data)
+        return read_number(data)
     check_keys(data, parts := ("real", "imag"), parts)
-    return complex(*(float(str(+at(part, _number, data[part]))) for part in parts))
+    return complex(*(float(str(+at(part, read_number, data[part]))) for part in parts))
 
 
 def _value(data: Any) -> Value:
@@ -87,13 +87,13 @@ def _args(op: str, data: Any) -> tuple[Arg, ...]:
 
 
 def _call(data: Any) -> Call:
-    for position, recipe in enumerate(call := items(_recipe, data, MAX_ITEMS)):
+    for position, recipe in enumerate(call := items(read_recipe, data, MAX_ITEMS)):
         if isinstance(recipe, SameAs) and not 0 <= recipe.position < position:
             expected("the position of an earlier input of this call", recipe.position, position, "same_as")
     return call
 
 
-def _recipe(data: Any) -> Recipe:
+def read_recipe(data: Any) -> Recipe:
     kind = ScalarRecipe if "scalar" in plain(dict, data) else SameAs if "same_as" in data else TensorRecipe
     recipe: Recipe = _READ[kind](data)
     if not isinstance(recipe, TensorRecipe):
@@ -117,7 +117,7 @@ def _values(data: Any) -> Values:
     return replace(values, seed=at("seed", _seed, values.seed), special=float(values.special))
 
 
-_READ |= {Value: _value, Number: _number, float: _number, Number | complex: _scalar, Values: _values}
+_READ |= {Value: _value, Number: read_number, float: read_number, Number | complex: _scalar, Values: _values}
 _READ[Input] = lambda data: (_scalar_input if len(plain(dict, data)) <= 2 else _tensor_input)(data)
 _READ[Output] = _READ.record(Output, alias="alias_input")
 _READ[Program] = _READ.record(Program, nodes="ops")

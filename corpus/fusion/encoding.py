@@ -16,7 +16,7 @@ def encode_case(case: Case) -> dict[str, Any]:
             "ops": [_encode_node(node) for node in case.program.nodes],
             "outputs": [_encode_output(output) for output in case.program.outputs],
         },
-        "calls": [[_encode_recipe(recipe) for recipe in call] for call in case.calls],
+        "calls": [[encode_recipe(recipe) for recipe in call] for call in case.calls],
         "options": None if case.options is None else _encode_options(case.options),
     }
 
@@ -65,7 +65,7 @@ def _encode_output(output: Output) -> Line:
     return Line({key: _encode_arg(part) for key, part in parts.items() if part is not None})
 
 
-def _encode_recipe(recipe: Recipe) -> Line:
+def encode_recipe(recipe: Recipe) -> Line:
     if isinstance(recipe, ScalarRecipe):
         return Line(scalar=_encode_scalar(recipe.value))
     if isinstance(recipe, SameAs):
