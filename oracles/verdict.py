@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-Symptom = Literal["count", "shape", "dtype", "strides", "nan", "values", "input-changed", "sharing"]
+Symptom = Literal[
+    "count", "shape", "dtype", "strides", "nan", "values", "input-changed", "sharing", "requires-grad", "gradient"
+]
 
 
 @dataclass(frozen=True)

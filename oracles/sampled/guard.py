@@ -1,0 +1,64 @@
+"""Refuses, before it runs, an op that torch gives no meaning or that would end the process."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fuser.ir.layout import may_overlap
+
+Named = dict[str, Any]
+
+_DIVISIONS = frozenset({"div", "floor_divide", "fmod", "remainder", "gcd", "lcm"})
+_STATISTICS = ("running_mean", "running_var")  # batch norm's schema does not admit that it writes them
+
+
+class UndefinedError(RuntimeError):
+    pass
+
+
+class Guard(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    def __torch_dispatch__(self, op: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if op.is_view or torch.Tag.inplace_view in op.tags:
+            return op(*args, **kwargs or {})
+        named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | (kwargs or {})
+        if any(may_overlap(each.shape, each.stride()) for each in written(op, named) if each.numel()):
+            raise UndefinedError("a write to a tensor whose elements share memory")
+        if base_name(op) in _DIVISIONS and _may_trap(named):
+            raise UndefinedError("a division of the least integer")
+        return self.run(op, named)
+
+    def run(self, op: OpOverload, named: Named) -> Any:
+        return op(**named)
+
+
+@cache
+def base_name(op: OpOverload) -> str:
+    """The same for an op's variants in place and on lists."""
+    name: str = op.overloadpacket.__name__
+    return name.removeprefix("_foreach").strip("_").removeprefix("unsafe_")
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in tensors_in(each)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def written(op: OpOverload, named: Named) -> list[Tensor]:
+    names = [each.name for each in op._schema.arguments if each.alias_info and each.alias_info.is_write]
+    if base_name(op).endswith("batch_norm") and named.get("training"):
+        names += _STATISTICS
+    return tensors_in([named.get(name) for name in names])
+
+
+def _may_trap(named: Named) -> bool:
+    """On a CPU, dividing the least integer by -1 raises SIGFPE."""
+    return any(
+        each.dtype in (torch.int32, torch.int64) and bool((each == torch.iinfo(each.dtype).min).any())
+        for each in tensors_in(list(named.values()))
+    )

@@ -1,0 +1,55 @@
+"""What torch leaves open, beyond rounding: the order of ties, clashing indices, and casts that do not fit."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from oracles.sampled.guard import Named, base_name
+
+_RANKING = frozenset({"sort", "topk", "kthvalue", "median", "nanmedian", "mode"})
+_UNINITIALIZED = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
+
+
+def with_ties_shuffled(op: OpOverload, named: Named, random: torch.Generator) -> Any:
+    """Calls the op. If it ranks without a promise about ties, it gets its operand in another order."""
+    if base_name(op) not in _RANKING or len(op._schema.returns) != 2 or named.get("stable") or not named["self"].ndim:
+        return op(**named)
+    dim = named.get("dim", -1)
+    order = torch.randperm(named["self"].size(dim), generator=random)
+    values, places = op(**named | {"self": named["self"].index_select(dim, order)})
+    return values, order[places]
+
+
+def elements(name: str, named: Named) -> Tensor | None:
+    """A mask of the result's elements that may hold anything, if there are such. Asked before the op runs."""
+    if name in _UNINITIALIZED:
+        return torch.tensor(True)
+    if name in ("to_copy", "copy", "convert_element_type") and isinstance(subject := _first(named), Tensor):
+        return _misfits(named.get("src", subject), named.get("dtype") or subject.dtype)
+    if named.get("accumulate") or named.get("reduce") or name not in ("index_put", "put", "index_copy", "scatter"):
+        return None
+    hits = torch.zeros(named["self"].shape, dtype=torch.int64)
+    if name == "index_put":
+        torch.ops.aten.index_put_(hits, named["indices"], torch.tensor(1), True)
+    elif name == "put":
+        hits.put_(named["index"], torch.ones_like(named["index"]), accumulate=True)
+    elif name == "index_copy":
+        hits.index_add_(named["dim"], named["index"], torch.ones_like(named["source"], dtype=torch.int64))
+    elif "src" in named:
+        hits.scatter_add_(named["dim"], named["index"], torch.ones_like(named["index"], dtype=torch.int64))
+    return hits > 1
+
+
+def _first(named: Named) -> object:
+    return next(iter(named.values()))
+
+
+def _misfits(source: object, dtype: torch.dtype) -> Tensor | None:
+    if not (isinstance(source, Tensor) and source.is_floating_point()):
+        return None
+    if dtype.is_floating_point or dtype.is_complex or dtype is torch.bool:
+        return None
+    limits, wide = torch.iinfo(dtype), source.double()
+    return ~((wide > float(limits.min - 1)) & (wide < float(limits.max + 1)))
