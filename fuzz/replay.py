@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from corpus.entry import Entry
+from corpus.export.compiled import plain_target
 from fuzz.errors import MissingTargetError
 from fuzz.languages import language_of, with_failure
 from fuzz.workers.pool import Job, Outcome, Pool
@@ -23,7 +24,7 @@ class Replayed:
     @property
     def known(self) -> bool:
         """Whether it is recorded as failing on this target. On any other it is expected to pass."""
-        return self.entry.status == "failing" and self.entry.target == self.target
+        return self.entry.status == "failing" and plain_target(self.entry.target) == plain_target(self.target)
 
     @property
     def outcome(self) -> Outcome:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from corpus.entry import Entry
-from corpus.export.compiled import COMPILED
+from corpus.export.compiled import backend_of
 from corpus.export.quoting import fenced, inline
 from corpus.export.scripts import as_script, as_torch, compared_backends
 from fuser import __version__
@@ -25,14 +25,17 @@ _RULES = """\
 - No indices of `max`, `min` or the like are compared."""
 
 
-def as_issue(entry: Entry) -> str:
-    """For a backend of torch.compile this runs the script, in a process of its own, to report how each backend does."""
-    compiled = entry.target in COMPILED and entry.status != "invalid"
-    script = as_torch(entry) if compiled else as_script(entry)
+def as_issue(entry: Entry, repro: str | None = None) -> str:
+    """With `repro` for its script, if given.
+
+    For a fusion on a backend of torch.compile, this runs the script in another process, to say how each stage does.
+    """
+    compiled = bool(backend_of(entry.target)) and entry.status != "invalid"
+    script = repro or (as_torch(entry) if compiled else as_script(entry))
     title = entry.signature or entry.title or entry.origin.get("signature") or f"A fusion for {entry.target}"
     expected = _EXPECTED_INVALID if entry.status == "invalid" else _EXPECTED_COMPILED if compiled else _EXPECTED
     parts = [f"# {inline(str(title))}", *([inline(entry.title)] if entry.title not in ("", title) else [])]
-    parts += _trial(script, compared_backends(entry.target)) if compiled else ()
+    parts += _trial(script, compared_backends(entry.target)) if compiled and not repro else ()
     parts += ["## Environment", _environment(entry), "## Expected", expected, "## Actual", *_actual(entry)]
     parts += ["## Script", fenced(script, "python")]
     parts += ["## Notes", "\n".join(f"- {inline(note)}" for note in entry.notes)] if entry.notes else []

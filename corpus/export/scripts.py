@@ -8,7 +8,7 @@ from math import prod
 
 from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import COMPILED, FUSER_BACKEND, baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.export.compiled import backend_of, backend_text, baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.export.embedding import embedded
 from corpus.export.quoting import comment
 from corpus.export.tolerances import demands
@@ -84,7 +84,7 @@ def as_script(entry: Entry) -> str:
         lines = [*defining.split("\n"), *(f"fd.execute({_maker(case, call)}(){keywords})" for call in case.calls)]
         body = "\n".join(f"    {line}" for line in lines)
         steps = [*_forced(case.options), _EXPECT_REFUSAL.format(body=body)]
-    return _assembled(entry, f"from {module} import DataType, FusionDefinition", functions, steps)
+    return assembled(entry, f"from {module} import DataType, FusionDefinition", functions, steps)
 
 
 def as_torch(entry: Entry) -> str:
@@ -93,15 +93,15 @@ def as_torch(entry: Entry) -> str:
     For a backend of torch.compile it compares that with eager; otherwise eager with values from the oracle.
     """
     verify((case := entry.case).program)
-    if entry.target in COMPILED:
+    if backend_of(entry.target):
         return _compiled(entry)
     steps = ["\n".join(_sampled_call(case, call)) for call in _makers(case).values()]
-    return _assembled(entry, "", [torch_function(case, "model"), *_input_functions(case)], [*steps, 'print("passed")'])
+    return assembled(entry, "", [torch_function(case, "model"), *_input_functions(case)], [*steps, 'print("passed")'])
 
 
 def compared_backends(target: str) -> tuple[str, ...]:
     """Each adds a layer to the one before it, so the first that fails shows where the bug is."""
-    return "eager", "aot_eager", COMPILED[target]
+    return tuple(dict.fromkeys(("eager", "aot_eager", backend_of(target) or target)))
 
 
 def _compiled(entry: Entry) -> str:
@@ -111,8 +111,9 @@ def _compiled(entry: Entry) -> str:
     orders = enumerate(requested_orders(program))
     layouts = [f"check_layout(actual[{at}], {list(order)})" for at, order in orders if order]
     layouts += (f"check_sharing(actual[{at}], inputs[{written}])" for at, written in _always_shared(case))
+    needed, spelled = zip(*map(backend_text, compared_backends(entry.target)), strict=True)
     comparison = _COMPARE_BACKENDS.format(
-        backends=str(compared_backends(entry.target)).replace("'", '"'),
+        backends=f"({', '.join(spelled)})",
         dynamic=", dynamic=True" * is_all_dynamic(program),
         calls=", ".join(_maker(case, call) for call in case.calls),
         marks="".join(f"        {line}\n" for line in marks),
@@ -122,10 +123,13 @@ def _compiled(entry: Entry) -> str:
     comparing = resources.files(__package__).joinpath("comparing.py").read_text(encoding="utf-8")
     steps = [comparing[comparing.index("\ndef ") :].strip() + "\n", comparison]
     imports = "import torch._inductor.config\nfrom torch._dynamo.utils import same"
-    imports += "\n\nimport fuser.backend" * (entry.target == FUSER_BACKEND)
-    # The code for a CPU and for a GPU have little in common.
-    device = {"cpu": 'device = "cpu"', "cuda": 'device = "cuda"'}.get(entry.environment.get("device", ""), _DEVICE)
-    return _assembled(entry, imports, functions, steps, device)
+    imports += "".join(f"\n\n{line}" for line in needed if line)
+    return assembled(entry, imports, functions, steps, device_line(entry))
+
+
+def device_line(entry: Entry) -> str:
+    """For torch.compile, whose code for a CPU and for a GPU have little in common."""
+    return {"cpu": 'device = "cpu"', "cuda": 'device = "cuda"'}.get(entry.environment.get("device", ""), _DEVICE)
 
 
 def _always_shared(case: Case) -> list[tuple[int, int]]:
@@ -139,7 +143,7 @@ def _always_shared(case: Case) -> list[tuple[int, int]]:
     return [(position, each[0].position) for position, each in enumerate(shared) if each[0] and all(each)]
 
 
-def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[str], device: str = _DEVICE) -> str:
+def assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[str], device: str = _DEVICE) -> str:
     main, tail = "\n\n\n".join(function.strip() for function in functions), "\n\n".join(steps)
     imports, helpers = embedded(f"torch.\n{main}\n{tail}")
     # The first two lines are ours: there, Python would take a title that says `coding: ...` for an encoding.
@@ -150,7 +154,7 @@ def _assembled(entry: Entry, own_imports: str, functions: list[str], steps: list
 
 
 def _module(entry: Entry) -> str:
-    if entry.target in COMPILED:
+    if backend_of(entry.target):
         return "fuser"
     if entry.target == "nvfuser":
         return next((name for name in NVFUSER_MODULES if name in entry.environment), "nvfuser")
@@ -205,7 +209,7 @@ def _input_functions(case: Case) -> Iterator[str]:
         for position, recipe in enumerate(call):
             if isinstance(recipe, TensorRecipe):
                 spec = specs[position] if position < len(specs) else None
-                spell = _full_text if _is_plain(recipe) and not gathers else _seeded_text
+                spell = _full_text if _is_plain(recipe) and not gathers else seeded_text
                 text = spell(recipe, isinstance(spec, TensorInput) and spec.is_cpu)
             else:
                 text = number_text(recipe.value) if isinstance(recipe, ScalarRecipe) else f"shared_{recipe.position}"
@@ -231,7 +235,7 @@ def _full_text(recipe: TensorRecipe, on_host: bool) -> str:
     return f"torch.full({recipe.shape}, {number_text(recipe.values.low)}, dtype={recipe.dtype.torch}, device={device})"
 
 
-def _seeded_text(recipe: TensorRecipe, on_host: bool) -> str:
+def seeded_text(recipe: TensorRecipe, on_host: bool) -> str:
     values = recipe.values
     words = [str(recipe.shape), str(recipe.strides), str(recipe.dtype.torch), f'"{values.kind}"']
     words += [number_text(values.low), number_text(values.high), f"seed={values.seed}"]

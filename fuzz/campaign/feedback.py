@@ -22,7 +22,7 @@ _SAMPLED_CASES, _SAMPLED_EPOCHS = 1000, 4  # the first cases of each of the last
 class Feedback:
     def __init__(self, ledger: Ledger, folder: Folder, limits: Limits, seeds: Sequence[Case]) -> None:
         self._ledger, self._folder = ledger, folder
-        self._case_at = partial(case_at, limits=limits, seeds=tuple(seeds), language=ledger.settings.language)
+        self._case_at = partial(case_at, limits=limits, seeds=tuple(seeds))
         self._sources = dict.fromkeys((0, 1), self._source(None, []))
 
     def note(self, job: Job, outcome: Outcome) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from corpus.entry import Entry
+from corpus.export.compiled import plain_target
 from corpus.spelling import NVFUSER_MODULES
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger
@@ -71,7 +72,7 @@ def _finding(file: Path, entry: Entry, signature: str) -> Finding:
 
 
 def _same_target(first: str, second: str) -> bool:
-    return first == second or {first, second} <= set(NVFUSER_MODULES)
+    return plain_target(first) == plain_target(second) or {first, second} <= set(NVFUSER_MODULES)
 
 
 def _targets(entries: Iterable[Entry]) -> str:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from corpus.formats import FUSION, known_language
 from corpus.schema import between, expected, short_text
-from fuzz.languages import LANGUAGES, Case, Limits
+from fuzz.languages import LANGUAGES, Case, Limits, Mix
 from fuzz.languages.base import Language
 from fuzz.languages.outline import Outline
 from fuzz.workers.worker import DISK_FULL
@@ -46,25 +46,37 @@ class Settings:
 
     seed: Annotated[int, between(0, 2**64 - 1)]
     target: Name = "fuser"
-    language: Annotated[str, known_language] = FUSION
-    ops: list[Name] | None = None
+    languages: list[Annotated[str, known_language]] = field(default_factory=lambda: [FUSION])
+    ops: list[Name] | None = None  # words of `--ops`: each language takes those that it knows
     dtypes: list[Name] | None = None
     min_ops: int | None = None
     max_ops: int | None = None
     max_elements: int | None = None
     corpus: list[Name] | None = None
     known: list[Name] | None = None
+    config: dict[str, Any] | None = None
 
-    def limits(self) -> Limits:
+    def limits(self) -> Mix:
+        """Raises ValueError."""
+        if not self.languages:
+            raise ValueError("languages: expected at least one, got none")
+        return Mix({name: self.limits_of(name) for name in self.languages})
+
+    def limits_of(self, name: str) -> Limits:
+        language = LANGUAGES[name]
+        ops = [op for word in self.ops or () for op in language.op_words.get(word, ())]
+        if self.ops is not None and not ops:
+            raise ValueError(f"ops: expected an op of the {name} language, got {', '.join(self.ops):.200}")
         chosen: dict[str, Any] = {
-            "ops": self.ops,
+            "ops": ops or None,
             "dtypes": self.dtypes,
             "min_ops": self.min_ops,
             "max_ops": self.max_ops,
             "max_elements": self.max_elements,
             "huge": self.max_elements is None,
+            "config": self.config,
         }
-        return LANGUAGES[self.language].limits(**{name: value for name, value in chosen.items() if value is not None})
+        return language.limits(**{name: value for name, value in chosen.items() if value is not None})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,8 +213,12 @@ class Ledger:
                 expected("the number of an epoch as each key", key, "recent_features")
 
     @property
-    def language(self) -> Language[Case, Limits]:
-        return LANGUAGES[self.settings.language]
+    def languages(self) -> list[Language[Case, Limits]]:
+        return [LANGUAGES[name] for name in self.settings.languages]
+
+    @property
+    def pointwise(self) -> set[str]:
+        return {op for language in self.languages for op in language.pointwise}
 
     @property
     def news(self) -> list[Finding]:

@@ -97,7 +97,7 @@ class Campaign:
         self.folder.save(self.ledger)
 
     def _conditions(self) -> Conditions:
-        ops, dtypes = self.ledger.language.vocabulary(self.pool.limits)
+        ops, dtypes = self.pool.limits.vocabulary()
         return Conditions(
             date=datetime.now(UTC).isoformat(timespec="seconds"),
             workers=self.pool.workers,

@@ -18,7 +18,7 @@ _ANYTHING = Outline([], [], [])
 
 def likely_repeat(ledger: Ledger, symptom: str, outline: Outline, whole: bool = False) -> Finding | None:
     """The finding with the largest minimal program that `outline` contains; with `whole`, and no op besides."""
-    best, largest, pointwise = None, (-1, -1), ledger.language.pointwise
+    best, largest, pointwise = None, (-1, -1), ledger.pointwise
     for finding in (*ledger.findings, *ledger.known):
         if finding.symptom == symptom:
             # A hang that outlasted the budget once would only do so again.
@@ -32,7 +32,7 @@ def likely_repeat(ledger: Ledger, symptom: str, outline: Outline, whole: bool = 
 def remember(ledger: Ledger, finding: Finding, outline: Outline) -> None:
     """Notes one more minimal form of `finding`."""
     for position, known in enumerate(finding.outlines):
-        if widened := known.widened(outline, ledger.language.pointwise):
+        if widened := known.widened(outline, ledger.pointwise):
             finding.outlines[position] = widened
             return
     if len(finding.outlines) < _MAX_OUTLINES:

@@ -12,13 +12,16 @@ import typer
 from corpus.entry import Entry
 from corpus.store import write_entry
 from fuzz.cli.options import (
+    ConfigOption,
     Device,
     DeviceOption,
     JsonOption,
     TargetOption,
     TimeoutOption,
     WorkersOption,
+    configured,
     duration_option,
+    parse_config,
 )
 from fuzz.cli.output import print_json, print_progress, print_warning, stdout
 from fuzz.errors import UsageError
@@ -49,9 +52,10 @@ def command(
         float | None, duration_option("--time", metavar="DURATION", help="Keep the best so far after 90s, 10m...")
     ] = None,
     as_json: JsonOption = False,
+    config: ConfigOption = None,
 ) -> None:
     """Shrink a failing entry or report, keeping its symptom. Ctrl-C keeps the best so far."""
-    entries = _entries(path)
+    entries = {script: configured(entry, parse_config(config)) for script, entry in _entries(path).items()}
     if out.exists() and out.samefile(path) and path.suffix.lower() != ".json":
         raise UsageError(f"--out: expected another file than the report {path}, which it would replace")
     with Pool(target or next(iter(entries.values())).target, device, workers, timeout) as pool:

@@ -2,13 +2,21 @@
 
 import math
 import re
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
+from corpus.entry import Entry
+from corpus.pytorch.case import Setting, TorchCase
+from corpus.pytorch.settings import parse_setting
+from fuser import FusionError
+from fuzz.errors import UsageError
+
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)([smhd]?)"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+OTHER_TARGETS = "nvfuser, inductor, fuser-backend, compile:BACKEND, or a module's name"
 
 
 class Device(StrEnum):
@@ -32,13 +40,32 @@ def duration_option(*flags: str, metavar: str = "TIME", **keywords: Any) -> Any:
     return typer.Option(*flags, parser=parse_duration, metavar=metavar, **keywords)
 
 
+def parse_config(texts: list[str] | None) -> dict[str, Setting] | None:
+    try:
+        return dict(map(parse_setting, texts)) if texts else None
+    except FusionError as error:
+        raise UsageError(f"--config: {error}") from None
+
+
+def configured(entry: Entry, config: dict[str, Setting] | None) -> Entry:
+    """With those settings over its own."""
+    if not config:
+        return entry
+    if not isinstance(entry.case, TorchCase):
+        raise UsageError("--config: expected torch programs, got a fusion, which has no settings")
+    settings = tuple(sorted({**dict(entry.case.settings), **config}.items()))
+    return replace(entry, case=replace(entry.case, settings=settings))
+
+
+ConfigOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="A setting of torch.compile for torch programs, such as mode=max-autotune."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 DeviceOption = Annotated[Device, typer.Option(help="Where cases run; auto is cuda if there is a GPU.")]
 TargetOption = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME", help="fuser, nvfuser, inductor, fuser-backend, or a module's name. Default: the entry's own."
-    ),
+    typer.Option(metavar="NAME", help=f"fuser, {OTHER_TARGETS}. Default: the entry's own."),
 ]
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="Worker processes. Default: what cores and memory fit.")

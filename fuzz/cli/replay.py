@@ -10,7 +10,17 @@ from rich.text import Text
 
 from corpus.entry import EntryError
 from corpus.store import shipped_corpus, write_entry
-from fuzz.cli.options import Device, DeviceOption, JsonOption, TargetOption, TimeoutOption, WorkersOption
+from fuzz.cli.options import (
+    ConfigOption,
+    Device,
+    DeviceOption,
+    JsonOption,
+    TargetOption,
+    TimeoutOption,
+    WorkersOption,
+    configured,
+    parse_config,
+)
 from fuzz.cli.output import print_error, print_json, print_warning, stderr, stdout
 from fuzz.errors import UsageError
 from fuzz.replay import Replayed, replay
@@ -40,6 +50,7 @@ def command(
     workers: WorkersOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     as_json: JsonOption = False,
+    config: ConfigOption = None,
 ) -> None:
     """Run entries or reports again, and say which did other than expected."""
     loaded = (source for path in paths or [shipped_corpus()] for source in load(path))
@@ -57,7 +68,7 @@ def command(
             row["error"] = source.error
             labels["unreadable"] += 1
     readable = [position for position, source in enumerate(sources) if source.entry is not None]
-    entries = [source.entry for source in sources if source.entry is not None]
+    entries = [configured(source.entry, parse_config(config)) for source in sources if source.entry is not None]
     for place, result in replay(entries, target=target, device=device, workers=workers, timeout=timeout, repeat=repeat):
         source = sources[readable[place]]
         label = "updated" if update and result.surprise and _record(source, result) else _label(result)

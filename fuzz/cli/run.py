@@ -15,19 +15,30 @@ from typing import Annotated, Any
 import torch
 import typer
 
+from corpus.formats import FUSION
 from corpus.store import shipped_corpus
 from fuser.ir import DTYPES, OPS, Family
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.known import load_known
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
-from fuzz.cli.options import Device, DeviceOption, JsonOption, TimeoutOption, WorkersOption, duration_option
+from fuzz.cli.options import (
+    OTHER_TARGETS,
+    ConfigOption,
+    Device,
+    DeviceOption,
+    JsonOption,
+    TimeoutOption,
+    WorkersOption,
+    duration_option,
+    parse_config,
+)
 from fuzz.cli.output import print_json, print_warning
 from fuzz.cli.run_display import Display
 from fuzz.cli.run_summary import print_summary, summary_json
 from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.interrupts import Interrupts
-from fuzz.languages import Case
+from fuzz.languages import LANGUAGES, Case, Mix
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.sources import load
 from fuzz.wording import DEFAULT_TIMEOUT, command_line, count
@@ -38,8 +49,7 @@ from fuzz.workers.worker import DISK_FULL
 _STOP, _CASES = "When to stop (each counts this invocation; with none, Ctrl-C)", "Which cases"
 _MINIMIZE_SECONDS, _MINIMIZE_RUNS = 60.0, 200
 
-_OP_WORDS = {family.value: [op.name for op in OPS.values() if op.family is family] for family in Family}
-_OP_WORDS |= {name: [name] for name in OPS}
+_OP_WORDS = {word: [word] for language in LANGUAGES.values() for word in language.op_words}
 _DTYPE_WORDS = {word: [dtype.name] for dtype in DTYPES for word in (dtype.name.lower(), dtype.value)}
 
 
@@ -60,7 +70,7 @@ def _names(text: str) -> Any:
 def command(
     target: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="fuser (the default), nvfuser, inductor, fuser-backend, or a module's name."),
+        typer.Option(metavar="NAME", help=f"fuser (the default), {OTHER_TARGETS}."),
     ] = None,
     device: DeviceOption = Device.auto,
     out: Annotated[
@@ -98,11 +108,22 @@ def command(
         duration_option(help="The budget for shrinking one finding. Default: 60s, and more on a slow target."),
     ] = None,
     as_json: JsonOption = False,
+    language: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="fusion or torch. Default: all that the target takes.", rich_help_panel=_CASES
+        ),
+    ] = None,
+    config: ConfigOption = None,
 ) -> None:
-    """Run a campaign: generate fusions, check the target against torch eager, and save what fails."""
+    """Run a campaign: generate programs, check the target against torch eager, and save what fails."""
+    if language is not None and language not in LANGUAGES:
+        raise UsageError(f"--language: expected one of {', '.join(LANGUAGES)}, got {language!r}")
     given = {
         "seed": seed,
         "target": target,
+        "languages": language and [language],
+        "config": parse_config(config),
         "ops": _expand("--ops", ops, _OP_WORDS),
         "dtypes": _expand("--dtypes", dtypes, _DTYPE_WORDS),
         "min_ops": min_ops,
@@ -123,15 +144,18 @@ def command(
     resume = _resume_command(path, device, workers, timeout, ray)
     with Interrupts(at_once=True) as interrupts, Folder(path, print_warning) as folder:
         ledger = _open_ledger(folder, {name: value for name, value in given.items() if value is not None})
-        try:
-            limits = ledger.settings.limits()
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        limits, obstacles = _limits(ledger.settings)
         seeds = _seeds(ledger.settings.corpus)
         load_known(ledger, print_warning)
         make_pool = Pool if ray is None else partial(ClusterPool, ray, warn=print_warning)
         with make_pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
-            _warn_of_lost_ops(limits, pool.limits)
+            if not pool.limits:
+                lacking = f"target {pool.target!r} takes no {' or '.join(limits)} programs"
+                raise UsageError(next(iter(obstacles), f"{lacking}: give another --target, or another --language"))
+            ledger.settings = replace(ledger.settings, languages=list(pool.limits))
+            if FUSION in pool.limits:
+                _warn_of_lost_ops(limits[FUSION], pool.limits[FUSION])
+            _warn_of_foreign_ops(ledger)
             _warn_of_other_environment(ledger, pool.environment)
             display = Display()
             campaign = Campaign(ledger, folder, pool, budget, seeds, display.announce)
@@ -190,6 +214,24 @@ def _expand(flag: str, given: Iterable[str] | None, words: Mapping[str, list[str
     return sorted(names)
 
 
+def _limits(settings: Settings) -> tuple[Mix, list[str]]:
+    """Of each language that the settings leave any program; and why the others have none."""
+    limits, obstacles = Mix(), []
+    for name in settings.languages:
+        try:
+            limits[name] = settings.limits_of(name)
+        except ValueError as error:
+            obstacles.append(str(error))
+    if not limits:
+        raise UsageError(obstacles[0])
+    return limits, obstacles
+
+
+def _warn_of_foreign_ops(ledger: Ledger) -> None:
+    if words := set(ledger.settings.ops or ()).difference(*(each.op_words for each in ledger.languages)):
+        print_warning(f"leaving out ops of another language: {shorten(', '.join(sorted(words)), 100)}")
+
+
 def _warn_of_lost_ops(asked: Limits, narrowed: Limits) -> None:
     """Or `--dtypes bfloat16` would seem to cover arithmetic, whose results are Float."""
     lacking = set(asked.ops) - set(narrowed.ops)
@@ -214,7 +256,7 @@ def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
     """A resumed campaign keeps its settings, except those given again."""
     ledger = folder.load()
     if ledger is None:
-        return Ledger(settings=replace(Settings(seed=secrets.randbits(32)), **given))
+        return Ledger(settings=replace(Settings(seed=secrets.randbits(32), languages=list(LANGUAGES)), **given))
     for name in ("seed", "target"):
         if given.get(name, kept := getattr(ledger.settings, name)) != kept:
             raise UsageError(

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import COMPILED
+from corpus.export.compiled import backend_of
+from corpus.formats import FUSION
 from corpus.recipes import RecipeError
 from fuser import FusionError, InternalError
 from fuzz.cli.output import print_error, print_progress, print_warning
@@ -40,10 +41,13 @@ def command(
         # What was seen on another target says nothing of this one.
         entry = replace(entry, target=target, signature=None, environment={})
         entry = replace(entry, status="passing") if entry.status == "failing" else entry
-    if form is Form.issue and entry.target in COMPILED:
+    language = language_of(entry.case)
+    if form not in language.printers:
+        raise UsageError(f"--as: expected one of {', '.join(language.printers)} for a {language.name} program")
+    if form is Form.issue and backend_of(entry.target) and language.name == FUSION:
         print_progress("Running the script under each of torch.compile's backends...")
     try:
-        text = language_of(entry.case).printers[form](entry)
+        text = language.printers[form](entry)
     except (FusionError, RecipeError) as error:
         raise UsageError(f"{path}: cannot be shown as {form}, since it is invalid: {error}") from None
     except EntryError as error:

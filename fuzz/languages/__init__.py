@@ -10,6 +10,7 @@ from corpus.formats import language_name
 from fuzz.languages.base import Language
 from fuzz.languages.fusion import FUSION
 from fuzz.languages.outline import Outline
+from fuzz.languages.pytorch import TORCH
 from fuzz.steering import Steering
 from oracles.failures import Failure
 
@@ -17,8 +18,17 @@ from oracles.failures import Failure
 Case: TypeAlias = Any
 Limits: TypeAlias = Any
 
-LANGUAGES: dict[str, Language[Case, Limits]] = {FUSION.name: FUSION}
+LANGUAGES: dict[str, Language[Case, Limits]] = {FUSION.name: FUSION, TORCH.name: TORCH}
 _MUTANT_SHARE = 0.1
+
+
+class Mix(dict[str, Limits]):
+    """The limits of each language of a campaign, by its name. They take turns."""
+
+    def vocabulary(self) -> tuple[list[str], list[str]]:
+        """The ops and the dtypes that any of them allows."""
+        ops, dtypes = zip(*(LANGUAGES[name].vocabulary(limits) for name, limits in self.items()), strict=True)
+        return sorted(set().union(*ops)), sorted(set().union(*dtypes))
 
 
 def language_of(case: Case) -> Language[Case, Limits]:
@@ -42,7 +52,10 @@ def case_at(
     language: str = FUSION.name,
 ) -> Case:
     """Case number `index` of a campaign: a function of the arguments alone. One in ten is a mutant of `seeds`."""
+    if isinstance(limits, Mix):
+        language, limits = list(limits.items())[index % len(limits)]
     chosen = LANGUAGES[language]
+    seeds = [case for case in seeds if language_of(case) is chosen]
     limits = limits or chosen.limits()
     rng = Random(f"{seed}/{index}")  # strings are hashed with SHA-512, whatever PYTHONHASHSEED is
     if rng.random() < _MUTANT_SHARE and seeds and (mutant := chosen.mutate(rng, rng.choice(seeds), limits, steering)):

@@ -23,6 +23,7 @@ class Language(Generic[C, L]):
 
     name: str  # under which `corpus.formats` encodes and decodes its cases
 
+    op_words: Mapping[str, Sequence[str]]  # the ops that each word of `--ops` stands for
     limits: Callable[..., L]  # from a campaign's settings, as keywords; raises ValueError
     vocabulary: Callable[[L], tuple[list[str], list[str]]]  # the ops and the dtypes that limits allow
     generate: Callable[[Random, L, Steering | None], C]
@@ -35,8 +36,8 @@ class Language(Generic[C, L]):
 
     make_calls: Callable[[C, str], Sequence[Any]]  # each call's inputs, on a device; may raise Skip
     check_calls: Callable[[C, Sequence[Any]], None]
-    # Before a call with these inputs, on a target that may skip rounding: the judge of its outputs and its inputs.
-    expect: Callable[[C, Any, bool], Callable[[Any, Any], Verdict]]
+    # Before a call with these inputs, on a device and on a target that may skip rounding: the judge of what it gives.
+    expect: Callable[[C, Any, str, bool], Callable[[Any, Any], Verdict]]
     signature: Callable[[Failure, C], str]
 
     candidate: Callable[[C], Candidate]

@@ -8,7 +8,7 @@ from functools import cached_property
 from fuzz.campaign.ledger import Ledger
 
 _SHADES = 5
-_SHOWN_ELSEWHERE = ("op", "dtype", "family", "input", "pair", "typed")
+_SHOWN_ELSEWHERE = ("op", "dtype", "family", "input", "trait", "pair", "typed")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def groups(ledger: Ledger) -> list[Group]:
     possible: dict[str, Collection[str]] = {
         "Ops": [f"op:{name}" for name in ops],
         "Dtypes": [f"dtype:{name}" for name in dtypes],
-        **ledger.language.feature_groups,
+        **{title: group for each in ledger.languages for title, group in each.feature_groups.items()},
     }
     others = [feature for feature in ledger.features if feature.partition(":")[0] not in _SHOWN_ELSEWHERE]
     return [
@@ -53,7 +53,8 @@ def groups(ledger: Ledger) -> list[Group]:
 
 
 def pairs(ledger: Ledger) -> Pairs:
-    producers, consumers = ledger.language.pair_sides(_allowed(ledger)[0])
+    sides = zip(*(language.pair_sides(_allowed(ledger)[0]) for language in ledger.languages), strict=True)
+    producers, consumers = (list(dict.fromkeys(name for names in side for name in names)) for side in sides)
     rows = {
         producer: [ledger.features.get(f"pair:{producer}>{consumer}", 0) for consumer in consumers]
         for producer in producers
@@ -65,7 +66,7 @@ def _allowed(ledger: Ledger) -> tuple[list[str], list[str]]:
     """The ops and dtypes that could be generated. An older campaign did not record what its target ruled out."""
     if ledger.conditions:
         return ledger.conditions.ops, ledger.conditions.dtypes
-    return ledger.language.vocabulary(ledger.settings.limits())
+    return ledger.settings.limits().vocabulary()
 
 
 def _group(title: str, possible: Collection[str], ledger: Ledger) -> Group:

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -9,7 +10,7 @@ from typing import cast
 
 import torch
 
-from corpus.export.compiled import FUSER_BACKEND, INDUCTOR
+from corpus.export.compiled import COMPILE, FUSER_BACKEND, INDUCTOR, plain_target
 from fuzz.errors import MissingTargetError, Skip
 from fuzz.targets.base import Prepared, Target
 from fuzz.targets.folders import shared_folder
@@ -29,21 +30,29 @@ TARGETS = {
 
 def preload(name: str) -> None:
     """Does in the fork server what each worker of this target would do again. Errors are left for a worker to meet."""
-    if name != INDUCTOR:
+    if name.startswith(COMPILE) and not _has_gpu():
+        import_module("fuzz.targets.compiled")
+    if plain_target(name) != INDUCTOR:
         return
     with suppress(Exception):
         folder = shared_folder()
-        # Loading Inductor asks CUDA about its devices, after which no forked process could use them.
-        if not os.path.exists("/dev/nvidiactl") and not torch.cuda.device_count():
+        if not _has_gpu():
             from fuzz.targets.inductor import warm_up
 
             warm_up("cpu", folder)
 
 
+def _has_gpu() -> bool:
+    """Loading Inductor asks CUDA about its devices, after which no forked process could use them."""
+    return os.path.exists("/dev/nvidiactl") or torch.cuda.device_count() > 0
+
+
 def load_target(name: str, device: str) -> Target:
     """`device` is "cpu" or "cuda". Raises UnavailableError, which says what to install."""
-    if name in TARGETS:
+    if (name := plain_target(name)) in TARGETS:
         return cast(Target, resolve_name(TARGETS[name])(device))
+    if name.startswith(COMPILE):
+        return cast(Target, resolve_name("fuzz.targets.compiled:load")(name.removeprefix(COMPILE), device))
     if module := import_target(name):
         return _made_by(module, device) if hasattr(module, "make_target") else ModuleTarget(module, device)
     if name.endswith(".py") or "/" in name:
@@ -52,8 +61,9 @@ def load_target(name: str, device: str) -> Target:
             "the current one or on PYTHONPATH"
         )
     raise MissingTargetError(
-        f"target {name!r} is not installed: expected {', '.join(TARGETS)}, or the name of a module that offers "
-        "FusionDefinition and DataType (install it, or put it in the current folder or on PYTHONPATH)"
+        f"target {name!r} is not installed: expected {', '.join(TARGETS)}, {COMPILE}BACKEND, or the name of a module "
+        "that offers FusionDefinition and DataType (install it, "
+        "or put it in the current folder or on PYTHONPATH)"
     )
 
 

@@ -4,17 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from corpus.case import Case
 from corpus.formats import FUSION
 from fuser.ir import DataType, Number
 from fuzz.errors import UnavailableError
 from fuzz.languages.fusion.grammar import Limits
+from fuzz.languages.pytorch.limits import TorchLimits
 from oracles.failures import Failure, classify_exception
 
+L = TypeVar("L", Limits, TorchLimits)
 Inputs = Sequence[torch.Tensor | Number]
 
 # For compilers that take seconds over a short program: a long one that takes them longer is no hang.
@@ -42,14 +43,22 @@ class Target(ABC):
         self.device = device
 
     @abstractmethod
-    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+    def prepare(self, case: Any, calls: Sequence[Inputs]) -> Prepared:
         """Defines `case.program`. `calls` are the inputs that `run` will get, in order. May raise Skip."""
 
     def narrow(self, limits: Limits) -> Limits:
         """`limits` without what this target does not support, so that it is never generated."""
         return replace(limits, huge=limits.huge and self.device == "cuda")
 
-    def unsupported(self, case: Case) -> str | None:
+    def narrow_any(self, language: str, limits: Any) -> Any:
+        """As `narrow`, which is for fusions, in any of its `languages`."""
+        return self.narrow(limits) if language == FUSION else limits
+
+    def earlier_stages(self, case: Any) -> Mapping[str, "Target"] | None:
+        """For blame: by each stage's name and in order, a target that stops after it. None if there are no stages."""
+        return None
+
+    def unsupported(self, case: Any) -> str | None:
         """What a valid case holds that the target does not support, if anything. Such a case is skipped."""
         return None
 
@@ -86,7 +95,7 @@ def too_new_for(device: str, capabilities: Mapping[DataType, tuple[int, int]]) -
     return {dtype for dtype, least in capabilities.items() if torch.cuda.get_device_capability() < least}
 
 
-def narrowed(limits: Limits, **changes: Any) -> Limits:
+def narrowed(limits: L, **changes: Any) -> L:
     """`limits` with `changes`, or an error for the user if nothing is left to generate."""
     try:
         return replace(limits, **changes)

@@ -1,8 +1,10 @@
 """A backend of torch.compile as a target. Dynamo is loaded with this module, which takes seconds."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -13,27 +15,45 @@ from torch._dynamo.utils import counters
 from corpus.case import Case
 from corpus.export import helpers
 from corpus.export.comparing import agrees, observed, widened
-from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.export.compiled import COMPILE, baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.formats import FUSION, TORCH
+from corpus.pytorch.case import Setting, TorchCase
+from corpus.pytorch.settings import compile_keywords
+from corpus.pytorch.source import as_function
 from corpus.recipes import make_inputs
 from fuser import FusionError
 from fuser.ir import OPS, Family
-from fuzz.errors import Skip
+from fuzz.errors import MissingTargetError, Skip, UnavailableError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, Target, narrowed
 from oracles.failures import Failure
+from oracles.sampled import with_gradients
 
 Model = Callable[..., tuple[torch.Tensor, ...]]
 
 # Dynamo turns the first result into a constant, so it is False exactly when the frame ran as plain Python.
 _TRACED = "def traced(*inputs): return torch.compiler.is_dynamo_compiling(), model(*inputs)"
 _DATA_DEPENDENT = ("Could not guard on data-dependent", "Could not extract specialized integer from data-dependent")
+_STATED = {
+    "aot_autograd() does not yet handle": "that kind of aliased input",
+    "aliased inputs that are mutated in the graph, but": "a write to aliased inputs of changing size",
+    "mutations on views with different dtypes": "a write to inputs that alias with different dtypes",
+}
+_COMMON_SETTINGS = ("dynamic", "threads")
 _ROUNDING_MAY_EXPLAIN = ("wrong-result: values", "wrong-result: nan")
 
 
 class CompiledTarget(Target):
     """Whatever would run in eager mode is skipped with the reason, so a pass always comes from the backend."""
 
+    languages = (FUSION, TORCH)
     skips_rounding = True
+    # Each stage of torch.compile, with the backend that adds it to those before.
+    stages: Mapping[str, str] = {
+        "Dynamo": "eager",
+        "AOTAutograd": "aot_eager",
+        "decomposition": "aot_eager_decomp_partition",
+    }
 
     def __init__(self, backend: str | Callable[..., Any], device: str) -> None:
         super().__init__(device)
@@ -44,23 +64,68 @@ class CompiledTarget(Target):
         ops = {name for name in limits.ops if OPS[name].family is not Family.RANDOM}
         return narrowed(super().narrow(limits), ops=ops, options=False)
 
-    def unsupported(self, case: Case) -> str | None:
+    def narrow_any(self, language: str, limits: Any) -> Any:
+        if language == FUSION:
+            return self.narrow(limits)
+        if limit := self._unknown_setting(limits.config):
+            raise UnavailableError(f"--config: the target does not support {limit}")
+        return replace(limits, varied=[({"dynamic": True}, 0.15)])
+
+    def earlier_stages(self, case: Any) -> Mapping[str, Target] | None:
+        if not isinstance(case, TorchCase):
+            return None
+        return {name: self if each == self.backend else _Stage(each, self.device) for name, each in self.stages.items()}
+
+    def unsupported(self, case: Case | TorchCase) -> str | None:
+        if isinstance(case, TorchCase):
+            return self._unknown_setting(dict(case.settings))
         return "random ops" if any(OPS[node.op].family is Family.RANDOM for node in case.program.nodes) else None
+
+    def knows_setting(self, key: str) -> bool:
+        """Beside `dynamic` and `threads`. Another backend gets whatever it is given, as `mode` or in `options`."""
+        return True
+
+    def _unknown_setting(self, settings: Mapping[str, Setting]) -> str | None:
+        unknown = (key for key in settings if key not in _COMMON_SETTINGS and not self.knows_setting(key))
+        return next((f"the setting {key}" for key in unknown), None)
 
     def stated_limit(self, error: BaseException) -> str | None:
         if isinstance(error, exc.FailOnRecompileLimitHit):
             return "that many recompiles"
         if any(words in str(error) for words in _DATA_DEPENDENT):
             return "a size that depends on data"
+        if found := next((limit for words, limit in _STATED.items() if words in str(error)), None):
+            return found
         return "tracing it as one graph" if isinstance(error, exc.Unsupported) else None
 
-    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+    def prepare(self, case: Case | TorchCase, calls: Sequence[Inputs]) -> Prepared:
+        torch._dynamo.reset()
+        counters.clear()
+        return self._prepare_program(case) if isinstance(case, TorchCase) else self._prepare_fusion(case)
+
+    def _prepare_program(self, case: TorchCase) -> Prepared:
+        model = as_function(case.program, self.device)
+        compiled = torch.compile(model, backend=self.backend, fullgraph=True, **compile_keywords(case.settings))
+
+        def run(inputs: Inputs) -> Sequence[torch.Tensor]:
+            threads = torch.get_num_threads()
+            torch.set_num_threads(int(dict(case.settings).get("threads", threads)))
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    results: list[torch.Tensor] = _with_stack_room(with_gradients, [compiled, inputs])
+            finally:
+                torch.set_num_threads(threads)
+            if not counters["stats"]["unique_graphs"]:
+                raise Skip("nothing was left to compile")
+            return results
+
+        return Prepared(run, extra_seconds=COMPILE_SECONDS_AN_OP * len(case.program.nodes))
+
+    def _prepare_fusion(self, case: Case) -> Prepared:
         try:
             defined = self._defined(model_source(case) + _TRACED)
         except FusionError:
             raise Skip("the program has no spelling in torch") from None
-        torch._dynamo.reset()
-        counters.clear()
         dynamic = is_all_dynamic(case.program) or None
         compiled = torch.compile(defined["traced"], backend=self.backend, fullgraph=True, dynamic=dynamic)
         marks, made = marked_axes(case.program), 0
@@ -138,7 +203,29 @@ class CompiledTarget(Target):
         return names
 
 
-def _with_stack_room(function: Callable[..., Any], inputs: Inputs) -> Any:
+class _Stage(CompiledTarget):
+    """A backend of torch's own, to which the last stage's settings mean nothing."""
+
+    def prepare(self, case: Case | TorchCase, calls: Sequence[Inputs]) -> Prepared:
+        assert isinstance(case, TorchCase)
+        settings = tuple(each for each in case.settings if each[0] in _COMMON_SETTINGS)
+        return super().prepare(replace(case, settings=settings), calls)
+
+
+def load(backend: str, device: str) -> CompiledTarget:
+    """`backend` is a registered name, or MODULE:ATTRIBUTE."""
+    try:
+        found = resolve_name(backend) if ":" in backend else torch._dynamo.lookup_backend(backend)
+    except Exception as error:
+        registered = ", ".join(torch.compiler.list_backends(exclude_tags=()))
+        wanted = f"{type(error).__name__}: {error}" if ":" in backend else f"expected MODULE:ATTRIBUTE, or {registered}"
+        raise MissingTargetError(f"target {COMPILE + backend!r} is not installed: {wanted}") from None
+    if not callable(found):
+        raise MissingTargetError(f"target {COMPILE + backend!r}: expected a function, got {found!r:.80}")
+    return CompiledTarget(found if ":" in backend else backend, device)
+
+
+def _with_stack_room(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     """CPython keeps frames in chunks of 16 KiB, and unmaps one as soon as it is empty.
 
     A compiler's recursion crosses their edges some 10,000 times a case. This function's frame is declared a little

@@ -1,12 +1,13 @@
 """The fuser as a backend of torch.compile."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
 
 import fuser
 from corpus.case import Case
+from corpus.pytorch.case import TorchCase
 from fuser.backend import Backend
 from fuzz.targets.base import Inputs, Prepared
 from fuzz.targets.builtin import load_toolchain
@@ -15,13 +16,14 @@ from fuzz.targets.compiled import CompiledTarget
 
 class FuserBackendTarget(CompiledTarget):
     skips_rounding = False
+    stages: Mapping[str, str] = {"Dynamo": "eager", "AOTAutograd": "aot_eager"}  # it has decompositions of its own
     backend: Backend
 
     def __init__(self, device: str) -> None:
         super().__init__(Backend(), device)
         load_toolchain(device)
 
-    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+    def prepare(self, case: Case | TorchCase, calls: Sequence[Inputs]) -> Prepared:
         self.backend = Backend()  # with nothing counted yet
         prepared = super().prepare(case, calls)
 
@@ -31,6 +33,9 @@ class FuserBackendTarget(CompiledTarget):
             return outputs
 
         return replace(prepared, run=run)
+
+    def knows_setting(self, key: str) -> bool:
+        return False
 
     def compiled_anything(self) -> bool:
         """The backend leaves to torch what it cannot fuse, which may be everything."""

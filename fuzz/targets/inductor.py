@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._functorch.config
 from torch._inductor import codecache, config, cpp_builder, utils
 
 from corpus.case import Case
+from corpus.formats import FUSION
+from corpus.pytorch.case import Setting, TorchCase
 from fuser.ir import DTYPES, DataType, Kind, verify
 from fuzz.errors import MissingTargetError
 from fuzz.languages.fusion.grammar import Limits
@@ -32,6 +35,23 @@ _STATED = {
     "Conversions between float8_e5m2 and float8_e4m3fn is not supported": "a cast from one 8-bit float to the other",
     "BF16 is not supported": "BFloat16",
 }
+# The settings that campaigns vary, each group with its chance. The slowest to compile are the rarest.
+_VARIED: dict[str, list[tuple[dict[str, Setting], float]]] = {
+    "cpu": [
+        ({"threads": 4, "cpp.min_chunk_size": 1}, 0.15),  # OpenMP, even on small tensors
+        ({"cpp.simdlen": 1}, 0.04),
+        ({"freezing": True}, 0.04),
+        ({"memory_planning": True}, 0.03),
+        ({"cpp_wrapper": True}, 0.01),
+    ],
+    "cuda": [
+        ({"freezing": True}, 0.04),
+        ({"memory_planning": True}, 0.03),
+        ({"combo_kernels": True}, 0.04),
+        ({"triton.persistent_reductions": False}, 0.05),
+        ({"mode": "max-autotune-no-cudagraphs"}, 0.01),
+    ],
+}
 _HOW_TO_INSTALL = {
     "cpu": "it needs a C++ compiler and Python's headers (on Debian, apt install g++ python3-dev; CXX picks another)",
     "cuda": "it needs a C compiler, Python's headers, and the triton package that torch's CUDA build asks for",
@@ -46,6 +66,7 @@ class InductorTarget(CompiledTarget):
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self._cache)
         os.environ["TRITON_CACHE_DIR"] = str(self._cache / "triton")
         self._cases = 0
+        self._settings = {"mode", *config.get_config_copy()}
         self._stand_in = make_stand_in(Path(tempfile.mkdtemp())) if device == "cpu" else None
         real = {dtype for dtype in DTYPES if dtype.kind is not Kind.COMPLEX}  # it generates no code for the others
         self._dtypes = real - too_new_for(device, _LEAST_CAPABILITY)
@@ -53,7 +74,19 @@ class InductorTarget(CompiledTarget):
     def narrow(self, limits: Limits) -> Limits:
         return narrowed(super().narrow(limits), dtypes=self._dtypes.intersection(limits.dtypes))
 
-    def unsupported(self, case: Case) -> str | None:
+    def narrow_any(self, language: str, limits: Any) -> Any:
+        limits = super().narrow_any(language, limits)
+        if language == FUSION:
+            return limits
+        varied = [each for each in _VARIED[self.device] if all(map(self.knows_setting, each[0].keys() - {"threads"}))]
+        return narrowed(limits, dtypes=self._dtypes.intersection(limits.dtypes), varied=[*limits.varied, *varied])
+
+    def knows_setting(self, key: str) -> bool:
+        return key in self._settings
+
+    def unsupported(self, case: Case | TorchCase) -> str | None:
+        if isinstance(case, TorchCase):
+            return super().unsupported(case)
         lacking = {found.dtype for found in verify(case.program).values()} - self._dtypes
         return min(dtype.name for dtype in lacking) if lacking else super().unsupported(case)
 
@@ -74,7 +107,7 @@ class InductorTarget(CompiledTarget):
         offered = dict.fromkeys(_EXACT_ARITHMETIC & config.get_config_copy().keys(), True)
         return config.patch(offered) if self.device == "cuda" and offered else None
 
-    def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
+    def prepare(self, case: Case | TorchCase, calls: Sequence[Inputs]) -> Prepared:
         self._cases += 1
         if self._cases % _CASES_BETWEEN_SWEEPS == 0:
             utils.clear_caches()

@@ -4,7 +4,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
@@ -18,6 +18,7 @@ from fuzz.targets.base import Inputs, Prepared, Target
 from oracles.failures import Failure, classify_exception, wrong_result
 
 OUT_OF_MEMORY = "out of memory"
+_LAST_STAGE = "backend"
 _OUT_OF_MEMORY_TEXT = re.compile(
     r"CUDA(?: error:)? out of memory|_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation"
     r"|std::bad_alloc|can(?:no|')t allocate memory|\[CUDA\]: out of memory"
@@ -53,6 +54,16 @@ class Watcher:
         pass
 
 
+class _Timer(Watcher):
+    """For a second run of a case, whose time counts and whose plan does not."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def target_running(self, running: bool) -> None:
+        self._watcher.target_running(running)
+
+
 class _Ended(Exception):
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -71,8 +82,24 @@ def _unsupported(what: str) -> Skip:
 
 
 def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
-    """With `expects_error`, the case passes only if the target refuses it cleanly. Raises only ToolchainError."""
+    """With `expects_error`, the case passes only if the target refuses it cleanly. Raises only ToolchainError.
+
+    Where the target has stages, the first that fails owns the failure, and its name ends the symptom.
+    """
     watcher = watcher or Watcher()
+    outcome = _run(target, case, expects_error, watcher)
+    failure = outcome.failure
+    if failure is None or failure.kind == "device-fault" or (stages := target.earlier_stages(case)) is None:
+        return outcome
+    owner = _LAST_STAGE
+    for name, stage in stages.items():
+        if earlier := failure if stage is target else _run(stage, case, expects_error, _Timer(watcher)).failure:
+            owner, failure = name, earlier
+            break
+    return Outcome(failure=replace(failure, symptom=f"{failure.symptom} [{owner}]"))
+
+
+def _run(target: Target, case: Case, expects_error: bool, watcher: Watcher) -> Outcome:
 
     @contextmanager
     def targets_turn() -> Iterator[None]:
@@ -112,7 +139,7 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
 
         if not expects_error:
             try:
-                outcome = _judge_calls(case, calls, run, target.skips_rounding)
+                outcome = _judge_calls(case, calls, run, target)
             except _Ended as ended:
                 outcome = ended.outcome
             excuse = prepared.excuse(outcome.failure) if outcome.failure else None
@@ -135,11 +162,11 @@ def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher
 
 
 def _judge_calls(
-    case: Case, calls: Sequence[Inputs], run: Callable[[Inputs], Sequence[torch.Tensor]], skips_rounding: bool
+    case: Case, calls: Sequence[Inputs], run: Callable[[Inputs], Sequence[torch.Tensor]], target: Target
 ) -> Outcome:
     decided = []
     for number, inputs in enumerate(calls, 1):
-        judge = language_of(case).expect(case, inputs, skips_rounding)
+        judge = language_of(case).expect(case, inputs, target.device, target.skips_rounding)
         outputs = run(inputs)
         if not isinstance(outputs, list | tuple) or not all(map(torch.is_tensor, outputs)):
             return Outcome(failure=wrong_result("count", f"expected a list of tensors, got {outputs!r:.200}"))

@@ -17,7 +17,7 @@ import torch
 
 import fuser
 from fuzz.errors import UnavailableError
-from fuzz.languages import Case, Limits, language_of
+from fuzz.languages import Case, Limits, Mix, language_of
 from fuzz.targets import Prepared, Target, load_target
 from fuzz.workers.runner import OUT_OF_MEMORY, Outcome, Watcher, run_case
 
@@ -126,13 +126,19 @@ def work(channel: Connection) -> None:
         channel.send(Starting(f"target {setup.target!r} to load"))
         target = load_target(setup.target, device)
         free_bytes = torch.cuda.mem_get_info()[0] * torch.cuda.device_count() if device == "cuda" else None
-        channel.send(Ready(device, target.narrow(setup.limits), _environment(target), free_bytes))
+        channel.send(Ready(device, _narrowed(target, setup.limits), _environment(target), free_bytes))
         with suppress(EOFError):
             _serve(channel, target)
     except UnavailableError as error:
         channel.send(error)
     except fuser.ToolchainError as error:
         channel.send(UnavailableError(str(error)))
+
+
+def _narrowed(target: Target, limits: Limits) -> Limits:
+    if not isinstance(limits, Mix):
+        return target.narrow(limits)
+    return Mix({name: target.narrow_any(name, each) for name, each in limits.items() if name in target.languages})
 
 
 def _serve(channel: Connection, target: Target) -> None:

@@ -28,7 +28,7 @@ from types import SimpleNamespace
 import torch
 
 from corpus.export import as_script, as_torch
-from corpus.export.compiled import COMPILED
+from corpus.export.compiled import backend_of
 from corpus.export.scripts import compared_backends
 from corpus.store import find_entries, read_entry, write_atomically
 from fuzz.campaign.repeats import suspected_duplicates
@@ -97,7 +97,7 @@ def be_script(path, folder):
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     entry = read_entry(path)
     script = folder / "repro.py"
-    script.write_text((as_torch if entry.target in COMPILED else as_script)(entry), encoding="utf-8")
+    script.write_text((as_torch if backend_of(entry.target) else as_script)(entry), encoding="utf-8")
     runpy.run_path(str(script), run_name="__main__")
 
 
@@ -113,7 +113,7 @@ def judge(result, status, output, timeout):
         result.reproduced = failure.kind == entry.kind
     else:
         result.reproduced = entry.signature.startswith(failure.symptom)
-    if entry.target in COMPILED:
+    if backend_of(entry.target):
         *layers, _ = names = compared_backends(entry.target)
         result.backends = dict(re.findall(rf"^({'|'.join(names)}): (.+)$", output, re.MULTILINE))
         result.reproduced &= all(result.backends.get(layer) == "passes" for layer in layers)

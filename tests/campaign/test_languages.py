@@ -25,7 +25,7 @@ def registered(monkeypatch):
 
 
 def test_a_toy_language_has_its_bug_found_minimized_stored_and_reported(out):
-    settings = Settings(seed=1, target=toy.__name__, language="toy")
+    settings = Settings(seed=1, target=toy.__name__, languages=["toy"])
     with Folder(out) as folder, Pool(settings.target, "cpu", 1, limits=settings.limits()) as pool:
         Campaign(Ledger(settings=settings), folder, pool, Budget(cases=20)).run(Interrupts())
         ledger = folder.load()
@@ -46,5 +46,5 @@ def test_a_target_skips_a_language_that_it_does_not_take():
 def test_an_entry_in_an_unknown_language_is_refused(monkeypatch):
     data = encode_entry(Entry(toy.Words(("neg",))))
     monkeypatch.delitem(FORMATS, "toy")
-    with pytest.raises(EntryError, match='language: expected one of fusion, got "toy"'):
+    with pytest.raises(EntryError, match='language: expected one of fusion, torch, got "toy"'):
         decode_entry(data)

@@ -25,7 +25,7 @@ class Words:
         return reduce(lambda value, word: WORDS[word](value), self.words, tensor)
 
 
-def expect(case, inputs, _):
+def expect(case, inputs, *_):
     wrong = Verdict((Problem("values", "other numbers"),))
     return lambda outputs, _: Verdict() if torch.equal(outputs[0], case(*inputs)) else wrong
 
@@ -41,6 +41,7 @@ def candidate(case, edit=None):
 FORMAT = Format(Words, vars, lambda data: Words(tuple(data["words"])), lambda case: None)
 TOY = Language(
     name="toy",
+    op_words={word: [word] for word in WORDS},
     limits=lambda max_ops=8, **_: max_ops,
     vocabulary=lambda _: (sorted(WORDS), []),
     generate=lambda rng, most, _: Words(tuple(rng.choices(list(WORDS), k=most))),
@@ -67,9 +68,6 @@ TOY = Language(
 
 class ToyTarget(Target):
     languages = ("toy",)
-
-    def narrow(self, limits):
-        return limits
 
     def prepare(self, case, calls):
         wrong = "neg halve" in " ".join(case.words)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fuser import DataType, DeviceProfile, FusionDefinition, Options
-from fuzz.languages.fusion.grammar.dice import Dice
+from fuzz.languages.dice import Dice
 from fuzz.languages.fusion.grammar.schedules import draw_options
 from fuzz.steering import Steering
 from tests.benchmarks.dynamic import DYNAMIC, variants, with_changing_extent

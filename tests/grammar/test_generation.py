@@ -10,9 +10,9 @@ import pytest
 
 from fuser.ir import DTYPES, OPS, DataType, Program
 from fuzz.grammar import Limits, case_at, generate
+from fuzz.languages.dice import Dice
 from fuzz.languages.fusion.features import FAMILIES, TRIGGERS, features
 from fuzz.languages.fusion.grammar.builder import Builder
-from fuzz.languages.fusion.grammar.dice import Dice
 from fuzz.languages.fusion.grammar.productions import PRODUCTIONS
 from fuzz.languages.fusion.grammar.style import draw_style
 from fuzz.steering import Steering

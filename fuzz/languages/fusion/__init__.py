@@ -1,9 +1,12 @@
 """Fusions: what a FusionDefinition can say."""
 
+from typing import Any
+
 import oracles
 from corpus import export, formats
 from corpus.case import Case
-from corpus.export.compiled import COMPILED
+from corpus.export.compiled import backend_of
+from fuser.ir import OPS, Family
 from fuser.ir.script import definition_text
 from fuzz.languages.base import Language
 from fuzz.languages.fusion import diagram, features, grammar, mutation, outline, running, shrinking
@@ -11,9 +14,20 @@ from fuzz.languages.fusion.features.forms import pair_sides
 from fuzz.languages.fusion.shrinking.passes import PASSES
 from oracles.failures import signature
 
+_OP_WORDS = {family.value: [op.name for op in OPS.values() if op.family is family] for family in Family}
+_OP_WORDS |= {name: [name] for name in OPS}
+
+
+def _limits(config: object = None, **chosen: Any) -> grammar.Limits:
+    if config:
+        raise ValueError("--config: only torch programs have settings; give a target that takes them")
+    return grammar.Limits(**chosen)
+
+
 FUSION: Language[Case, grammar.Limits] = Language(
     name=formats.FUSION,
-    limits=grammar.Limits,
+    op_words=_OP_WORDS,
+    limits=_limits,
     vocabulary=lambda limits: (sorted(limits.usable), sorted(dtype.name for dtype in limits.dtypes)),
     generate=grammar.generate,
     mutate=mutation.mutate,
@@ -23,7 +37,7 @@ FUSION: Language[Case, grammar.Limits] = Language(
     pair_sides=pair_sides,
     make_calls=running.make_calls,
     check_calls=running.check_calls,
-    expect=lambda case, inputs, skips: oracles.expect(case.program, inputs, skips_rounding=skips).judge,
+    expect=lambda case, inputs, _, skips: oracles.expect(case.program, inputs, skips_rounding=skips).judge,
     signature=lambda failure, case: signature(failure, case.program),
     candidate=shrinking.candidate,
     passes=PASSES,
@@ -31,7 +45,7 @@ FUSION: Language[Case, grammar.Limits] = Language(
     outline=outline.outline,
     pointwise=outline.POINTWISE,
     listing=lambda case: definition_text(case.program),
-    repro=lambda entry: export.as_torch(entry) if entry.target in COMPILED else export.as_script(entry),
+    repro=lambda entry: export.as_torch(entry) if backend_of(entry.target) else export.as_script(entry),
     printers={
         "script": export.as_script,
         "torch": export.as_torch,

@@ -27,9 +27,9 @@ from fuser.ir import (
     infer,
     input_type,
 )  # fmt: skip
+from fuzz.languages.dice import Dice
 from fuzz.languages.fusion.features.inputs import recipe_type
 from fuzz.languages.fusion.grammar import ranges
-from fuzz.languages.fusion.grammar.dice import Dice
 from fuzz.languages.fusion.grammar.limits import Limits
 from fuzz.languages.fusion.grammar.ranges import Range
 from fuzz.languages.fusion.grammar.style import Style, Trait

@@ -4,7 +4,7 @@ from typing import Any
 
 from fuser import DeviceProfile, Options
 from fuser.options import BLOCK_SIZES, CLUSTER_SIZES, ROW_THREADS, STEP_COUNTS, VECTOR_WIDTHS
-from fuzz.languages.fusion.grammar.dice import Dice
+from fuzz.languages.dice import Dice
 from fuzz.steering import Steering
 
 # Each field's values, with the features of the fuser's plans that a value leads to, if any.

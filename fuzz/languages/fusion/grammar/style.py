@@ -9,8 +9,8 @@ from random import Random
 from typing import TypeVar
 
 from fuser.ir import DTYPES, DataType
+from fuzz.languages.dice import Dice
 from fuzz.languages.fusion.features.inputs import LONG_ROW
-from fuzz.languages.fusion.grammar.dice import Dice
 from fuzz.languages.fusion.grammar.limits import Limits
 from fuzz.steering import Steering
 

@@ -1,0 +1,130 @@
+"""A torch entry as a script that needs nothing but torch and the backend."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from corpus.case import SameAs, ScalarRecipe, TensorRecipe
+from corpus.entry import Entry, EntryError
+from corpus.export.compiled import backend_of, backend_text
+from corpus.export.scripts import assembled, device_line, seeded_text
+from corpus.pytorch.case import Call, Listed, Program, TorchCase, ViewOf
+from corpus.pytorch.inputs import elements_of, make_input, make_inputs
+from corpus.pytorch.settings import compile_keywords
+from corpus.pytorch.source import as_function, function_text
+from corpus.pytorch.validity import check_case
+from corpus.recipes import storage_size
+from fuser.ir.script import number_text
+from oracles.sampled import Expectation, Guard
+
+_MOST_SPELLED = 64  # elements of a drawn tensor that are written out
+_MOST_SKIPPED = 2_000
+
+_RUN = """\
+def run(function, inputs):
+    outputs = list(function(*inputs))
+{more}    return {{"outputs": outputs, "inputs": inputs{keys}}}"""
+_GRADIENTS = """\
+    roots = [each for each in outputs if each.requires_grad]
+    weights = [(torch.arange(each.numel()) % 3 + 1).reshape(each.shape).to(each) for each in roots]
+    gradients = torch.autograd.grad(roots, [{leaves}], weights, materialize_grads=True) if roots else ()
+"""
+_SHARING = """\
+    addresses = [each.untyped_storage().data_ptr() for each in outputs + inputs if torch.is_tensor(each)]
+    shared = [addresses.index(each) for each in addresses]
+"""
+_REQUIRES_GRAD = "    requires_grad = [each.requires_grad for each in outputs + inputs if torch.is_tensor(each)]\n"
+
+
+def as_repro(entry: Entry) -> str:
+    """It holds the entry's backend against eager, as the oracle does. Raises FusionError if it is invalid."""
+    case: TorchCase = entry.case
+    check_case(case)
+    if (backend := backend_of(entry.target)) is None:
+        raise EntryError(f"target: expected a backend of torch.compile, such as compile:inductor, got {entry.target!r}")
+    imports, spelled = backend_text(backend)
+    keywords = {**({} if backend == "inductor" else {"backend": spelled}), "fullgraph": True}
+    keywords |= {name: repr(value).replace("'", '"') for name, value in compile_keywords(case.settings).items()}
+    steps = [
+        f"torch.set_num_threads({dict(case.settings).get('threads', 1)})  # CPU kernels are generated for that many",
+        f"compiled = torch.compile(model, {', '.join(f'{name}={text}' for name, text in keywords.items())})",
+    ]
+    functions = [model := function_text(case.program)]
+    for number, call in enumerate(case.calls, 1):
+        name = "make_inputs" if len(case.calls) == 1 else f"make_inputs_{number}"
+        functions.append(f"def {name}():\n" + "".join(f"    {line}\n" for line in _input_lines(case.program, call)))
+        steps += [f"expected, actual = run(model, {name}()), run(compiled, {name}())", *_checks(case.program, call)]
+    imports = "\n".join(filter(None, ["import torch.nn.functional as F" * (" F." in model), imports]))
+    steps = ["\n".join([*steps, 'print("passed")'])]
+    return assembled(entry, imports, [*functions, _run_text(entry)], steps, device_line(entry))
+
+
+def _run_text(entry: Entry) -> str:
+    leaves = [f"inputs[{at}]" for at, spec in enumerate(entry.case.program.inputs) if spec.requires_grad]
+    more = {"gradients": _GRADIENTS.format(leaves=", ".join(leaves))} if leaves else {}
+    for symptom, key, text in (("sharing", "shared", _SHARING), ("requires-grad", "requires_grad", _REQUIRES_GRAD)):
+        if (entry.signature or "").startswith(f"wrong-result: {symptom}"):
+            more[key] = text
+    return _RUN.format(more="".join(more.values()), keys="".join(f', "{key}": {key}' for key in more))
+
+
+def _input_lines(program: Program, call: Call) -> Iterator[str]:
+    names = [str(spec.name) for spec in program.inputs]
+    for spec, recipe in zip(program.inputs, call, strict=True):
+        if isinstance(recipe, ScalarRecipe):
+            text = number_text(recipe.value)
+        elif isinstance(recipe, SameAs):
+            text = names[recipe.position]
+        elif isinstance(recipe, ViewOf):
+            text = f"{names[recipe.position]}.as_strided({recipe.shape}, {recipe.strides}, {recipe.offset})"
+        else:
+            text = _tensor_text(recipe)
+        yield f"{spec.name} = {text}{'.requires_grad_()' * spec.requires_grad}"
+    yield f"return [{', '.join(names)}]"
+
+
+def _tensor_text(recipe: TensorRecipe | Listed) -> str:
+    """Of a tensor that is the view of no other, as the targets get it."""
+    tensor = make_input(recipe, [], "cpu")
+    where = f"dtype={tensor.dtype}, device=device"
+    is_plain = tensor.stride() == torch.empty(tensor.shape, device="meta").stride() and not tensor.storage_offset()
+    if isinstance(recipe, TensorRecipe) and is_plain and recipe.values.kind == "constant" and not recipe.values.special:
+        return f"torch.full({recipe.shape}, {number_text(recipe.values.low)}, {where})"
+    size = len(elements_of(recipe)) if isinstance(recipe, Listed) else storage_size(recipe)
+    if isinstance(recipe, TensorRecipe) and size > _MOST_SPELLED:
+        return f"{seeded_text(recipe, on_host=False)}.detach()"
+    if is_plain and size:
+        return f"torch.tensor({_nested(tensor.tolist())}, {where})"
+    storage = f"torch.tensor({_nested(tensor.as_strided([size], [1], 0).tolist())}, {where})"
+    return f"{storage}.as_strided({recipe.shape}, {recipe.strides}, {tensor.storage_offset()}).detach()"
+
+
+def _nested(numbers: object) -> str:
+    return f"[{', '.join(map(_nested, numbers))}]" if isinstance(numbers, list) else number_text(numbers)
+
+
+def _checks(program: Program, call: Call) -> Iterator[str]:
+    """One line, unless rounding can move some element further than torch's own tolerance, or anywhere."""
+    inputs = make_inputs(program, call, "cpu")
+    try:
+        with Guard():  # type: ignore[no-untyped-call]
+            as_function(program, "cpu")(*make_inputs(program, call, "cpu"))
+        expectation = Expectation(as_function(program, "cpu"), inputs)
+    except Exception as error:
+        raise EntryError(f"torch eager refuses it: {str(error).strip().splitlines()[0]:.400}") from None
+    leaves = [at for at, spec in enumerate(program.inputs) if spec.requires_grad]
+    places = [f'["outputs"][{at}]' for at in range(len(program.outputs))]
+    places += [f'["gradients"][{at}]' for at in range(len(leaves))]
+    places += [f'["inputs"][{at}]' for at, each in enumerate(inputs) if torch.is_tensor(each)]
+    largest = 0.0
+    for place, allowed in zip(places, expectation.allowances(), strict=True):
+        if skipped := allowed.isinf().flatten().nonzero().flatten().tolist():
+            # Past the limit, the whole tensor goes unchecked.
+            whole = len(skipped) > _MOST_SKIPPED or len(skipped) == allowed.numel()
+            yield "for results in (expected, actual):  # correct compilers may differ here"
+            masked = f"results{place}.detach().flatten().index_fill(0, torch.tensor({skipped}, device=device), 0)"
+            yield f"    results{place} = {f'results{place}.shape' if whole else masked}"
+        largest = max([largest, *allowed.nan_to_num(posinf=0).flatten().topk(min(allowed.numel(), 1)).values.tolist()])
+    atol = f"{math.ldexp(1, math.frexp(largest)[1]):.1e}" if largest else "0"
+    yield f"torch.testing.assert_close(actual, expected, rtol=0, atol={atol}, equal_nan=True)"

@@ -1,0 +1,66 @@
+"""Torch programs: views, writes, gradients and hundreds of operators, for any backend of torch.compile."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from corpus import formats
+from corpus.export.issue import as_issue
+from corpus.pytorch.case import TorchCase
+from corpus.pytorch.inputs import make_inputs
+from corpus.pytorch.repro import as_repro
+from corpus.pytorch.source import as_function, function_text
+from corpus.pytorch.validity import check_case
+from fuzz.errors import Skip
+from fuzz.languages.base import Language
+from fuzz.languages.pytorch import diagram, features, grammar, shrinking
+from fuzz.languages.pytorch.evaluation import evaluate
+from fuzz.languages.pytorch.limits import OP_WORDS, TorchLimits
+from oracles import Verdict
+from oracles.sampled import Expectation
+
+
+def _make_calls(case: TorchCase, device: str) -> list[list[Any]]:
+    check_case(case)
+    return [make_inputs(case.program, call, device) for call in case.calls]
+
+
+def _check_calls(case: TorchCase, _: object) -> None:
+    evaluate(case)
+
+
+def _expect(case: TorchCase, inputs: Sequence[Any], device: str, _: bool) -> Callable[[Any, Any], Verdict]:
+    try:
+        return Expectation(as_function(case.program, device), inputs, as_function(case.program, "cpu")).judge
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:  # it took the case on a CPU, with every op watched
+        raise Skip("torch eager refuses it on this device") from None
+
+
+TORCH: Language[TorchCase, TorchLimits] = Language(
+    name=formats.TORCH,
+    op_words=OP_WORDS,
+    limits=lambda huge=False, **chosen: TorchLimits(**chosen),
+    vocabulary=lambda limits: (sorted(limits.ops), sorted(dtype.name for dtype in limits.dtypes)),
+    generate=grammar.generate,
+    mutate=grammar.mutate,
+    op_names=lambda case: [node.op for node in case.program.nodes],
+    features=features.features,
+    feature_groups={"Traits of torch programs": features.TRAITS},
+    pair_sides=features.pair_sides,
+    make_calls=_make_calls,
+    check_calls=_check_calls,
+    expect=_expect,
+    signature=features.signature,
+    candidate=shrinking.candidate,
+    passes=shrinking.PASSES,
+    edited=shrinking.edited,
+    outline=features.outline,
+    pointwise=features.POINTWISE,
+    listing=lambda case: function_text(case.program),
+    repro=as_repro,
+    printers={"script": as_repro, "torch": as_repro, "issue": lambda entry: as_issue(entry, as_repro(entry))},
+    draw=diagram.draw,
+)

@@ -1,0 +1,73 @@
+"""Runs torch programs on a CPU, op by op. Whatever eager takes is valid, so no operator needs a shape rule."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from corpus.pytorch.case import Call, Node, Program, Ref, TorchCase
+from corpus.pytorch.inputs import make_inputs
+from corpus.pytorch.source import expression, names_for, statement
+from fuser import FusionError
+from oracles.sampled import Guard, with_gradients
+
+Scope = dict[str, Any]  # the values by their names, and the globals of the program's text
+
+
+@contextmanager
+def in_eager(place: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"), Guard():  # type: ignore[no-untyped-call]
+            yield
+    except FusionError:
+        raise
+    except Exception as error:  # torch's Python functions raise nearly any class at a bad argument
+        reason = str(error).strip().partition("\n")[0]
+        raise FusionError(f"{place}: torch eager refuses it: {reason:.400}") from None
+
+
+def result_of(node: Node, scope: Scope) -> Any:
+    """Runs `node`, and leaves its result unnamed. Raises FusionError."""
+    with in_eager(f"{statement(node):.200}"), torch.set_grad_enabled(not node.no_grad):
+        return exec(statement(node), scope) if node.op == "setitem" else eval(expression(node), scope)
+
+
+def bind(node: Node, result: Any, scope: Scope) -> None:
+    results = [] if node.results is None else [result] if isinstance(node.results, Ref) else result
+    if not isinstance(results, list | tuple) or len(results) != len(node.defined):
+        raise FusionError(f"{statement(node):.200}: expected {len(node.defined)} results, got another number")
+    scope.update(zip(map(str, node.defined), results, strict=True))
+
+
+def scope_of(program: Program, inputs: Sequence[Any]) -> Scope:
+    return names_for("cpu") | {str(spec.name): each for spec, each in zip(program.inputs, inputs, strict=True)}
+
+
+def first_values(program: Program, call: Call) -> dict[Ref, Any]:
+    """Each value as it was when it was defined. Raises FusionError unless the call and its gradients run."""
+    values: dict[Ref, Any] = {}
+
+    def keep(refs: Sequence[Ref], scope: Scope) -> None:
+        for ref in refs:
+            value = scope[str(ref)]
+            is_tensor = isinstance(value, torch.Tensor)
+            values[ref] = value.detach().clone().requires_grad_(value.requires_grad) if is_tensor else value
+
+    def forward(*inputs: Any) -> list[torch.Tensor]:
+        keep([spec.name for spec in program.inputs], scope := scope_of(program, inputs))
+        for node in program.nodes:
+            bind(node, result_of(node, scope), scope)
+            keep(node.defined, scope)
+        if strays := [ref for ref in program.outputs if not isinstance(scope[str(ref)], torch.Tensor)]:
+            raise FusionError(f"outputs: expected tensors, got {strays[0]}, which is none")
+        return [scope[str(ref)] for ref in program.outputs]
+
+    with in_eager("the backward pass"):
+        with_gradients(forward, make_inputs(program, call, "cpu"))
+    return values
+
+
+def evaluate(case: TorchCase) -> list[dict[Ref, Any]]:
+    return [first_values(case.program, call) for call in case.calls]
