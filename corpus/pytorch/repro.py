@@ -28,7 +28,7 @@ def run(function, inputs):
 _GRADIENTS = """\
     roots = [each for each in outputs if each.requires_grad]
     weights = [(torch.arange(each.numel()) % 3 + 1).reshape(each.shape).to(each) for each in roots]
-    gradients = torch.autograd.grad(roots, [{leaves}], weights, materialize_grads=True) if roots else ()
+    gradients = list(torch.autograd.grad(roots, [{leaves}], weights, materialize_grads=True) if roots else ())
 """
 _SHARING = """\
     addresses = [each.untyped_storage().data_ptr() for each in outputs + inputs if torch.is_tensor(each)]
