@@ -72,7 +72,7 @@ class Schema(dict[Any, Reader[Any]]):
         required = [key for key, each in names.items() if each.default is each.default_factory is MISSING]
         reader = cache(lambda key: self[hints[names[key].name]])
 
-        def read(data: Any, **given: object) -> Any:
+        def read(data: Any, /, **given: object) -> Any:
             check_keys(data, [key for key in required if key not in given], names if self._exact else data)
             for key, value in data.items():
                 if key in names and key not in given and not (self._exact and value is None and key not in required):
