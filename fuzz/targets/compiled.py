@@ -35,6 +35,7 @@ Model = Callable[..., tuple[torch.Tensor, ...]]
 _TRACED = "def traced(*inputs): return torch.compiler.is_dynamo_compiling(), model(*inputs)"
 _DATA_DEPENDENT = ("Could not guard on data-dependent", "Could not extract specialized integer from data-dependent")
 _STATED = {
+    "as_strided() is non-compositional": "a write through as_strided of a view",
     "aot_autograd() does not yet handle": "that kind of aliased input",
     "aliased inputs that are mutated in the graph, but": "a write to aliased inputs of changing size",
     "mutations on views with different dtypes": "a write to inputs that alias with different dtypes",

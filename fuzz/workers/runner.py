@@ -84,18 +84,19 @@ def _unsupported(what: str) -> Skip:
 def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
     """With `expects_error`, the case passes only if the target refuses it cleanly. Raises only ToolchainError.
 
-    Where the target has stages, the first that fails owns the failure, and its name ends the symptom.
+    Where the target has stages, the first that fails alike owns the failure, and its name ends the symptom.
     """
     watcher = watcher or Watcher()
     outcome = _run(target, case, expects_error, watcher)
     failure = outcome.failure
     if failure is None or failure.kind == "device-fault" or (stages := target.earlier_stages(case)) is None:
         return outcome
-    owner = _LAST_STAGE
-    for name, stage in stages.items():
-        if earlier := failure if stage is target else _run(stage, case, expects_error, _Timer(watcher)).failure:
-            owner, failure = name, earlier
-            break
+
+    def fails_alike(stage: Target) -> bool:
+        earlier = failure if stage is target else _run(stage, case, expects_error, _Timer(watcher)).failure
+        return earlier is not None and earlier.symptom == failure.symptom
+
+    owner = next((name for name, stage in stages.items() if fails_alike(stage)), _LAST_STAGE)
     return Outcome(failure=replace(failure, symptom=f"{failure.symptom} [{owner}]"))
 
 

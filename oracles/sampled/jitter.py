@@ -3,6 +3,7 @@
 Tensors keep their dtypes and their memory, so views, writes and autograd need no rules.
 """
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -52,6 +53,7 @@ class Jitter(Guard):
     def __init__(self, seed: int, strength: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._random, self._strength = torch.Generator().manual_seed(seed), strength
+        self._saturates = seed % 2 == 1  # an operand this extreme may overflow or vanish in a product on the way
 
     def run(self, op: OpOverload, named: Named) -> Any:
         name = "floor_divide" if named.get("rounding_mode") else base_name(op)
@@ -85,7 +87,12 @@ class Jitter(Guard):
         if not isinstance(arg, Tensor):
             return arg
         copy = arg.to(_widest(arg), copy=True)
-        return copy * (1 + self._noise(arg, error)) if error and _is_inexact(arg) else copy
+        if not (error and _is_inexact(arg)):
+            return copy
+        if self._saturates:
+            size, limits = copy.abs(), torch.finfo(torch.promote_types(arg.dtype, torch.float32))
+            copy = torch.where(size > limits.max**0.5, copy * math.inf, torch.where(size < limits.tiny**0.5, 0, copy))
+        return copy * (1 + self._noise(arg, error))
 
     def _rounded(self, values: Tensor, actual: Tensor, exact: bool, term: float, signed: bool) -> Tensor:
         values, info = values.to(_widest(actual)), torch.finfo(actual.dtype)
