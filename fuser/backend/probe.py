@@ -168,7 +168,9 @@ def _fit_padding(given: Arguments, _: dict[int, int]) -> Arguments:
 
 
 def _fit_range(given: Arguments, _: dict[int, int]) -> Arguments:
-    return {name: int(name != "start") for name in ("start", "end", "step") if name in given}
+    """A float among them makes the result one."""
+    kinds = {name: float if isinstance(each, float | torch.SymFloat) else int for name, each in given.items()}
+    return {name: kinds[name](name != "start") for name in ("start", "end", "step") if name in given}
 
 
 def _fit_filler(given: Arguments, _: dict[int, int]) -> Arguments:

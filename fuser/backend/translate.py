@@ -17,6 +17,7 @@ from fuser.backend.values import SCALARS, example, innermost_first, is_dense, is
 from fuser.backend.views import VIEWS
 from fuser.errors import FusionError, UnsupportedError
 from fuser.frontend.definition import FusionDefinition
+from fuser.frontend.handles import Scalar
 from fuser.ir import DataType, Program
 
 RULES = {**POINTWISE, **VIEWS, **MOVEMENT, **REDUCTIONS}
@@ -85,6 +86,8 @@ def _declare(fd: FusionDefinition, value: Any, device: torch.device) -> Any:
 def _apply(builder: Builder, node: Node, values: dict[Node, Any]) -> Operand:
     args, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
     handle = builder.cast(RULES[node.target](builder, *args, **keywords), builder.dtype)
+    if isinstance(handle, Scalar):  # as of torch.mul(2, 3), whose operands are all numbers
+        handle = builder.ops.full([], handle, handle.dtype())
     sizes = [static(size) for size in builder.result.shape]
     assert len(sizes) == handle.ndim and all(
         theirs is None or mine in (-1, theirs) for mine, theirs in zip(handle.type.shape, sizes, strict=True)

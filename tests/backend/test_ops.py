@@ -137,6 +137,15 @@ def test_gradients_with_dynamic_sizes(device):
     assert backend.coverage.graphs == 2 and not backend.coverage.left
 
 
+@pytest.mark.parametrize("bounds", [(4.0,), (0.5, 4), (0, 4.0), (0, 2, 0.5), (1, 1, 1.0), (0, 4)])
+def test_a_range_is_of_floats_if_any_bound_is(device, bounds):
+    compare(lambda x: (torch.arange(*bounds, device=device), x + 1), [whole(8, device=device)], **EXACT)
+
+
+def test_an_op_on_numbers_alone_gives_a_tensor(device):
+    compare(lambda x: (x.clone().add_(1, alpha=2.0), x * torch.mul(2, 3)), [whole(8, device=device)], **EXACT)
+
+
 def test_a_half_loss_is_summed_in_float(device):
     scores, labels = torch.full((80, 2), -1000.0, device=device).half(), torch.zeros(80, device=device).long()
     assert torch.compile(lambda: functional.nll_loss(scores, labels), backend=Backend())() == 1000
