@@ -1,0 +1,97 @@
+"""The sampled oracle: what it must catch, and what it must allow."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from oracles.sampled import Expectation, Guard, UndefinedError, with_gradients
+from oracles.sampled.calls import copied
+
+RANDOM = torch.randn(6, 40, generator=torch.Generator().manual_seed(0))
+WHOLE = (RANDOM * 3).round()
+
+
+def verdict(function, other, *inputs):
+    expectation, given = Expectation(function, inputs), copied(inputs)
+    return expectation.judge(with_gradients(other, given), given)
+
+
+def leaf(tensor):
+    return tensor.clone().requires_grad_()
+
+
+def one(function):
+    return lambda *inputs: (function(*inputs),)
+
+
+def stale(x, buffer):
+    buffer.add_(1)
+    return x * (buffer - 1).detach() + (x - x.detach())
+
+
+@pytest.mark.parametrize(
+    ("symptom", "function", "other", "inputs"),
+    [
+        ("values", lambda x: x.sum(1), lambda x: x.sum(1).nextafter(torch.tensor(1e9)), [WHOLE]),
+        ("values", lambda x: x.softmax(1), lambda x: x.softmax(1) * 1.001, [RANDOM]),
+        ("values", lambda x: x.exp(), lambda x: x.float().exp().double(), [RANDOM.double()]),
+        ("values", lambda x: x + 100, lambda x: (x.int() + 100).clamp(max=127).char(), [WHOLE.char() * 9]),
+        ("values", lambda x: x.argmax(1), lambda x: 39 - x.flip(1).argmax(1), [WHOLE.clamp(max=1)]),
+        ("nan", lambda x: x.log().relu(), lambda x: x.log().nan_to_num().relu(), [RANDOM]),
+        ("dtype", lambda x: x.half(), lambda x: x.bfloat16(), [WHOLE]),
+        ("shape", lambda x: x.sum(0), lambda x: x.sum(0, keepdim=True), [WHOLE]),
+        ("sharing", lambda x: x.clone(), lambda x: x, [WHOLE]),
+        ("sharing", lambda x: x[1:], lambda x: x[1:].clone(), [WHOLE]),
+        ("input-changed", lambda x: x.add_(1) * 2, lambda x: (x + 1) * 2, [WHOLE]),
+        ("requires-grad", lambda x: x.detach() * 2, lambda x: x * 2, [leaf(WHOLE)]),
+        ("gradient", lambda x, b: x * (b.add_(1) - 1), stale, [leaf(WHOLE), WHOLE.clone()]),
+    ],
+)
+def test_it_catches(symptom, function, other, inputs):
+    assert verdict(one(function), one(function), *inputs)
+    assert verdict(one(function), one(other), *inputs).symptom == symptom
+
+
+AT = torch.tensor([0, 1, 0])
+EXTREMES = torch.tensor([1e-30, 1e-30, torch.inf])
+
+
+@pytest.mark.parametrize(
+    ("function", "other", "x"),
+    [
+        (lambda x: x.sum(1), lambda x: x.flip(1).cumsum(1)[:, -1], RANDOM - RANDOM.mean(1, True)),
+        (lambda x: (x * 3 + 1) / 7, lambda x: ((x.float() * 3 + 1) / 7).half(), RANDOM.half()),
+        (lambda x: x * 6e4 / 6e4, lambda x: x * 1, RANDOM.half()),
+        (lambda x: (x / 41 * 41).floor(), lambda x: (x * (1 / 41) * 41).floor(), WHOLE * 41),
+        (lambda x: x / 3 * 3 == x, lambda x: x == x, RANDOM),
+        (lambda x: functional.gelu(x), lambda x: x / 2 * (1 + (x * 0.5**0.5).erf()), RANDOM * 3),
+        (lambda x: x.topk(3).indices, lambda x: 39 - x.flip(1).topk(3).indices, WHOLE),
+        (lambda x: x.index_put([AT], x[3:]), lambda x: x.index_put([AT.flip(0)], x[3:].flip(0)), WHOLE),
+        (lambda x: (x * 1e9).char(), lambda x: (x * 1e9).clamp(-128, 127).char(), WHOLE),
+        (lambda x: 1 / (-x).relu(), lambda x: 1 / (-x).relu().abs(), WHOLE),
+        (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
+    ],
+)
+def test_it_allows(function, other, x):
+    assert verdict(one(function), one(other), x)
+
+
+def test_the_text_shows_the_inputs_at_the_first_bad_element():
+    x = torch.tensor([1.0, -7.0])
+    found = verdict(one(lambda x, y: x % y), one(lambda x, y: x.fmod(y)), x, 4)
+    assert str(found).endswith("at [1], expected 1.0 exactly, got -3.0; there, input 0 was -7.0, input 1 is 4")
+
+
+def test_inputs_are_left_unchanged_and_keep_their_common_memory():
+    x = torch.zeros(4)
+    assert Expectation(one(lambda x, y: x.add_(1)[1:] + y), [x, x[1:]]).values[0].tolist() == [2, 2, 2]
+    assert not x.any()
+
+
+@pytest.mark.parametrize(
+    "undefined",
+    [lambda: torch.ones(4).unfold(0, 2, 1).add_(1), lambda: torch.tensor([-(2**63)]).div(-1, rounding_mode="trunc")],
+)
+def test_what_has_no_meaning_is_refused_before_it_runs(undefined):
+    with pytest.raises(UndefinedError), Guard():
+        undefined()
