@@ -28,11 +28,11 @@ _FROM_TORCH = """
     softplus softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
     addcdiv addcmul deg2rad heaviside logaddexp masked_fill nan_to_num rad2deg rsub sgn xlogy
     _softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax logsumexp
-    linalg_vector_norm nansum count_nonzero std std_mean
+    nansum count_nonzero std std_mean
     native_layer_norm_backward native_group_norm_backward _fused_rms_norm _fused_rms_norm_backward
     native_batch_norm native_batch_norm_backward _native_batch_norm_legit_no_training
     binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
-    smooth_l1_loss smooth_l1_loss_backward
+    smooth_l1_loss
     arange pixel_shuffle pixel_unshuffle select_backward slice_backward stack tril triu
 """.split()  # noqa: SIM905
 # torch's partitioner would save what these views show. It recomputes through permute and view.
@@ -53,6 +53,8 @@ def decompositions() -> dict[Any, Decomposition]:
         **{op: partial(_widened, function) for op, function in _from_torch(_WIDENED).items()},
         aten.native_group_norm.default: _group_norm,
         aten.binary_cross_entropy.default: _binary_cross_entropy,
+        aten.smooth_l1_loss_backward.default: _smooth_l1_loss_backward,
+        aten.linalg_vector_norm.default: _vector_norm,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten._efficientzerotensor.default: torch.zeros,  # whose own result has no memory for a kernel to read
@@ -96,6 +98,18 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, *args: Any, **keywords: Any
     loss = torch._decomp.decompositions.binary_cross_entropy(x, target, *args, **keywords)
     aten._assert_async.msg(valid, "binary_cross_entropy: all elements of input and target should be between 0 and 1")
     return loss
+
+
+def _smooth_l1_loss_backward(grad: Tensor, x: Tensor, target: Tensor, *args: Any) -> Any:
+    """torch's own takes the sign of a NaN, which is 0."""
+    gradient = torch._decomp.decompositions.smooth_l1_loss_backward(grad, x, target, *args)
+    return gradient.masked_fill((x - target).isnan(), torch.nan)
+
+
+def _vector_norm(x: Tensor, order: float = 2, dims: Any = None, *args: Any, **keywords: Any) -> Any:
+    """In some releases, torch's own keeps an axis of size 1 that is counted from the end."""
+    dims = dims and [dim % max(x.ndim, 1) for dim in dims]
+    return _from_torch(["linalg_vector_norm"])[aten.linalg_vector_norm.default](x, order, dims, *args, **keywords)
 
 
 def _nll_loss_backward(

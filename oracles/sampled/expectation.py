@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import cycle, islice
 from typing import Any
 
@@ -75,12 +74,14 @@ class Expectation:
         batch = list(islice(self._runs, runs))
         for seed, strength in batch:
             inputs = copied(self._before)
-            # A run fails if, say, rounding moves an index out of range. It then tells nothing.
-            with warnings.catch_warnings(action="ignore"), suppress(RuntimeError, IndexError, ValueError):
-                with Jitter(seed, strength):
+            try:
+                with warnings.catch_warnings(action="ignore"), Jitter(seed, strength):
                     results = with_gradients(self._function, inputs)
-                for at, each in enumerate([*results, *tensors_in(inputs)]):
-                    self._strayed[at] = self._strayed[at].maximum(_distance(_comparable(each), self.values[at]))
+                tensors = zip([*results, *tensors_in(inputs)], self.values, strict=True)
+                distances = [_distance(_comparable(each), eager) for each, eager in tensors]
+            except (RuntimeError, IndexError, ValueError):  # as when rounding moves an index out of range
+                distances = [torch.tensor(math.inf)] * len(self.values)
+            self._strayed = list(map(torch.maximum, self._strayed, distances))
         return bool(batch)
 
     def _other_forms(self, actual: Sequence[Tensor]) -> Iterator[Problem]:

@@ -4,7 +4,9 @@ Tensors keep their dtypes and their memory, so views, writes and autograd need n
 """
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -53,7 +55,7 @@ class Jitter(Guard):
     def __init__(self, seed: int, strength: float) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._random, self._strength = torch.Generator().manual_seed(seed), strength
-        self._saturates = seed % 2 == 1  # an operand this extreme may overflow or vanish in a product on the way
+        self._moves_extremes, self._outward = seed % 2 == 1, seed % 4 == 1
 
     def run(self, op: OpOverload, named: Named) -> Any:
         name = "floor_divide" if named.get("rounding_mode") else base_name(op)
@@ -63,15 +65,15 @@ class Jitter(Guard):
         inside = _working_error if torch.Tag.pointwise in op.tags else _own_error
         wide = tree_map(lambda each: self._widened(each, 0 if exact else inside(each)), named)
         open_elements = unspecified.elements(name, named)
-        precise = None
-        with suppress(RuntimeError):  # as when an operand has just left the op's domain
-            precise = tensors_in([unspecified.with_ties_shuffled(op, wide, self._random), written(op, wide)])
+        precise: object = None
+        # It fails if, say, an operand has just left the op's domain.
+        with suppress(RuntimeError), _float64_by_default():
+            precise = [unspecified.another_way(op, wide, self._random), written(op, wide)]
         result = op(**named)
         term = 0.0 if exact or name in RELATIVE or name in EXACT_IF_COARSE else _typical_size(operands)
-        actual = tensors_in([result, written(op, named)])
-        pairs = {id(each): (each, other) for each, other in zip(actual, precise or actual, strict=True)}
+        pairs = {id(pair[0]): pair for pair in _paired([result, written(op, named)], precise)}
         for tensor, values in pairs.values():
-            if tensor._is_zerotensor() or tensor.shape != values.shape or 0 in tensor.stride():
+            if tensor._is_zerotensor() or 0 in tensor.stride():
                 continue
             if _is_inexact(tensor):
                 values = self._rounded(values, tensor, exact, term, signed=name not in MOVING)
@@ -89,9 +91,8 @@ class Jitter(Guard):
         copy = arg.to(_widest(arg), copy=True)
         if not (error and _is_inexact(arg)):
             return copy
-        if self._saturates:
-            size, limits = copy.abs(), torch.finfo(torch.promote_types(arg.dtype, torch.float32))
-            copy = torch.where(size > limits.max**0.5, copy * math.inf, torch.where(size < limits.tiny**0.5, 0, copy))
+        if self._moves_extremes and not arg.is_complex():
+            copy = _extremes_moved(copy, torch.promote_types(arg.dtype, torch.float32), self._outward)
         return copy * (1 + self._noise(arg, error))
 
     def _rounded(self, values: Tensor, actual: Tensor, exact: bool, term: float, signed: bool) -> Tensor:
@@ -111,6 +112,33 @@ class Jitter(Guard):
     def _noise(self, like: Tensor, size: float) -> Tensor:
         reach = size * self._strength
         return torch.rand(like.shape, dtype=torch.float64, generator=self._random).mul_(2 * reach).sub_(reach)
+
+
+@contextmanager
+def _float64_by_default() -> Iterator[None]:
+    """For the result of an op on integers, such as their quotient."""
+    usual = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(usual)
+
+
+def _extremes_moved(values: Tensor, working: torch.dtype, outward: bool) -> Tensor:
+    """Inside an op, a product of operands so large or small may overflow or vanish, or may not."""
+    size, low, high = values.abs(), torch.finfo(working).tiny ** 0.5, torch.finfo(working).max ** 0.5
+    moved = torch.where(size > high, math.inf, size * (size >= low)) if outward else size.clamp(low, high)
+    return torch.where(values.isfinite() & (values != 0), moved.copysign(values), values)
+
+
+def _paired(actual: object, precise: object) -> Iterator[tuple[Tensor, Tensor]]:
+    """A tensor that the precise call did not give stands for itself."""
+    if isinstance(actual, list | tuple):
+        for pair in zip_longest(actual, precise if isinstance(precise, list | tuple) else ()):
+            yield from _paired(*pair)
+    elif isinstance(actual, Tensor):
+        yield actual, precise if isinstance(precise, Tensor) and precise.shape == actual.shape else actual
 
 
 def _is_inexact(tensor: Tensor) -> bool:

@@ -12,8 +12,10 @@ _RANKING = frozenset({"sort", "topk", "kthvalue", "median", "nanmedian", "mode"}
 _UNINITIALIZED = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
 
 
-def with_ties_shuffled(op: OpOverload, named: Named, random: torch.Generator) -> Any:
+def another_way(op: OpOverload, named: Named, random: torch.Generator) -> Any:
     """Calls the op. If it ranks without a promise about ties, it gets its operand in another order."""
+    if base_name(op) in ("var_mean", "std_mean"):  # eager's running mean makes NaN of an infinity, and a sum does not
+        return op(**named)[0], named["self"].mean(named.get("dim") or None, named.get("keepdim", False))
     if base_name(op) not in _RANKING or len(op._schema.returns) != 2 or named.get("stable") or not named["self"].ndim:
         return op(**named)
     dim = named.get("dim", -1)

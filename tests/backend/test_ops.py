@@ -146,6 +146,16 @@ def test_an_op_on_numbers_alone_gives_a_tensor(device):
     compare(lambda x: (x.clone().add_(1, alpha=2.0), x * torch.mul(2, 3)), [whole(8, device=device)], **EXACT)
 
 
+def test_a_norm_drops_an_axis_of_one_counted_from_the_end(device):
+    compare(lambda x: torch.linalg.vector_norm(x, 1, [-1]), [whole(3, 1, device=device)], **EXACT)
+
+
+def test_a_smooth_loss_passes_a_nan_back(device):
+    x = torch.tensor([torch.nan, 3.0], device=device, requires_grad=True)
+    torch.compile(lambda x: functional.smooth_l1_loss(x, torch.zeros_like(x)), backend=Backend())(x).backward()
+    assert x.grad[0].isnan() and x.grad[1] == 0.5
+
+
 def test_a_half_loss_is_summed_in_float(device):
     scores, labels = torch.full((80, 2), -1000.0, device=device).half(), torch.zeros(80, device=device).long()
     assert torch.compile(lambda: functional.nll_loss(scores, labels), backend=Backend())() == 1000

@@ -69,6 +69,8 @@ EXTREMES = torch.tensor([1e-30, 1e-30, torch.inf])
         (lambda x: x.index_put([AT], x[3:]), lambda x: x.index_put([AT.flip(0)], x[3:].flip(0)), WHOLE),
         (lambda x: (x * 1e9).char(), lambda x: (x * 1e9).clamp(-128, 127).char(), WHOLE),
         (lambda x: 1 / (-x).relu(), lambda x: 1 / (-x).relu().abs(), WHOLE),
+        (lambda x: x.cosh(), lambda x: x.double().cosh().float(), torch.full([64], -89)),
+        (lambda x: torch.var_mean(x)[1], lambda x: x.mean(), EXTREMES.flip(0)),
         (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
     ],
 )

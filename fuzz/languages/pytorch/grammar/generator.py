@@ -1,5 +1,6 @@
 """Whole torch cases: new ones, and mutants of old ones."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,9 @@ from random import Random
 from typing import Any
 
 from corpus.pytorch.case import Node, Ref, TorchCase
-from fuser import FusionError
+from corpus.pytorch.inputs import make_inputs
+from corpus.pytorch.source import as_function
+from corpus.pytorch.validity import check_case
 from fuzz.languages.dice import Dice
 from fuzz.languages.pytorch.evaluation import evaluate
 from fuzz.languages.pytorch.grammar.builder import Reject, Term
@@ -16,6 +19,7 @@ from fuzz.languages.pytorch.grammar.draws import Draws
 from fuzz.languages.pytorch.grammar.productions import Productions
 from fuzz.languages.pytorch.limits import TorchLimits
 from fuzz.steering import Steering
+from oracles.sampled import with_gradients
 
 _STARTS, _MISSES = 200, 40  # for one case; and of productions, for one start
 
@@ -85,7 +89,10 @@ def _finished(draws: Draws, outputs: list[Term]) -> TorchCase | None:
     outputs += dice.choices(draws.tensors, k=dice.weighted({0: 6, 1: 3, 2: 1}))
     settings = {key: value for group, odds in limits.varied if dice.chance(odds) for key, value in group.items()}
     case = replace(draws.case(outputs), settings=tuple(sorted({**settings, **limits.config}.items())))
-    with suppress(FusionError):  # an op may have no derivative
+    with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):  # an op may have no derivative
+        check_case(case)
         evaluate(case)
+        for call in case.calls:  # where no op is watched, eager has shortcuts, which take fewer dtypes
+            with_gradients(as_function(case.program, "cpu"), make_inputs(case.program, call, "cpu"))
         return case
     return None
