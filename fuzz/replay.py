@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from corpus.entry import Entry
-from corpus.export.compiled import plain_target
+from corpus.targets import plain_target
 from fuzz.errors import MissingTargetError
 from fuzz.languages import language_of, with_failure
 from fuzz.workers.pool import Job, Outcome, Pool

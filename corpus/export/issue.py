@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 
 from corpus.entry import Entry
-from corpus.export.compiled import backend_of
 from corpus.export.quoting import fenced, inline
 from corpus.export.scripts import as_script, as_torch, compared_backends
+from corpus.targets import backend_of
 from fuser import __version__
 
 _TRIAL_SECONDS = 600

@@ -8,7 +8,7 @@ from math import prod
 
 from corpus.case import Call, Case, SameAs, ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import backend_of, backend_text, baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.export.embedding import embedded
 from corpus.export.quoting import comment
 from corpus.export.tolerances import demands
@@ -16,6 +16,7 @@ from corpus.export.torch_code import torch_function
 from corpus.layouts import call_types, dense_strides
 from corpus.recipes import _SPARSE_RATIO, _SPARSE_SIZE, check_call, storage_size
 from corpus.spelling import NVFUSER_MODULES, spelled_for
+from corpus.targets import backend_of, backend_text
 from fuser import FusionError, Options
 from fuser.ir import OPS, Program, TensorInput, Value, verify
 from fuser.ir.layout import row_major

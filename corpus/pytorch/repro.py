@@ -7,7 +7,6 @@ import torch
 
 from corpus.case import SameAs, ScalarRecipe, TensorRecipe
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import backend_of, backend_text
 from corpus.export.scripts import assembled, device_line, seeded_text
 from corpus.pytorch.case import Call, Listed, Program, TorchCase, ViewOf
 from corpus.pytorch.inputs import elements_of, make_input, make_inputs
@@ -15,6 +14,7 @@ from corpus.pytorch.settings import compile_keywords
 from corpus.pytorch.source import as_function, function_text
 from corpus.pytorch.validity import check_case
 from corpus.recipes import storage_size
+from corpus.targets import backend_of, backend_text
 from fuser.ir.script import number_text
 from oracles.sampled import Expectation, Guard
 

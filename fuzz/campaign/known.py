@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from corpus.entry import Entry
-from corpus.export.compiled import plain_target
 from corpus.spelling import NVFUSER_MODULES
+from corpus.targets import plain_target
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember

@@ -9,9 +9,9 @@ from typing import Annotated
 import typer
 
 from corpus.entry import Entry, EntryError
-from corpus.export.compiled import backend_of
 from corpus.formats import FUSION
 from corpus.recipes import RecipeError
+from corpus.targets import backend_of
 from fuser import FusionError, InternalError
 from fuzz.cli.output import print_error, print_progress, print_warning
 from fuzz.errors import UsageError

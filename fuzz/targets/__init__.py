@@ -10,7 +10,7 @@ from typing import cast
 
 import torch
 
-from corpus.export.compiled import COMPILE, FUSER_BACKEND, INDUCTOR, plain_target
+from corpus.targets import COMPILE, FUSER_BACKEND, INDUCTOR, plain_target
 from fuzz.errors import MissingTargetError, Skip
 from fuzz.targets.base import Prepared, Target
 from fuzz.targets.folders import shared_folder

@@ -15,12 +15,13 @@ from torch._dynamo.utils import counters
 from corpus.case import Case
 from corpus.export import helpers
 from corpus.export.comparing import agrees, observed, widened
-from corpus.export.compiled import COMPILE, baseline_source, is_all_dynamic, marked_axes, model_source
+from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.formats import FUSION, TORCH
 from corpus.pytorch.case import Setting, TorchCase
 from corpus.pytorch.settings import compile_keywords
 from corpus.pytorch.source import as_function
 from corpus.recipes import make_inputs
+from corpus.targets import COMPILE
 from fuser import FusionError
 from fuser.ir import OPS, Family
 from fuzz.errors import MissingTargetError, Skip, UnavailableError

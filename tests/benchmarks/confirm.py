@@ -28,9 +28,9 @@ from types import SimpleNamespace
 import torch
 
 from corpus.export import as_script, as_torch
-from corpus.export.compiled import backend_of
 from corpus.export.scripts import compared_backends
 from corpus.store import find_entries, read_entry, write_atomically
+from corpus.targets import backend_of
 from fuzz.campaign.repeats import suspected_duplicates
 from fuzz.layout import ENTRIES, LEDGER
 from fuzz.workers import forkserver

@@ -5,7 +5,7 @@ from typing import Any
 import oracles
 from corpus import export, formats
 from corpus.case import Case
-from corpus.export.compiled import backend_of
+from corpus.targets import backend_of
 from fuser.ir import OPS, Family
 from fuser.ir.script import definition_text
 from fuzz.languages.base import Language
