@@ -13,7 +13,11 @@ from tests import op_docs
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PACKAGES = ("fuser", "oracles", "corpus", "fuzz")
-INSIDES = ("fuzz.languages.", "fuzz.workers.")  # their `__all__`s serve the public modules that pass the names on
+INSIDES = (
+    "oracles.sampled",
+    "fuzz.languages.",
+    "fuzz.workers.",
+)  # their `__all__`s serve the public modules that pass the names on
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

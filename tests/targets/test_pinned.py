@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from corpus.case import Case
 from corpus.entry import Entry
 from corpus.store import find_entries, read_entry, shipped_corpus
 from fuzz.replay import replay_on
@@ -38,7 +39,14 @@ def test_each_shipped_finding_is_pinned_and_listed():
 
 def test_shipped_findings_pass_on_the_fuser(pool):
     """A sample. `fusefuzz replay --target fuser` runs them all."""
-    assert all(result.outcome.passed for _, result in replay_on(pool, list(FINDINGS.values())[::8]))
+    fusions = [entry for entry in FINDINGS.values() if isinstance(entry.case, Case)]
+    assert all(result.outcome.passed for _, result in replay_on(pool, fusions[::8]))
+
+
+def test_shipped_torch_programs_recur():
+    entries = [entry for entry in FINDINGS.values() if entry.target == "compile:aot_eager"]
+    with Pool("compile:aot_eager", "cpu", 1) as pool:
+        assert entries and [result.surprise for _, result in replay_on(pool, entries)] == [None] * len(entries)
 
 
 def test_shipped_findings_recur_on_inductor():
