@@ -1,5 +1,6 @@
 """Entries to JSON and back, whatever the language of their cases. docs/corpus.md describes the format."""
 
+from collections.abc import Callable
 from dataclasses import fields
 
 from corpus.entry import Entry, EntryError, Status
@@ -37,15 +38,19 @@ def encode_entry(entry: Entry) -> bytes:
     return (dumps(document) + "\n").encode(errors="backslashreplace")
 
 
-def decode_entry(raw: bytes) -> Entry:
-    """Raises EntryError."""
+def _unattached(digest: str) -> bytes:
+    raise EntryError("some of its values are in files beside it, so it must be read from its folder")
+
+
+def decode_entry(raw: bytes, attached: Callable[[str], bytes] = _unattached) -> Entry:
+    """`attached` gives the bytes that have a SHA-256. Raises EntryError."""
     check_version(document := loads(raw), VERSION)
     form = FORMATS[at("language", known_language, document.pop("language", FUSION))]
     case_keys = [each.name for each in fields(form.case_type)]
     check_keys(document, ["target", "status"], ["version", *case_keys, *_OTHER_KEYS])
     entry: Entry = _READ_ENTRY(
         {key: document[key] for key in _OTHER_KEYS if key in document},
-        case=form.decode({key: document[key] for key in case_keys if key in document}),
+        case=form.decode({key: document[key] for key in case_keys if key in document}, attached),
         target=at("target", short_text, document["target"]),
         status=at("status", _READ[Status], document["status"]),
         details="\n".join(at("details", _READ[list[str] | None], document.get("details")) or ()),

@@ -15,16 +15,17 @@ from corpus.schema import expected
 class Format(NamedTuple):
     case_type: type[Any]  # a dataclass, with a key of the entry for each field
     encode: Callable[[Any], dict[str, Any]]
-    decode: Callable[[dict[str, Any]], Any]  # raises EntryError
+    decode: Callable[[dict[str, Any], Callable[[str], bytes]], Any]  # with its attachments; raises EntryError
     check: Callable[[Any], None]  # raises FusionError for an invalid case
     version: int = 1  # of the entry format that first had it, so that older releases open what they can
+    attachments: Callable[[Any], dict[str, bytes]] = lambda case: {}  # too large for JSON, by their SHA-256
 
 
 FUSION = "fusion"  # the language of an entry or a campaign that names none
 TORCH = "torch"
 FORMATS = {
-    FUSION: Format(Case, encode_case, decode_case, check_case),
-    TORCH: Format(TorchCase, encoding.encode_case, encoding.decode_case, validity.check_case, version=2),
+    FUSION: Format(Case, encode_case, lambda data, _: decode_case(data), check_case),
+    TORCH: Format(TorchCase, encoding.encode_case, encoding.decode_case, validity.check_case, 2, encoding.attachments),
 }
 
 

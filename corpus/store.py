@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -38,13 +38,36 @@ def find_entries(folder: Path) -> list[Path]:
 def read_entry(path: Path | str) -> Entry:
     """Raises EntryError, which names the file and the cause."""
     with naming(path):
-        return decode_entry(read_bytes(path))
+        return decode_entry(read_bytes(path), beside(path))
 
 
 def read_checked(path: Path) -> Entry:
     """As `read_entry`, for a file met in a folder, whose case is about to be used."""
     with naming(path):
-        return checked(decode_entry(read_stored(path)))
+        return checked(decode_entry(read_stored(path), beside(path)))
+
+
+def beside(path: Path | str) -> Callable[[str], bytes]:
+    """Reads the attachments of the entry at `path`."""
+
+    def read(digest: str) -> bytes:
+        file = _attachment(path, digest)
+        if not file.is_file():
+            raise EntryError(f"its values are missing: expected the file {file}; copy that folder along with the entry")
+        if not _is_intact(file):
+            raise EntryError(f"its values are damaged: the SHA-256 of {file} is not the one in its name")
+        return file.read_bytes()
+
+    return read
+
+
+def _attachment(entry: Path | str, digest: str) -> Path:
+    return Path(os.path.realpath(entry)).with_name("tensors") / f"{digest}.bin"
+
+
+def _is_intact(attachment: Path) -> bool:
+    with open(attachment, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == attachment.stem
 
 
 def read_bytes(path: Path | str) -> bytes:
@@ -71,11 +94,24 @@ def naming(path: Path | str) -> Iterator[None]:
         raise EntryError(f"{path}: {error}") from None
 
 
-def write_entry(entry: Entry, path: Path | str) -> None:
-    """Raises EntryError, and writes nothing, for an entry that `read_entry` would refuse."""
+def write_entry(entry: Entry, path: Path | str) -> dict[Path, bool]:
+    """Raises EntryError, and writes nothing, for an entry that `read_entry` would refuse.
+
+    Returns the files of its attachments, each with whether it is new.
+    """
+    attachments = FORMATS[language_name(entry.case)].attachments(entry.case)
     with naming(f"{path}: not written, since it could not be read back"):
-        decode_entry(data := encode_entry(entry))
+        decode_entry(data := encode_entry(entry), attachments.__getitem__)
+    if attachments and Path(path).exists() and not Path(path).is_file():
+        raise EntryError(f"{path}: expected a file, since the entry's larger tensors go into a folder beside it")
+    written = {}
+    for digest, content in attachments.items():
+        file = _attachment(path, digest)
+        written[file] = not file.exists()
+        if written[file] or not _is_intact(file):
+            write_atomically(file, content)
     write_atomically(Path(path), data)
+    return written
 
 
 def save_entry(entry: Entry, folder: Path | str) -> Path:

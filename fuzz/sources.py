@@ -10,7 +10,7 @@ from corpus.entry import Entry, EntryError
 from corpus.importer import import_report
 from corpus.jsontext import parse
 from corpus.sniffing import looks_like_entry
-from corpus.store import find_entries, naming, read_bytes, read_checked
+from corpus.store import beside, find_entries, naming, read_bytes, read_checked
 from fuzz.layout import LEDGER, is_bookkeeping
 
 
@@ -44,7 +44,7 @@ def load(path: Path) -> list[Source]:
     except EntryError as error:
         return [Source(path, error=str(error))]
     try:
-        return [Source(path, checked(decode_entry(data)))]
+        return [Source(path, checked(decode_entry(data, beside(path))))]
     except EntryError as error:
         damaged = Source(path, error=f"{path}: {error}")
     return [damaged] if _is_entry(path, data) else list(_load_report(path, data))

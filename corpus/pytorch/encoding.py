@@ -1,15 +1,17 @@
 """Torch cases to JSON and back. Every later release must read what this writes; docs/corpus.md describes it."""
 
+import hashlib
 import re
-from functools import partial
-from typing import Any, cast
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeGuard, cast
 
 import torch
 
 from corpus.fusion.decoding import MAX_CALLS, MAX_ITEMS, MAX_RANK, read_number, read_recipe
 from corpus.fusion.encoding import encode_recipe
 from corpus.jsontext import Line, encode_number
-from corpus.pytorch.case import Arg, Call, Input, Listed, Node, Program, Recipe, Ref, Slice, TorchCase, ViewOf, Word
+from corpus.pytorch.case import Arg, Input, Listed, Node, Program, Recipe, Ref, Slice, TorchCase, ViewOf, Word
 from corpus.pytorch.inputs import elements_of
 from corpus.pytorch.operators import WORDS, find_operator
 from corpus.pytorch.settings import check_setting
@@ -18,7 +20,10 @@ from fuser import FusionError
 from fuser.ir import DTYPES, DataType
 
 _NAME = re.compile(r"v\d{1,18}", re.ASCII)
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+_MOST_INLINE = 1024  # elements. A larger tensor has a file of its own, which is named for its content.
 _READ = Schema(exact=True)
+_whole_case = _READ.record(TorchCase)
 _plain_listed, _view = _READ.record(Listed), _READ.record(ViewOf, position="view_of")
 
 
@@ -35,8 +40,25 @@ def encode_case(case: TorchCase) -> dict[str, Any]:
     }
 
 
-def decode_case(data: dict[str, Any]) -> TorchCase:
-    return cast(TorchCase, _READ[TorchCase](data))
+def attachments(case: TorchCase) -> dict[str, bytes]:
+    """The values that `encode_case` leaves out, by their digests."""
+    return {_digest(each.data): each.data for call in case.calls for each in call if _is_large(each)}
+
+
+def decode_case(data: dict[str, Any], attached: Callable[[str], bytes]) -> TorchCase:
+    """`attached` gives the values that have a digest."""
+    check_keys(data, ("program", "calls"), data)
+    call = partial(items, partial(_recipe, attached=cache(attached)), most=MAX_ITEMS)
+    calls = at("calls", partial(items, call, most=MAX_CALLS), data["calls"])
+    return cast(TorchCase, _whole_case(data, calls=calls))
+
+
+def _is_large(recipe: Recipe) -> TypeGuard[Listed]:
+    return isinstance(recipe, Listed) and len(recipe.data) > _MOST_INLINE * recipe.dtype.itemsize
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _line(**parts: object) -> Line:
@@ -64,6 +86,8 @@ def _encode_recipe(recipe: Recipe) -> Line:
         return Line(view_of=recipe.position, shape=recipe.shape, strides=recipe.strides, offset=recipe.offset)
     if not isinstance(recipe, Listed):
         return encode_recipe(recipe)
+    if _is_large(recipe):
+        return Line(dtype=recipe.dtype.name, shape=recipe.shape, strides=recipe.strides, sha256=_digest(recipe.data))
     elements = list(map(encode_number, elements_of(recipe).view(recipe.dtype.real.torch).tolist()))
     return Line(dtype=recipe.dtype.name, shape=recipe.shape, strides=recipe.strides, elements=elements)
 
@@ -106,20 +130,24 @@ def _node(data: Any) -> Node:
     )
 
 
-def _recipe(data: Any) -> Recipe:
+def _recipe(data: Any, attached: Callable[[str], bytes]) -> Recipe:
     if "view_of" in plain(dict, data):
         return cast(ViewOf, _view(data))
-    if "elements" not in data:
+    if "elements" not in data and "sha256" not in data:
         return read_recipe(data)
-    check_keys(data, keys := ("dtype", "shape", "strides", "elements"), keys)
+    check_keys(data, keys := ("dtype", "shape", "strides", "elements" if "elements" in data else "sha256"), keys)
     if (dtype := at("dtype", _READ[DataType], data["dtype"])) not in DTYPES:
         expected("the dtype of a tensor", data["dtype"], "dtype")
+    layout = {key: data[key] for key in keys[:3]}
+    if "sha256" in data:
+        if not (isinstance(digest := data["sha256"], str) and _DIGEST.fullmatch(digest)):
+            expected("64 hexadecimal digits", digest, "sha256")
+        return cast(Listed, _plain_listed(layout, data=attached(digest)))
     numbers = at("elements", partial(items, read_number), data["elements"])
     try:
         elements = torch.tensor(numbers, dtype=dtype.real.torch)
     except (RuntimeError, ValueError, OverflowError):
         expected(f"numbers that fit {dtype.name}", data["elements"], "elements")
-    layout = {key: data[key] for key in keys[:3]}
     return cast(Listed, _plain_listed(layout, data=elements.view(torch.uint8).numpy().tobytes()))
 
 
@@ -136,6 +164,5 @@ _READ |= {Ref: _ref, Arg: _arg, TorchCase.__annotations__["settings"]: _settings
 _READ[dict[str, Arg] | None] = lambda data: data and {key: at(key, _arg, data[key]) for key in plain(dict, data)}
 _READ[Program] = _READ.record(Program, nodes="ops")
 _READ[tuple[int, ...]] = partial(items, _READ[int], most=MAX_RANK)
-_READ[tuple[Call, ...]] = partial(items, partial(items, _recipe, most=MAX_ITEMS), most=MAX_CALLS)
 _READ[tuple[Input, ...]] = partial(items, _READ[Input], most=MAX_ITEMS)
 _READ[tuple[Node, ...]] = partial(items, _node, most=MAX_ITEMS)

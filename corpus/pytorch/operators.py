@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from corpus.pytorch.aten import find_overload
 from corpus.pytorch.case import Node
 from fuser import FusionError
 from fuser.ir import DTYPES
@@ -134,6 +135,8 @@ WORDS = frozenset({"device", "...", *map(str, (*(dtype.torch for dtype in DTYPES
 def find_operator(name: str) -> Operator:
     if name in OPERATORS:
         return OPERATORS[name]
+    if found := find_overload(name):
+        return Operator(name, found[0], "torch.ops.", found[1])
     close = get_close_matches(name[:100], OPERATORS, n=1)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     raise FusionError(f"expected one of the listed torch operators, got {name!r:.80}{hint}")

@@ -1,7 +1,7 @@
 """The compiler's settings that a case may hold. None can name a program or a file: text is one of a few words."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from corpus.pytorch.case import Setting
@@ -35,6 +35,18 @@ def check_setting(key: str, value: object) -> None:
         wanted = "true, false or a number, since other text could name a program or a file"
     if not fits:
         raise FusionError(f"{key}: expected {wanted}, got {value!r:.60}")
+
+
+def allowed_settings(settings: Mapping[str, Any], notes: list[str]) -> tuple[tuple[str, Setting], ...]:
+    """Those that a case may hold. Each of the others gets a note."""
+    kept = []
+    for key, value in sorted(settings.items()):
+        try:
+            check_setting(key, value)
+            kept.append((key, value))
+        except FusionError:
+            notes.append(f"the setting {key:.100} is left out, since an entry cannot hold its value")
+    return tuple(kept)
 
 
 def parse_setting(text: str) -> tuple[str, Setting]:

@@ -15,6 +15,7 @@ COMMANDS: dict[str, str] = {
     "run": "fuzz.cli.run",
     "replay": "fuzz.cli.replay",
     "import": "fuzz.cli.import_",
+    "capture": "fuzz.cli.capture",
     "minimize": "fuzz.cli.minimize",
     "classify": "fuzz.cli.classify",
     "show": "fuzz.cli.show",

@@ -66,9 +66,17 @@ def command(
             )
             original = replace(original, title="")  # it was about the other failure
 
+        ours: set[Path] = set()  # the files of tensors that this command has made
+
+        def write(entry: Entry) -> None:
+            needed = write_entry(entry, out)
+            for file in ours.difference(needed):
+                file.unlink(missing_ok=True)
+            ours.update(file for file, is_new in needed.items() if is_new)
+
         def checkpoint(best: Minimized) -> None:
             if out.is_file() or not out.exists():  # a pipe gets the last one only
-                write_entry(_entry(original, best, pool), out)
+                write(_entry(original, best, pool))
 
         with Interrupts() as interrupts:
             deadline = time.monotonic() + (seconds or math.inf)
@@ -76,7 +84,7 @@ def command(
                 original.case, failure, pool, checkpoint, lambda: interrupts.requested or time.monotonic() >= deadline
             )
             entry = _entry(original, best, pool)
-            write_entry(entry, out)
+            write(entry)
     _report(original, entry, best, out, as_json)
 
 
