@@ -38,7 +38,9 @@ def capture(
 
     def backend(graph: GraphModule, examples: list[Any]) -> Callable[..., Any]:
         source = getattr(function, "__name__", type(function).__name__)
-        graphs.append(save_graph(graph, examples, Path(out), source, target, {"dynamic": True} if dynamic else {}, grad))
+        graphs.append(
+            save_graph(graph, examples, Path(out), source, target, {"dynamic": True} if dynamic else {}, grad)
+        )
         return graph.forward
 
     leaves, structure = tree_flatten(tuple(inputs))

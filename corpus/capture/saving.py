@@ -164,4 +164,6 @@ def _sizes(placeholders: Sequence[fx.Node]) -> dict[int, tuple[int, int]]:
         if isinstance(each, Tensor)
         for dim, size in enumerate(each.shape)
     }
-    return {at: axes[str(each)] for at, each in enumerate(examples) if isinstance(each, torch.SymInt) and str(each) in axes}
+    return {
+        at: axes[str(each)] for at, each in enumerate(examples) if isinstance(each, torch.SymInt) and str(each) in axes
+    }

@@ -25,7 +25,9 @@ def check_graph(graph: fx.GraphModule) -> None:
     """Before anything runs, since a custom op or a collective may do harm if it runs once more."""
     for node in graph.graph.nodes:
         target = node.target
-        is_foreign = isinstance(target, OpOverload | OpOverloadPacket) and not str(target).startswith(("aten.", "prims."))
+        is_foreign = isinstance(target, OpOverload | OpOverloadPacket) and not str(target).startswith(
+            ("aten.", "prims.")
+        )
         if is_foreign or isinstance(target, HigherOrderOperator) or node.op == "call_module":
             raise FusionError(f"{target} is not among the operators that an entry may name")
 

@@ -66,5 +66,7 @@ def _settings(wrapper: Any) -> dict[str, object]:
     from torch._inductor import config
 
     threads = {"threads": torch.get_num_threads()} if torch.get_num_threads() > 1 else {}
-    changed = config._get_dict(skip_default=True)  # type: ignore[attr-defined]
+    state: Any = config
+    touched = state._get_dict(skip_default=True)
+    changed = {key: value for key, value in touched.items() if value != state._config[key].default}
     return {**settings, **threads, **changed, **wrapper.config}

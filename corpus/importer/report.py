@@ -1,16 +1,17 @@
 """From a report's bytes to one result for each script in it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from corpus.case import Call, Case
 from corpus.entry import Entry
 from corpus.importer.definitions import Definition, Execution, Problem
+from corpus.importer.fx_repros import TruncatedError, read_repro, repro_starts
 from corpus.importer.inputs import CallMaker, UnsuitableError
 from corpus.importer.interpreter import Interpreter
-from corpus.importer.limits import MAX_REPORT_BYTES, LimitError
+from corpus.importer.limits import MAX_REPORT_BYTES, MAX_SCRIPTS, LimitError
 from corpus.importer.lines import RECORDING, Line, code_lines
 from corpus.importer.origins import environments, failures_of
 from corpus.importer.statements import parse
@@ -23,6 +24,7 @@ from oracles.failures.saved_text import decode
 
 Status = Literal["imported", "invalid", "unsupported", "truncated", "no-program"]
 
+_COMPILES = re.compile(r"\btorch\.(?:compile|_dynamo)\b|\.compile\(|^(?:import|from) torch\b")
 _LOOKALIKES = {
     "a C++ test": re.compile(r"\bTEST(?:_F|_P)?\(|\bFusionGuard \w+\(|\bTensorView ?\* ?\w+ ="),
     "a dump of nvFuser's IR": re.compile(r"%kernel(?:_math)? \{|^T\d+_[gl]\w*\["),
@@ -67,7 +69,28 @@ def import_report(data: bytes) -> list[Imported]:
             results.append(result)
     if interpreter.stopped is not None and not any(str(interpreter.stopped) in result.notes for result in results):
         results.append(Imported("unsupported", None, (str(interpreter.stopped),), classify_text(text)))
+    results += _repros(lines, text)
     return results or [_nothing_found(lines, classify_text(text))]
+
+
+def _repros(lines: Sequence[Line], text: str) -> Iterator[Imported]:
+    """Those that PyTorch wrote."""
+    if not (starts := repro_starts(lines)):
+        return
+    if len(starts) > MAX_SCRIPTS:
+        yield Imported("unsupported", notes=(f"the file has more scripts than the limit of {MAX_SCRIPTS:,}",))
+        return
+    failure = classify_text(text)
+    for earlier, start, stop in zip([0, *starts], starts, [*starts[1:], len(lines)], strict=False):
+        line = lines[start].number
+        try:
+            entry = read_repro(lines[earlier:start], lines[start:stop])
+        except FusionError as error:
+            status: Status = "truncated" if isinstance(error, TruncatedError) else "unsupported"
+            yield Imported(status, None, (str(error),), failure, line)
+        else:
+            result = Imported("imported", None, entry.notes, failure, line)
+            yield replace(result, entry=_described(entry, result, {}))
 
 
 def _scripts(definitions: Sequence[Definition]) -> list[Definition]:
@@ -198,4 +221,6 @@ def _nothing_found(lines: Sequence[Line], failure: Failure | None) -> Imported:
     for what, pattern in _LOOKALIKES.items():
         if line_number := next((line.number for line in lines if pattern.search(line.text)), None):
             notes.append(f"line {line_number}: this looks like {what}, which the importer does not read")
+    if line_number := next((line.number for line in lines if _COMPILES.search(line.text)), None):
+        notes.append(f"line {line_number}: a torch script has to run to show its graphs; use `fusefuzz capture` on it")
     return Imported("no-program", None, tuple(notes), failure)

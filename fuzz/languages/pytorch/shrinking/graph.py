@@ -14,7 +14,7 @@ from fuzz.languages.edits import Edit
 from fuzz.languages.pytorch.shrinking.subject import Subject
 from fuzz.languages.pytorch.shrinking.tensors import drawn_like
 
-_MOST_LISTED = 2**16  # elements that a cut may write out in an entry
+_MOST_LISTED = 2**24  # elements of a real value that a cut may keep
 
 
 def calls_and_settings(subject: Subject) -> Iterator[Edit]:

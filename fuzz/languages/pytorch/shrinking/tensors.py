@@ -35,6 +35,9 @@ def shapes(subject: Subject) -> Iterator[Edit]:
     for extent in sorted({size for each in recipes for size in each.shape}, reverse=True):
         for smaller in _smaller(extent):
             yield from (Edit(_resized, extent, smaller, None, literals) for literals in (False, True))
+        if extent > 1 and any(isinstance(each, Listed) and extent in each.shape for each in recipes):
+            # The values that matter may lie in the second half.
+            yield from (Edit(_resized, extent, (extent + 1) // 2, None, literals, True) for literals in (False, True))
     for at, recipe in enumerate(subject.case.calls[-1]):
         for dim, extent in enumerate(recipe.shape if isinstance(recipe, Own | ViewOf) else ()):
             yield from (Edit(_resized, extent, smaller, (at, dim), False) for smaller in _smaller(extent))
@@ -70,13 +73,15 @@ def _changed(subject: Subject, position: int | None, change: Callable[[Own], Own
     )
 
 
-def _resized(subject: Subject, old: int, new: int, only: tuple[int, int] | None, literals: bool) -> TorchCase:
+def _resized(
+    subject: Subject, old: int, new: int, only: tuple[int, int] | None, literals: bool, from_end: bool = False
+) -> TorchCase:
     def resize(at: int, recipe: Recipe) -> Recipe:
         if isinstance(recipe, SameAs | ScalarRecipe):
             return recipe
         shape = tuple(new if n == old and only in (None, (at, dim)) else n for dim, n in enumerate(recipe.shape))
         if isinstance(recipe, Listed):
-            tensor = _tensor(recipe)[tuple(map(slice, shape))]
+            tensor = _tensor(recipe)[tuple(slice(-size, None) if from_end else slice(size) for size in shape)]
             return listed(tensor.clamp(max=new - 1) if _indexes(recipe, old, only) else tensor)
         if isinstance(recipe, TensorRecipe) and _indexes(recipe, old, only):
             low = max(recipe.values.low, -new)
