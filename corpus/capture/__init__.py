@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from corpus.capture.saving import Captured, save_graph
 from corpus.capture.tensors import copies
@@ -26,9 +26,9 @@ def capture(
     dynamic: bool = False,
     target: str = INDUCTOR,
 ) -> list[Path]:
-    """Calls `function` once, in eager and on copies of `inputs`, and saves each of its graphs into the folder `out`.
+    """Calls `function` in eager, on copies of `inputs`, and saves each of its graphs into the folder `out`.
 
-    With `grad`, an entry takes the gradients of the tensors that require them; if none does, of those that can.
+    With `grad`, an entry takes the gradients of the tensors that require them; if no result has one, of the inputs.
     It warns of each graph that cannot be saved, and raises FusionError if none can.
     """
     if not isinstance(inputs, tuple | list):
@@ -43,11 +43,13 @@ def capture(
         )
         return graph.forward
 
-    leaves, structure = tree_flatten(tuple(inputs))
+    arguments = _copied(inputs)
+    if grad and not _has_gradient(arguments):
+        _ask_for_gradients(function, arguments)
     torch.compiler.reset()  # a function that was compiled too often would run without the backend
     try:
         with torch.set_grad_enabled(grad or torch.is_grad_enabled()):
-            torch.compile(function, backend=backend, dynamic=dynamic)(*tree_unflatten(copies(leaves), structure))
+            torch.compile(function, backend=backend, dynamic=dynamic)(*arguments)
     finally:
         torch.compiler.reset()
     refusals = [note for each in graphs if each.entry is None for note in each.notes]
@@ -56,3 +58,26 @@ def capture(
     for note in refusals:
         warnings.warn(note, stacklevel=2)
     return paths
+
+
+def _copied(inputs: Sequence[Any]) -> Any:
+    leaves, structure = tree_flatten(tuple(inputs))
+    return tree_unflatten(copies(leaves), structure)
+
+
+def _has_gradient(values: Any) -> bool:
+    return any(getattr(each, "requires_grad", False) for each in tree_leaves(values))
+
+
+def _ask_for_gradients(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+    """Of each floating-point argument that a trial call leaves alone, unless its results have gradients anyway."""
+    if isinstance(function, torch.nn.Module) and _has_gradient(list(function.parameters())):
+        return
+    trial = _copied(arguments)
+    pairs = zip(tree_leaves(arguments), tree_leaves(trial), strict=True)
+    floats = [(each, copy, copy._version) for each, copy in pairs if torch.is_tensor(each) and each.is_floating_point()]
+    with torch.enable_grad():  # type: ignore[no-untyped-call]
+        if _has_gradient(function(*trial)):
+            return
+    for each, copy, version in floats:
+        each.requires_grad_(copy._version == version)

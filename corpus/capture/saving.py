@@ -40,24 +40,26 @@ def save_graph(
     source: str,
     target: str,
     settings: Mapping[str, object],
-    grad: bool | None = None,
+    grad: bool = True,
     remarks: Sequence[str] = (),
 ) -> Captured:
-    """For a backend to call. It changes neither its arguments nor torch's state. Without `grad`, the inputs decide."""
+    """For a backend to call. It changes neither its arguments nor torch's state."""
     notes = list(remarks)
     device = max((each.device for each in tensors_in(examples)), key=lambda each: each.type != "cpu", default=None)
     device = device or torch.device("cpu")
     autocast = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
     subject = _Graph(graph, device, torch.is_grad_enabled(), autocast)
+    random_state = torch.random.fork_rng([device] if device.type == "cuda" else [])
     try:
         # Modes belong to a thread. So a new one has none of Dynamo's, and what the graph sets there ends with it.
-        with ThreadPoolExecutor(1) as thread, warnings.catch_warnings(action="ignore"):
-            with torch.random.fork_rng([device] if device.type == "cuda" else []):
-                case = thread.submit(subject.case, examples, grad, notes).result()
+        with random_state, warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as thread:
+            case = thread.submit(subject.case, examples, grad, notes).result()
     except Exception as error:  # whatever it is, the user's program goes on
         reason = str(error).strip().partition("\n")[0]
         named = reason if isinstance(error, FusionError | RandomError) else f"{type(error).__name__}: {reason}"
-        return Captured(None, 0, (f"a graph of {source} is not saved: {named:.500}",))
+        return Captured(None, 0, (f"a graph of {source} is not saved: {named:.500}", *notes[len(remarks) :]))
+    if torch.get_default_dtype() is not torch.float32:
+        notes.append(f"the default dtype was {torch.get_default_dtype()}, and the entry runs with torch.float32")
     is_dynamic = any(isinstance(each, torch.SymInt) for each in examples)
     case = replace(case, settings=allowed_settings({**settings, **({"dynamic": True} if is_dynamic else {})}, notes))
     entry = Entry(
@@ -79,19 +81,14 @@ class _Graph(NamedTuple):
     grad_enabled: bool
     autocast: torch.dtype | None
 
-    def case(self, examples: Sequence[Any], grad: bool | None, notes: list[str]) -> TorchCase:
+    def case(self, examples: Sequence[Any], grad: bool, notes: list[str]) -> TorchCase:
         check_graph(self.module)
         placeholders = self.module.graph.find_nodes(op="placeholder")
         real = [each.node.hint if isinstance(each, torch.SymInt) else each for each in examples]
         check_inputs(real)
         written = self._written(real)
-        if grad is False or (grad and not any(each.requires_grad for each in tensors_in(real))):
-            real = [
-                each.detach().requires_grad_(grad and each.is_floating_point() and at not in written)
-                if torch.is_tensor(each) and not _is_wrapped_number(placeholders[at])
-                else each
-                for at, each in enumerate(real)
-            ]
+        if not grad:
+            real = [each.detach() if torch.is_tensor(each) else each for each in real]
         sizes = _sizes(placeholders)
         given = {
             at: each.item() if _is_wrapped_number(placeholders[at]) else each

@@ -4,6 +4,7 @@ None draws random numbers, swaps or resizes a storage, or takes its indices on t
 """
 
 from functools import cache
+from importlib import import_module
 
 import torch
 from torch._ops import OpOverload
@@ -18,8 +19,8 @@ _ATEN = {
         hardtanh hardtanh_backward heaviside hypot i0 isfinite isinf isnan isneginf isposinf lcm le leaky_relu
         leaky_relu_backward lerp lgamma log log10 log1p log2 log_sigmoid log_sigmoid_forward logaddexp logaddexp2
         logical_and logical_not logical_or logical_xor logit lt maximum minimum mish mul nan_to_num ne neg nextafter
-        polar polygamma pow prelu _prelu_kernel rad2deg reciprocal relu relu6 remainder round rsqrt rsub selu sgn sigmoid
-        sigmoid_backward sign signbit silu silu_backward sin sinc sinh softplus softplus_backward softshrink
+        polar polygamma pow prelu _prelu_kernel rad2deg reciprocal relu relu6 remainder round rsqrt rsub selu sgn
+        sigmoid sigmoid_backward sign signbit silu silu_backward sin sinc sinh softplus softplus_backward softshrink
         special_entr special_erfcx special_i0e special_i1 special_i1e special_log_ndtr special_ndtri special_xlog1py
         sqrt square sub tan tanh tanh_backward threshold threshold_backward true_divide trunc where xlogy""",
     "cast": "_to_copy to type_as",
@@ -29,8 +30,9 @@ _ATEN = {
         unflatten unfold unsafe_split unsqueeze view view_as view_as_complex view_as_real""",
     "size": "_local_scalar_dense item sym_numel sym_size sym_storage_offset sym_stride",
     "foreach": """_foreach_abs _foreach_add _foreach_addcdiv _foreach_addcmul _foreach_clamp_max _foreach_clamp_min
-        _foreach_copy _foreach_div _foreach_exp _foreach_lerp _foreach_maximum _foreach_minimum _foreach_mul _foreach_neg
-        _foreach_norm _foreach_pow _foreach_reciprocal _foreach_sign _foreach_sqrt _foreach_sub _foreach_zero""",
+        _foreach_copy _foreach_div _foreach_exp _foreach_lerp _foreach_maximum _foreach_minimum _foreach_mul
+        _foreach_neg _foreach_norm _foreach_pow _foreach_reciprocal _foreach_sign _foreach_sqrt _foreach_sub
+        _foreach_zero""",
     "movement": """as_strided_scatter cat channel_shuffle col2im constant_pad_nd diag_embed diagonal_backward
         diagonal_scatter flip im2col pad pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
         reflection_pad3d repeat repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll rot90
@@ -68,7 +70,8 @@ _PRIMS = {
     "cast": "convert_element_type device_put",
     "view": "broadcast_in_dim collapse_view split_dim squeeze transpose view_of",
     "movement": "rev",
-    "reduction": "amax amin prod sum var xor_sum",
+    "reduction": "amax amin prepare_softmax_online prod sum var xor_sum",
+    "pool": "_low_memory_max_pool_offsets_to_indices _low_memory_max_pool_with_offsets",
     "factory": "iota",
 }
 _FAMILIES = {
@@ -89,8 +92,8 @@ def find_overload(name: str) -> tuple[str, bool] | None:
     family = _FAMILIES.get((namespace, packet)) or _FAMILIES.get((namespace, packet.removesuffix("_")))
     if family is None:
         return None
-    if name == "prims.fma.default":
-        import torch._inductor.inductor_prims as _  # noqa: F401  (defines it)
+    if namespace == "prims" and not hasattr(torch.ops.prims, packet):
+        import_module("torch._inductor.inductor_prims")  # defines some of them
     overloads = getattr(getattr(torch.ops, namespace), packet, None)
     if overloads is None or overload not in overloads.overloads():
         return None

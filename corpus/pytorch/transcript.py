@@ -14,7 +14,8 @@ from corpus.pytorch.source import expression, names_for, statement
 from fuser import FusionError
 
 # The names that Python's `operator` module has for listed operators.
-_PYTHON = {name: name for name in ["add", "sub", "mul", "pow", "matmul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge", "getitem", "setitem"]} | {
+_SAME_IN_PYTHON = "add sub mul pow matmul neg abs eq ne lt le gt ge getitem setitem"
+_PYTHON = {name: name for name in _SAME_IN_PYTHON.split()} | {
     "truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "pos": "positive", "invert": "bitwise_not",
     "and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor",
     "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",

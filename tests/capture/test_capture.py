@@ -102,6 +102,15 @@ def test_grad_takes_the_inputs_that_can_have_one_if_none_asks(tmp_path):
     assert sorted(spec.requires_grad for spec in case.program.inputs) == [False, True]
 
 
+def test_a_gradient_of_ones_own_is_refused_and_not_replaced(tmp_path):
+    class Tripling(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 2)
+        backward = staticmethod(lambda context, gradient: gradient * 3)
+
+    with pytest.raises(FusionError, match="autograd_function_apply"):
+        capture(lambda x: Tripling.apply(x), (ramp(3),), tmp_path, grad=True)
+
+
 def test_each_side_of_a_graph_break_is_an_entry_and_may_write_to_the_other(tmp_path):
     def model(x):
         hidden = x * 2

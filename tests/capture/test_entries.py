@@ -39,10 +39,11 @@ def test_an_overload_knows_whether_it_writes(name, family, writes):
     assert find_operator(name) == (name, family, "torch.ops.", writes)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["aten.from_file.default", "aten._print.default", "aten.set_.source_Tensor", "aten.resize_.default", "aten.add.out", "aten.add.str", "aten.add", "aten.add.op", "aten.add.__class__", "aten.add.Tensor.op", "c10d.allreduce_.default", "mine.add.Tensor"],
-)
+REFUSED = """aten.from_file.default aten._print.default aten.set_.source_Tensor aten.resize_.default aten.add.out
+    aten.add.str aten.add aten.add.op aten.add.__class__ aten.add.Tensor.op c10d.allreduce_.default mine.add.Tensor"""
+
+
+@pytest.mark.parametrize("name", REFUSED.split())
 def test_any_other_name_is_refused(name):
     with pytest.raises(FusionError, match="expected one of the listed"):
         find_operator(name)
