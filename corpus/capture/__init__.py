@@ -76,7 +76,7 @@ def _ask_for_gradients(function: Callable[..., Any], arguments: Sequence[Any]) -
     trial = _copied(arguments)
     pairs = zip(tree_leaves(arguments), tree_leaves(trial), strict=True)
     floats = [(each, copy, copy._version) for each, copy in pairs if torch.is_tensor(each) and each.is_floating_point()]
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         if _has_gradient(function(*trial)):
             return
     for each, copy, version in floats:

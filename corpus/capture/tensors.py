@@ -26,7 +26,7 @@ def copies(inputs: Sequence[Any]) -> list[Any]:
         if _storage_key(each) not in storages:
             storages[_storage_key(each)] = each.untyped_storage().clone()  # type: ignore[no-untyped-call]
         copy = each.new_empty(each.shape if each.grad_fn else 0, requires_grad=each.requires_grad)
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             made[id(each)] = copy.clone() if each.grad_fn else copy
         made[id(each)].data = each.new_empty(0).set_(
             storages[_storage_key(each)], each.storage_offset(), each.shape, each.stride()
@@ -82,7 +82,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def _storage_key(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _end(tensor: Tensor) -> int:

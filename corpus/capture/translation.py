@@ -93,7 +93,7 @@ class Translation(Transcript):
         results: list[Any] = []
 
         def of_tensors(*given: torch.Tensor) -> list[Any]:
-            held = dict(zip(tensors, given, strict=True))
+            held: dict[Any, Any] = dict(zip(tensors, given, strict=True))
             actual: Any = held_by(map_aggregate((args, keywords), lambda each: held.get(each, each)))
             results.append(function(*actual[0], **actual[1]))
             return list(results[0]) if isinstance(results[0], tuple | list) else [results[0]]

@@ -62,7 +62,7 @@ def _settings(wrapper: Any) -> dict[str, object]:
     settings: dict[str, object] = {"dynamic": True} if wrapper.dynamic else {}
     if not isinstance(wrapper, torch._TorchCompileInductorWrapper):
         given = dict(wrapper.kwargs)
-        return settings | given.pop("options", {}) | given
+        return {**settings, **given.pop("options", {}), **given}
     from torch._inductor import config
 
     threads = {"threads": torch.get_num_threads()} if torch.get_num_threads() > 1 else {}

@@ -65,7 +65,7 @@ def read_repro(before: Sequence[Line], lines: Sequence[Line]) -> Entry:
     rest = "\n".join(line.text for line in lines[loader:])
     has_gradients = "repro.after_aot" not in rest  # after AOTAutograd, a backward pass is a graph of its own
     reader = _Reader({match[1]: int(match[2]) for line in before if (match := _SYMBOL.fullmatch(line.text))})
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
+    with torch.enable_grad():
         reader.run(_block(lines[loader:]).body)
         arguments = reader.make_inputs(has_gradients)
         reader.run(methods["__init__"].body if "__init__" in methods else [])

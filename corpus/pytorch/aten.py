@@ -7,7 +7,6 @@ from functools import cache
 from importlib import import_module
 
 import torch
-from torch._ops import OpOverload
 
 # Each with all its overloads, and its variant that works in place.
 _ATEN = {
@@ -97,7 +96,7 @@ def find_overload(name: str) -> tuple[str, bool] | None:
     overloads = getattr(getattr(torch.ops, namespace), packet, None)
     if overloads is None or overload not in overloads.overloads():
         return None
-    op: OpOverload = getattr(overloads, overload)
+    op = getattr(overloads, overload)
     # TorchScript has overloads for lists and strings under the same names. An `out=` may be resized.
     if not torch._C._dispatch_has_kernel(op.name()) or any(each.is_out for each in op._schema.arguments):
         return None

@@ -10,7 +10,7 @@ from torch.fx.node import map_aggregate
 
 from corpus.pytorch.case import Arg, Input, Node, Program, Ref, Slice, Word, renumbered
 from corpus.pytorch.operators import BINARY, METHOD, OPERATORS, UNARY, WORDS, find_operator, writes
-from corpus.pytorch.source import expression, names_for, statement
+from corpus.pytorch.source import names_for, statement
 from fuser import FusionError
 
 # The names that Python's `operator` module has for listed operators.
@@ -61,8 +61,9 @@ class Transcript:
             path, args = ".to", [args[0], _CASTS[path[1:]], *args[1:]]
         node = _node(_listed_name(path, held_by(args[:1])), args, keywords)
         operands = [each for ref in node.operands if torch.is_tensor(each := self._scope[str(ref)])]
+        code = compile(statement(node), "<model>", "exec" if node.op == "setitem" else "eval")
         try:
-            result = exec(statement(node), self._scope) if node.op == "setitem" else eval(expression(node), self._scope)
+            result = eval(code, self._scope)
         except Exception as error:  # torch's Python functions raise nearly any class at a bad argument
             reason = str(error).strip().partition("\n")[0]
             raise FusionError(f"torch refuses this call of {path.lstrip('.')}: {reason:.300}") from None

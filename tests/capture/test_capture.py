@@ -55,7 +55,7 @@ FUNCTIONS = {
     "methods that differ from functions": lambda x, y: (x.where(x > 0, y), x.flip(0, 1), x.softmax(0, torch.float64)),
     "functions that differ from F": lambda x, y: torch.layer_norm(x, [4], y[0], y[1], 0.1, False),
     "several results": lambda x, y: (x.max(0).values, *torch.split(y, 2, 1), torch.var_mean(x)[1], x.nanmedian(0)[1]),
-    "composites": lambda x, y: (torch.vander(x[0]), torch.special.expit(y), torch.cartesian_prod(x[0], y[0]), x.mT),
+    "composites": lambda x, y: (torch.vander(x[0]), torch.special.expit(y), torch.cartesian_prod(x[0], y[0]), (-x).mT),
     "constants": lambda x, y: x.half() * torch.tensor([1, 2, 3, 4]) + x.new_tensor([0.5]) - torch.ones(4).to("cpu"),
     "numbers first": lambda x, y: (2 - x, 3 / y, 2**x, ~(x > y), -x // 2),
     "aten": lambda x, y: torch.ops.aten.addcmul(x, y, torch.ops.prims.rev.default(y, [0]), value=2),
