@@ -37,6 +37,13 @@ def miscompiled(graph, _):
 backend = aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph.forward), bw_compiler=miscompiled)
 
 
+def wrong(graph, inputs):
+    """The same backend for PyTorch's minifier, which can only compare modules."""
+    compiled, module = backend(graph, inputs), torch.nn.Module()
+    module.forward = lambda *arguments: compiled(*arguments)
+    return module
+
+
 def train(compiler=backend):
     from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -69,9 +76,7 @@ def ours(folder):
 
 def theirs(folder):
     """As PyTorch's manual says: a run that writes a launcher, and then the launcher. It needs a registered backend."""
-    register = (
-        "import torch, tests.benchmarks.captured_model as m\ntorch._dynamo.register_backend(m.backend, 'wrong')\n"
-    )
+    register = "import torch, tests.benchmarks.captured_model as m\ntorch._dynamo.register_backend(m.wrong)\n"
     (folder / "train.py").write_text(register + "m.train('wrong')\n")
     started = time.monotonic()
     python(folder, "train.py", check=False, TORCHDYNAMO_REPRO_AFTER="dynamo", TORCHDYNAMO_REPRO_LEVEL="4")
