@@ -65,7 +65,8 @@ def ours(folder):
     started = time.monotonic()
     (graph,) = json.loads(python(folder, "-m", "fuzz", "capture", "train.py", "--out", "graphs", "--json"))
     captured = time.monotonic() - started
-    result = json.loads(python(folder, "-m", "fuzz", "minimize", graph["entry"], "--out", "small.json", "--json"))
+    options = ("--out", "small.json", "--workers", "1", "--json")  # the minifier has one process too
+    result = json.loads(python(folder, "-m", "fuzz", "minimize", graph["entry"], *options))
     seconds, case = time.monotonic() - started, read_entry(folder / "small.json").case
     elements = max(prod(getattr(recipe, "shape", ())) for recipe in case.calls[0])
     print(function_text(case.program))
