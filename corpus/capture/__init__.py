@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from corpus.capture.saving import Captured, save_graph
 from corpus.capture.tensors import copies
-from corpus.export.compiled import INDUCTOR
+from corpus.targets import INDUCTOR
 from fuser import FusionError
 
 __all__ = ["capture"]

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 
 from corpus.capture.saving import Captured, save_graph
-from corpus.export.compiled import COMPILE, INDUCTOR, plain_target
+from corpus.targets import COMPILE, INDUCTOR, plain_target
 
 
 @contextmanager

@@ -17,7 +17,6 @@ import torch
 
 from corpus.case import ScalarRecipe, TensorRecipe, Values
 from corpus.entry import Entry
-from corpus.export.compiled import COMPILE, INDUCTOR, plain_target
 from corpus.importer.limits import MAX_ITEMS, MAX_OPS
 from corpus.importer.lines import Line
 from corpus.pytorch.case import Listed, Recipe, TorchCase, ViewOf
@@ -27,6 +26,7 @@ from corpus.pytorch.settings import allowed_settings
 from corpus.pytorch.transcript import Transcript, Value, held_by
 from corpus.pytorch.validity import check_case
 from corpus.recipes import storage_size
+from corpus.targets import COMPILE, INDUCTOR, plain_target
 from fuser import FusionError
 from fuser.ir.dtypes import FROM_TORCH
 
