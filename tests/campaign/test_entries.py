@@ -117,7 +117,7 @@ DAMAGED = {
     "'version' twice": b'{"version": 1, "version": 1}',
     'one of the strings "nan"': b'{"version": NaN}',
     "at most 400 digits": b"9" * 5000,
-    r"newer format \(version 2\).*upgrade": b'{"version": 2, "anything": "else"}',
+    r"newer format \(version 3\).*upgrade": b'{"version": 3, "anything": "else"}',
     'the key "calls"': edited(lambda document: document.pop("calls")),
     "status: expected one of passing": edited(lambda document: document.update(status="ok")),
     r"calls\[0\]\[0\]: .*'ofset'": edited(lambda document: document["calls"][0][0].update(ofset=1)),

@@ -11,7 +11,7 @@ import fuser
 from corpus.case import Case, TensorRecipe, Values
 from corpus.entry import Entry, EntryError
 from corpus.export import as_cuda, as_issue, as_plan, as_script, as_torch, issue, runtime
-from corpus.export.scripts import _seeded_text
+from corpus.export.scripts import seeded_text
 from corpus.importer import import_report
 from corpus.recipes import make_inputs, make_tensor
 from fuser import DataType, DeviceProfile, Options
@@ -64,7 +64,7 @@ def test_repros_rebuild_the_same_bytes(dtype):
     recipes = [TensorRecipe(dtype=dtype, shape=(9, 7, 2), strides=(1, 11, 0), offset=3, values=fill) for fill in fills]
     recipes.append(replace(recipes[0], strides=(1, 2**22, 0)))
     for recipe in recipes:
-        rebuilt, original = eval(_seeded_text(recipe, False), vars(runtime)), make_tensor(recipe)
+        rebuilt, original = eval(seeded_text(recipe, False), vars(runtime)), make_tensor(recipe)
         assert (rebuilt.stride(), rebuilt.storage_offset()) == (recipe.strides, recipe.offset)
         assert torch.equal(*(each.contiguous().view(torch.uint8) for each in (rebuilt, original))), recipe
 
