@@ -38,7 +38,7 @@ def candidate(case, edit=None):
     return Candidate(case, case.words, (len(case.words),), edit)
 
 
-FORMAT = Format(Words, vars, lambda data: Words(tuple(data["words"])), lambda case: None)
+FORMAT = Format(Words, vars, lambda data, _: Words(tuple(data["words"])), lambda case: None)
 TOY = Language(
     name="toy",
     op_words={word: [word] for word in WORDS},
