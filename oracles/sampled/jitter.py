@@ -79,7 +79,8 @@ class Jitter(Guard):
                 values = self._rounded(values, tensor, exact, term, signed=name not in MOVING)
             if open_elements is not None:
                 noise = torch.randint(-100, 100, tensor.shape, generator=self._random)
-                values = torch.where(open_elements, noise * (noise > 0), values.to(tensor.dtype))
+                noise = noise.log() if _is_inexact(tensor) else noise.clamp(min=0)  # half NaNs, or half zeros
+                values = torch.where(open_elements, noise.to(tensor.dtype), values.to(tensor.dtype))
             tensor.data.copy_(values)  # through `data`, so that autograd sees no write
         return result
 

@@ -71,6 +71,7 @@ EXTREMES = torch.tensor([1e-30, 1e-30, torch.inf])
         (lambda x: 1 / (-x).relu(), lambda x: 1 / (-x).relu().abs(), WHOLE),
         (lambda x: x.cosh(), lambda x: x.double().cosh().float(), torch.full([64], -89)),
         (lambda x: torch.var_mean(x)[1], lambda x: x.mean(), EXTREMES.flip(0)),
+        (lambda x: torch.empty_like(x) + torch.inf, lambda x: x * torch.nan, WHOLE),
         (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
     ],
 )
