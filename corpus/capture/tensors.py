@@ -11,6 +11,7 @@ from corpus.pytorch.case import Listed, Recipe, ViewOf
 from fuser import FusionError
 from fuser.ir import DTYPES
 from fuser.ir.dtypes import FROM_TORCH
+from oracles.sampled.calls import span
 
 
 def copies(inputs: Sequence[Any]) -> list[Any]:
@@ -55,7 +56,8 @@ def recipes_for(inputs: Sequence[Any], notes: list[str]) -> tuple[list[Recipe], 
         if len(group) > 1 and any(each.requires_grad or each.dtype != group[0].dtype for each in group):
             notes.append("inputs that share memory, and require gradients or differ in dtype, each get their own")
         elif len(group) > 1:
-            start, stop = min(each.storage_offset() for each in group), max(map(_end, group))
+            start = min(each.storage_offset() for each in group)
+            stop = max(each.storage_offset() + span(each) for each in group)
             base = len(call)
             call.append(recipe_of(group[0].as_strided([stop - start], [1], start)))
         for at, each in zip(members, group, strict=True):
@@ -71,7 +73,7 @@ def recipes_for(inputs: Sequence[Any], notes: list[str]) -> tuple[list[Recipe], 
 def recipe_of(given: Any) -> Listed | ScalarRecipe:
     if not isinstance(given, Tensor):
         return ScalarRecipe(given)
-    stretch = given.detach().as_strided([_end(given) - given.storage_offset()], [1]).cpu()
+    stretch = given.detach().as_strided([span(given)], [1]).cpu()
     data = stretch.view(torch.uint8).numpy().tobytes()
     return Listed(dtype=FROM_TORCH[given.dtype], shape=tuple(given.shape), strides=given.stride(), data=data)
 
@@ -83,8 +85,3 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _storage_key(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
-
-
-def _end(tensor: Tensor) -> int:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return int(tensor.storage_offset() + (last + 1 if tensor.numel() else 0))

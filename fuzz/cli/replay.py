@@ -68,7 +68,8 @@ def command(
             row["error"] = source.error
             labels["unreadable"] += 1
     readable = [position for position, source in enumerate(sources) if source.entry is not None]
-    entries = [configured(source.entry, parse_config(config)) for source in sources if source.entry is not None]
+    settings = parse_config(config)
+    entries = [configured(source.entry, settings) for source in sources if source.entry is not None]
     for place, result in replay(entries, target=target, device=device, workers=workers, timeout=timeout, repeat=repeat):
         source = sources[readable[place]]
         label = "updated" if update and result.surprise and _record(source, result) else _label(result)

@@ -39,7 +39,6 @@ _STATED = {
     "as_strided() is non-compositional": "a write through as_strided of a view",
     "aot_autograd() does not yet handle": "that kind of aliased input",
     "aliased inputs that are mutated in the graph, but": "a write to aliased inputs of changing size",
-    "mutations on views with different dtypes": "a write to inputs that alias with different dtypes",
 }
 _COMMON_SETTINGS = ("dynamic", "threads")
 _ROUNDING_MAY_EXPLAIN = ("wrong-result: values", "wrong-result: nan")

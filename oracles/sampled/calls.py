@@ -38,7 +38,11 @@ def copied(inputs: Sequence[Any], device: torch.device | None = None) -> list[An
 
 def overlapping_pairs(tensors: Sequence[Tensor]) -> set[tuple[int, int]]:
     """The positions of those whose stretches of memory meet."""
-    spans = sorted((each.data_ptr(), _end(each), at) for at, each in enumerate(tensors) if each.numel())
+    spans = sorted(
+        (each.data_ptr(), each.data_ptr() + span(each) * each.itemsize, at)
+        for at, each in enumerate(tensors)
+        if each.numel()
+    )
     pairs = set()
     for place, (_, end, first) in enumerate(spans):
         for start, _, second in spans[place + 1 :]:
@@ -48,6 +52,7 @@ def overlapping_pairs(tensors: Sequence[Tensor]) -> set[tuple[int, int]]:
     return pairs
 
 
-def _end(tensor: Tensor) -> int:
+def span(tensor: Tensor) -> int:
+    """The elements of its storage from its first to its last."""
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr() + (last + 1) * tensor.itemsize
+    return last + 1 if tensor.numel() else 0

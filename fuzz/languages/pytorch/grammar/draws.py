@@ -13,6 +13,7 @@ from corpus.pytorch.case import ViewOf
 from corpus.recipes import storage_size
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import FROM_TORCH
+from fuser.ir.layout import row_major
 from fuzz.languages.dice import Dice
 from fuzz.languages.pytorch.grammar.builder import Builder, Reject, Term
 from fuzz.languages.pytorch.limits import TorchLimits
@@ -178,7 +179,7 @@ class Draws(Builder):
         rank, hidden = len(shapes[0]), bool(values)
         odd = not hidden and self.dice.chance(self._odd_layouts)
         layout = self.pick("permuted", "permuted", "gapped", "offset", "expanded") if odd else "dense"
-        order: Sequence[int] = range(rank - 1, -1, -1)
+        order: Sequence[int] = row_major(rank)
         if layout == "permuted":
             order = (3, 0, 2, 1) if rank == 4 and self.dice.chance(0.7) else self.dice.order(rank)  # channels-last
         expanded = [self.dice.randrange(rank)] if layout == "expanded" and rank else []

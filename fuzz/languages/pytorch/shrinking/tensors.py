@@ -13,6 +13,7 @@ from corpus.pytorch.inputs import listed, make_input
 from corpus.recipes import storage_size
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import FROM_TORCH
+from fuser.ir.layout import row_major
 from fuzz.languages.edits import Edit
 from fuzz.languages.pytorch.shrinking.subject import Subject
 
@@ -124,7 +125,7 @@ def _squeezed(recipe: Own) -> Own:
 def _contiguous(recipe: Own) -> Own:
     if isinstance(recipe, Listed):
         return listed(_tensor(recipe).clone(memory_format=torch.contiguous_format))
-    return replace(recipe, strides=dense_strides(recipe.shape, range(len(recipe.shape))[::-1]), offset=0)
+    return replace(recipe, strides=dense_strides(recipe.shape, row_major(len(recipe.shape))), offset=0)
 
 
 def _unshared(subject: Subject, position: int) -> TorchCase:
