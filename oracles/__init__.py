@@ -2,6 +2,7 @@
 
 from oracles.expectation import Expectation, check, expect
 from oracles.movement import TooLarge
+from oracles.numerics import Numerics
 from oracles.verdict import Verdict
 
-__all__ = ["Expectation", "TooLarge", "Verdict", "check", "expect"]
+__all__ = ["Expectation", "Numerics", "TooLarge", "Verdict", "check", "expect"]

@@ -15,6 +15,7 @@ from oracles.interpreter import Interpreter, device_of, matmul_settings, request
 from oracles.intervals import Intervals
 from oracles.moments import check_spread, expected_spreads
 from oracles.movement import TooLarge, check_size, unexpanded
+from oracles.numerics import STRICT, Numerics
 from oracles.snapshot import Snapshot
 from oracles.verdict import Problem, Verdict
 
@@ -97,7 +98,11 @@ def _place(tensor: Tensor) -> tuple[int, ...]:
 
 
 def expect(
-    program: Program | FusionDefinition, inputs: Sequence[object], *, skips_rounding: bool = False
+    program: Program | FusionDefinition,
+    inputs: Sequence[object],
+    *,
+    skips_rounding: bool = False,
+    numerics: Numerics = STRICT,
 ) -> Expectation:
     """Bounds on a call's results. Call it before the target runs.
 
@@ -114,7 +119,7 @@ def expect(
     if all(unexpanded(given).numel() <= _SMALL_INPUT for given in inputs if isinstance(given, Tensor)):
         device = torch.device("cpu")
     try:
-        return Expectation(program, inputs, device, skips_rounding)
+        return Expectation(program, inputs, device, skips_rounding or numerics.skips_rounding)
     except torch.OutOfMemoryError as error:
         raise TooLarge(f"the oracle ran out of memory on {device}") from error
 

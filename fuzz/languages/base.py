@@ -10,7 +10,7 @@ from fuzz.languages.drawing import Drawing
 from fuzz.languages.edits import Candidate, Edit, Pass
 from fuzz.languages.outline import Outline
 from fuzz.steering import Steering
-from oracles import Verdict
+from oracles import Numerics, Verdict
 from oracles.failures import Failure
 
 C = TypeVar("C")  # a case, which must pickle
@@ -36,8 +36,8 @@ class Language(Generic[C, L]):
 
     make_calls: Callable[[C, str], Sequence[Any]]  # each call's inputs, on a device; may raise Skip
     check_calls: Callable[[C, Sequence[Any]], None]
-    # Before a call with these inputs, on a device and on a target that may skip rounding: the judge of what it gives.
-    expect: Callable[[C, Any, str, bool], Callable[[Any, Any], Verdict]]
+    # Before a call with these inputs, on a device and on a target with these numerics: the judge of what it gives.
+    expect: Callable[[C, Any, str, Numerics], Callable[[Any, Any], Verdict]]
     signature: Callable[[Failure, C], str]
 
     candidate: Callable[[C], Candidate]

@@ -13,6 +13,7 @@ from fuser.ir import DataType, Number
 from fuzz.errors import UnavailableError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.languages.pytorch.limits import TorchLimits
+from oracles import Numerics
 from oracles.failures import Failure, classify_exception
 
 L = TypeVar("L", Limits, TorchLimits)
@@ -41,6 +42,14 @@ class Target(ABC):
 
     def __init__(self, device: str) -> None:
         self.device = device
+
+    def numerics(self) -> Numerics:
+        """What the oracle must allow it."""
+        return Numerics(skips_rounding=self.skips_rounding)
+
+    def repro(self, case: Any) -> str | None:
+        """A script that shows `case` on this compiler without fusefuzz, if the usual one does not serve."""
+        return None
 
     @abstractmethod
     def prepare(self, case: Any, calls: Sequence[Inputs]) -> Prepared:

@@ -167,7 +167,7 @@ def _judge_calls(
 ) -> Outcome:
     decided = []
     for number, inputs in enumerate(calls, 1):
-        judge = language_of(case).expect(case, inputs, target.device, target.skips_rounding)
+        judge = language_of(case).expect(case, inputs, target.device, target.numerics())
         outputs = run(inputs)
         if not isinstance(outputs, list | tuple) or not all(map(torch.is_tensor, outputs)):
             return Outcome(failure=wrong_result("count", f"expected a list of tensors, got {outputs!r:.200}"))

@@ -37,7 +37,7 @@ FUSION: Language[Case, grammar.Limits] = Language(
     pair_sides=pair_sides,
     make_calls=running.make_calls,
     check_calls=running.check_calls,
-    expect=lambda case, inputs, _, skips: oracles.expect(case.program, inputs, skips_rounding=skips).judge,
+    expect=lambda case, inputs, _, numerics: oracles.expect(case.program, inputs, numerics=numerics).judge,
     signature=lambda failure, case: signature(failure, case.program),
     candidate=shrinking.candidate,
     passes=PASSES,

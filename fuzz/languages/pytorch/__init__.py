@@ -30,7 +30,7 @@ def _check_calls(case: TorchCase, _: object) -> None:
     evaluate(case)
 
 
-def _expect(case: TorchCase, inputs: Sequence[Any], device: str, _: bool) -> Callable[[Any, Any], Verdict]:
+def _expect(case: TorchCase, inputs: Sequence[Any], device: str, _: object) -> Callable[[Any, Any], Verdict]:
     try:
         return Expectation(as_function(case.program, device), inputs, as_function(case.program, "cpu")).judge
     except torch.OutOfMemoryError:
