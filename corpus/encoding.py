@@ -19,8 +19,10 @@ _READ_ENTRY = _READ.record(Entry)
 
 def encode_entry(entry: Entry) -> bytes:
     language = language_name(entry.case)
+    later = {"cures": entry.cures, "mark": entry.mark and vars(entry.mark), "repro": _lines(entry.repro) or None}
+    later = {key: value for key, value in later.items() if value is not None}
     document = {
-        "version": FORMATS[language].version,
+        "version": 2 if later else FORMATS[language].version,  # the first release opens all that it can
         **({} if language == FUSION else {"language": language}),
         "title": entry.title,
         "target": entry.target,
@@ -32,10 +34,15 @@ def encode_entry(entry: Entry) -> bytes:
         "origin": dict(entry.origin),
         "environment": dict(entry.environment),
         "notes": entry.notes,
-        "details": entry.details.split("\n") if entry.details else [],
+        "details": _lines(entry.details),
+        **later,
     }
     # A lone surrogate, as in a file name that is not UTF-8, comes out as the JSON escape that reads back as it.
     return (dumps(document) + "\n").encode(errors="backslashreplace")
+
+
+def _lines(text: str) -> list[str]:
+    return text.split("\n") if text else []
 
 
 def _unattached(digest: str) -> bytes:
@@ -53,7 +60,7 @@ def decode_entry(raw: bytes, attached: Callable[[str], bytes] = _unattached) -> 
         case=form.decode({key: document[key] for key in case_keys if key in document}, attached),
         target=at("target", short_text, document["target"]),
         status=at("status", _READ[Status], document["status"]),
-        details="\n".join(at("details", _READ[list[str] | None], document.get("details")) or ()),
+        **{key: "\n".join(at(key, _READ[list[str] | None], document.get(key)) or ()) for key in ("details", "repro")},
     )
     return entry
 

@@ -4,6 +4,7 @@ import json
 import keyword
 
 from corpus.entry import EntryError
+from corpus.spelling import NVFUSER_MODULES
 
 INDUCTOR, FUSER_BACKEND = "inductor", "fuser-backend"
 COMPILE = "compile:"
@@ -19,6 +20,10 @@ def backend_of(target: str) -> str | None:
 def plain_target(target: str) -> str:
     """`compile:inductor` is `inductor`."""
     return next((name for name, backend in _BACKENDS.items() if backend == backend_of(target)), target)
+
+
+def same_target(first: str, second: str) -> bool:
+    return plain_target(first) == plain_target(second) or {first, second} <= set(NVFUSER_MODULES)
 
 
 def backend_text(backend: str) -> tuple[str, str]:

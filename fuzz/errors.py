@@ -19,3 +19,6 @@ class HarnessError(RuntimeError):
 
 class Skip(Exception):
     """A case is beyond what a target or the machine can do. The message is the reason, without sizes or names."""
+
+
+BISECT_SKIP = 125  # the exit status with which `git bisect run` passes over a commit

@@ -4,7 +4,8 @@ from pathlib import Path
 
 LEDGER = "campaign.json"
 ENTRIES = "entries"
-BACKLOG, UNCONFIRMED, FAULTS, STEERING = _BOOKKEEPING = "unminimized", "unconfirmed", "faults", "steering"
+_BOOKKEEPING = "unminimized", "unconfirmed", "faults", "steering", "samples"
+BACKLOG, UNCONFIRMED, FAULTS, STEERING, SAMPLES = _BOOKKEEPING
 
 
 def is_bookkeeping(path: Path) -> bool:

@@ -131,7 +131,10 @@ class EntryItem(pytest.Item):
         if outcome.skipped:
             pytest.skip(outcome.skipped)
         if outcome.failure:
-            pytest.xfail(f"known on {result.target}: {result.signature}")
+            lead = (
+                f"known on {result.target}" if result.as_recorded else f"{result.elsewhere}, where it fails otherwise"
+            )
+            pytest.xfail(f"{lead}: {result.signature}")
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, self.path.name

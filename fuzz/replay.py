@@ -1,13 +1,15 @@
 """Runs entries again, and compares what happens with what they expect."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from corpus.entry import Entry
+from corpus.entry import Cures, Entry
 from corpus.targets import plain_target
+from fuzz.cures import find_cures
 from fuzz.errors import MissingTargetError
 from fuzz.languages import language_of, with_failure
+from fuzz.signatures import current_signature, unnumbered
 from fuzz.workers.pool import Job, Outcome, Pool
 from oracles.failures import Failure
 
@@ -20,6 +22,8 @@ class Replayed:
     target: str
     outcomes: Sequence[Outcome]
     environment: Mapping[str, str] = field(default_factory=dict)
+    elsewhere: str | None = None  # how this environment differs from the one that the entry is pinned to
+    cures: Cures | None = None
 
     @property
     def known(self) -> bool:
@@ -29,7 +33,7 @@ class Replayed:
     @property
     def outcome(self) -> Outcome:
         """The run that says most: a new failure, else the known one, else trouble of ours, else a pass."""
-        return max(
+        outcome = max(
             self.outcomes,
             key=lambda each: (
                 each.failure is not None and not self._is_known(each.failure),
@@ -38,6 +42,14 @@ class Replayed:
                 each.passed,
             ),
         )
+        # It has run, and its failure is gone. That the run says little else is beside the point.
+        return Outcome() if outcome.excused and self.known else outcome
+
+    @property
+    def as_recorded(self) -> bool:
+        """Whether it failed as its entry or its report says, on whichever target."""
+        failure, recorded = self.outcome.failure, (current_signature(self.entry), self.entry.origin.get("signature"))
+        return failure is not None and any(self._is_signed(failure, each) for each in recorded if isinstance(each, str))
 
     @property
     def signature(self) -> str | None:
@@ -49,6 +61,8 @@ class Replayed:
     def surprise(self) -> str | None:
         """How the target did other than expected, if it did."""
         outcome = self.outcome
+        if self.elsewhere and self.known:  # others' compilers get fixed and broken, which is no news of ours
+            return None
         if outcome.failure is not None and not self._is_known(outcome.failure):
             return f"was {self.entry.signature}" if self.known else "a new failure"
         return f"was known to fail with {self.entry.signature}" if self.known and outcome.passed else None
@@ -57,29 +71,37 @@ class Replayed:
         """The entry, changed to expect what happened."""
         entry = replace(self.entry, environment=self.environment)
         if (failure := self.outcome.failure) is not None:
-            return with_failure(entry, failure)
+            return replace(with_failure(entry, failure), cures=None, mark=None)
         title = entry.title or f"once failed with {entry.signature}"
-        return replace(entry, status="passing", signature=None, kind=None, message="", details="", title=title)
+        return replace(
+            entry,
+            status="passing",
+            signature=None,
+            kind=None,
+            message="",
+            details="",
+            title=title,
+            cures=None,
+            mark=None,
+        )
 
     def _signature(self, failure: Failure) -> str:
         return language_of(self.entry.case).signature(failure, self.entry.case)
 
-    def _is_known(self, failure: Failure) -> bool:
+    def _is_signed(self, failure: Failure, signature: str) -> bool:
         # A finding that was never minimized is signed with its symptom alone.
-        return self.known and self.entry.signature in (failure.symptom, self._signature(failure))
+        return unnumbered(signature) in (failure.symptom, self._signature(failure))
+
+    def _is_known(self, failure: Failure) -> bool:
+        return self.known and self._is_signed(failure, current_signature(self.entry) or "")
 
 
-def _unless_pinned_elsewhere(result: Replayed) -> Replayed:
-    """The findings that ship are pinned to their environment. Others' compilers get fixed, which is no news of ours."""
-    entry = result.entry
-    if not (entry.origin.get("pinned") is True and result.known and result.surprise):
-        return result
-    for name, then in entry.environment.items():
-        if name not in ("fusefuzz", "python") and (now := result.environment.get(name)) != then:
-            here = f"fails with {result.signature}" if result.signature else "passes"
-            reason = f"recorded with {name} {then}; with {now or 'none'} it {here}"
-            return replace(result, outcomes=[Outcome(skipped=reason)])
-    return result
+def _elsewhere(entry: Entry, environment: Mapping[str, str]) -> str | None:
+    """The findings that ship are pinned to their environment."""
+    for name, then in entry.environment.items() if entry.origin.get("pinned") is True else ():
+        if name not in ("fusefuzz", "python") and (now := environment.get(name)) != then:
+            return f"recorded with {name} {then}, and this is {now or 'none'}"
+    return None
 
 
 def replay_on(pool: Pool, entries: Sequence[Entry], repeat: int = 1) -> Iterator[tuple[int, Replayed]]:
@@ -98,10 +120,21 @@ def replay_on(pool: Pool, entries: Sequence[Entry], repeat: int = 1) -> Iterator
                 position = running.pop(job)
                 outcomes.setdefault(position, []).append(outcome)
                 if len(outcomes[position]) == repeat:
-                    result = Replayed(entries[position], pool.target, outcomes.pop(position), pool.environment)
-                    yield position, _unless_pinned_elsewhere(result)
+                    entry, here = entries[position], pool.environment
+                    yield position, Replayed(entry, pool.target, outcomes.pop(position), here, _elsewhere(entry, here))
     finally:
         pool.cancel(running)
+
+
+def _with_cures(pool: Pool, results: Iterable[tuple[int, Replayed]]) -> Iterator[tuple[int, Replayed]]:
+    failing = []
+    for place, result in results:
+        if (failure := result.outcome.failure) and result.known and result.as_recorded:
+            failing.append((place, result, failure.symptom))
+        else:
+            yield place, result
+    found = find_cures(pool, [(result.entry.case, symptom) for _, result, symptom in failing])
+    yield from ((place, replace(result, cures=cures)) for (place, result, _), cures in zip(failing, found, strict=True))
 
 
 def replay(
@@ -112,15 +145,20 @@ def replay(
     workers: int | None = None,
     timeout: float = 60.0,
     repeat: int = 1,
+    cures: bool = False,
 ) -> Iterator[tuple[int, Replayed]]:
-    """As `replay_on`, on `target` or else on each entry's own. Entries whose own target is missing are skipped."""
+    """As `replay_on`, on `target` or else on each entry's own. Entries whose own target is missing are skipped.
+
+    With `cures`, those of each known failure that recurs are found too.
+    """
     groups: dict[str, list[int]] = {}
     for position, entry in enumerate(entries):
         groups.setdefault(entry.target if target is None else target, []).append(position)
     for name, positions in groups.items():
         try:
             with Pool(name, device, workers, timeout) as pool:
-                for place, replayed in replay_on(pool, [entries[position] for position in positions], repeat):
+                results = replay_on(pool, [entries[position] for position in positions], repeat)
+                for place, replayed in _with_cures(pool, results) if cures else results:
                     yield positions[place], replayed
         except MissingTargetError as error:
             if target is not None:

@@ -5,9 +5,11 @@ import shlex
 from datetime import timedelta
 from pathlib import Path
 
+from corpus.entry import Mark
+
 DEFAULT_TIMEOUT = 60.0
 
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: object) -> str:
@@ -21,6 +23,15 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def is_web_link(text: str) -> bool:
+    return re.fullmatch(r"https?://[^\s\x00-\x1f]+", text, re.IGNORECASE) is not None
+
+
+def mark_text(mark: Mark) -> str:
+    words = {"wontfix": "will not be fixed", "duplicate": f"duplicate of {mark.of}"}.get(mark.state, mark.state)
+    return f"{words}: {mark.link}" if mark.link else words
 
 
 def command_line(*words: object) -> str:

@@ -5,12 +5,12 @@ neither the epoch in progress nor a case that hangs holds the next one up. What 
 cases ended, without the few that still run.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from fuzz.campaign.avoidance import Rule, Sample, draw, learn
 from fuzz.campaign.folder import Folder
-from fuzz.campaign.ledger import Ledger, epoch_of
+from fuzz.campaign.ledger import Ledger, Settings, epoch_of
 from fuzz.languages import Case, Limits, case_at
 from fuzz.steering import Steering
 from fuzz.workers.pool import Job, Outcome
@@ -27,13 +27,14 @@ class Feedback:
 
     def note(self, job: Job, outcome: Outcome) -> None:
         epoch = epoch_of(job.index)
-        if job.index < _SAMPLED_CASES or epoch_of(job.index - _SAMPLED_CASES) < epoch:
+        is_sampled = job.index < _SAMPLED_CASES or epoch_of(job.index - _SAMPLED_CASES) < epoch
+        if is_sampled and self._ledger.settings.steering:
             symptom = outcome.failure.symptom if outcome.failure else None
             self._folder.append_sample(epoch, Sample(job.index, sorted(job.case_features), symptom))
 
     def source(self, index: int, in_flight: Collection[Job]) -> CaseSource | None:
         """What draws case `index`; or None while a case that its snapshot counts has yet to give its features."""
-        epoch = epoch_of(index)
+        epoch = epoch_of(index) if self._ledger.settings.steering else 0
         if epoch not in self._sources:
             steering = self._folder.steering(epoch)
             if steering is None:
@@ -51,4 +52,8 @@ class Feedback:
         return self._sources[epoch]
 
     def _source(self, steering: Steering | None, rules: list[Rule]) -> CaseSource:
-        return partial(draw, partial(self._case_at, steering=steering), self._ledger.settings.seed, rules)
+        return partial(_drawn, partial(self._case_at, steering=steering), self._ledger.settings, rules)
+
+
+def _drawn(case_at: Callable[[int, int], Case], settings: Settings, rules: list[Rule], index: int) -> Case:
+    return draw(case_at, settings.seed, rules, settings.case_number(index))

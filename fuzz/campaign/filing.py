@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from corpus.entry import Entry
 from fuzz.campaign.folder import Folder
-from fuzz.campaign.ledger import Finding, Ledger, Suspect
-from fuzz.campaign.repeats import likely_repeat, remember
+from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Suspect
+from fuzz.campaign.repeats import contained_patterns, free_signature, remember, same_finding
 from fuzz.languages import language_of, op_names, outline_of, with_failure
-from fuzz.layout import BACKLOG, ENTRIES
+from fuzz.layout import BACKLOG, ENTRIES, SAMPLES
+from fuzz.minimize.patterns import pattern_of
 from oracles.failures import Failure
 
 _TELLING_OPS = 6  # a program this small may name a finding even if minimizing was cut short
@@ -22,11 +23,12 @@ class Filing:
         self._ledger, self._folder, self._announce = ledger, folder, announce
         self.new: list[Finding] = []
 
-    def admit(self, index: int, entry: Entry, failure: Failure, minimize: bool) -> None:
+    def admit(self, index: int, entry: Entry, failure: Failure, wait: bool) -> None:
         """Saves a failing case: as a finding, if its signature cannot change. The caller saves the ledger."""
-        signed = failure.names_cause or not minimize
-        repeated = self._ledger.finding(failure.symptom) if signed else None
-        entry = with_failure(entry, failure, failure.symptom)
+        signed = failure.names_cause or not wait
+        repeated = self._ledger.finding(failure.symptom) if failure.names_cause else None
+        name = free_signature(self._ledger, failure.symptom) if signed and not repeated else failure.symptom
+        entry = with_failure(entry, failure, name)
         suspect = Suspect(
             index=index,
             seconds=self._ledger.tally.seconds,
@@ -40,20 +42,39 @@ class Filing:
             repeated.hit(index)
         elif signed:
             self._open(suspect, entry, suspect.entry)
-        if minimize:
+        if wait:
             self._ledger.backlog.append(suspect)
 
-    def file_repeat(self, suspect: Suspect, finding: Finding, presumed: bool) -> None:
-        finding.hit(suspect.index, presumed)
+    def keep_sample(self, finding: Finding, entry: Entry) -> None:
+        """Of a hit, as it was generated, so that anyone can check that it is what it was taken for."""
+        if len(finding.samples) < KEPT_SAMPLES and finding in self._ledger.known:
+            finding.samples.append(self._folder.save_entry(entry, SAMPLES))
+
+    def file_repeat(self, suspect: Suspect, entry: Entry, finding: Finding) -> None:
+        finding.hit(suspect.index)
+        self.keep_sample(finding, entry)
+        self.drop(suspect)
+
+    def drop(self, suspect: Suspect) -> None:
         self._commit([suspect.entry, *self._withdraw(suspect)])
 
+    def repeated(self, suspect: Suspect, entry: Entry, minimized: bool) -> Finding | None:
+        """The finding that `entry`, the best form of a failure without a cause, would count toward."""
+        finding = same_finding(self._ledger, suspect.symptom, _signature(suspect, entry, minimized), entry.cures)
+        return None if finding and finding.signature in (suspect.counted_as, suspect.symptom) else finding
+
     def file(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool = False) -> Finding | None:
-        """Counts `entry`, the best form of `suspect`, toward a finding. With `again`, minimizing will go on."""
+        """Counts `entry`, the best form of `suspect`, toward a finding. With `again`, minimizing will go on.
+
+        A case that is to go on and looks like an earlier finding waits for its tests, and is not counted.
+        """
         if suspect.names_cause:
             return self._file_named(suspect, entry, minimized, again)
-        if not minimized and (repeat := likely_repeat(self._ledger, suspect.symptom, outline_of(entry.case))):
-            self.file_repeat(suspect, repeat, presumed=True)
-            return repeat
+        if again and (
+            self.repeated(suspect, entry, minimized)
+            or (not suspect.counted_as and contained_patterns(self._ledger, suspect.symptom, outline_of(entry.case)))
+        ):
+            return None
         return self._file_causeless(suspect, entry, minimized, again)
 
     def _file_named(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding | None:
@@ -69,11 +90,10 @@ class Filing:
     def _file_causeless(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding:
         stale = [suspect.entry, *self._withdraw(suspect)]
         ops = op_names(entry.case)
-        telling = minimized or ("ops_before" in entry.origin and len(ops) <= _TELLING_OPS)
-        failure = Failure(suspect.kind, suspect.symptom, names_cause=False)
-        name = language_of(entry.case).signature(failure, entry.case) if telling else suspect.symptom
-        entry = replace(entry, signature=name)
-        if finding := self._ledger.finding(name):
+        name = _signature(suspect, entry, minimized)
+        telling, finding = name != suspect.symptom, same_finding(self._ledger, suspect.symptom, name, entry.cures)
+        entry = replace(entry, signature=finding.signature if finding else free_signature(self._ledger, name))
+        if finding:
             finding.hit(suspect.index)
             if not (telling or again) and finding.hits <= _KEPT_UNMINIMIZED:
                 del stale[0]  # it may be another bug, so its case stays where it is
@@ -83,9 +103,9 @@ class Filing:
             finding = self._open(suspect, entry, self._folder.save_entry(entry, ENTRIES), minimized)
         if again:
             waiting = self._folder.save_entry(entry, BACKLOG)
-            self._ledger.backlog.append(replace(suspect, entry=waiting, ops=ops, counted_as=name))
+            self._ledger.backlog.append(replace(suspect, entry=waiting, ops=ops, counted_as=entry.signature))
         elif telling:
-            remember(self._ledger, finding, outline_of(entry.case))
+            remember(finding, pattern_of(entry.case, entry.cures))
         self._commit(stale)
         return finding
 
@@ -128,7 +148,16 @@ class Filing:
 
     def _improve(self, finding: Finding, entry: Entry, minimized: bool) -> str:
         """Makes `entry` the finding's own. Returns the one that it had."""
+        if earlier := self._folder.read_entry(finding.entry, finding.ops):
+            entry = replace(entry, mark=earlier.mark)
         before, finding.entry = finding.entry, self._folder.save_entry(entry, ENTRIES)
         finding.message, finding.ops, finding.minimized = entry.message, len(op_names(entry.case)), minimized
         finding.notes = list(entry.notes)
         return before
+
+
+def _signature(suspect: Suspect, entry: Entry, minimized: bool) -> str:
+    """Of a failure without a cause. It is the bare symptom, unless what is left of the program is telling."""
+    telling = minimized or ("ops_before" in entry.origin and len(op_names(entry.case)) <= _TELLING_OPS)
+    failure = Failure(suspect.kind, suspect.symptom, names_cause=False)
+    return language_of(entry.case).signature(failure, entry.case) if telling else suspect.symptom

@@ -1,9 +1,8 @@
-"""Decides which failures to minimize, and runs their attempts between the campaign's other cases.
+"""Decides which failures to look into, and runs their attempts between the campaign's other cases.
 
 A failure that names its cause is a finding from the start. One that does not, such as a wrong result, waits in the
-backlog until minimizing shows which ops are to blame. Minimizing every repeat of a common bug would starve the
-search, so a case that contains a known minimal program is presumed to repeat it, and minimizing stops once it arrives
-at one.
+backlog until it is known which ops are to blame. It counts as a hit on a finding only after two tests: it must shrink
+to that finding's pattern, and it must pass once that pattern is cut out. What still fails then is another failure.
 
 A worker's caches outlive a case, so minimizing can drop a call that the failure needs and not notice. Each result
 therefore runs once in a fresh worker; if it passes there, minimizing starts over with a fresh worker for each attempt.
@@ -14,36 +13,40 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from corpus.entry import Entry
 from fuzz.campaign.filing import Filing
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
-from fuzz.campaign.repeats import SpotChecks, likely_repeat
-from fuzz.languages import Case, outline_of, with_failure
+from fuzz.campaign.repeats import contained_patterns, matching_pattern, same_finding
+from fuzz.cures import Trial
+from fuzz.languages import outline_of, with_failure
 from fuzz.languages.outline import Outline
 from fuzz.minimize import Attempt, Minimizer
+from fuzz.minimize.patterns import isolated, pattern_of, without
 from fuzz.workers.pool import Job, Outcome, Pool
 from oracles.failures import Failure
 
 _MAX_ATTEMPTS = 600
-_SPARE_ATTEMPTS_A_CASE = 0.25  # spent on cases that are probably nothing new
+_TEST_ATTEMPTS = 24  # with minimizing off, to arrive at a known pattern
+_GUESSED_PATTERNS = 2
+_SPARE_ATTEMPTS_A_CASE = 0.25  # spent on second chances
 _SMALL_OPS, _SECOND_CHANCES = 3, 2  # a larger finding is minimized again, from so many of its later hits
 _NEEDS_HISTORY = "it fails only after other cases have run in the same process, so this entry alone will pass"
 
 
 @dataclass(eq=False)
-class _Shrinking:
+class _Inquiry:
+    """Into one failing case. Each of its jobs comes with what to do with the outcome."""
+
     suspect: Suspect
     entry: Entry
     minimizer: Minimizer
-    attempts: dict[Job, Attempt] = field(default_factory=dict)
+    jobs: dict[Job, Callable[[Outcome], None]] = field(default_factory=dict)
+    shrinking: bool = True
     fresh: bool = False  # whether each attempt gets a fresh worker
-    check: Job | None = None  # the result's run in a fresh worker
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [*self.attempts, *filter(None, [self.check])]
+    is_repeat: bool = False  # it has shrunk to a finding's pattern, and the cut is yet to pass
 
 
 class Findings:
@@ -67,13 +70,13 @@ class Findings:
         self._minimize_seconds, self._minimize_runs = minimize_seconds, minimize_runs
         self._on_fault = on_fault
         self._filing = Filing(ledger, folder, announce)
-        self._shrinking: list[_Shrinking] = []
+        self._inquiries: list[_Inquiry] = []
         self._before = replace(ledger.tally)
-        self._spot_checks = SpotChecks()
         self._second_chances: Counter[str] = Counter()
-        self._spare: dict[int, str] = {}  # the cases that are probably nothing new, with the signature expected
+        self._spare: set[int] = set()  # the cases that are a second chance
         self._spare_attempts = 0
         self._outlines: dict[int, Outline] = {}  # of waiting cases
+        self._familiar: set[int] = set()  # those of them that contain a finding's pattern
         self.new = self._filing.new
         self.attempts = 0
         for finding in ledger.findings:
@@ -82,95 +85,85 @@ class Findings:
 
     @property
     def unmatched(self) -> int:
-        """How many failures may yet turn out to be new findings."""
-        return sum(not suspect.names_cause for suspect in self._ledger.backlog)
+        """How many failures are likely to turn out to be new findings."""
+        return sum(not (each.names_cause or each.index in self._familiar) for each in self._ledger.backlog)
 
     @property
     def busy(self) -> bool:
-        return self._minimize_seconds is not None and bool(self._ledger.backlog)
+        return bool(self._waiting())
 
-    def take(self, job: Job, entry: Entry, failure: Failure) -> tuple[Finding | None, bool]:
-        """The finding that a failure repeats, for the caller to count, and whether that is only presumed.
+    def take(self, index: int, entry: Entry, failure: Failure) -> Finding | None:
+        """The finding that a failure repeats, for the caller to count.
 
         Any other failure is kept, and the caller saves the ledger.
         """
-        minimize = self._minimize_seconds is not None
+        minimize, finding = self._minimize_seconds is not None, None
         if failure.names_cause:
             finding = self._ledger.finding(failure.symptom)
-            if finding and not (minimize and self._gets_second_chance(finding)):
-                return finding, False
-        elif finding := likely_repeat(self._ledger, failure.symptom, outline_of(entry.case, job.case_features)):
-            if not (minimize and self._gets_spot_check(finding)):
-                return finding, True
-        elif not minimize and (finding := self._ledger.finding(failure.symptom)):
-            return finding, False
-        self._filing.admit(job.index, entry, failure, minimize)
+            if finding and minimize and self._gets_second_chance(finding):
+                self._spare.add(index)
+                finding = None
+        elif contained_patterns(self._ledger, failure.symptom, outline := outline_of(entry.case)):
+            self._familiar.add(index)
+        elif minimize:
+            self._outlines[index] = outline
+        else:
+            finding = same_finding(self._ledger, failure.symptom, failure.symptom, None)
         if finding:
-            self._spare[job.index] = finding.signature
-        return None, False
+            self._filing.keep_sample(finding, with_failure(entry, failure, failure.symptom))
+        else:
+            self._filing.admit(index, entry, failure, wait=minimize or index in self._familiar)
+        return finding
 
     def submit(self, slots: int) -> None:
         """Keeps up to `slots` attempts in the pool, as far as it has room."""
-        while self._minimize_seconds is not None:
-            room = min(slots - sum(len(each.jobs) for each in self._shrinking), self._pool.workers - self._pool.pending)
+
+        def has_room() -> bool:
+            return sum(len(each.jobs) for each in self._inquiries) < slots and self._pool.pending < self._pool.workers
+
+        while True:
             # A win makes the attempts beside it moot, so one case gets several only while no other waits.
             at_once = 1 if self._next_suspect() else 4
-            for shrinking in list(self._shrinking):
-                while room > 0 and len(shrinking.attempts) < at_once and (ask := self._ask(shrinking)):
-                    shrinking.attempts[self._launch(shrinking, Job(ask.case, fresh=shrinking.fresh))] = ask
-                    room -= 1
-                if shrinking.minimizer.done and shrinking.check is None:
-                    result = shrinking.minimizer.result
-                    if shrinking.fresh or result.flaky:
-                        self._conclude(shrinking)
-                    else:
-                        shrinking.check = self._launch(shrinking, Job(result.case, fresh=True))
-                        room -= 1
-            if room <= 0 or (suspect := self._next_suspect()) is None:
+            for inquiry in [each for each in self._inquiries if each.shrinking]:
+                while has_room() and len(inquiry.jobs) < at_once and (attempt := self._ask(inquiry)):
+                    self._launch(inquiry, Job(attempt.case), partial(self._attempted, inquiry, attempt))
+                if inquiry.minimizer.done:
+                    self._check(inquiry)
+            if not has_room() or (suspect := self._next_suspect()) is None:
                 return
             self._begin(suspect)
 
     def tell(self, job: Job, outcome: Outcome) -> None:
-        shrinking = next((each for each in self._shrinking if job in each.jobs), None)
-        if shrinking is None:  # minimizing stopped while it ran
-            return
-        if job is not shrinking.check:
-            attempt = shrinking.attempts.pop(job)
-            shrinking.minimizer.tell(attempt, outcome.failure)
-            if outcome.failure and not shrinking.suspect.names_cause:
-                self._stop_if_known(shrinking, shrinking.minimizer.result.case)
-        elif outcome.failure is not None and outcome.failure.symptom == shrinking.suspect.symptom:
-            self._conclude(shrinking)
-        else:
-            shrinking.minimizer = self._minimizer(shrinking.suspect, shrinking.entry, fresh=True)
-            shrinking.fresh, shrinking.check = True, None
+        if inquiry := next((each for each in self._inquiries if job in each.jobs), None):
+            inquiry.jobs.pop(job)(outcome)
 
     def close(self) -> None:
-        """Files everything as it stands. Findings that are not yet minimal go on when the campaign resumes."""
-        for shrinking in list(self._shrinking):
-            self._pool.cancel(shrinking.jobs)
-            self._conclude(shrinking, interrupted=True)
+        """Files everything as it stands. What is not yet minimal or tested goes on when the campaign resumes."""
+        for inquiry in list(self._inquiries):
+            self._pool.cancel(inquiry.jobs)
+            if not inquiry.is_repeat:
+                self._file(inquiry, self._result(inquiry), again=True)
+        begun = {inquiry.suspect.index for inquiry in self._inquiries}
         for suspect in self._by_priority():
-            if not (suspect.names_cause or suspect.counted_as) and (entry := self._read(suspect)):
+            is_filed = suspect.names_cause or suspect.counted_as
+            if not (is_filed or suspect.index in begun) and (entry := self._read(suspect)):
                 self._filing.file(suspect, entry, minimized=False, again=True)
 
-    def _has_time(self) -> bool:
-        cases = self._ledger.tally.cases - self._before.cases
-        return self._spare_attempts < _SPARE_ATTEMPTS_A_CASE * cases and len(self._ledger.backlog) < self._width()
+    def _waiting(self) -> list[Suspect]:
+        everything = self._minimize_seconds is not None
+        return [each for each in self._ledger.backlog if everything or each.index in self._familiar]
 
     def _width(self) -> int:
-        """How many cases of one symptom are minimized at once: few, since the first may explain the others."""
+        """How many unfamiliar cases of one symptom are minimized at once: few, as the first may explain the others."""
         return math.ceil(self._pool.workers / 3)
 
-    def _gets_spot_check(self, finding: Finding) -> bool:
-        affordable = self._has_time() and bool(finding.outlines) and not self._ledger.is_known(finding)
-        return self._spot_checks.is_due(finding.signature, affordable)
-
     def _gets_second_chance(self, finding: Finding) -> bool:
+        cases = self._ledger.tally.cases - self._before.cases
         wanted = (
             (finding.ops > _SMALL_OPS or not finding.minimized)
             and self._second_chances[finding.signature] < _SECOND_CHANCES
-            and self._has_time()
+            and self._spare_attempts < _SPARE_ATTEMPTS_A_CASE * cases
+            and len(self._ledger.backlog) < self._width()
             and not self._ledger.is_known(finding)
             and all(suspect.symptom != finding.symptom for suspect in self._ledger.backlog)
         )
@@ -178,60 +171,16 @@ class Findings:
         return wanted
 
     def _by_priority(self) -> list[Suspect]:
-        return sorted(self._ledger.backlog, key=lambda each: (each.index in self._spare, len(each.ops), each.index))
+        return sorted(self._waiting(), key=lambda each: (each.index in self._spare, len(each.ops), each.index))
 
     def _next_suspect(self) -> Suspect | None:
-        begun = {shrinking.suspect.index for shrinking in self._shrinking}
-        taken = Counter(shrinking.suspect.symptom for shrinking in self._shrinking)
+        begun = {inquiry.suspect.index for inquiry in self._inquiries}
+        taken = Counter(each.suspect.symptom for each in self._inquiries if each.suspect.index not in self._familiar)
         for suspect in self._by_priority():
             width = 1 if suspect.names_cause or suspect.kind == "hang" else self._width()
-            if suspect.index not in begun and taken[suspect.symptom] < width:
+            if suspect.index not in begun and (suspect.index in self._familiar or taken[suspect.symptom] < width):
                 return suspect
         return None
-
-    def _ask(self, shrinking: _Shrinking) -> Attempt | None:
-        try:
-            return shrinking.minimizer.ask()
-        except Exception:  # that ends its search, and must not end the campaign
-            self._on_fault(shrinking.suspect.index, shrinking.entry, traceback.format_exc())
-            return None
-
-    def _launch(self, shrinking: _Shrinking, job: Job) -> Job:
-        self.attempts += 1
-        self._ledger.tally.attempts += 1
-        self._spare_attempts += shrinking.suspect.index in self._spare
-        return self._pool.submit(job)
-
-    def _begin(self, suspect: Suspect) -> None:
-        if self._dismiss_if_repeat(suspect) or (entry := self._read(suspect)) is None:
-            return
-        self._outlines.pop(suspect.index, None)
-        self._shrinking.append(_Shrinking(suspect, entry, self._minimizer(suspect, entry)))
-
-    def _dismiss_if_repeat(self, suspect: Suspect) -> bool:
-        """Whether a waiting case has left the backlog, as a finding made since it failed explains it."""
-        if suspect.names_cause or suspect.index in self._spare:
-            return False
-        if suspect.index not in self._outlines:
-            if (entry := self._read(suspect)) is None:
-                return True
-            self._outlines[suspect.index] = outline_of(entry.case)
-        repeat = likely_repeat(self._ledger, suspect.symptom, self._outlines[suspect.index])
-        if repeat is None or repeat.signature == suspect.counted_as:
-            return False
-        del self._outlines[suspect.index]
-        self._filing.file_repeat(suspect, repeat, presumed=True)
-        return True
-
-    def _minimizer(self, suspect: Suspect, entry: Entry, fresh: bool = False) -> Minimizer:
-        tally, before = self._ledger.tally, self._before
-        runs = tally.cases - before.cases + self.attempts
-        run_seconds = (tally.seconds - before.seconds) * self._pool.workers / max(runs, self._pool.workers)
-        seconds = max(self._minimize_seconds or 0, self._minimize_runs * run_seconds)
-        failure = Failure(suspect.kind, suspect.symptom, entry.message, names_cause=suspect.names_cause)
-        costs_workers = fresh or suspect.kind in ("crash", "device-fault")
-        frugal = suspect.kind == "hang" or (costs_workers and self._pool.starts_slowly)
-        return Minimizer(entry.case, failure, seconds=seconds, max_attempts=_MAX_ATTEMPTS, frugal=frugal)
 
     def _read(self, suspect: Suspect) -> Entry | None:
         if (entry := self._folder.read_entry(suspect.entry, len(suspect.ops))) is None:
@@ -241,30 +190,147 @@ class Findings:
     def _restore_outline(self, finding: Finding) -> None:
         """Earlier releases kept none."""
         if entry := self._folder.read_entry(finding.entry, finding.ops):
-            finding.outlines.append(outline_of(entry.case))
+            finding.outlines.append(pattern_of(entry.case, entry.cures))
 
-    def _stop_if_known(self, shrinking: _Shrinking, best: Case) -> None:
-        repeat = likely_repeat(self._ledger, shrinking.suspect.symptom, outline_of(best), whole=True)
-        if repeat and (repeat.minimized or self._ledger.is_known(repeat)):
-            self._filing.file_repeat(shrinking.suspect, repeat, presumed=False)
-            self._end(shrinking, repeat)
+    def _launch(self, inquiry: _Inquiry, job: Job, then: Callable[[Outcome], None]) -> Job:
+        self.attempts += 1
+        self._ledger.tally.attempts += 1
+        self._spare_attempts += inquiry.suspect.index in self._spare
+        job.fresh |= inquiry.fresh
+        inquiry.jobs[job] = then
+        return self._pool.submit(job)
 
-    def _conclude(self, shrinking: _Shrinking, interrupted: bool = False) -> None:
-        suspect, entry, result = shrinking.suspect, shrinking.entry, shrinking.minimizer.result
+    # The steps of an inquiry, in order.
+
+    def _begin(self, suspect: Suspect) -> None:
+        if entry := self._read(suspect):
+            self._outlines.pop(suspect.index, None)
+            self._inquiries.append(inquiry := _Inquiry(suspect, entry, self._minimizer(suspect, entry)))
+            self._stop_at_pattern(inquiry)
+
+    def _minimizer(self, suspect: Suspect, entry: Entry, fresh: bool = False) -> Minimizer:
+        tally, before = self._ledger.tally, self._before
+        runs = tally.cases - before.cases + self.attempts
+        run_seconds = (tally.seconds - before.seconds) * self._pool.workers / max(runs, self._pool.workers)
+        budget = self._minimize_seconds
+        costs_workers = fresh or suspect.kind in ("crash", "device-fault")
+        likely = (
+            [] if suspect.names_cause else contained_patterns(self._ledger, suspect.symptom, outline_of(entry.case))
+        )
+        return Minimizer(
+            entry.case,
+            Failure(suspect.kind, suspect.symptom, entry.message, names_cause=suspect.names_cause),
+            seconds=budget and max(budget, self._minimize_runs * run_seconds),
+            max_attempts=_MAX_ATTEMPTS if budget else _TEST_ATTEMPTS,
+            frugal=suspect.kind == "hang" or (costs_workers and self._pool.starts_slowly),
+            guesses=(case for pattern in likely[:_GUESSED_PATTERNS] for case in isolated(entry.case, pattern)),
+        )
+
+    def _ask(self, inquiry: _Inquiry) -> Attempt | None:
+        try:
+            return inquiry.minimizer.ask()
+        except Exception:  # that ends its search, and must not end the campaign
+            self._on_fault(inquiry.suspect.index, inquiry.entry, traceback.format_exc())
+            return None
+
+    def _attempted(self, inquiry: _Inquiry, attempt: Attempt, outcome: Outcome) -> None:
+        inquiry.minimizer.tell(attempt, outcome.failure)
+        if inquiry.minimizer.result.case is attempt.case:
+            self._stop_at_pattern(inquiry)
+
+    def _stop_at_pattern(self, inquiry: _Inquiry) -> None:
+        suspect = inquiry.suspect
+        if not suspect.names_cause and (
+            found := matching_pattern(self._ledger, suspect.symptom, inquiry.minimizer.result.case)
+        ):
+            inquiry.shrinking = False
+            inquiry.jobs.clear()  # they finish unheard, as stopping them would cost their workers
+            self._cut(inquiry, found[1], partial(self._count_hit, inquiry, found[0]))
+
+    def _check(self, inquiry: _Inquiry) -> None:
+        def checked(outcome: Outcome) -> None:
+            if outcome.failure is not None and outcome.failure.symptom == inquiry.suspect.symptom:
+                self._try_cures(inquiry)
+            else:
+                inquiry.minimizer = self._minimizer(inquiry.suspect, inquiry.entry, fresh=True)
+                inquiry.shrinking = inquiry.fresh = True
+
+        inquiry.shrinking, result = False, inquiry.minimizer.result
+        if inquiry.fresh or result.flaky:
+            self._try_cures(inquiry)
+        else:
+            self._launch(inquiry, Job(result.case, fresh=True), checked)
+
+    def _try_cures(self, inquiry: _Inquiry) -> None:
+        def tried(job: Job, outcome: Outcome) -> None:
+            trial.tell(job, outcome)
+            if not trial.jobs:
+                self._conclude(inquiry, replace(entry, cures=trial.cures))
+
+        entry, result = self._result(inquiry), inquiry.minimizer.result
+        if result.flaky or not result.finished or inquiry.suspect.kind == "hang":
+            self._conclude(inquiry, entry)
+            return
+        trial = Trial(entry.case, inquiry.suspect.symptom, lambda job: self._launch(inquiry, job, partial(tried, job)))
+        if not trial.jobs:
+            self._conclude(inquiry, replace(entry, cures=trial.cures))
+
+    def _result(self, inquiry: _Inquiry) -> Entry:
+        suspect, entry, result = inquiry.suspect, inquiry.entry, inquiry.minimizer.result
         if result.case != entry.case:
             origin = {**entry.origin, "ops_before": entry.origin.get("ops_before", len(suspect.ops))}
             entry = with_failure(replace(entry, case=result.case, origin=origin), result.failure, suspect.symptom)
         if result.label:
-            needs_history = shrinking.fresh and not result.reproduced
+            needs_history = inquiry.fresh and not result.reproduced
             entry = replace(entry, notes=(_NEEDS_HISTORY if needs_history else result.label,))
-        minimized = result.finished and result.reproduced > 0
-        self._end(shrinking, self._filing.file(suspect, entry, minimized, again=interrupted))
-        begun = {each.suspect.index for each in self._shrinking}
-        for waiting in list(self._ledger.backlog):
-            if waiting.symptom == suspect.symptom and waiting.index not in {*begun, suspect.index}:
-                self._dismiss_if_repeat(waiting)
+        return entry
 
-    def _end(self, shrinking: _Shrinking, finding: Finding | None) -> None:
-        self._shrinking.remove(shrinking)
-        if (expected := self._spare.pop(shrinking.suspect.index, None)) and finding:
-            self._spot_checks.record(expected, finding.signature)
+    def _conclude(self, inquiry: _Inquiry, entry: Entry) -> None:
+        if not inquiry.suspect.names_cause and self._filing.repeated(inquiry.suspect, entry, _is_minimal(inquiry)):
+            self._cut(inquiry, pattern_of(entry.case, entry.cures), partial(self._file, inquiry, entry))
+        else:
+            self._file(inquiry, entry)
+
+    def _cut(self, inquiry: _Inquiry, pattern: Outline, if_cured: Callable[[], None]) -> None:
+        """Runs the failing case without the pattern. If that fails too, it takes the case's place."""
+
+        def ran(outcome: Outcome) -> None:
+            failure, index = outcome.failure, inquiry.suspect.index
+            if failure is None or (failure.names_cause and self._ledger.finding(failure.symptom)):
+                if_cured()
+                return
+            self._filing.drop(inquiry.suspect)
+            self._end(inquiry)
+            if finding := self.take(index, replace(inquiry.entry, case=rest), failure):
+                finding.hit(index)
+            self._folder.save(self._ledger)
+
+        inquiry.is_repeat = True
+        if (rest := without(inquiry.entry.case, pattern)) is None:
+            if_cured()
+        else:
+            self._launch(inquiry, Job(rest, confirm=True), ran)
+
+    def _count_hit(self, inquiry: _Inquiry, finding: Finding) -> None:
+        self._filing.file_repeat(inquiry.suspect, inquiry.entry, finding)
+        self._end(inquiry)
+
+    def _file(self, inquiry: _Inquiry, entry: Entry, again: bool = False) -> None:
+        symptom = inquiry.suspect.symptom
+        if finding := self._filing.file(inquiry.suspect, entry, _is_minimal(inquiry), again):
+            self._filing.keep_sample(finding, inquiry.entry)
+        self._end(inquiry)
+        for waiting in self._ledger.backlog:
+            outline = self._outlines.get(waiting.index)
+            if outline and waiting.symptom == symptom and contained_patterns(self._ledger, symptom, outline):
+                self._familiar.add(waiting.index)
+
+    def _end(self, inquiry: _Inquiry) -> None:
+        self._inquiries.remove(inquiry)
+        self._spare.discard(inquiry.suspect.index)
+        self._familiar.discard(inquiry.suspect.index)
+
+
+def _is_minimal(inquiry: _Inquiry) -> bool:
+    result = inquiry.minimizer.result
+    return result.finished and result.reproduced > 0

@@ -82,7 +82,7 @@ class Folder:
         for finding in ledger.findings:
             finding.minimized &= self.path / finding.entry not in damaged  # so that a later hit replaces its entry
         last = epoch_of(max(ledger.next_index - 1, 0))
-        if last >= 2 and is_missing(counts := self._of_epoch(_COUNTS, last)):
+        if last >= 2 and ledger.settings.steering and is_missing(counts := self._of_epoch(_COUNTS, last)):
             self._warn(f"{counts} is missing, so later cases may differ from the seed's")
         for epoch in range(last + 2):
             self.steering(epoch), self.rules(epoch), self.samples([epoch])

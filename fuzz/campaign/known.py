@@ -5,15 +5,19 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from corpus.entry import Entry
-from corpus.spelling import NVFUSER_MODULES
-from corpus.targets import plain_target
+from corpus.targets import same_target
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
 from fuzz.errors import UsageError
-from fuzz.languages import op_names, outline_of
+from fuzz.languages import op_names
 from fuzz.layout import LEDGER
+from fuzz.minimize.patterns import pattern_of
+from fuzz.signatures import current_signature, symptom_in
 from fuzz.sources import load
+from oracles.failures import classify_text
+
+_NAMELESS = ("wrong-result", "hang")  # the kinds that never name a cause
 
 
 def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
@@ -31,48 +35,52 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
                 warn(f"--known: passing over {source.error}")
             elif source.error and not (path.is_dir() and os.access(path, os.R_OK)):  # a nightly job starts empty
                 raise UsageError(f"--known: {source.error}")
-        ours = {file: entry for file, entry in entries.items() if _same_target(entry.target, target)}
+        ours = {file: entry for file, entry in entries.items() if same_target(entry.target, target)}
         if entries and not ours:
             warn(f"--known: no entry in {path} is known to fail on {target}; they are for {_targets(entries.values())}")
         for file, entry in ours.items():
             if not entry.signature:
                 warn(f"--known: passing over {file}: it is failing, and has no signature")
-                continue
-            finding = known.setdefault(entry.signature, _finding(file, entry, entry.signature))
-            if finding.symptom == finding.signature:
-                continue
-            if len(op_names(entry.case)) <= MAX_OUTLINED_OPS:
-                remember(ledger, finding, outline_of(entry.case))
-            else:
-                warn(f"--known: {file} has over {MAX_OUTLINED_OPS:,} ops, so only its signature is matched")
+            elif not (entry.mark and entry.mark.state == "new"):
+                read = finding_in(entry, str(file))
+                for pattern in read.outlines:
+                    remember(known.setdefault(read.signature, read), pattern)
+                if not read.outlines:
+                    known.setdefault(read.signature, read)
+                    warn(f"--known: {file} has over {MAX_OUTLINED_OPS:,} ops, so only its signature is matched")
+                elif read.kind in _NAMELESS and read.signature == read.symptom:
+                    warn(f"--known: {file} is not minimized, so other cases of its bug will be news")
         # A campaign has seen more minimal forms of a finding than the one in its entry.
         for theirs in Folder(path, warn).read_ledger().findings if ours and os.path.lexists(path / LEDGER) else ():
             for outline in theirs.outlines if theirs.signature in known else ():
-                remember(ledger, known[theirs.signature], outline)
+                remember(known[theirs.signature], outline)
     for signature in known.keys() & earlier.keys():
         now, before = known[signature], earlier[signature]
         now.hits, now.presumed, now.first_case = before.hits, before.presumed, before.first_case
+        now.samples = before.samples
     ledger.known = list(known.values())
 
 
-def _finding(file: Path, entry: Entry, signature: str) -> Finding:
-    # Only the signature of a failure without a cause ends in ops. Cutting another's tail gives no such symptom.
-    symptom, bracket, _ = signature.rpartition(" (")
+def finding_in(entry: Entry, file: str) -> Finding:
+    """What a failing entry records, with no hits."""
+    signature, ops = current_signature(entry) or entry.title or file, len(op_names(entry.case))
+    raised = classify_text(entry.details) if entry.kind in ("internal-assert", "rejected") else None
     return Finding(
         signature=signature,
         kind=entry.kind or signature.partition(":")[0],
-        symptom=symptom if bracket and signature.endswith(")") else signature,
+        symptom=symptom_in(signature),
         message=entry.message,
-        entry=str(file),
-        ops=len(op_names(entry.case)),
+        entry=file,
+        ops=ops,
         first_case=0,
         first_seconds=0.0,
         hits=0,
+        minimized=entry.cures is not None,
+        outlines=[pattern_of(entry.case, entry.cures)] if ops <= MAX_OUTLINED_OPS else [],
+        notes=list(entry.notes),
+        place=f"{raised.file}:{raised.function}" if raised and raised.function else None,
+        mark=entry.mark,
     )
-
-
-def _same_target(first: str, second: str) -> bool:
-    return plain_target(first) == plain_target(second) or {first, second} <= set(NVFUSER_MODULES)
 
 
 def _targets(entries: Iterable[Entry]) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Annotated, Any
 
+from corpus.entry import Mark
 from corpus.formats import FUSION, known_language
 from corpus.schema import between, expected, short_text
 from fuzz.languages import LANGUAGES, Case, Limits, Mix
@@ -18,6 +19,8 @@ from fuzz.workers.worker import DISK_FULL
 _FIRST_EPOCH_CASES = 64
 _MAX_REASONS = 100  # for skipping: a target's may differ from case to case. A full disk is always told apart.
 _MOMENTS = 200  # the timeline holds about this many, and never twice as many
+MAX_SHARDS = 10_000
+KEPT_SAMPLES = 3  # of the hits on one known finding
 _MAX_UNFINISHED = 50_000  # no more cases are in flight than there are workers
 
 # What a stored number may be. The bounds are years past any campaign, and keep what is computed from them finite.
@@ -40,6 +43,15 @@ def epoch_of(index: int) -> int:
     return epoch
 
 
+@dataclass(frozen=True)
+class Shard:
+    number: Count
+    of: Annotated[int, between(1, MAX_SHARDS)]
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What decides the cases. None leaves a limit at the grammar's default, and means the shipped corpus."""
@@ -55,6 +67,12 @@ class Settings:
     corpus: list[Name] | None = None
     known: list[Name] | None = None
     config: dict[str, Any] | None = None
+    shard: Shard | None = None
+    steering: bool = True
+
+    def case_number(self, index: int) -> int:
+        """Among the seed's cases, that of this campaign's case `index`."""
+        return index * self.shard.of + self.shard.number if self.shard else index
 
     def limits(self) -> Mix:
         """Raises ValueError."""
@@ -88,7 +106,7 @@ class Record:
     skipped: str | None = None
     decided: Share | None = None
     hit: str | None = None  # the signature of a finding that was already known
-    presumed: bool = False  # matched to it without minimizing
+    presumed: bool = False  # matched to it without a test, as the first release did
 
 
 @dataclass(kw_only=True)
@@ -126,10 +144,13 @@ class Finding:
     first_case: Count
     first_seconds: Amount  # into the campaign
     hits: Count = 1
-    presumed: Count = 0  # of the hits
+    presumed: Count = 0  # of the hits, those that the first release counted without a test
     minimized: bool = False
-    outlines: list[Outline] = field(default_factory=list)  # of each minimal program seen, if no cause is named
+    outlines: list[Outline] = field(default_factory=list)  # the pattern of each minimal program seen
     notes: list[str] = field(default_factory=list)  # its entry's
+    samples: list[Name] = field(default_factory=list)  # of a known finding's hits
+    place: str | None = None  # the file and the function of its assert
+    mark: Mark | None = None
 
     def hit(self, index: int, presumed: bool = False) -> None:
         self.first_case = min(self.first_case, index) if self.hits else index
@@ -137,9 +158,9 @@ class Finding:
         self.presumed += presumed
 
 
-def by_severity(findings: Iterable[Finding]) -> list[Finding]:
-    ranks = {kind: rank for rank, kind in enumerate(SEVERITY)}
-    return sorted(findings, key=lambda finding: (ranks.get(finding.kind, len(ranks)), finding.first_case))
+def severity(finding: Finding) -> int:
+    """Less is worse."""
+    return SEVERITY.index(finding.kind) if finding.kind in SEVERITY else len(SEVERITY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +224,7 @@ class Ledger:
     known: list[Finding] = field(default_factory=list)  # from elsewhere, hit or not
     timeline: list[Moment] = field(default_factory=list)
     conditions: Conditions | None = None
+    merged: bool = False  # made by `merge`, and so not to be resumed
 
     def __post_init__(self) -> None:
         self.unfinished = sorted(set(self.unfinished))
@@ -217,8 +239,9 @@ class Ledger:
         return [LANGUAGES[name] for name in self.settings.languages]
 
     @property
-    def pointwise(self) -> set[str]:
-        return {op for language in self.languages for op in language.pointwise}
+    def untested(self) -> list[Suspect]:
+        """The failing cases that are counted toward no finding yet."""
+        return [suspect for suspect in self.backlog if not (suspect.names_cause or suspect.counted_as)]
 
     @property
     def news(self) -> list[Finding]:
@@ -276,7 +299,7 @@ class Ledger:
             return
         self.tally.add(record)
         if record.hit is not None and (finding := self.finding(record.hit)):
-            finding.hit(record.index, record.presumed)
+            finding.hit(self.settings.case_number(record.index), record.presumed)
         for counts in (self.features, self.recent_features.setdefault(str(epoch_of(record.index)), {})):
             for feature in record.features:
                 counts[feature] = counts.get(feature, 0) + 1

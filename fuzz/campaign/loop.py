@@ -135,18 +135,19 @@ class Campaign:
         record = Record(
             index=job.index, features=sorted(job.features), skipped=outcome.skipped, decided=outcome.decided
         )
-        entry = None if job.case is None else self._entry(job.case, job.index)
+        number = self.ledger.settings.case_number(job.index)
+        entry = None if job.case is None else self._entry(job.case, number)
         news = False
         if entry and outcome.failure:
-            repeated, presumed = self.findings.take(job, entry, outcome.failure)
-            record = replace(record, hit=repeated.signature if repeated else None, presumed=presumed)
+            repeated = self.findings.take(number, entry, outcome.failure)
+            record = replace(record, hit=repeated.signature if repeated else None)
             news = repeated is None
         if entry and outcome.unconfirmed:
             failed = with_failure(entry, outcome.unconfirmed, outcome.unconfirmed.symptom)
-            self._note(self.ledger.unconfirmed, UNCONFIRMED, outcome.unconfirmed.symptom, job.index, failed)
+            self._note(self.ledger.unconfirmed, UNCONFIRMED, outcome.unconfirmed.symptom, number, failed)
             news = True
         if fault := outcome.fault or (outcome.invalid and f"the grammar made an invalid case: {outcome.invalid}"):
-            self._note_fault(job.index, entry, fault)
+            self._note_fault(number, entry, fault)
             news = True
         self._feedback.note(job, outcome)
         self.tally.add(record)

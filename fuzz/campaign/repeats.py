@@ -1,79 +1,65 @@
-"""Which finding a failure probably repeats, when its symptom alone cannot say."""
+"""Which finding a failure may repeat, when its symptom alone cannot say."""
 
-from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import count
 
-from corpus.entry import EntryError
-from corpus.store import read_checked
+from corpus.entry import Cures
 from fuzz.campaign.ledger import Finding, Ledger
-from fuzz.languages import op_names, outline_of
+from fuzz.languages import Case, kin, outline_of
 from fuzz.languages.outline import Outline
+from fuzz.minimize.patterns import conflict, matches
+from fuzz.signatures import numbered, unnumbered
 
 _MAX_OUTLINES = 32  # for one finding
 MAX_OUTLINED_OPS = 1_000  # of a case that was read from a file: an outline takes memory in the square of its ops
-_ANYTHING = Outline([], [], [])
 
 
-def likely_repeat(ledger: Ledger, symptom: str, outline: Outline, whole: bool = False) -> Finding | None:
-    """The finding with the largest minimal program that `outline` contains; with `whole`, and no op besides."""
-    best, largest, pointwise = None, (-1, -1), ledger.pointwise
-    for finding in (*ledger.findings, *ledger.known):
-        if finding.symptom == symptom:
-            # A hang that outlasted the budget once would only do so again.
-            for part in finding.outlines or ([_ANYTHING] if finding.kind == "hang" else []):
-                size = (len(part.ops), len(part.conditions))
-                if size > largest and not (whole and size[0] < len(outline.ops)) and outline.contains(part, pointwise):
-                    best, largest = finding, size
-    return best
+def contained_patterns(ledger: Ledger, symptom: str, outline: Outline) -> list[Outline]:
+    """Those of the findings with that symptom, the most exacting first. Containing one is a suspicion, and no proof."""
+    return [pattern for _, pattern in _contained(ledger, symptom, outline)]
 
 
-def remember(ledger: Ledger, finding: Finding, outline: Outline) -> None:
+def matching_pattern(ledger: Ledger, symptom: str, case: Case) -> tuple[Finding, Outline] | None:
+    """That of a finding that `case` has, with nothing besides."""
+    for finding, pattern in _contained(ledger, symptom, outline_of(case)):
+        if (finding.minimized or ledger.is_known(finding)) and matches(case, pattern):
+            return finding, pattern
+    return None
+
+
+def _contained(ledger: Ledger, symptom: str, outline: Outline) -> list[tuple[Finding, Outline]]:
+    kinds = kin()
+    found = [
+        (finding, pattern)
+        for finding in (*ledger.findings, *ledger.known)
+        for pattern in (finding.outlines if finding.symptom == symptom else ())
+        if outline.contains(pattern, kinds)
+    ]
+    return sorted(found, key=lambda pair: (-len(pair[1].ops), -len(pair[1].conditions)))
+
+
+def same_finding(ledger: Ledger, symptom: str, signature: str, cures: Cures | None) -> Finding | None:
+    """The one with that signature, unless its cures show it to be another bug.
+
+    A bare symptom says too little to take a failure for a known one.
+    """
+    for finding in _namesakes(ledger, signature):
+        agrees = not finding.outlines or any(not conflict(each.cures, cures) for each in finding.outlines)
+        if agrees and not (signature == symptom and ledger.is_known(finding)):
+            return finding
+    return None
+
+
+def free_signature(ledger: Ledger, signature: str) -> str:
+    taken = {finding.signature for finding in _namesakes(ledger, signature)}
+    return next(name for number in count(1) if (name := numbered(signature, number)) not in taken)
+
+
+def _namesakes(ledger: Ledger, signature: str) -> Iterator[Finding]:
+    return (each for each in (*ledger.findings, *ledger.known) if unnumbered(each.signature) == signature)
+
+
+def remember(finding: Finding, pattern: Outline) -> None:
     """Notes one more minimal form of `finding`."""
-    for position, known in enumerate(finding.outlines):
-        if widened := known.widened(outline, ledger.pointwise):
-            finding.outlines[position] = widened
-            return
-    if len(finding.outlines) < _MAX_OUTLINES:
-        finding.outlines.append(outline)
-
-
-class SpotChecks:
-    """Picks the presumed repeats to minimize all the same, in case another bug hides behind the known one.
-
-    Each check that finds the same bug lengthens the wait for the next by one hit, and a surprise ends the wait.
-    """
-
-    def __init__(self) -> None:
-        self._borne_out: Counter[str] = Counter()
-        self._passed_over: Counter[str] = Counter()
-
-    def is_due(self, signature: str, affordable: bool) -> bool:
-        due = affordable and self._passed_over[signature] >= self._borne_out[signature]
-        self._passed_over[signature] = 0 if due else self._passed_over[signature] + 1
-        return due
-
-    def record(self, presumed: str, found: str) -> None:
-        self._borne_out[presumed] = self._borne_out[presumed] + 1 if found == presumed else 0
-
-
-def suspected_duplicates(findings: Iterable[Finding], folder: Path) -> dict[str, str]:
-    """From each signature whose case contains another's, to the smallest such. Of equals, the first stands.
-
-    They fail differently, so containing is the only evidence, and is taken more literally than for a repeat.
-    """
-    outlines = {}
-    for finding in findings:
-        with suppress(EntryError):
-            entry = read_checked(folder / finding.entry)
-            if entry.status != "invalid" and len(op_names(entry.case)) <= MAX_OUTLINED_OPS:
-                outlines[finding.signature] = outline_of(entry.case, literal=True)
-    distinct: list[str] = []
-    duplicates = {}
-    for signature in sorted(outlines, key=lambda each: (len(outlines[each].ops), len(outlines[each].conditions))):
-        if original := next((other for other in distinct if outlines[signature].contains(outlines[other])), None):
-            duplicates[signature] = original
-        else:
-            distinct.append(signature)
-    return duplicates
+    if pattern not in finding.outlines and len(finding.outlines) < _MAX_OUTLINES:
+        finding.outlines.append(pattern)

@@ -24,6 +24,7 @@ from fuzz.cli.options import (
     parse_config,
 )
 from fuzz.cli.output import print_json, print_progress, print_warning, stdout
+from fuzz.cures import find_cures
 from fuzz.errors import UsageError
 from fuzz.interrupts import Interrupts
 from fuzz.languages import Case, language_of, op_names, with_failure
@@ -83,8 +84,10 @@ def command(
             best = _shrink(
                 original.case, failure, pool, checkpoint, lambda: interrupts.requested or time.monotonic() >= deadline
             )
-            entry = _entry(original, best, pool)
-            write(entry)
+            write(entry := _entry(original, best, pool))
+        if best.finished and not best.flaky and failure.kind != "hang" and out.is_file():
+            [cures] = find_cures(pool, [(best.case, failure.symptom)])
+            write(replace(entry, cures=cures))
     _report(original, entry, best, out, as_json)
 
 
@@ -165,7 +168,9 @@ def _entry(original: Entry, best: Minimized, pool: Pool) -> Entry:
     notes = [note for note in original.notes if not note.startswith(("flaky:", "minimized from"))]
     notes.append(f"minimized from {count(_ops(original), 'op')} in {count(best.attempts, 'attempt')}{stopped}")
     notes += filter(None, [best.label])
-    entry = replace(original, case=best.case, target=pool.target, environment=pool.environment, notes=tuple(notes))
+    entry = replace(
+        original, case=best.case, target=pool.target, environment=pool.environment, notes=tuple(notes), cures=None
+    )
     return with_failure(entry, best.failure)
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -61,6 +62,7 @@ ConfigOption = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="A setting of torch.compile for torch programs, such as mode=max-autotune."),
 ]
+JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write JUnit XML.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 DeviceOption = Annotated[Device, typer.Option(help="Where cases run; auto is cuda if there is a GPU.")]
 TargetOption = Annotated[

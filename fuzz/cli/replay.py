@@ -1,6 +1,7 @@
 """`fusefuzz replay`."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from textwrap import indent
 from typing import Annotated, Any
@@ -8,13 +9,14 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
-from corpus.entry import EntryError
+from corpus.entry import Entry, EntryError
 from corpus.store import shipped_corpus, write_entry
 from fuzz.cli.options import (
     ConfigOption,
     Device,
     DeviceOption,
     JsonOption,
+    JunitOption,
     TargetOption,
     TimeoutOption,
     WorkersOption,
@@ -22,7 +24,8 @@ from fuzz.cli.options import (
     parse_config,
 )
 from fuzz.cli.output import print_error, print_json, print_warning, stderr, stdout
-from fuzz.errors import UsageError
+from fuzz.errors import BISECT_SKIP, UsageError
+from fuzz.junit import JunitCase, Result, write_junit
 from fuzz.replay import Replayed, replay
 from fuzz.sources import Source, load
 from fuzz.wording import DEFAULT_TIMEOUT, count, printable
@@ -30,12 +33,16 @@ from fuzz.wording import DEFAULT_TIMEOUT, count, printable
 _STYLES = {
     "passed": "green",
     "failed as known": "yellow",
+    "failed otherwise": "yellow",
     "unexpected": "bold red",
     "updated": "cyan",
     "skipped": "dim",
     "unreadable": "bold red",
     "fault of fusefuzz": "bold red",
 }
+_JUNIT: dict[str, Result] = {
+    "passed": "passed", "updated": "passed", "unexpected": "failure", "unreadable": "error", "fault of fusefuzz": "error",
+}  # fmt: skip
 
 
 def command(
@@ -51,6 +58,14 @@ def command(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     as_json: JsonOption = False,
     config: ConfigOption = None,
+    cures: Annotated[
+        bool, typer.Option("--cures", help="Record which small edits end each known failure, for grouping.")
+    ] = False,
+    bisect: Annotated[
+        bool,
+        typer.Option("--bisect", help="For git bisect: exit 0 on a pass, 1 on the recorded failure, else 125."),
+    ] = False,
+    junit: JunitOption = None,
 ) -> None:
     """Run entries or reports again, and say which did other than expected."""
     loaded = (source for path in paths or [shipped_corpus()] for source in load(path))
@@ -70,9 +85,18 @@ def command(
     readable = [position for position, source in enumerate(sources) if source.entry is not None]
     settings = parse_config(config)
     entries = [configured(source.entry, settings) for source in sources if source.entry is not None]
-    for place, result in replay(entries, target=target, device=device, workers=workers, timeout=timeout, repeat=repeat):
-        source = sources[readable[place]]
-        label = "updated" if update and result.surprise and _record(source, result) else _label(result)
+    results = []
+    tests = [JunitCase(source.name, "error", source.error) for source in sources if source.error]
+    for place, result in replay(
+        entries, target=target, device=device, workers=workers, timeout=timeout, repeat=repeat, cures=cures
+    ):
+        source, label = sources[readable[place]], _label(result)
+        if update and result.surprise and _record(source, result, result.recorded()):
+            label = "updated"
+        elif result.cures is not None:
+            _record(source, result, replace(result.entry, cures=result.cures))
+        results.append(result)
+        tests.append(_junit_case(source, result, label))
         labels[label] += 1
         rows[readable[place]] |= _row(source, result) | {"updated": label == "updated"}
         if not paths and result.outcome.skipped:
@@ -87,6 +111,11 @@ def command(
         print_json(rows)
     totals = ", ".join(f"{labels[label]:,} {label}" for label in _STYLES if labels[label])
     console.print(Text(f"\n{count(len(sources), 'entry', 'entries')}: {totals}", "bold"))
+    if junit:
+        write_junit(junit, "fusefuzz replay", tests)
+    if bisect:
+        passed = all(result.outcome.passed for result in results) and not labels["unreadable"]
+        raise typer.Exit(1 if any(result.as_recorded for result in results) else 0 if passed else BISECT_SKIP)
     if labels["unreadable"]:
         raise typer.Exit(2)
     if labels["unexpected"] or labels["fault of fusefuzz"]:
@@ -100,13 +129,20 @@ def _label(result: Replayed) -> str:
     if result.surprise:
         return "unexpected"
     if outcome.failure is not None:
-        return "failed as known"
+        return "failed as known" if result.as_recorded else "failed otherwise"
     if outcome.passed:
         return "passed"
     return "unreadable" if outcome.invalid else "fault of fusefuzz" if outcome.fault else "skipped"
 
 
-def _record(source: Source, result: Replayed) -> bool:
+def _junit_case(source: Source, result: Replayed, label: str) -> JunitCase:
+    outcome = result.outcome
+    message = result.signature or outcome.skipped or outcome.invalid or result.surprise or ""
+    text = outcome.failure.text if outcome.failure else outcome.fault or ""
+    return JunitCase(source.name, _JUNIT.get(label, "skipped"), f"{label}: {message}", text)
+
+
+def _record(source: Source, result: Replayed, entry: Entry) -> bool:
     if source.script is not None:
         obstacle = "it is a report; `fusefuzz import` makes an entry of it"
     elif result.target != result.entry.target:
@@ -115,7 +151,7 @@ def _record(source: Source, result: Replayed) -> bool:
         obstacle = "an invalid case can only expect a clean error"
     else:
         try:
-            write_entry(result.recorded(), source.path)
+            write_entry(entry, source.path)
             return True
         except OSError as error:
             obstacle = str(error.strerror)
@@ -153,6 +189,8 @@ def _lines(source: Source, result: Replayed, label: str) -> Text:
         details.append(f"passes, and {result.surprise}" if outcome.passed else result.surprise)
         if result.entry.title:
             details.append(f"title: {result.entry.title}")
+    elif result.known and result.elsewhere and not (result.as_recorded or outcome.skipped):
+        details.append(f"was known to fail with {result.entry.signature}; {result.elsewhere}")
     if outcome.unconfirmed is not None:
         details.append(f"failed once, but not in a fresh worker: {outcome.unconfirmed.symptom}")
     if outcome.invalid:

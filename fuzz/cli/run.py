@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,17 +18,20 @@ import typer
 
 from corpus.formats import FUSION
 from corpus.store import shipped_corpus
+from corpus.targets import same_target
 from fuser.ir import DTYPES, OPS, Family
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.known import load_known
-from fuzz.campaign.ledger import Ledger, Settings
+from fuzz.campaign.ledger import MAX_SHARDS, Ledger, Settings, Shard, Tally
 from fuzz.campaign.loop import Budget, Campaign
+from fuzz.campaign.standing import standings
 from fuzz.cli.options import (
     OTHER_TARGETS,
     ConfigOption,
     Device,
     DeviceOption,
     JsonOption,
+    JunitOption,
     TimeoutOption,
     WorkersOption,
     duration_option,
@@ -35,9 +39,10 @@ from fuzz.cli.options import (
 )
 from fuzz.cli.output import print_json, print_warning
 from fuzz.cli.run_display import Display
-from fuzz.cli.run_summary import print_summary, summary_json
+from fuzz.cli.run_summary import junit_cases, print_summary, summary_json
 from fuzz.errors import HarnessError, UnavailableError, UsageError
 from fuzz.interrupts import Interrupts
+from fuzz.junit import write_junit
 from fuzz.languages import LANGUAGES, Case, Mix
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.sources import load
@@ -115,6 +120,15 @@ def command(
         ),
     ] = None,
     config: ConfigOption = None,
+    shard: Annotated[
+        str | None,
+        typer.Option(metavar="I/N", help="Every Nth case from the Ith, counting from 0.", rich_help_panel=_CASES),
+    ] = None,
+    steering: Annotated[
+        bool | None,
+        typer.Option(help="Favour rare features, and avoid common failures. Default: on.", rich_help_panel=_CASES),
+    ] = None,
+    junit: JunitOption = None,
 ) -> None:
     """Run a campaign: generate programs, check the target against torch eager, and save what fails."""
     if language is not None and language not in LANGUAGES:
@@ -122,6 +136,8 @@ def command(
     given = {
         "seed": seed,
         "target": target,
+        "shard": None if shard is None else _parse_shard(shard),
+        "steering": steering,
         "languages": language and [language],
         "config": parse_config(config),
         "ops": _expand("--ops", ops, _OP_WORDS),
@@ -145,7 +161,7 @@ def command(
     with Interrupts(at_once=True) as interrupts, Folder(path, print_warning) as folder:
         ledger = _open_ledger(folder, {name: value for name, value in given.items() if value is not None})
         limits, obstacles = _limits(ledger.settings)
-        seeds = _seeds(ledger.settings.corpus)
+        seeds = _seeds(ledger.settings.corpus, ledger.settings.target)
         load_known(ledger, print_warning)
         make_pool = Pool if ray is None else partial(ClusterPool, ray, warn=print_warning)
         with make_pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
@@ -162,15 +178,33 @@ def command(
             interrupts.at_once = False
             with display.watching(campaign), _saying_how_to_resume(path, resume):
                 campaign.run(interrupts, display.tick)
+    groups, trouble = standings(ledger, path), _trouble(campaign.tally)
     if as_json:
-        print_json(summary_json(campaign, interrupts.requested))
-    print_summary(campaign, interrupts.requested, to_stderr=as_json, resume=resume)
-    if ledger.news or campaign.faults:
+        print_json(summary_json(campaign, groups, interrupts.requested))
+    print_summary(campaign, groups, interrupts.requested, to_stderr=as_json, resume=resume)
+    if junit:
+        suite = f"fusefuzz {ledger.settings.target}"
+        write_junit(junit, suite, list(junit_cases(campaign, groups, trouble)), campaign.tally.seconds)
+    if any(each.is_news for each in groups) or campaign.faults:
         raise typer.Exit(1)
-    if campaign.tally.cases == sum(campaign.tally.skipped.values()):
-        raise UsageError("no case was run")
-    if unjudged := campaign.tally.skipped.get(DISK_FULL):  # any of them may have been news
-        raise UsageError(f"{DISK_FULL}, so {count(unjudged, 'failure')} went unjudged: make room, or set TMPDIR")
+    if trouble:
+        raise UsageError(trouble)
+
+
+def _trouble(tally: Tally) -> str | None:
+    """Why a run without news is not to be taken for a good one."""
+    if tally.cases == sum(tally.skipped.values()):
+        return "no case was run"
+    if unjudged := tally.skipped.get(DISK_FULL):  # any of them may have been news
+        return f"{DISK_FULL}, so {count(unjudged, 'failure')} went unjudged: make room, or set TMPDIR"
+    return None
+
+
+def _parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not found or not int(found[1]) < int(found[2]) <= MAX_SHARDS:
+        raise UsageError(f"--shard: expected I/N with I from 0 to N - 1 and N at most {MAX_SHARDS:,}, got {text!r}")
+    return Shard(int(found[1]), int(found[2]))
 
 
 def _resume_command(path: Path, device: Device, workers: int | None, timeout: float, ray: str | None) -> str:
@@ -256,8 +290,14 @@ def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
     """A resumed campaign keeps its settings, except those given again."""
     ledger = folder.load()
     if ledger is None:
+        if "shard" in given and "seed" not in given:
+            print_warning("--shard without --seed: each shard draws a seed of its own, and so splits nothing")
         return Ledger(settings=replace(Settings(seed=secrets.randbits(32), languages=list(LANGUAGES)), **given))
-    for name in ("seed", "target"):
+    if ledger.merged:
+        raise UsageError(
+            f"{folder.path} was made by `merge`, and cannot be resumed: give it as --known, and a new --out"
+        )
+    for name in ("seed", "target", "shard"):
         if given.get(name, kept := getattr(ledger.settings, name)) != kept:
             raise UsageError(
                 f"{folder.path} holds a campaign with {name} {kept}, not {given[name]}: "
@@ -271,8 +311,11 @@ def _open_ledger(folder: Folder, given: dict[str, Any]) -> Ledger:
     return ledger
 
 
-def _seeds(paths: list[str] | None) -> list[Case]:
-    """By default without the shipped corpus's subfolders: their many tiny findings would crowd out the real models."""
+def _seeds(paths: list[str] | None, target: str) -> list[Case]:
+    """By default without the shipped corpus's subfolders, whose many tiny findings would crowd out the real models.
+
+    Nor with the target's own known failures, whose mutants would mostly fail as they do.
+    """
     seeds = []
     for path in map(Path, paths) if paths else sorted(shipped_corpus().glob("*.json")):
         if paths and not path.exists():
@@ -281,6 +324,8 @@ def _seeds(paths: list[str] | None) -> list[Case]:
             if source.entry is None:
                 if paths:
                     print_warning(f"not mutating {source.error}")
-            elif source.entry.status != "invalid":
+            elif source.entry.status == "passing" or (
+                source.entry.status == "failing" and (paths or not same_target(source.entry.target, target))
+            ):
                 seeds.append(source.entry.case)
     return seeds

@@ -95,8 +95,9 @@ class Display:
 def _print_heading(campaign: Campaign) -> None:
     pool, ledger, budget = campaign.pool, campaign.ledger, campaign.budget
     device = pool.environment.get("gpu", "cpu (the emulator)" if pool.target == "fuser" else "cpu")
+    shard = f", shard {ledger.settings.shard}" if ledger.settings.shard else ""
     print_progress(
-        f"Fuzzing {pool.target} on {device} with {count(pool.workers, 'worker')}, seed {ledger.settings.seed}"
+        f"Fuzzing {pool.target} on {device} with {count(pool.workers, 'worker')}, seed {ledger.settings.seed}{shard}"
     )
     resumed = f", resumed after {count(ledger.tally.cases, 'case')}" if ledger.tally.cases else ""
     print_progress(f"Campaign in {shlex.quote(str(campaign.folder.path))}{resumed}")

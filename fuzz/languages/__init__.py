@@ -39,8 +39,13 @@ def op_names(case: Case) -> list[str]:
     return language_of(case).op_names(case)
 
 
-def outline_of(case: Case, features: frozenset[str] = frozenset(), literal: bool = False) -> Outline:
-    return language_of(case).outline(case, features, literal)
+def outline_of(case: Case) -> Outline:
+    return language_of(case).outline(case)
+
+
+def kin() -> dict[str, str]:
+    """Of every language."""
+    return {op: kind for language in LANGUAGES.values() for op, kind in language.kin.items()}
 
 
 def case_at(
@@ -63,6 +68,11 @@ def case_at(
     return chosen.generate(rng, limits, steering)
 
 
+def repro_of(entry: Entry) -> str:
+    """A script that runs without fusefuzz. A target's own is stored in the entry, so that no reader imports it."""
+    return entry.repro or language_of(entry.case).repro(entry)
+
+
 def with_failure(entry: Entry, failure: Failure, name: str | None = None) -> Entry:
     """`entry` as known to fail in this way. `name` is its signature, by default the one for its program."""
     return replace(
@@ -72,4 +82,5 @@ def with_failure(entry: Entry, failure: Failure, name: str | None = None) -> Ent
         kind=failure.kind,
         message=failure.message,
         details=failure.text,
+        repro=failure.repro,
     )

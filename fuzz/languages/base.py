@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from corpus.entry import Entry
 from fuzz.languages.drawing import Drawing
 from fuzz.languages.edits import Candidate, Edit, Pass
-from fuzz.languages.outline import Outline
+from fuzz.languages.outline import Kin, Outline
 from fuzz.steering import Steering
 from oracles import Numerics, Verdict
 from oracles.failures import Failure
@@ -44,10 +44,11 @@ class Language(Generic[C, L]):
     passes: Sequence[Pass]  # in the order that they run
     edited: Callable[[Candidate, Edit], Candidate | None]  # None unless that gives another valid case
 
-    # To ask whether one case contains another. It gets the case's features, if they are at hand, and whether what
-    # the minimizer never tests is a condition too, though that may be no part of the bug.
-    outline: Callable[[C, frozenset[str], bool], Outline]
-    pointwise: Collection[str]  # the ops that may stand for one another in an outline
+    outline: Callable[[C], Outline]  # to ask whether one case contains another
+    kin: Kin
+    cutting: Callable[[frozenset[int]], Edit]  # takes out the ops at these positions, and feeds their results in
+    # Small edits that may end a failure, by name. Each takes a trait away, or is named by `edits.swap_name`.
+    remedies: Callable[[Any], Mapping[str, Sequence[Edit]]]
 
     listing: Callable[[C], str]  # the program alone
     repro: Callable[[Entry], str]  # a script for the entry's target that runs without fusefuzz

@@ -7,6 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+_SWAP = "another op than "
+
+
+def swap_name(op: str) -> str:
+    """Of the remedy that puts others of its kin in the place of `op`."""
+    return _SWAP + op
+
+
+def is_swap(name: str) -> bool:
+    return name.startswith(_SWAP)
+
 
 @dataclass(frozen=True, init=False)
 class Edit:

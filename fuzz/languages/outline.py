@@ -1,56 +1,57 @@
 """What is left of a case without its sizes and values: enough to ask whether one holds another."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import islice
 
-ANY_POINTWISE = "pointwise"
+from corpus.entry import Cures
+
+Kin = Mapping[str, str]  # from an op to the name that stands for any op of its kind, such as "pointwise"
 _MAX_STEPS = 20_000  # of one search, which is exponential at worst
 
 
 @dataclass(frozen=True)
 class Outline:
-    """Part of a campaign's stored format. The methods' `pointwise` are the ops that ANY_POINTWISE stands for."""
+    """Part of a campaign's stored format. That of a finding has its `cures`, and may name kinds of op."""
 
     ops: list[str]
     feeders: list[list[int]]  # for each op, the earlier ones whose results it reads
     conditions: list[str]
+    cures: Cures | None = None
 
-    def contains(self, part: "Outline", pointwise: Collection[str] = ()) -> bool:
-        """Whether this meets the conditions of `part`, and has its ops, each downstream of those that feed it there.
+    def contains(self, part: "Outline", kin: Kin) -> bool:
+        """Whether this meets the conditions of `part`, and has its ops."""
+        return set(part.conditions) <= set(self.conditions) and next(self.placements(part, kin), None) is not None
+
+    def placements(self, part: "Outline", kin: Kin) -> Iterator[tuple[int, ...]]:
+        """Each way to find the ops of `part` among these, downstream of those that feed them there.
 
         Other ops may lie between them, since minimizing joins ops that were apart.
         """
-        lacking = Counter(part.ops) - Counter(self.ops)
-        if lacking.keys() - {ANY_POINTWISE} or not set(part.conditions) <= set(self.conditions):
-            return False
-        return any(len(places) == len(part.ops) for places in islice(self._placements(part, pointwise), _MAX_STEPS))
+        if len(part.ops) > len(self.ops) or not {*self.ops, *map(kin.get, self.ops)}.issuperset(part.ops):
+            return iter(())
+        return (places for places in islice(self._beginnings(part, kin), _MAX_STEPS) if len(places) == len(part.ops))
 
-    def widened(self, other: "Outline", pointwise: Collection[str]) -> "Outline | None":
-        """One outline for both, if they differ only in which pointwise ops they have."""
-        if (self.feeders, self.conditions) != (other.feeders, other.conditions):
-            return None
-        pairs = list(zip(self.ops, other.ops, strict=True))
-        if any(op not in (*pointwise, ANY_POINTWISE) for pair in pairs if pair[0] != pair[1] for op in pair):
-            return None
-        return replace(self, ops=[mine if mine == theirs else ANY_POINTWISE for mine, theirs in pairs])
-
-    def _placements(self, part: "Outline", pointwise: Collection[str]) -> Iterator[tuple[int, ...]]:
-        """Each way to place the first few ops of `part` among these, depth first."""
-        upstream: list[set[int]] = []
+    def upstream(self) -> list[set[int]]:
+        """For each op, all that lead to it."""
+        found: list[set[int]] = []
         for feeders in self.feeders:
-            upstream.append(set(feeders).union(*(upstream[feeder] for feeder in feeders)))
+            found.append(set(feeders).union(*(found[feeder] for feeder in feeders)))
+        return found
+
+    def _beginnings(self, part: "Outline", kin: Kin) -> Iterator[tuple[int, ...]]:
+        """Each way to place the first few ops of `part`, depth first."""
+        upstream = self.upstream()
         stack: list[tuple[int, ...]] = [()]
         while stack:
             yield (places := stack.pop())
-            wanted, needed = part.ops[len(places)], {places[feeder] for feeder in part.feeders[len(places)]}
-            fitting = pointwise if wanted == ANY_POINTWISE else [wanted]
-            stack += [
-                (*places, place)
-                for place, op in reversed(list(enumerate(self.ops)))
-                if op in fitting and place not in places and needed <= upstream[place]
-            ]
+            if len(places) < len(part.ops):
+                wanted, needed = part.ops[len(places)], {places[feeder] for feeder in part.feeders[len(places)]}
+                stack += [
+                    (*places, place)
+                    for place, op in reversed(list(enumerate(self.ops)))
+                    if wanted in (op, kin.get(op)) and place not in places and needed <= upstream[place]
+                ]
 
     def __post_init__(self) -> None:
         if len(self.ops) != len(self.feeders) or any(

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from fuzz.languages import Case, language_of, op_names
 from fuzz.languages.edits import Candidate, Edit, Pass
 from oracles.failures import Failure
 
-_RERUN = "rerun"  # stands for a pass's name in the counts
+_RERUN, _GUESS = "rerun", "guess"  # stand for a pass's name in the counts
 _MOST_TRIES = 10  # of one candidate, however flaky the failure
 _MISS_CHANCE = 0.05  # a flaky failure's candidates are tried until a true one is missed this seldom
 # Checking a candidate takes time linear in its ops. A sweep ends once it has checked this many ops in a row without
@@ -70,7 +70,7 @@ class Minimizer:
 
     `seconds` and `max_attempts` are budgets; the clock starts at the first `ask`. `frugal` spends few attempts on
     polish, and is the default for a hang, where each reproduction costs a whole timeout. An invalid case raises
-    FusionError or RecipeError.
+    FusionError or RecipeError. `guesses` are tried before anything else, until one fails alike.
     """
 
     def __init__(
@@ -81,6 +81,7 @@ class Minimizer:
         seconds: float | None = None,
         max_attempts: int | None = None,
         frugal: bool | None = None,
+        guesses: Iterable[Case] = (),
     ) -> None:
         self._language = language_of(case)
         self._best = self._language.candidate(case)
@@ -100,7 +101,7 @@ class Minimizer:
         self._tried: set[Edit] = set()  # in this sweep
         self._reruns: list[bool] = []
         self._finished = self._stopped = False
-        self._steps = self._search()
+        self._steps = self._search(guesses)
 
     @property
     def done(self) -> bool:
@@ -156,7 +157,13 @@ class Minimizer:
 
     # The search is a generator, which `ask` resumes. It yields None to wait for `tell`.
 
-    def _search(self) -> Iterator[Attempt | None]:
+    def _search(self, guesses: Iterable[Case]) -> Iterator[Attempt | None]:
+        for candidate in map(self._language.candidate, guesses):
+            if candidate.key < self._best.key and self._is_unspent(candidate):
+                yield self._launch(replace(candidate, edit=Edit(next)), _GUESS)  # only what an edit made can win
+                yield from self._drain()
+            if self._hits:
+                break
         yield from self._check_rate(1)
         while any(self._reruns):
             self._tries = self._tries_needed()

@@ -16,7 +16,7 @@ from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import epoch_of
 from fuzz.report import charts, coverage
 from fuzz.report.cards import cards
-from fuzz.wording import clock, count, printable
+from fuzz.wording import clock, count, is_web_link, mark_text, printable
 
 __all__ = ["render"]
 
@@ -34,7 +34,8 @@ def render(folder: Path, warn: Warn = warnings.warn) -> str:
         lstrip_blocks=True,
         finalize=lambda value: value if isinstance(value, Markup) else printable(value),
     )
-    templates.filters.update(count=count, number="{:,}".format, clock=clock)
+    templates.filters.update(count=count, number="{:,}".format, clock=clock, mark_text=mark_text)
+    templates.tests.update(web_link=is_web_link)
     style, script = (files(__name__).joinpath("templates", name).read_text("utf-8") for name in ("page.css", "page.js"))
     return templates.get_template("page.html").render(
         ledger=ledger,

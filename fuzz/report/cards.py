@@ -7,9 +7,9 @@ from pathlib import Path
 from corpus.entry import Entry, EntryError
 from corpus.store import read_checked
 from fuzz.campaign.files import Warn
-from fuzz.campaign.ledger import Finding, Ledger, by_severity
-from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.languages import language_of, op_names
+from fuzz.campaign.ledger import Finding, Ledger
+from fuzz.campaign.standing import standings
+from fuzz.languages import language_of, op_names, repro_of
 from fuzz.languages.drawing import Drawing
 from fuzz.wording import DEFAULT_TIMEOUT, replay_command
 
@@ -21,7 +21,9 @@ _MAX_DRAWN_OPS = 60
 class Card:
     number: int
     finding: Finding
-    contains: int | None  # the number of the finding that this one probably duplicates
+    first: int | None  # the number of the first card of its group, unless it is that
+    reason: str | None  # why it is in its group
+    known: Finding | None  # what makes its group no news
     command: str = ""
     text: str = ""
     script: str = ""
@@ -35,14 +37,14 @@ class Card:
 
 
 def cards(ledger: Ledger, folder: Path, warn: Warn) -> list[Card]:
-    """The findings that are not known from elsewhere, worst first."""
-    findings = by_severity(ledger.news)
-    numbers = {finding.signature: number for number, finding in enumerate(findings, 1)}
-    duplicates = suspected_duplicates(findings, folder)
-    made = []
-    for number, finding in enumerate(findings, 1):
-        contains = numbers[duplicates[finding.signature]] if finding.signature in duplicates else None
-        made.append(card := Card(number=number, finding=finding, contains=contains, text=finding.message))
+    """The findings that are not known from elsewhere, group by group."""
+    made: list[Card] = []
+    for standing, finding in ((each, own) for each in standings(ledger, folder) for own in each.own):
+        first = None if finding is standing.own[0] else len(made) + 1 - standing.own.index(finding)
+        reason = standing.group.reasons.get(finding)
+        card = Card(number=len(made) + 1, finding=finding, first=first, reason=reason, known=standing.known)
+        card.text = finding.message
+        made.append(card)
         try:
             _fill(card, read_checked(folder / finding.entry))
         except EntryError as error:
@@ -57,7 +59,7 @@ def _fill(card: Card, entry: Entry) -> None:
     card.text, card.environment = _shortened(entry.details or entry.message), entry.environment
     # Whatever is wrong with one entry must not cost the reader all the others.
     try:
-        card.script = language_of(entry.case).repro(entry)
+        card.script = repro_of(entry)
     except Exception as error:
         card.troubles.append(f"No script could be made of it: {error}")
     if len(op_names(entry.case)) > _MAX_DRAWN_OPS:

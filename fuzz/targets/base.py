@@ -32,6 +32,8 @@ class Prepared:
     extra_seconds: float = 0.0  # added to the timeout, where slow is known not to mean stuck
     # Asked after the latest call has failed: why that is not the target's fault, if so. The case is then skipped.
     excuse: Callable[[Failure], str | None] = lambda failure: None
+    # Asked after every call has passed: why that says nothing of the target, if so. The case is then skipped.
+    idle: Callable[[], str | None] = lambda: None
 
 
 class Target(ABC):

@@ -40,6 +40,7 @@ _STATED = {
     "aot_autograd() does not yet handle": "that kind of aliased input",
     "aliased inputs that are mutated in the graph, but": "a write to aliased inputs of changing size",
 }
+_NOTHING_LEFT = "nothing was left to compile"
 _COMMON_SETTINGS = ("dynamic", "threads")
 _ROUNDING_MAY_EXPLAIN = ("wrong-result: values", "wrong-result: nan")
 
@@ -116,11 +117,13 @@ class CompiledTarget(Target):
                     results: list[torch.Tensor] = _with_stack_room(with_gradients, [compiled, inputs])
             finally:
                 torch.set_num_threads(threads)
-            if not counters["stats"]["unique_graphs"]:
-                raise Skip("nothing was left to compile")
             return results
 
-        return Prepared(run, extra_seconds=COMPILE_SECONDS_AN_OP * len(case.program.nodes))
+        return Prepared(
+            run,
+            extra_seconds=COMPILE_SECONDS_AN_OP * len(case.program.nodes),
+            idle=lambda: None if counters["stats"]["unique_graphs"] else _NOTHING_LEFT,
+        )
 
     def _prepare_fusion(self, case: Case) -> Prepared:
         try:
@@ -140,8 +143,6 @@ class CompiledTarget(Target):
             was_traced, outputs = _with_stack_room(compiled, inputs)
             if not was_traced:
                 raise Skip("torch.compile fell back to eager")
-            if not self.compiled_anything():
-                raise Skip("nothing was left to compile")
             actual = observed(outputs, list(inputs))
             return list(outputs)
 
@@ -151,6 +152,7 @@ class CompiledTarget(Target):
             frozenset({f"shapes:{mode}"}),
             COMPILE_SECONDS_AN_OP * len(case.program.nodes),
             excuse=lambda failure: self._excuse(case, made, defined["model"], actual, failure) if made else None,
+            idle=lambda: None if self.compiled_anything() else _NOTHING_LEFT,
         )
 
     def compiled_anything(self) -> bool:

@@ -28,6 +28,7 @@ from fuzz.workers.worker import (
     Done,
     Drawn,
     Planned,
+    Printed,
     Ready,
     Request,
     Setup,
@@ -78,6 +79,7 @@ class Try:
     since: float = 0.0
     in_target: bool = False
     lost_nodes: int = 0
+    repro: str = ""
 
     @property
     def fresh(self) -> bool:
@@ -306,11 +308,13 @@ class Pool:
         if worker.current is not None:
             self._start(worker, worker.current)
 
-    def _follow(self, worker: _Worker, current: Try, message: Drawn | Planned | Clock | Done) -> None:
+    def _follow(self, worker: _Worker, current: Try, message: Drawn | Printed | Planned | Clock | Done) -> None:
         job = current.job
         match message:
             case Drawn():
                 job.case, job.features, job.case_features = message.case, message.features, message.features
+            case Printed():
+                current.repro = message.repro
             case Planned():
                 job.features, job.planned = job.features | message.features, True
                 current.seconds_left += message.extra_seconds
@@ -364,7 +368,9 @@ class Pool:
         if retry and current.first is None:
             self._queue.appendleft(Try(current.job, first=outcome))
             return
-        if current.first is not None and outcome.failure is None:
+        if outcome.failure is not None:
+            outcome = replace(outcome, failure=replace(outcome.failure, repro=current.repro))
+        elif current.first is not None:
             outcome = replace(outcome, unconfirmed=current.first.failure)
         self._finished.append((current.job, outcome))
 

@@ -37,6 +37,7 @@ class Outcome:
     invalid: str | None = None  # why the case is no valid program with valid inputs
     fault: str | None = None  # the traceback of a bug in fusefuzz itself, the oracle included
     decided: float | None = None  # the share of output elements that the oracle could pin down
+    excused: bool = False  # it was skipped only after it had run, and shown no fault of the target
     unconfirmed: Failure | None = None  # a failure of the first try that did not recur in a fresh worker
 
     @property
@@ -48,6 +49,9 @@ class Watcher:
     """Hears how a case is going, so that it is known what was running should this process die."""
 
     def target_running(self, running: bool) -> None:
+        pass
+
+    def printed(self, repro: str) -> None:
         pass
 
     def prepared(self, prepared: Prepared) -> None:
@@ -130,6 +134,8 @@ def _run(target: Target, case: Case, expects_error: bool, watcher: Watcher) -> O
             language.check_calls(case, calls)
             if limit := target.unsupported(case):
                 raise _unsupported(limit)
+            if repro := target.repro(case):
+                watcher.printed(repro)
         with targets_turn():
             prepared = target.prepare(case, calls)
         watcher.prepared(prepared)
@@ -143,8 +149,8 @@ def _run(target: Target, case: Case, expects_error: bool, watcher: Watcher) -> O
                 outcome = _judge_calls(case, calls, run, target)
             except _Ended as ended:
                 outcome = ended.outcome
-            excuse = prepared.excuse(outcome.failure) if outcome.failure else None
-            return Outcome(skipped=excuse) if excuse else outcome
+            excuse = prepared.excuse(outcome.failure) if outcome.failure else prepared.idle()
+            return Outcome(skipped=excuse, excused=True) if excuse else outcome
         for inputs in calls:
             run(inputs)
         return Outcome(failure=wrong_result("accepted", "expected an error for an invalid case, got none"))

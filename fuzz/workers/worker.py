@@ -74,6 +74,11 @@ class Drawn:
 
 
 @dataclass(frozen=True)
+class Printed:
+    repro: str
+
+
+@dataclass(frozen=True)
 class Planned:
     features: frozenset[str]
     extra_seconds: float
@@ -102,6 +107,9 @@ class _Reporter(Watcher):
 
     def target_running(self, running: bool) -> None:
         self.channel.send(Clock(running, time.monotonic()))
+
+    def printed(self, repro: str) -> None:
+        self.channel.send(Printed(repro))
 
     def prepared(self, prepared: Prepared) -> None:
         self._held = prepared

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from fuser.errors import FusionError, InternalError
 from oracles.failures import native, nvfuser, python
+from oracles.failures.chains import last_exception
 from oracles.failures.failure import CAUSE_CUT_OFF, Failure, causeless
 from oracles.failures.log import Evidence, Log, Place, Sighting, base_name
 
@@ -66,7 +67,8 @@ def classify_exception(error: BaseException) -> Failure:
     found = sightings(whole)  # a kernel's source can stand between a banner and its cause
     if found and found[0].evidence is Evidence.FIRM:
         return replace(found[0].failure, text=text)
-    return python.exception(type(error).__name__, str(error).strip(), text, _raised_at(error))
+    outer, log = python.exception(type(error).__name__, str(error).strip(), text, _raised_at(error)), Log(whole)
+    return outer if (line := last_exception(log)) is None else python.innermost(log, line, outer)
 
 
 def crash(returncode: int, stderr: str) -> Failure:

@@ -28,6 +28,7 @@ class Failure:
     file: str | None = None
     function: str | None = None
     names_cause: bool = True
+    repro: str = ""  # the target's own script for the case, if it prints one
 
 
 def causeless(kind: str, summary: str, message: str, text: str = "") -> Failure:

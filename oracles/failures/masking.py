@@ -25,6 +25,7 @@ _SHAPE_WORD = re.compile(
 _RUN_OF_BLANKS = re.compile(r"(?<!\w)_(?:[\s,;:*/%+x=-]*_)+(?!\w)")
 _DUMP = re.compile(r"""\s*[:=]\s*["'‘]?_(?!\w)(?!(?: [a-z]+\b){3})""")  # noqa: RUF001
 _HAS_BLANK = re.compile(r"(?<!\w)_(?!\w)")
+_QUOTED_ERROR = re.compile(r"""(Error|Exception)\((['"])(.*)\2\)$""")  # as `repr` gives it
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 _GENERIC = re.compile(
@@ -48,7 +49,7 @@ def mask(text: str) -> str:
 
 def stem(message: str) -> str:
     """The masked first line of `message`, up to a colon that values follow, and no sentence."""
-    text = mask(message.strip().partition("\n")[0])
+    text = mask(_QUOTED_ERROR.sub(r"\1: \3", message.strip().partition("\n")[0][:_READ]))
     for dump in _DUMP.finditer(text):
         if len(re.findall(r"[A-Za-z]{2,}", text[: dump.start()])) >= 3:
             text = text[: dump.start()]

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
+from oracles.failures.chains import ANY_EXCEPTION, CHAINED, root_frame, wrapped_lines
 from oracles.failures.failure import CAUSE_CUT_OFF, Failure, causeless, cut_off
 from oracles.failures.log import Evidence, Log, Place, Sighting
 from oracles.failures.masking import is_generic, stem
@@ -12,10 +14,11 @@ from oracles.failures.nvfuser import BANNER
 
 _NAME = r"(?:[A-Z]\w{0,60})?(?:Error|Exception)|CantSplit|StopIteration|BackendCompilerFailed|Unsupported"
 _EXCEPTION = re.compile(rf"`{{0,3}}((?:\w{{1,60}}\.){{0,8}})({_NAME})(?:: ?(.*?))?`{{0,3}}")
-_ANY_EXCEPTION = re.compile(r"((?:\w{1,60}\.){0,8})([A-Z]\w{0,60})(?:: ?(.*))?")
 # In pytest's summary, or for Inductor's own classes in a sentence.
 _QUOTED = re.compile(r"^FAILED \S.{0,500}? - |(?<![\w.])(?=torch\._(?:inductor|dynamo)\.exc\.\w+: )")
-_CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
+_CAUSED_BY = re.compile(r"(?:caused by|cause|reason|original error(?: was)?): ?", re.IGNORECASE)
+# How Dynamo quotes what an op raised on fake tensors.
+_FAKED = re.compile(r"\): got (?P<name>\w{1,80})\((?P<message>.*)\)$")
 
 _FUSER_BUG = re.compile(r"fuser internal error \((\w+)\): ?(.*)")
 _FUSER_PLEA = "This is a bug in the fuser."
@@ -41,6 +44,7 @@ _NO_CAUSE = re.compile(r"(?:b\w*(?:='?\w*'? ?\w*:?)?)?|[A-Z]\w*+(?<!Error)(?<!Ex
 _TRITON_PLACE = re.compile(r"at \d+:\d+:")
 _TRITON_CAUSE = re.compile(r"(?:\w{0,60}(?:Error|Exception)\w{0,60})\(['\"](.*)['\"]\)")
 _PASSES_FAILED = "PassManager::run failed"
+_MOST_WRAPPERS = 8
 _LONG_MESSAGE = 40  # lines
 _REACH = 400  # lines; Triton prints the kernel between its headline and its cause
 
@@ -95,7 +99,7 @@ def read(log: Log) -> Iterator[Sighting]:
             length = next((count for count, line in enumerate(rest) if line.startswith(_FUSER_PLEA)), len(rest))
             reason = "\n".join([found[2], *(diagnostics(log, number + 1) if length == _REACH else rest[:length])])
             text = log.excerpt(number, number + (length if length < len(rest) else 0))
-            yield Sighting(Evidence.FIRM, number, fuser_bug(found[1], reason, text, _root_frame(log, number)))
+            yield Sighting(Evidence.FIRM, number, fuser_bug(found[1], reason, text, root_frame(log, number)))
     for number in log.holding("Triton compilation failed"):
         yield Sighting(Evidence.FIRM, number, _triton(log, number))
     for number in log.holding(_PASSES_FAILED):
@@ -119,7 +123,7 @@ def _exception_lines(log: Log) -> Iterator[int]:
 
 def _read_exception(log: Log, number: int, line: str) -> Sighting | None:
     place = log.frame_before(number)
-    found = _EXCEPTION.fullmatch(line) or (_ANY_EXCEPTION.fullmatch(line) if place.file else None)
+    found = _EXCEPTION.fullmatch(line) or (ANY_EXCEPTION.fullmatch(line) if place.file else None)
     if found is None or BANNER + " at" in line or _FUSER_BUG.search(line):
         return None
     module, name, message = found[1], found[2], (found[3] or "").strip()
@@ -132,28 +136,46 @@ def _read_exception(log: Log, number: int, line: str) -> Sighting | None:
     for opening, kind in _OPENINGS.items() if len(message) >= _TELLING else ():
         if opening.startswith(message):
             return Sighting(Evidence.LIKELY, number, cut_off(kind, log.excerpt(number - 4, number)))
-    chained = any(later.startswith(_CHAINED) for later in log.after(number, 3))
+    chained = any(later.startswith(CHAINED) for later in log.after(number, 3))
     if name in _INDUCTOR_WRAPPERS | _INDUCTOR_OWN:
         return Sighting(Evidence.FIRM, number, _inductor(log, number, name, message))
-    wrapped = any(later.startswith(_CHAINED) for later in log.after(number, _LONG_MESSAGE))
+    wrapped = any(later.startswith(CHAINED) for later in log.after(number, _LONG_MESSAGE))
     if name == "AssertionError" and not wrapped and log.raised_under(number, "torch/_inductor/"):
         return Sighting(Evidence.FIRM, number, exception(name, message, line, place, "internal-assert"))
-    return Sighting(Evidence.HEARSAY if chained else Evidence.LIKELY, number, exception(name, message, line, place))
+    failure = innermost(log, number, exception(name, message, line, place))
+    return Sighting(Evidence.HEARSAY if chained else Evidence.LIKELY, number, failure)
 
 
-def _root_frame(log: Log, number: int) -> Place:
-    """The last frame of the traceback that the one ending at `number` is chained to; else its own last frame."""
-    for earlier in range(number - 1, max(number - _REACH, -1), -1):
-        if log[earlier].startswith("Traceback (most"):
-            if any(log[line].startswith(_CHAINED) for line in (earlier - 1, earlier - 2)):
-                return log.frame_before(earlier - 3)
-            break
-    return log.frame_before(number)
+def innermost(log: Log, number: int, outer: Failure) -> Failure:
+    """The cause of `outer`, the exception on line `number`. A wrapper's own words are the same for many errors."""
+    failure = outer = _with_quoted(log, number, outer)
+    for line in islice(wrapped_lines(log, number), _MOST_WRAPPERS):
+        if found := ANY_EXCEPTION.fullmatch(log[line]):
+            cause = _with_quoted(log, line, exception(found[2], found[3] or "", outer.text, log.frame_before(line)))
+            if cause.names_cause:
+                failure = outer = cause
+            else:  # such as a KeyError, which says less than its wrapper
+                failure = replace(outer, symptom=f"{outer.symptom}, from {found[2]}", names_cause=False)
+    return failure
+
+
+def _with_quoted(log: Log, number: int, outer: Failure) -> Failure:
+    """With the cause that its message goes on to quote, if any."""
+    lines = [log[number], *filter(None, log.after(number, _LONG_MESSAGE))]
+    if "TorchRuntimeError" in lines[0] and (found := next(filter(None, map(_FAKED.search, lines)), None)):
+        message = found["message"].replace("\\n", "\n").strip("'\"")
+        return exception(found["name"], message, outer.text, Place(outer.file, outer.function))
+    if len(lines) > 1 and not lines[1].startswith((*CHAINED, "Traceback (")):
+        lead = _CAUSED_BY.match(lines[1])
+        quoted = lines[1][lead.end() :] if lead else lines[1] if lines[0].endswith(":") else ""
+        if not is_generic(summary := stem(quoted)):
+            return replace(outer, symptom=f"{outer.symptom}: {summary}", message=f"{outer.message:.400} {quoted}")
+    return outer
 
 
 def _inductor(log: Log, number: int, name: str, message: str) -> Failure:
     """Unwraps InductorError, BackendCompilerFailed and LoweringException down to the exception inside."""
-    place, line, lowering = _root_frame(log, number), number, False
+    place, line, lowering = root_frame(log, number), number, False
     for _ in _INDUCTOR_WRAPPERS:
         if name not in _INDUCTOR_WRAPPERS:
             break
@@ -165,7 +187,7 @@ def _inductor(log: Log, number: int, name: str, message: str) -> Failure:
         elif message.endswith("raised:") or not message:
             line += 1 if log[line + 1] else 2
             message = log[line]
-        inner = _ANY_EXCEPTION.fullmatch(message.rpartition("raised: ")[2])
+        inner = ANY_EXCEPTION.fullmatch(message.rpartition("raised: ")[2])
         if _NO_CAUSE.fullmatch(message) and not any(log.after(line, 3)):
             return replace(cut_off("internal-assert", log.excerpt(number - 4, line)), file=place.file)
         if inner is None:

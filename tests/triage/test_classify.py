@@ -284,3 +284,79 @@ def test_repetitive_logs_do_not_stall(piece):
     banner = log_of("nvfuser-2023-with-message")
     for filler in (piece * 30_000, f"{piece}\n" * 5_000, f"{banner.strip()} {piece * 30_000}"):
         assert classify_text(f"{banner}\n{filler}").file == "tiles.cpp"
+
+
+def _lower(error):
+    raise error
+
+
+def _raised_from(cause):
+    try:
+        _lower(cause)
+    except Exception as error:
+        raise RuntimeError("compilation failed") from error
+
+
+def _raised_in_handler(cause):
+    try:
+        _lower(cause)
+    except Exception:
+        raise RuntimeError("compilation failed")  # noqa: B904
+
+
+def _never_raised(cause):
+    raise RuntimeError("compilation failed") from cause
+
+
+def _twice_wrapped(cause):
+    try:
+        _raised_from(cause)
+    except Exception as error:
+        raise ValueError("the backend gave up") from error
+
+
+def _quoting(form):
+    return lambda cause: _lower(RuntimeError(form.format(cause)))
+
+
+def _failure_of(wrap, cause):
+    with pytest.raises(Exception) as caught:
+        wrap(cause)
+    failure = classify_exception(caught.value)
+    assert classify_text(failure.text).symptom == failure.symptom
+    return failure
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        _raised_from,
+        _raised_in_handler,
+        _never_raised,
+        _twice_wrapped,
+        _quoting("compilation failed:\n{}"),
+        _quoting("compilation failed\nCaused by: {!r}"),
+    ],
+)
+def test_a_wrapper_does_not_give_two_causes_one_signature(wrap):
+    tiling, hoisting = (_failure_of(wrap, ValueError(text)) for text in ("no tile of 7 fits", "cannot hoist a load"))
+    assert "no tile of _ fits" in tiling.symptom and "cannot hoist a load" in hoisting.symptom
+    assert tiling.names_cause and _failure_of(wrap, ValueError("no tile of 9 fits")).symptom == tiling.symptom
+
+
+def test_a_wrapper_around_a_bare_error_names_no_cause():
+    failure = _failure_of(_raised_from, KeyError(7))
+    assert (failure.symptom, failure.names_cause) == (
+        "exception: RuntimeError: compilation failed, from KeyError",
+        False,
+    )
+
+
+def test_an_error_on_fake_tensors_is_signed_by_what_the_op_raised():
+    text = (
+        "torch._dynamo.exc.TorchRuntimeError: RuntimeError when making fake tensor call\n"
+        "  Explanation: Dynamo failed to run FX node with fake tensors: "
+        "call_function <built-in function lshift>(*(FakeTensor(..., size=()), 1), **{}): "
+        "got RuntimeError('lshift: Expected an integral dtype')\n"
+    )
+    assert classify_text(text).symptom == "exception: RuntimeError: lshift: Expected an integral dtype"

@@ -11,7 +11,8 @@ from fuser.ir.script import definition_text
 from fuzz.languages.base import Language
 from fuzz.languages.fusion import diagram, features, grammar, mutation, outline, running, shrinking
 from fuzz.languages.fusion.features.forms import pair_sides
-from fuzz.languages.fusion.shrinking.passes import PASSES
+from fuzz.languages.fusion.shrinking import remedies
+from fuzz.languages.fusion.shrinking.passes import PASSES, graph
 from oracles.failures import signature
 
 _OP_WORDS = {family.value: [op.name for op in OPS.values() if op.family is family] for family in Family}
@@ -43,7 +44,9 @@ FUSION: Language[Case, grammar.Limits] = Language(
     passes=PASSES,
     edited=shrinking.edited,
     outline=outline.outline,
-    pointwise=outline.POINTWISE,
+    kin=remedies.KIN,
+    cutting=graph.cutting,
+    remedies=remedies.remedies,
     listing=lambda case: definition_text(case.program),
     repro=lambda entry: export.as_torch(entry) if backend_of(entry.target) else export.as_script(entry),
     printers={

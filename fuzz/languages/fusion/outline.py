@@ -1,16 +1,11 @@
 """A fusion's outline, and which of its traits count as conditions of a bug."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 
 from corpus.case import Case
-from fuser import FusionError
-from fuser.ir import OPS, Const, DataType, Family, Kind, Program, ScalarInput, TensorInput, TensorType, Value, verify
+from fuser.ir import OPS, Const, DataType, Family, Kind, Program, ScalarInput, TensorInput, Value
 from fuzz.languages.fusion.features import features
-from fuzz.languages.outline import ANY_POINTWISE, Outline
-
-POINTWISE = frozenset(name for name, op in OPS.items() if op.family is Family.POINTWISE)
-_ELEMENTWISE = (Family.POINTWISE, Family.CAST, Family.IDENTITY)
+from fuzz.languages.outline import Outline
 
 # The minimizer removes each of these if it can, so one that is left in a minimal case is part of the bug.
 _CONDITIONS = (
@@ -23,18 +18,16 @@ _CONDITIONS = (
 )  # fmt: skip
 
 
-def outline(case: Case, present: frozenset[str] = frozenset(), literal: bool = False) -> Outline:
+def outline(case: Case) -> Outline:
     nodes = case.program.nodes
     makers: dict[Value, int] = {}
     feeders = []
     for position, node in enumerate(nodes):
         feeders.append(sorted({makers[value] for value in node.operands if value in makers}))
         makers.update(dict.fromkeys(node.results, position))
-    present = present or features(case)
+    present = features(case)
     conditions = {feature for feature in present if feature.startswith(_CONDITIONS)}
     conditions.update(_declared_conditions(case), *map(_implied_conditions, present))
-    if literal:
-        conditions.update(_untested_conditions(case.program, present))
     return Outline([node.op for node in nodes], feeders, sorted(conditions))
 
 
@@ -42,7 +35,7 @@ def _implied_conditions(feature: str) -> Iterator[str]:
     """The minimizer also moves each op to Float and drops axes. Any integer type, and any higher rank, may do."""
     match feature.split(":"):
         case ["typed", op, name] if (dtype := DataType[name]) is not DataType.Float:
-            which = ANY_POINTWISE if op in POINTWISE else op
+            which = "pointwise" if OPS[op].family is Family.POINTWISE else op
             yield f"{which} on {'integers' if dtype.kind is Kind.INT else name}"
         case ["dtype", name]:
             yield from _unusual([DataType[name]], "numbers")
@@ -62,21 +55,6 @@ def _declared_conditions(case: Case) -> Iterator[str]:
     yield from (name for name, held in holds.items() if held)
     # The minimizer may put a constant in a tensor's place, so a tensor meets this condition too.
     yield from _unusual(_scalar_dtypes(program), "numbers")
-
-
-def _untested_conditions(program: Program, present: Iterable[str]) -> Iterator[str]:
-    """The minimizer keeps a size of -1 or a constant's dtype as it finds them, and takes a 0-d tensor for the plainest.
-
-    Yet to an op that works on axes, having none is a case of its own.
-    """
-    yield from (feature for feature in present if feature.startswith("form:"))
-    yield from _unusual(_scalar_dtypes(program), "scalars")
-    with suppress(FusionError):
-        types = verify(program)
-        for node in program.nodes:
-            operand = types[node.operands[0]] if node.operands else None
-            if isinstance(operand, TensorType) and not operand.rank and OPS[node.op].family not in _ELEMENTWISE:
-                yield f"{node.op} of a 0-d tensor"
 
 
 def _scalar_dtypes(program: Program) -> set[DataType]:

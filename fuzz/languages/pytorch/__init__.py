@@ -17,6 +17,7 @@ from fuzz.languages.base import Language
 from fuzz.languages.pytorch import diagram, features, grammar, shrinking
 from fuzz.languages.pytorch.evaluation import evaluate
 from fuzz.languages.pytorch.limits import OP_WORDS, TorchLimits
+from fuzz.languages.pytorch.shrinking import graph, remedies
 from oracles import Verdict
 from oracles.sampled import Expectation
 
@@ -58,7 +59,9 @@ TORCH: Language[TorchCase, TorchLimits] = Language(
     passes=shrinking.PASSES,
     edited=shrinking.edited,
     outline=features.outline,
-    pointwise=features.POINTWISE,
+    kin=remedies.KIN,
+    cutting=graph.cutting,
+    remedies=remedies.remedies,
     listing=lambda case: function_text(case.program),
     repro=as_repro,
     printers={"script": as_repro, "torch": as_repro, "issue": lambda entry: as_issue(entry, as_repro(entry))},

@@ -11,7 +11,6 @@ from fuser.ir.layout import row_major
 from fuzz.languages.outline import Outline
 from oracles.failures import Failure
 
-POINTWISE = frozenset(name for name, op in OPERATORS.items() if op.family == "pointwise")
 TRAITS = tuple(
     f"trait:{name}"
     for name in [
@@ -56,14 +55,14 @@ def pair_sides(ops: Collection[str]) -> tuple[list[str], list[str]]:
     return ["input", *(each for each in families if each != "write")], families
 
 
-def outline(case: TorchCase, present: frozenset[str] = frozenset(), literal: bool = False) -> Outline:
+def outline(case: TorchCase) -> Outline:
     """The minimizer removes each condition if it can, so one that is left is part of the bug."""
     nodes, feeders = case.program.nodes, []
     last: dict[Ref, int] = {}  # the op that made or wrote each value
     for position, node in enumerate(nodes):
         feeders.append(sorted({last[ref] for ref in node.operands if ref in last}))
         last.update(dict.fromkeys(node.defined or node.operands[:1], position))
-    kept = (each for each in present or features(case) if each.startswith(("trait:", "setting:", "dtype:")))
+    kept = (each for each in features(case) if each.startswith(("trait:", "setting:", "dtype:")))
     conditions = set(kept) - {f"dtype:{DataType.Float.name}"}
     for node in nodes:
         conditions.update(f"{node.op} with {name}" for name, _ in node.keywords)

@@ -1,6 +1,6 @@
 """Passes that remove calls, settings, outputs, ops and gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ _MOST_LISTED = 2**24  # elements of a real value that a cut may keep
 def calls_and_settings(subject: Subject) -> Iterator[Edit]:
     for field in ("calls", "settings"):
         for start, stop in _blocks(len(getattr(subject.case, field))):
-            yield Edit(_without, field, start, stop)
+            yield Edit(without, field, start, stop)
 
 
 def outputs(subject: Subject) -> Iterator[Edit]:
@@ -36,7 +36,11 @@ def outputs(subject: Subject) -> Iterator[Edit]:
 def cuts(subject: Subject) -> Iterator[Edit]:
     """Each block of ops gives way to inputs: with drawn values if those will do, and else with the ones it made."""
     for start, stop in _blocks(len(subject.nodes)):
-        yield from (Edit(_cut, start, stop, real) for real in (False, True))
+        yield from (Edit(_cut, range(start, stop), real) for real in (False, True))
+
+
+def cutting(positions: frozenset[int]) -> Edit:
+    return Edit(_cut, positions, True)
 
 
 def bypasses(subject: Subject) -> Iterator[Edit]:
@@ -48,7 +52,7 @@ def bypasses(subject: Subject) -> Iterator[Edit]:
 
 def gradients(subject: Subject) -> Iterator[Edit]:
     wanting = [at for at, spec in enumerate(subject.case.program.inputs) if spec.requires_grad]
-    yield from (Edit(_without_gradients, tuple(wanting[start:stop])) for start, stop in _blocks(len(wanting)))
+    yield from (Edit(without_gradients, tuple(wanting[start:stop])) for start, stop in _blocks(len(wanting)))
     yield from (Edit(_with_autograd, at) for at, node in enumerate(subject.nodes) if node.no_grad)
 
 
@@ -60,7 +64,7 @@ def _blocks(length: int) -> Iterator[tuple[int, int]]:
         size = (size + 1) // 2 if size > 1 else 0
 
 
-def _without(subject: Subject, field: str, start: int, stop: int) -> TorchCase:
+def without(subject: Subject, field: str, start: int, stop: int) -> TorchCase:
     items = getattr(subject.case, field)
     return replace(subject.case, **{field: items[:start] + items[stop:]})
 
@@ -78,9 +82,10 @@ def _ending(subject: Subject, stop: int) -> TorchCase:
     return subject.with_program(nodes=nodes, outputs=tuple(returned))
 
 
-def _cut(subject: Subject, start: int, stop: int, real: bool) -> TorchCase | None:
-    case, nodes = subject.case, subject.nodes[:start] + subject.nodes[stop:]
-    gone = [ref for node in subject.nodes[start:stop] for ref in node.defined]
+def _cut(subject: Subject, positions: Collection[int], real: bool) -> TorchCase | None:
+    case, removed = subject.case, [subject.nodes[at] for at in sorted(positions)]
+    nodes = tuple(node for at, node in enumerate(subject.nodes) if at not in positions)
+    gone = [ref for node in removed for ref in node.defined]
     read = {ref for node in nodes for ref in node.operands}
     fed = [ref for ref in gone if ref in read]
     recipes = [[_recipe(values[ref], real) for ref in fed] for values in subject.values]
@@ -88,8 +93,8 @@ def _cut(subject: Subject, start: int, stop: int, real: bool) -> TorchCase | Non
         return None
     inputs = (Input(ref, getattr(subject.values[0][ref], "requires_grad", False)) for ref in fed)
     # What fed the block is returned in its stead, or it would go too, with all before it.
-    feeding = [ref for node in subject.nodes[start:stop] for ref in node.operands]
-    made = {ref for node in subject.nodes[:start] for ref in node.defined if torch.is_tensor(subject.values[0][ref])}
+    feeding = [ref for node in removed for ref in node.operands]
+    made = {ref for node in nodes for ref in node.defined if torch.is_tensor(subject.values[0][ref])}
     returned = [*(ref for ref in case.program.outputs if ref not in gone), *(ref for ref in feeding if ref in made)]
     changed = subject.with_program(inputs=(*case.program.inputs, *inputs), nodes=nodes, outputs=tuple(returned))
     calls: Any = tuple((*call, *more) for call, more in zip(case.calls, recipes, strict=True))
@@ -112,7 +117,7 @@ def _replaced(subject: Subject, old: Ref, new: Ref) -> TorchCase:
     return subject.with_program(nodes=nodes, outputs=map_arg(rename, subject.case.program.outputs))
 
 
-def _without_gradients(subject: Subject, positions: tuple[int, ...]) -> TorchCase:
+def without_gradients(subject: Subject, positions: tuple[int, ...]) -> TorchCase:
     inputs = enumerate(subject.case.program.inputs)
     return subject.with_program(inputs=tuple(Input(spec.name) if at in positions else spec for at, spec in inputs))
 

@@ -42,20 +42,20 @@ def shapes(subject: Subject) -> Iterator[Edit]:
     for at, recipe in enumerate(subject.case.calls[-1]):
         for dim, extent in enumerate(recipe.shape if isinstance(recipe, Own | ViewOf) else ()):
             yield from (Edit(_resized, extent, smaller, (at, dim), False) for smaller in _smaller(extent))
-    yield from (Edit(_changed, at, _squeezed) for at in (None, *range(len(subject.case.program.inputs))))
+    yield from (Edit(changed, at, _squeezed) for at in (None, *range(len(subject.case.program.inputs))))
 
 
 def layouts_and_dtypes(subject: Subject) -> Iterator[Edit]:
     call = subject.case.calls[0]
-    yield from (Edit(_unshared, at) for at, recipe in enumerate(call) if not isinstance(recipe, Own))
-    yield from (Edit(_changed, at, _contiguous) for at in (None, *range(len(call))))
+    yield from (Edit(unshared, at) for at, recipe in enumerate(call) if not isinstance(recipe, Own))
+    yield from (Edit(changed, at, contiguous) for at in (None, *range(len(call))))
     for dtype in dict.fromkeys(recipe.dtype for recipe in call if isinstance(recipe, Own)):
-        yield from (Edit(_retyped, dtype, usual) for usual in (DataType.Float, DataType.Int))
+        yield from (Edit(retyped, dtype, usual) for usual in (DataType.Float, DataType.Int))
 
 
 def values(subject: Subject) -> Iterator[Edit]:
-    for change in (_ones, _counting, _ordinary):
-        yield from (Edit(_changed, at, change) for at in (None, *range(len(subject.case.program.inputs))))
+    for change in (_ones, _counting, ordinary):
+        yield from (Edit(changed, at, change) for at in (None, *range(len(subject.case.program.inputs))))
 
 
 def _smaller(extent: int) -> list[int]:
@@ -67,7 +67,7 @@ def _mapped(case: TorchCase, change: Callable[[int, Any], Recipe]) -> TorchCase:
     return replace(case, calls=tuple(tuple(change(*each) for each in enumerate(call)) for call in case.calls))
 
 
-def _changed(subject: Subject, position: int | None, change: Callable[[Own], Own]) -> TorchCase:
+def changed(subject: Subject, position: int | None, change: Callable[[Own], Own]) -> TorchCase:
     """One input in every call, or with None all."""
     return _mapped(
         subject.case, lambda at, old: change(old) if position in (None, at) and isinstance(old, Own) else old
@@ -122,13 +122,13 @@ def _squeezed(recipe: Own) -> Own:
     return replace(recipe, shape=recipe.shape[1:], strides=recipe.strides[1:]) if recipe.shape[:1] == (1,) else recipe
 
 
-def _contiguous(recipe: Own) -> Own:
+def contiguous(recipe: Own) -> Own:
     if isinstance(recipe, Listed):
         return listed(_tensor(recipe).clone(memory_format=torch.contiguous_format))
     return replace(recipe, strides=dense_strides(recipe.shape, row_major(len(recipe.shape))), offset=0)
 
 
-def _unshared(subject: Subject, position: int) -> TorchCase:
+def unshared(subject: Subject, position: int) -> TorchCase:
     """An alias gets memory of its own, and a number becomes a literal."""
     name = subject.case.program.inputs[position].name
     if not isinstance(number := subject.values[-1][name], torch.Tensor):
@@ -138,7 +138,7 @@ def _unshared(subject: Subject, position: int) -> TorchCase:
     return _mapped(subject.case, lambda at, recipe: next(own) if at == position else recipe)
 
 
-def _retyped(subject: Subject, old: DataType, new: DataType) -> TorchCase:
+def retyped(subject: Subject, old: DataType, new: DataType) -> TorchCase:
     def retype(_: int, recipe: Recipe) -> Recipe:
         if not isinstance(recipe, Own) or recipe.dtype is not old:
             return recipe
@@ -164,6 +164,6 @@ def _counting(recipe: Own) -> Own:
     return _filled(recipe, Values(kind="arange", low=0, high=1 if recipe.dtype.kind is Kind.BOOL else 100))
 
 
-def _ordinary(recipe: Own) -> Own:
+def ordinary(recipe: Own) -> Own:
     fill = drawn_like(_tensor(recipe)).values if isinstance(recipe, Listed) else recipe.values
     return _filled(recipe, replace(fill, special=0.0))

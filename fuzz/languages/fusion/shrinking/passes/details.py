@@ -3,7 +3,7 @@
 Each tries everything at once first, since most details do not matter to most failures.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
 from corpus.case import ScalarRecipe, TensorRecipe, Values
@@ -43,12 +43,15 @@ def _retype(subject: Subject, block: Block, integers: DataType) -> Draft:
         return replace(node, args=args) if node.results[0] in block else node
 
     inputs = tuple(replace(spec, dtype=plainer(spec.dtype)) if spec.value in block else spec for spec in subject.inputs)
+    return with_inputs(subject.draft.with_nodes(retype_node), inputs)
+
+
+def with_inputs(draft: Draft, inputs: tuple[Input, ...]) -> Draft:
+    """With the same inputs in other dtypes."""
     calls = tuple(
-        {spec.value: _as_dtype(arguments[spec.value], spec.dtype) for spec in inputs}
-        for arguments in subject.draft.calls
+        {spec.value: _as_dtype(arguments[spec.value], spec.dtype) for spec in inputs} for arguments in draft.calls
     )
-    program = replace(subject.draft.program, inputs=inputs, nodes=tuple(map(retype_node, subject.nodes)))
-    return replace(subject.draft, program=program, calls=calls)
+    return replace(draft, program=replace(draft.program, inputs=inputs), calls=calls)
 
 
 def _as_dtype(recipe: TensorRecipe | ScalarRecipe, dtype: DataType) -> TensorRecipe | ScalarRecipe:
@@ -59,17 +62,17 @@ def _as_dtype(recipe: TensorRecipe | ScalarRecipe, dtype: DataType) -> TensorRec
 
 def simplify_layouts(subject: Subject) -> Iterator[Edit]:
     """Makes inputs separate and contiguous; failing that, drops or shrinks offsets, gaps and stride orders."""
-    yield from (Edit(_relayout, block, _contiguous) for block in blocks(spec.value for spec in subject.tensor_inputs))
-    yield Edit(_separate)
+    yield from (Edit(laid_out, block, _contiguous) for block in blocks(spec.value for spec in subject.tensor_inputs))
+    yield Edit(separate)
     for spec in subject.tensor_inputs:
         block = Block.of(spec.value)
-        yield Edit(_relayout, block, _contiguous_at_offset)
-        yield from (Edit(_relayout, block, _cap_offset, cap) for cap in (0, 1, 2, 4, 8))
-        yield Edit(_relayout, block, _dense)
-        yield from (Edit(_relayout, block, _cap_gaps, cap) for cap in (0, 1, 2, 4, 8))
+        yield Edit(laid_out, block, _contiguous_at_offset)
+        yield from (Edit(laid_out, block, _cap_offset, cap) for cap in (0, 1, 2, 4, 8))
+        yield Edit(laid_out, block, _dense)
+        yield from (Edit(laid_out, block, _cap_gaps, cap) for cap in (0, 1, 2, 4, 8))
 
 
-def _relayout(subject: Subject, block: Block, change: Callable[..., Layout], *args: int) -> Draft:
+def laid_out(subject: Subject, block: Container[Value], change: Callable[..., Layout], *args: int) -> Draft:
     specs: dict[Value, Input] = {spec.value: spec for spec in subject.inputs}
     old = {spec.value: spec for spec in subject.tensor_inputs if spec.value in block}
 
@@ -107,17 +110,17 @@ def _cap_gaps(spec: TensorInput, recipe: TensorRecipe, cap: int) -> Layout:
     return spec, restrided(recipe, spec, recipe.shape, widest_gap=cap)
 
 
-def _separate(subject: Subject) -> Draft:
+def separate(subject: Subject) -> Draft:
     return replace(subject.draft, twins=frozenset())
 
 
 def drop_options(subject: Subject) -> Iterator[Edit]:
     """Leaves forced scheduling choices to the heuristics."""
     if subject.draft.options is not None:
-        yield from (Edit(_unforce, name) for name in (None, *forced_options(subject.draft.options)))
+        yield from (Edit(unforce, name) for name in (None, *forced_options(subject.draft.options)))
 
 
-def _unforce(subject: Subject, name: str | None) -> Draft:
+def unforce(subject: Subject, name: str | None) -> Draft:
     options = subject.draft.options
     if name is None or options is None:
         return replace(subject.draft, options=None)
@@ -132,15 +135,15 @@ def simplify_arguments(subject: Subject) -> Iterator[Edit]:
         for position, (param, arg) in enumerate(zip(OPS[node.op].params, node.args, strict=True)):
             choices: list[Arg] = [] if param.required else [param.default]
             if isinstance(arg, Const):
-                choices += [_const(number, arg.dtype) for number in (1, 0, 2)]
+                choices += [const_of(number, arg.dtype) for number in (1, 0, 2)]
             elif (
                 isinstance(arg, Value) and arg in inputs and position and sum(map(subject.is_tensor, node.operands)) > 1
             ):
-                choices.append(_const(1, subject.declared[arg].dtype))
+                choices.append(const_of(1, subject.declared[arg].dtype))
             yield from (Edit(_set_argument, node.results[0], position, choice) for choice in choices if choice != arg)
 
 
-def _const(number: Number, dtype: DataType) -> Const:
+def const_of(number: Number, dtype: DataType) -> Const:
     return make_const(convert(number, dtype), dtype)
 
 
@@ -149,7 +152,7 @@ def _plain_arguments(subject: Subject, block: Block) -> Draft:
         args = []
         for param, arg in zip(OPS[node.op].params, node.args, strict=True):
             if isinstance(arg, Const):
-                arg = _const(1, arg.dtype) if param.required else param.default
+                arg = const_of(1, arg.dtype) if param.required else param.default
             args.append(arg)
         return replace(node, args=tuple(args)) if node.results[0] in block else node
 

@@ -22,11 +22,11 @@ def drop_calls(subject: Subject) -> Iterator[Edit]:
     """Keeps one call, or drops one."""
     count = len(subject.draft.calls)
     if count > 1:
-        yield from (Edit(_keep_calls, (number,), count) for number in range(count))
-        yield from (Edit(_keep_calls, (*range(number), *range(number + 1, count)), count) for number in range(count))
+        yield from (Edit(keep_calls, (number,), count) for number in range(count))
+        yield from (Edit(keep_calls, (*range(number), *range(number + 1, count)), count) for number in range(count))
 
 
-def _keep_calls(subject: Subject, kept: tuple[int, ...], _count: int) -> Draft:
+def keep_calls(subject: Subject, kept: tuple[int, ...], _count: int) -> Draft:
     """`_count` tells this edit from one made before a call was dropped, when the numbers meant other calls."""
     draft = subject.draft
     twins = frozenset((kept.index(call), name, earlier) for call, name, earlier in draft.twins if call in kept)
@@ -94,11 +94,19 @@ def cut_to_constants(subject: Subject) -> Iterator[Edit]:
                 yield from (Edit(_cut, Block.of(name), choice) for choice in range(len(sample.landmarks())))
 
 
+def cutting(positions: frozenset[int]) -> Edit:
+    return Edit(_cut_at, positions)
+
+
+def _cut_at(subject: Subject, positions: frozenset[int]) -> Draft | None:
+    return _cut(subject, set(_names(subject.nodes[at] for at in positions)), None)
+
+
 def _names(nodes: Iterable[Node]) -> list[Value]:
     return [node.results[0] for node in nodes]
 
 
-def _cut(subject: Subject, block: Block, landmark: int | None) -> Draft | None:
+def _cut(subject: Subject, block: Block | set[Value], landmark: int | None) -> Draft | None:
     draft, program = subject.draft, subject.draft.program
     kept = [node for node in program.nodes if node.results[0] not in block]
     removed = [node for node in program.nodes if node.results[0] in block]

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -54,7 +54,7 @@ def shrink_extents(subject: Subject) -> Iterator[Edit]:
     if not groups:
         return
     yield from (Edit(_cap_all, cap) for cap in (1, 2, 4, 16, 64) if cap < groups[0][1])
-    yield Edit(_fill_empty)
+    yield Edit(fill_empty)
     for name, size in groups:
         caps = (0, 1, 2) if isinstance(name, Margin) else (1, 2, 3, *(4**power for power in range(1, 16)))
         yield from _capping(subject, name, [cap for cap in caps if cap < size])
@@ -90,7 +90,7 @@ def _capped(subject: Subject, caps: Sequence[Mapping[Name, int]], every: Sequenc
     return resized(subject, every, sizes) if len(sizes) == len(solved) else None
 
 
-def _fill_empty(subject: Subject) -> Draft:
+def fill_empty(subject: Subject) -> Draft:
     """Gives empty axes one element, so that a repro has them only if they matter."""
     every = _extents(subject)
     sizes = [
@@ -155,12 +155,12 @@ def _drop_lines(subject: Subject, member: AxisOf | None, _rank: int = 0) -> Draf
 def make_literal(subject: Subject) -> Iterator[Edit]:
     """Turns scalar inputs into constants, and axes declared -1 into fixed ones, where every call agrees."""
     names = [spec.value for spec in subject.inputs if isinstance(spec, ScalarInput) or -1 in spec.shape]
-    yield from (Edit(_literal_inputs, block, None) for block in blocks(names))
+    yield from (Edit(literal_inputs, block, None) for block in blocks(names))
     for spec in subject.tensor_inputs:
-        yield from (Edit(_literal_inputs, Block.of(spec.value), dim) for dim, size in enumerate(spec.shape) if size < 0)
+        yield from (Edit(literal_inputs, Block.of(spec.value), dim) for dim, size in enumerate(spec.shape) if size < 0)
 
 
-def _literal_inputs(subject: Subject, block: Block, only_dim: int | None) -> Draft:
+def literal_inputs(subject: Subject, block: Container[Value], only_dim: int | None) -> Draft:
     draft, constants = subject.draft, {}
 
     def declare(spec: Input) -> Input:

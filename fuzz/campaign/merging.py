@@ -1,0 +1,176 @@
+"""Joins campaigns and entries into one folder, which reads as a campaign's. It runs no case, and deletes no entry."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from corpus.entry import Entry, EntryError
+from corpus.store import entry_name, read_checked, write_entry
+from corpus.targets import same_target
+from fuzz.campaign.files import Warn
+from fuzz.campaign.folder import Folder
+from fuzz.campaign.groups import Group, grouped
+from fuzz.campaign.known import finding_in
+from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Settings, Tally
+from fuzz.campaign.repeats import free_signature, remember
+from fuzz.errors import UsageError
+from fuzz.layout import ENTRIES, LEDGER, SAMPLES
+from fuzz.minimize.patterns import conflict
+from fuzz.signatures import unnumbered
+from fuzz.sources import load
+
+
+@dataclass(eq=False)
+class _Item:
+    """An entry on its way into the folder. A failing one has a finding."""
+
+    path: Path
+    entry: Entry
+    finding: Finding | None
+    is_in_place: bool
+
+
+@dataclass(frozen=True)
+class Merged:
+    groups: list[Group]
+    others: list[str]  # the entries that are not failing, within the folder
+    duplicates: int
+
+
+def merge(paths: Sequence[Path], out: Path, warn: Warn) -> Merged:
+    """The entries that `out` already has stay as they are, but for a mark that a duplicate brings."""
+    with Folder(out, warn) as folder:
+        if os.path.lexists(out / LEDGER) and not folder.read_ledger().merged:
+            raise UsageError(f"--out: {out} holds a campaign, whose records would be replaced; give another folder")
+        paths = list({path.resolve(): path for path in paths}.values())
+        ledgers = {path: Folder(path, warn).read_ledger() for path in paths if os.path.lexists(path / LEDGER)}
+        items = _items(paths, out, ledgers)
+        kept = _distinct(items)
+        ledger = _joined(ledgers, kept, folder, warn)
+        others = []
+        by_target: dict[str, list[Finding]] = defaultdict(list)
+        for item in kept:
+            target = next((each for each in by_target if same_target(each, item.entry.target)), item.entry.target)
+            if item.finding is None:
+                others.append(_place(item, out))
+                continue
+            if not item.is_in_place:
+                peers = Ledger(settings=ledger.settings, findings=by_target[target], known=ledger.known)
+                if peers.finding(item.finding.signature) in peers.findings:
+                    item.finding.signature = free_signature(peers, unnumbered(item.finding.signature))
+                    item.entry = replace(item.entry, signature=item.finding.signature)
+            item.finding.entry = _place(item, out)
+            by_target[target].append(item.finding)
+        ledger.findings = [finding for findings in by_target.values() for finding in findings]
+        folder.save(ledger)
+    groups = [group for findings in by_target.values() for group in grouped(findings)]
+    return Merged(groups, others, len(items) - len(kept))
+
+
+def _items(paths: Sequence[Path], out: Path, ledgers: dict[Path, Ledger]) -> list[_Item]:
+    """Raises UsageError if any cannot be read, since leaving it out would lose a finding."""
+    counted = {(path / each.entry).resolve(): each for path, ledger in ledgers.items() for each in ledger.findings}
+    items, errors = {}, []
+    for path in (*[out] * out.is_dir(), *paths):
+        if not path.exists():
+            raise UsageError(f"{path}: no such file or folder")
+        for source in load(path):
+            if source.entry is None or source.script is not None:
+                is_empty = source.path == path and path.is_dir() and os.access(path, os.R_OK)  # as after a quiet night
+                errors += [] if is_empty else [source.error or f"{path}: expected an entry, got a report; import it"]
+                continue
+            finding = finding_in(source.entry, "") if source.entry.status == "failing" else None
+            if finding and (theirs := counted.get(source.path.resolve())):
+                finding = replace(theirs, outlines=finding.outlines, place=finding.place, mark=finding.mark)
+                for pattern in theirs.outlines:
+                    remember(finding, pattern)
+            is_in_place = out.resolve() in source.path.resolve().parents
+            items[source.path.resolve()] = _Item(source.path, source.entry, finding, is_in_place)
+    if errors:
+        raise UsageError("\n".join(dict.fromkeys([*errors, "Nothing was merged."])))
+    return list(items.values())
+
+
+def _distinct(items: list[_Item]) -> list[_Item]:
+    """Of each set of duplicates, the one that is in place, or else the smallest. It takes over the others' hits."""
+
+    def rank(item: _Item) -> tuple[object, ...]:
+        size = (not item.finding.minimized, item.finding.ops, item.finding.first_case) if item.finding else ()
+        return not item.is_in_place, size, entry_name(item.entry)
+
+    kept: dict[str, list[_Item]] = defaultdict(list)
+    for item in sorted(items, key=rank):
+        namesakes = kept[unnumbered(item.finding.signature) if item.finding else entry_name(item.entry)]
+        alike = (each for each in namesakes if same_target(each.entry.target, item.entry.target))
+        first = next((each for each in alike if not conflict(each.entry.cures, item.entry.cures)), None)
+        if first is None or item.is_in_place:
+            namesakes.append(item)
+        elif first.finding and item.finding:
+            _add_hits(first.finding, item.finding)
+            first.finding.mark = first.finding.mark or item.finding.mark
+    return sorted((item for namesakes in kept.values() for item in namesakes), key=rank)
+
+
+def _add_hits(finding: Finding, other: Finding) -> None:
+    if other.hits:
+        finding.first_case = min(finding.first_case, other.first_case) if finding.hits else other.first_case
+        finding.first_seconds = min(finding.first_seconds, other.first_seconds) if finding.hits else other.first_seconds
+    finding.hits += other.hits
+    finding.presumed += other.presumed
+    for pattern in other.outlines:
+        remember(finding, pattern)
+
+
+def _place(item: _Item, out: Path) -> str:
+    """Writes the entry, under its own name if that is free. Returns its path within the folder."""
+    entry = replace(item.entry, mark=item.finding.mark) if item.finding else item.entry
+    if item.is_in_place:
+        if entry.mark != item.entry.mark:
+            write_entry(entry, item.path)
+        return str(item.path.resolve().relative_to(out.resolve()))
+    names = (f"{ENTRIES}/{name}" for name in (item.path.with_suffix(".json").name, entry_name(entry)))
+    name = next((each for each in names if not os.path.lexists(out / each)), f"{ENTRIES}/{entry_name(entry)}")
+    write_entry(entry, out / name)
+    return name
+
+
+def _joined(ledgers: dict[Path, Ledger], items: Sequence[_Item], folder: Folder, warn: Warn) -> Ledger:
+    """With the first campaign's settings, and the counts of all. They are taken to have run side by side."""
+    if not (ledgers or items):
+        raise UsageError("expected entries or campaigns to merge, got none")
+    every = list(ledgers.values()) or [Ledger(settings=Settings(seed=0, target=items[0].entry.target))]
+    tallies = [each.tally for each in every]
+    languages = list(dict.fromkeys(name for each in every for name in each.settings.languages))
+    joined = Ledger(
+        settings=replace(every[0].settings, shard=None, languages=languages),
+        tally=Tally(
+            **{
+                name: sum(getattr(each, name) for each in tallies)
+                for name in ("cases", "judged", "decided_sum", "attempts")
+            },
+            seconds=max(each.seconds for each in tallies),
+            skipped=sum((Counter(each.skipped) for each in tallies), Counter()),
+        ),
+        features=sum((Counter(each.features) for each in every), Counter()),
+        faults=[replace(fault, entry=None) for each in every for fault in each.faults],
+        unconfirmed=[replace(incident, entry=None) for each in every for incident in each.unconfirmed],
+        conditions=every[0].conditions,
+        merged=True,
+    )
+    known: dict[str, Finding] = {}
+    for path, ledger in ledgers.items():
+        if ledger.untested:
+            warn(f"{path} has {len(ledger.untested):,} failing cases that wait to be tested; resume it to count them")
+        for theirs in ledger.known:
+            _add_hits(
+                ours := known.setdefault(theirs.signature, replace(theirs, hits=0, presumed=0, samples=[])), theirs
+            )
+            for name in theirs.samples[: KEPT_SAMPLES - len(ours.samples)]:
+                try:
+                    ours.samples.append(folder.save_entry(read_checked(path / name), SAMPLES))
+                except EntryError as error:
+                    warn(f"passing over a sample: {error}")
+    joined.known = list(known.values())
+    return joined

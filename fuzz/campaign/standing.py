@@ -1,0 +1,53 @@
+"""How a campaign stands: which of its groups are news, and which were known."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from corpus.entry import EntryError
+from corpus.store import read_checked
+from fuzz.campaign.groups import Group, grouped
+from fuzz.campaign.known import finding_in
+from fuzz.campaign.ledger import Finding, Ledger
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One group that holds a finding of the campaign. `own` are those, smallest first."""
+
+    group: Group
+    own: list[Finding]
+    known: Finding | None  # the first in it that is known from elsewhere, or has been marked
+
+    @property
+    def name(self) -> str:
+        return self.group.first.signature
+
+    @property
+    def is_news(self) -> bool:
+        return self.known is None
+
+
+def standings(ledger: Ledger, folder: Path) -> list[Standing]:
+    """The news first, and the worst of it first. Marks and cures are read from the entries as they are now."""
+    own = [_as_its_entry_says(finding, folder) for finding in ledger.news]
+    ours, found = set(own), []
+    for group in grouped([*own, *ledger.known]):
+        if members := [each for each in group.findings if each in ours]:
+            known = next((each for each in group.findings if each not in ours or _is_settled(each, members)), None)
+            is_reopened = any(each.mark and each.mark.state == "new" for each in members)
+            found.append(Standing(group, members, None if is_reopened else known))
+    return sorted(found, key=lambda each: not each.is_news)
+
+
+def _is_settled(finding: Finding, beside: list[Finding]) -> bool:
+    """A duplicate of a finding that still waits for a decision is not."""
+    return finding.mark is not None and all(each.signature != finding.mark.of for each in beside)
+
+
+def _as_its_entry_says(finding: Finding, folder: Path) -> Finding:
+    with suppress(EntryError):
+        if (entry := read_checked(folder / finding.entry)).status == "failing":
+            read = finding_in(entry, finding.entry)
+            return replace(finding, outlines=read.outlines, place=read.place, mark=read.mark)
+    return replace(finding, outlines=[])

@@ -1,0 +1,104 @@
+"""A finding's pattern is the outline of its minimal case. These make the cases that test whether a failure is of it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from corpus.entry import Cures
+from corpus.recipes import RecipeError
+from fuser import FusionError
+from fuzz.languages import Case, language_of, outline_of
+from fuzz.languages.edits import Candidate, is_swap, swap_name
+from fuzz.languages.outline import Outline
+
+_PLACES_TRIED, _PLACES_SEEN = 3, 64
+
+
+def pattern_of(case: Case, cures: Cures | None) -> Outline:
+    """With the name of its kin for each op in whose place others failed too."""
+    outline, kin = outline_of(case), language_of(case).kin
+    ops = [kin[op] if op in kin and cures and cures.get(swap_name(op)) is False else op for op in outline.ops]
+    return replace(outline, ops=ops, cures=dict.fromkeys(_remedy_names(case)) if cures is None else cures)
+
+
+def needs(cures: Cures | None) -> set[str]:
+    return {name for name, cured in (cures or {}).items() if cured}
+
+
+def conflict(first: Cures | None, second: Cures | None) -> bool:
+    """Whether one failure needs an op or a trait that the other does without, which makes them two bugs."""
+    if first is None or second is None:
+        return False
+    pairs = ((name, other) for one, other in ((first, second), (second, first)) for name in needs(one))
+    # Until the other's ops have been swapped, any of them may stand for its kin.
+    return any(other.get(name, False) is False and not (is_swap(name) and _is_untried(other)) for name, other in pairs)
+
+
+def _is_untried(cures: Cures) -> bool:
+    return all(cured is None for cured in cures.values())
+
+
+def matches(case: Case, pattern: Outline) -> bool:
+    """Whether `case` has the pattern, and no op or trait besides."""
+    outline = outline_of(case)
+    if len(outline.ops) != len(pattern.ops) or not outline.contains(pattern, language_of(case).kin):
+        return False
+    return pattern.cures is None or not _other_traits(_remedy_names(case), pattern)
+
+
+def isolated(case: Case, pattern: Outline) -> Iterator[Case]:
+    """Parts of `case` that have the pattern's ops, and as little else as can be."""
+    language, outline = language_of(case), outline_of(case)
+    whole, upstream = language.candidate(case), outline.upstream()
+
+    def spanned(places: tuple[int, ...]) -> frozenset[int]:
+        leading = set(places).union(*(upstream[place] for place in places))
+        return frozenset(at for at in leading if at in places or not upstream[at].isdisjoint(places))
+
+    spans = dict.fromkeys(map(spanned, islice(outline.placements(pattern, language.kin), _PLACES_SEEN)))
+    for kept in sorted(filter(None, spans), key=len)[:_PLACES_TRIED]:
+        others = frozenset(range(len(outline.ops))) - kept
+        if part := language.edited(whole, language.cutting(others)) if others else whole:
+            yield _as_plain_as(part, pattern).case
+            yield part.case
+
+
+def without(case: Case, pattern: Outline) -> Case | None:
+    """`case` with an input for the result of the pattern, wherever its ops are found. None if nothing is to run."""
+    language = language_of(case)
+    rest = whole = language.candidate(case)
+    while places := next(outline_of(rest.case).placements(pattern, language.kin), None):
+        if (smaller := language.edited(rest, language.cutting(frozenset({max(places)})))) is None:
+            return None
+        rest = smaller
+    return None if rest is whole or not language.op_names(rest.case) else rest.case
+
+
+def remedied(case: Case) -> dict[str, list[Case]]:
+    """For each remedy that applies, the valid cases that it makes."""
+    language = language_of(case)
+    base = language.candidate(case)
+    made = {
+        name: [language.edited(base, each) for each in edits] for name, edits in language.remedies(base.subject).items()
+    }
+    return {name: [each.case for each in candidates if each] for name, candidates in made.items()}
+
+
+def _remedy_names(case: Case) -> list[str]:
+    language = language_of(case)
+    with suppress(FusionError, RecipeError):  # an entry may hold what this release's eager refuses
+        return list(language.remedies(language.candidate(case).subject))
+    return []
+
+
+def _other_traits(names: list[str], pattern: Outline) -> list[str]:
+    return [name for name in names if name not in (pattern.cures or ()) and not is_swap(name)]
+
+
+def _as_plain_as(candidate: Candidate, pattern: Outline) -> Candidate:
+    language = language_of(candidate.case)
+    for name in _other_traits(list(language.remedies(candidate.subject)), pattern):
+        if edits := language.remedies(candidate.subject).get(name):
+            candidate = language.edited(candidate, edits[0]) or candidate
+    return candidate
