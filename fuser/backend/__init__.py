@@ -18,6 +18,7 @@ from fuser.backend.decompositions import decompositions
 from fuser.backend.mistraced import Boxed, or_eagerly
 from fuser.backend.partition import Group, partition
 from fuser.backend.passes import split_passes
+from fuser.backend.pitfalls import refuse_pitfalls, respell
 from fuser.backend.prepare import prepare
 from fuser.backend.regions import OnRegion, Region, assemble
 from fuser.backend.translate import can_fuse
@@ -52,11 +53,13 @@ class Backend:
                 "its own settings are the arguments of fuser.backend.Backend",
                 stacklevel=2,
             )
+        respell(module)
         remakes = take_over_results(module)
         return remaking(remakes, or_eagerly(partial(self._trace, module, example_inputs), module.forward))
 
     def _trace(self, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         refuse_own_histories(module)
+        refuse_pitfalls(module, example_inputs)
         reason = getattr(module, "compile_subgraph_reason", None)
         compiler = aot_autograd(
             fw_compiler=partial(self._compile, "forward"),

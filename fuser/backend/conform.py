@@ -58,7 +58,11 @@ def _trace(op: OpOverload, decomposition: Decomposition | None, /, *args: Any, *
         except UnsupportedError as reason:
             _LOG.debug("%s is left to torch: %s", op, reason)
             return _left(op(*args, **keywords), isinstance(reason, RefusedError))
-        results = (decomposition or op)(*args, **keywords)
+        try:
+            results = (decomposition or op)(*args, **keywords)
+        except (ValueError, TypeError) as reason:  # torch's decompositions check some arguments more than eager does
+            _LOG.debug("%s is left to torch: %s", op, reason)
+            return _left(op(*args, **keywords), may_raise=False)
         if isinstance(results, tuple | list):
             return tuple(map(_conformed, results, expected))
         eager = expected[0]

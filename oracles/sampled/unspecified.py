@@ -16,6 +16,9 @@ def another_way(op: OpOverload, named: Named, random: torch.Generator) -> Any:
     """Calls the op. If it ranks without a promise about ties, it gets its operand in another order."""
     if base_name(op) in ("var_mean", "std_mean"):  # eager's running mean makes NaN of an infinity, and a sum does not
         return op(**named)[0], named["self"].mean(named.get("dim") or None, named.get("keepdim", False))
+    if _is_elementwise(op, named) and torch.rand((), generator=random) < 0.5:
+        # On operands with gaps eager takes its scalar loop, which may treat a NaN otherwise than its vector loop.
+        return op(**{name: _with_gaps(each) for name, each in named.items()})
     if base_name(op) not in _RANKING or len(op._schema.returns) != 2 or named.get("stable") or not named["self"].ndim:
         return op(**named)
     dim = named.get("dim", -1)
@@ -30,6 +33,11 @@ def elements(name: str, named: Named) -> Tensor | None:
         return torch.tensor(True)
     if name in ("to_copy", "copy", "convert_element_type") and isinstance(subject := _first(named), Tensor):
         return _misfits(named.get("src", subject), named.get("dtype") or subject.dtype)
+    if name in ("gcd", "lcm"):  # both start from absolute values, and the least integer has none
+        first, second = (
+            each == torch.iinfo(each.dtype).min if each.is_signed() else each < 0 for each in named.values()
+        )
+        return torch.logical_or(first, second)
     if named.get("accumulate") or named.get("reduce") or name not in ("index_put", "put", "index_copy", "scatter"):
         return None
     hits = torch.zeros(named["self"].shape, dtype=torch.int64)
@@ -42,6 +50,16 @@ def elements(name: str, named: Named) -> Tensor | None:
     elif "src" in named:
         hits.scatter_add_(named["dim"], named["index"], torch.ones_like(named["index"], dtype=torch.int64))
     return hits > 1
+
+
+def _is_elementwise(op: OpOverload, named: Named) -> bool:
+    shapes = {each.shape for each in named.values() if isinstance(each, Tensor)}
+    is_plain = torch.Tag.pointwise in op.tags or base_name(op).endswith("_backward")
+    return is_plain and len(shapes) == 1 and not op._schema.is_mutable
+
+
+def _with_gaps(value: object) -> object:
+    return torch.stack([value, value], -1)[..., 0] if isinstance(value, Tensor) else value
 
 
 def _first(named: Named) -> object:

@@ -29,7 +29,8 @@ def test_a_pinned_failure_that_passes_is_news_only_in_its_own_environment(pool):
     elsewhere = replace(here, environment={**pool.environment, "torch": "1.0"})
     results = dict(replay_on(pool, [here, elsewhere, replace(elsewhere, origin={})]))
     assert [results[at].surprise is not None for at in range(3)] == [True, False, True]
-    assert results[1].outcome.skipped == f"recorded with torch 1.0; with {pool.environment['torch']} it passes"
+    assert results[1].outcome.passed
+    assert results[1].elsewhere == f"recorded with torch 1.0, and this is {pool.environment['torch']}"
 
 
 def test_each_shipped_finding_is_pinned_and_listed():
@@ -49,10 +50,22 @@ def test_shipped_torch_programs_recur():
         assert entries and [result.surprise for _, result in replay_on(pool, entries)] == [None] * len(entries)
 
 
+WORKED_ROUND = """add-loses-alpha aliased-inputs-at-an-offset aliased-inputs-beside-gradients dropout-copies dtype-view-of-view
+    split-of-dtype-view transposed-dtype-view view-of-written-offset-input write-through-expand write-through-unfold
+    write-through-expand-of-bools write-to-row-of-expanded-input"""
+
+
+def test_the_backend_works_round_faults_of_torchs_tracing():
+    names = WORKED_ROUND.split()
+    with Pool("fuser-backend", "cpu", 1) as pool:
+        outcomes = pool.run(FINDINGS[f"{name}.json"].case for name in names)
+    assert [name for name, outcome in zip(names, outcomes, strict=True) if not outcome.passed] == []
+
+
 def test_shipped_findings_recur_on_inductor():
-    """One wrong result and one compile error. In another environment they may pass, and are then skipped."""
+    """One wrong result and one compile error. In another environment they may pass."""
     entries = [FINDINGS[f"inductor-{name}.json"] for name in ("copy-of-own-transpose", "pad-of-bool-triu")]
     with Pool("inductor", "cpu", 1) as pool:
         for _, result in replay_on(pool, entries):
             assert result.surprise is None
-            assert result.outcome.failure or result.outcome.skipped.startswith("recorded with")
+            assert result.as_recorded or result.elsewhere

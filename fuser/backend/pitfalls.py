@@ -1,0 +1,130 @@
+"""What AOTAutograd traces wrongly, seen in Dynamo's graph before it does.
+
+Each is respelled, or else the graph runs eagerly.
+`fusefuzz replay corpus/entries/torch` shows whether torch still has these faults.
+"""
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn import functional
+from torch.utils._pytree import tree_leaves
+
+from fuser.backend.aliases import storage_of
+from fuser.backend.mistraced import MistracedError
+from fuser.backend.values import hint, static
+from fuser.ir.layout import may_overlap
+
+_DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
+_SUMS = ("add", "add_", "sub", "sub_", "subtract", "subtract_")
+_WRITING_OPERATORS = "setitem iadd isub imul itruediv ifloordiv imod ipow iand ior ixor ilshift irshift".split()  # noqa: SIM905
+_METADATA_WRITES = ("requires_grad_", "detach_", "t_", "transpose_", "squeeze_", "unsqueeze_")
+# Functionalization takes a write back through these by arithmetic, or loses the elements that they leave out.
+_WITHOUT_INVERSE = ("unfold", "expand", "expand_as", "broadcast_to", "broadcast_tensors")
+
+
+def respell(module: GraphModule) -> None:
+    graph = module.graph
+    for node in list(graph.nodes):
+        if _is_idle_dropout(node):  # it would be traced as a copy
+            node.replace_all_uses_with(node.all_input_nodes[0])
+            graph.erase_node(node)
+        elif _name(node) in _SUMS and "alpha" in node.kwargs and isinstance(_value(node.args[-1]), torch.SymFloat):
+            with graph.inserting_before(node):  # as the number becomes a tensor, keywords are dropped
+                scaled = graph.call_function(operator.mul, (node.args[-1], node.kwargs["alpha"]))
+            node.args = (*node.args[:-1], scaled)
+            node.kwargs = {name: given for name, given in node.kwargs.items() if name != "alpha"}
+    module.recompile()
+
+
+def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
+    """Raises MistracedError. `inputs` are the real ones."""
+    written = [target for node in module.graph.nodes for target in _written(node)]
+    for view in _views_behind(written):
+        if _name(view) in _WITHOUT_INVERSE or _changes_dtype(view):
+            raise MistracedError(f"it writes through {_name(view)}")
+    sharing = defaultdict(list)
+    for node, real in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
+        if _is_strided(node):
+            sharing[storage_of(_value(node))].append((_value(node), real))
+    results = list(filter(_is_strided, module.graph.output_node().all_input_nodes))
+    returned = Counter(storage_of(_value(result)) for result in results)
+    for storage in {storage_of(_value(target)) for target in written} & sharing.keys():
+        fakes, reals = zip(*sharing[storage], strict=True)
+        if len(reals) > 1 and torch._C._dynamo.guards.compute_overlapping_tensors(list(reals), symbolic=False):
+            raise MistracedError("an input that is written overlaps another")
+        if any(may_overlap(real.shape, real.stride()) for real in reals if real.numel()):
+            raise MistracedError("the elements of an input that is written share memory")
+        if returned[storage] and any(map(_is_offset_and_dynamic, fakes)):
+            raise MistracedError("it returns a view of a written input that has an offset and dynamic shapes")
+    shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
+    if any(map(_changes_dtype, _views_behind(shared))):
+        raise MistracedError("it returns a view of an input, or of another result, as another dtype")
+
+
+def _value(node: object) -> Any:
+    return node.meta.get("example_value") if isinstance(node, Node) else node
+
+
+def _is_strided(node: object) -> bool:
+    return isinstance(node, Node) and _has_strides(_value(node))
+
+
+def _has_strides(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout is torch.strided and not value.is_nested
+
+
+def _name(node: Node) -> str:
+    """Of a call's method or function, without the overload."""
+    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
+    return name.partition(".")[0] if node.op.startswith("call") else ""
+
+
+def _is_idle_dropout(node: Node) -> bool:
+    if node.target not in _DROPOUTS:
+        return False
+    given = signature(node.target).bind(*node.args, **node.kwargs)
+    given.apply_defaults()
+    chance = given.arguments["p"]
+    return (
+        isinstance(chance, int | float) and 0 <= chance <= 1 and (chance == 0 or given.arguments["training"] is False)
+    )
+
+
+def _written(node: Node) -> list[Node]:
+    name = _name(node)
+    is_in_place = name.endswith("_") and not name.endswith("__") and name not in _METADATA_WRITES
+    writes_first = is_in_place or name.strip("_") in _WRITING_OPERATORS or node.kwargs.get("inplace") is True
+    return list(filter(_is_strided, tree_leaves([node.args[:1] if writes_first else (), node.kwargs.get("out")])))
+
+
+def _views_behind(nodes: Sequence[Node]) -> Iterator[Node]:
+    """The calls that lead to each of `nodes` from the tensor whose memory it lies in."""
+    seen = set()
+    for step in nodes:
+        lies_there = partial(_lies_in, storage_of(_value(step)))
+        while step not in seen and (source := next(filter(lies_there, step.all_input_nodes), None)):
+            seen.add(step)
+            yield step
+            step = source
+
+
+def _lies_in(storage: StorageWeakRef, node: Node) -> bool:
+    return any(_has_strides(each) and storage_of(each) == storage for each in tree_leaves(_value(node)))
+
+
+def _changes_dtype(view: Node) -> bool:
+    source = view.all_input_nodes[0]
+    return _name(view) == "view" and _is_strided(source) and _value(view).dtype != _value(source).dtype
+
+
+def _is_offset_and_dynamic(fake: Tensor) -> bool:
+    return hint(fake.storage_offset()) > 0 and None in map(static, fake.shape)
