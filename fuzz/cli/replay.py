@@ -63,7 +63,7 @@ def command(
     ] = False,
     bisect: Annotated[
         bool,
-        typer.Option("--bisect", help="For git bisect: exit 0 on a pass, 1 on the recorded failure, else 125."),
+        typer.Option("--bisect", help="For git bisect: 0 on a pass, 1 on the recorded failure, else 125."),
     ] = False,
     junit: JunitOption = None,
 ) -> None:

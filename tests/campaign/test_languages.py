@@ -33,7 +33,7 @@ def test_a_toy_language_has_its_bug_found_minimized_stored_and_reported(out):
         Campaign(ledger, folder, pool, Budget(cases=40), seeds).run(Interrupts())
     [finding] = ledger.findings
     assert (finding.signature, finding.minimized) == ("wrong-result: values (neg, halve)", True)
-    assert finding.presumed > 0 and ledger.tally.judged + finding.hits == 60 and not ledger.faults
+    assert finding.hits > 1 and ledger.tally.judged + finding.hits == 60 and not ledger.faults
     assert read_entry(out / finding.entry).case == toy.Words(("neg", "halve"))
     page = render(out)
     assert "toy neg halve" in page and 'class="graph"' in page

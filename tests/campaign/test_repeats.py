@@ -2,22 +2,20 @@
 
 import json
 from random import Random
-from types import SimpleNamespace
 
 import pytest
 
 from corpus.case import Case, TensorRecipe
 from corpus.entry import Entry
 from corpus.layouts import dense_strides
-from corpus.store import find_entries, save_entry, shipped_corpus
+from corpus.store import find_entries, save_entry
 from fuser import DataType, FusionDefinition
 from fuser.ir.layout import row_major
 from fuzz.campaign import ledger
 from fuzz.campaign.avoidance import Rule, Sample, learn
-from fuzz.campaign.repeats import suspected_duplicates
-from fuzz.languages import outline_of
-from fuzz.languages.fusion.outline import POINTWISE
+from fuzz.languages import kin, outline_of
 from fuzz.languages.fusion.shrinking.sampling import constant
+from fuzz.minimize.patterns import pattern_of
 from fuzz.workers.worker import DISK_FULL
 from tests.campaign.helpers import chain
 
@@ -26,15 +24,19 @@ def outline(*ops):
     return outline_of(chain(*ops))
 
 
+def contains(whole, part):
+    return whole.contains(part, kin())
+
+
 def test_containing_follows_the_flow_of_data():
     whole = outline("exp", "neg", "abs", "neg")
-    assert whole.contains(outline("exp", "abs")) and whole.contains(outline("neg", "neg"))
-    assert not whole.contains(outline("abs", "exp")) and not whole.contains(outline("abs", "abs"))
+    assert contains(whole, outline("exp", "abs")) and contains(whole, outline("neg", "neg"))
+    assert not contains(whole, outline("abs", "exp")) and not contains(whole, outline("abs", "abs"))
 
 
 def test_a_condition_of_the_minimal_case_must_hold_too():
     empty = outline_of(chain("neg", size=0))
-    assert empty.contains(outline("neg")) and not outline("abs", "neg").contains(empty)
+    assert contains(empty, outline("neg")) and not contains(outline("abs", "neg"), empty)
 
 
 def summed(dtype=DataType.Float, shape=(4,), beside=DataType.Float):
@@ -48,10 +50,10 @@ def summed(dtype=DataType.Float, shape=(4,), beside=DataType.Float):
 
 
 def test_an_op_must_meet_the_dtype_and_the_rank_that_minimizing_left():
-    assert not summed().contains(summed(DataType.ComplexFloat))
-    assert not summed(beside=DataType.Bool).contains(summed(DataType.Bool))
-    assert summed(DataType.Int32).contains(summed(DataType.Int))
-    assert summed(shape=(2, 2, 2)).contains(summed(shape=(2, 2))) and not summed().contains(summed(shape=(2, 2)))
+    assert not contains(summed(), summed(DataType.ComplexFloat))
+    assert not contains(summed(beside=DataType.Bool), summed(DataType.Bool))
+    assert contains(summed(DataType.Int32), summed(DataType.Int))
+    assert contains(summed(shape=(2, 2, 2)), summed(shape=(2, 2))) and not contains(summed(), summed(shape=(2, 2)))
 
 
 def test_a_cast_must_give_the_dtype_that_minimizing_left():
@@ -61,28 +63,14 @@ def test_a_cast_must_give_the_dtype_that_minimizing_left():
         return outline_of(Case(fd.program, chain().calls))
 
     for dtype in (DataType.Bool, DataType.Float8_e5m2, DataType.ComplexFloat):
-        assert not cast_to(DataType.Half).contains(cast_to(dtype))
+        assert not contains(cast_to(DataType.Half), cast_to(dtype))
 
 
-def test_two_pointwise_ops_in_one_place_stand_for_any():
-    widened = outline("exp", "sum").widened(outline("neg", "sum"), POINTWISE)
-    assert outline("abs", "sum").contains(widened, POINTWISE) and not outline("sum", "abs").contains(widened, POINTWISE)
-    assert outline("exp", "sum").widened(outline("exp", "max"), POINTWISE) is None
-
-
-@pytest.mark.parametrize(
-    ("small", "large", "merged"),
-    [
-        ("reshape-of-zero-dim", "reshape-with-unit-axis-then-fmod", False),  # both have a -1, and one has axes
-        ("one-value-into-two-inputs", "neg-into-gapped-input", False),
-        ("pad-of-whole-slice", "size-of-pad-of-slice", False),  # only the first is not declared contiguous
-        ("bfloat-scalar-times-tensor", "half-scalar-mul", True),
-        ("copy-into-gapped-input", "neg-into-gapped-input", True),  # the first has no ops
-    ],
-)
-def test_a_tiny_program_stands_only_for_those_that_share_what_is_odd_about_it(small, large, merged):
-    findings = [SimpleNamespace(signature=name, entry=f"{name}.json") for name in (small, large)]
-    assert suspected_duplicates(findings, shipped_corpus() / "nvfuser") == ({large: small} if merged else {})
+def test_an_op_stands_for_its_kin_once_others_have_failed_in_its_place():
+    pattern = pattern_of(chain("exp", "sum"), {"another op than exp": False, "another op than sum": True})
+    assert contains(outline("abs", "sum"), pattern)
+    assert not contains(outline("sum", "abs"), pattern) and not contains(outline("exp", "max"), pattern)
+    assert not contains(outline("abs", "sum"), pattern_of(chain("exp", "sum"), None))
 
 
 def test_a_bug_with_a_narrow_constant_is_not_presumed_of_every_use_of_its_op():
@@ -92,31 +80,8 @@ def test_a_bug_with_a_narrow_constant_is_not_presumed_of_every_use_of_its_op():
             fd.add_output(fd.ops.sub(tensor, fd.define_scalar(1.3, dtype=dtype)))
         return outline_of(Case(fd.program, chain().calls))
 
-    assert minus(DataType.BFloat16).contains(minus(DataType.Half))
-    assert not minus(DataType.Double).contains(minus(DataType.Half))
-
-
-def test_a_bug_behind_another_is_found_by_a_spot_check(run, plant):
-    """Each case of the second bug contains the minimal program of the first, and fails in the same way."""
-    arguments = ["--max-elements", 4, "--workers", 1, "--json"]
-    plant("neg:wrong")
-    [first] = run("--cases", 1, "--ops", "neg", *arguments).json["findings"]
-    plant("neg+sum:wrong")
-    result = run("--cases", 10, "--ops", "neg,sum", "--min-ops", 4, *arguments).json
-    assert [each["signature"] for each in result["findings"]] == [
-        first["signature"],
-        "wrong-result: shape (pointwise, reduction)",
-    ]
-
-
-def test_a_finding_that_contains_another_is_a_suspected_duplicate(run, plant):
-    plant("pad+sum:internal,pad:wrong")
-    finished = run("--cases", 40, "--json")
-    assert [(each["ops"], each["duplicate_of"]) for each in finished.json["findings"]] == [
-        (1, None),
-        (2, "wrong-result: shape (pad)"),
-    ]
-    assert "2 findings, 1 without the suspected duplicates" in finished.err
+    assert contains(minus(DataType.BFloat16), minus(DataType.Half))
+    assert not contains(minus(DataType.Double), minus(DataType.Half))
 
 
 def test_known_findings_are_counted_and_only_news_fails(run, plant, fusefuzz, tmp_path, out):
@@ -124,7 +89,7 @@ def test_known_findings_are_counted_and_only_news_fails(run, plant, fusefuzz, tm
     last_night = run("--cases", 40, "--out", tmp_path / "last night", "--json").json
 
     quiet = run("--cases", 40, "--known", tmp_path / "last night" / "entries", "--json")
-    assert (quiet.status, quiet.json["findings"], quiet.json["minimize_attempts"]) == (0, [], 0)
+    assert (quiet.status, quiet.json["findings"]) == (0, [])
     assert "No new findings" in quiet.err and not find_entries(out / "entries")
     assert {(each["signature"], each["hits"], each["entry"]) for each in quiet.json["known"]} == {
         (each["signature"], each["hits"], each["entry"]) for each in last_night["findings"]

@@ -50,9 +50,9 @@ def test_shipped_torch_programs_recur():
         assert entries and [result.surprise for _, result in replay_on(pool, entries)] == [None] * len(entries)
 
 
-WORKED_ROUND = """add-loses-alpha aliased-inputs-at-an-offset aliased-inputs-beside-gradients dropout-copies dtype-view-of-view
-    split-of-dtype-view transposed-dtype-view view-of-written-offset-input write-through-expand write-through-unfold
-    write-through-expand-of-bools write-to-row-of-expanded-input"""
+WORKED_ROUND = """add-loses-alpha aliased-inputs-at-an-offset aliased-inputs-beside-gradients dropout-copies
+    dtype-view-of-view split-of-dtype-view transposed-dtype-view view-of-written-offset-input write-through-expand
+    write-through-unfold write-through-expand-of-bools write-to-row-of-expanded-input"""
 
 
 def test_the_backend_works_round_faults_of_torchs_tracing():
