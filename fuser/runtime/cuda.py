@@ -62,13 +62,17 @@ class Gpu:
         self.current_stream: Callable[[], int] = partial(torch._C._cuda_getCurrentRawStream, index)
         cuda = import_cupy().cuda
         self.launch_errors: tuple[type[Exception], ...] = (cuda.driver.CUDADriverError, cuda.runtime.CUDARuntimeError)
-        self._functions = KernelCache(self._compile)
+        self._functions = KernelCache(self._functions_of)
         self.is_capturing: Callable[[], bool] = torch._C._cuda_isCurrentStreamCapturing
         # Pinned memory has one address for the host and the device, so looking at it costs no synchronization.
         self._fault_memory = torch.zeros(ctypes.sizeof(Fault), dtype=torch.uint8, device="cpu", pin_memory=True)
         self.fault_address = self._fault_memory.data_ptr()
         self.fault = Fault.from_address(self.fault_address)
         self._checks_indices = False
+
+    def compile(self, plans: Sequence[Sequence[Kernel]]) -> None:
+        with self._current():
+            self._functions.get_all([kernel for kernels in plans for kernel in kernels])
 
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
         self._checks_indices |= any(kernel.checks_indices for kernel in kernels)
@@ -90,7 +94,7 @@ class Gpu:
         module.load(compile_cubin(source, self._architecture))
         return module
 
-    def _compile(self, kernels: list[Kernel]) -> list[Any]:
+    def _functions_of(self, kernels: list[Kernel]) -> list[Any]:
         module = self._module(module_source(kernels))
         return [module.get_function(kernel.name) for kernel in kernels]
 

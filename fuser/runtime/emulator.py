@@ -67,6 +67,10 @@ def _compile(kernels: list[Kernel], optimize: bool) -> list[Any]:
     return [library[f"enter_{kernel.name}"] for kernel in kernels]  # each keeps the library loaded
 
 
+def _is_heavy(kernels: Sequence[Kernel]) -> bool:
+    return sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING
+
+
 class Emulator:
     """The processor for CPU tensors. It checks each launch, so a bad index raises in the call that made it."""
 
@@ -82,8 +86,12 @@ class Emulator:
         self.fault_address = ctypes.addressof(self._fault)
         self._entries = {optimize: KernelCache(partial(_compile, optimize=optimize)) for optimize in (False, True)}
 
+    def compile(self, plans: Sequence[Sequence[Kernel]]) -> None:
+        for optimize, entries in self._entries.items():
+            entries.get_all([kernel for kernels in plans if _is_heavy(kernels) is optimize for kernel in kernels])
+
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]:
-        entries = self._entries[sum(kernel.work for kernel in kernels) >= _WORK_WORTH_OPTIMIZING].get_all(kernels)
+        entries = self._entries[_is_heavy(kernels)].get_all(kernels)
         return [partial(self._launch, *each, options.reverse) for each in zip(kernels, entries, strict=True)]
 
     def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:

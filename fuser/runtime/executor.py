@@ -59,13 +59,13 @@ class Executor:
         return self._prepare(arguments, device, options).plan
 
     def precompile(self, calls: list[list[object]], device: Device, options: Options | None) -> None:
-        kernels: defaultdict[torch.device, list[Kernel]] = defaultdict(list)
+        kernels: defaultdict[torch.device, list[Sequence[Kernel]]] = defaultdict(list)
         for arguments in calls:
             prepared = self._prepare(arguments, device, options)
-            kernels[prepared.device] += prepared.plan.kernels
+            kernels[prepared.device].append(prepared.plan.kernels)
         for where, together in kernels.items():
             with self._own_faults(calls[-1], options, "compile", (AssertionError,)):
-                processor_for(where).load(together, options or Options())
+                processor_for(where).compile(together)
 
     def run(self, inputs: Sequence[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         refuse_tracers()

@@ -49,6 +49,9 @@ class Processor(Protocol):
     is_capturing: Callable[[], bool]  # whether the current stream is being recorded as a CUDA graph
     launch_errors: tuple[type[Exception], ...]
 
+    def compile(self, plans: Sequence[Sequence[Kernel]]) -> None:
+        """Compiles the kernels of these plans together, so that loading each finds them ready."""
+
     def load(self, kernels: Sequence[Kernel], options: Options) -> list[Start]: ...
 
     def chain(self, kernels: Sequence[Kernel], starts: Sequence[Start]) -> Start:

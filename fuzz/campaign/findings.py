@@ -116,10 +116,10 @@ class Findings:
         return finding
 
     def submit(self, slots: int) -> None:
-        """Keeps up to `slots` attempts in the pool, as far as it has room."""
+        """Keeps up to `slots` attempts in the pool."""
 
         def has_room() -> bool:
-            return sum(len(each.jobs) for each in self._inquiries) < slots and self._pool.pending < self._pool.workers
+            return sum(len(each.jobs) for each in self._inquiries) < slots
 
         while True:
             # A win makes the attempts beside it moot, so one case gets several only while no other waits.

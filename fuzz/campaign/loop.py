@@ -124,7 +124,8 @@ class Campaign:
         # Minimizing gets half the workers, and all that it can use once it falls behind: so little is left at the end.
         keeping_up = generating and len(self.ledger.backlog) <= workers
         self.findings.submit(math.ceil(workers / 2) if keeping_up else workers)
-        while generating and self._wants_cases() and self.pool.pending < workers:
+        room = (workers - (self.pool.pending - len(self._in_flight))) * self.pool.batch
+        while generating and self._wants_cases() and len(self._in_flight) < room:
             source = self._feedback.source(self._next_index, self._in_flight)
             if source is None:
                 return

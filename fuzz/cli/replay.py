@@ -58,9 +58,7 @@ def command(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     as_json: JsonOption = False,
     config: ConfigOption = None,
-    cures: Annotated[
-        bool, typer.Option("--cures", help="Record which small edits end each known failure, for grouping.")
-    ] = False,
+    cures: Annotated[bool, typer.Option("--cures", help="Record which small edits end each known failure.")] = False,
     bisect: Annotated[
         bool,
         typer.Option("--bisect", help="For git bisect: 0 on a pass, 1 on the recorded failure, else 125."),

@@ -40,6 +40,7 @@ class Target(ABC):
     """A compiler under test. It is made, and used, only inside a worker."""
 
     languages: Collection[str] = (FUSION,)  # a case in any other is skipped
+    batch = 1  # how many of a campaign's cases `prepare_ahead` takes at most
     skips_rounding = False  # whether it may keep a 16-bit intermediate in a wider type
 
     def __init__(self, device: str) -> None:
@@ -56,6 +57,13 @@ class Target(ABC):
     @abstractmethod
     def prepare(self, case: Any, calls: Sequence[Inputs]) -> Prepared:
         """Defines `case.program`. `calls` are the inputs that `run` will get, in order. May raise Skip."""
+
+    def prepare_ahead(self, cases: Sequence[Any]) -> None:
+        """Does for these cases together what `prepare` would do for each, as they are the next `batch` to run.
+
+        If that raises, crashes or hangs, nothing is reported: each is prepared alone, and shows what it shows.
+        """
+        return None
 
     def narrow(self, limits: Limits) -> Limits:
         """`limits` without what this target does not support, so that it is never generated."""

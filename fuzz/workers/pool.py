@@ -80,10 +80,16 @@ class Try:
     in_target: bool = False
     lost_nodes: int = 0
     repro: str = ""
+    batching: bool = False  # its worker is preparing it together with the next cases
+    alone: bool = False  # a batch that it was in has cost a worker
 
     @property
     def fresh(self) -> bool:
         return self.job.fresh or self.first is not None
+
+    @property
+    def may_batch(self) -> bool:
+        return self.job.case is None and not (self.fresh or self.alone)
 
 
 @dataclass(eq=False)
@@ -100,6 +106,7 @@ class _Worker:
     refusal: str = ""  # why it could not start
     source: CaseSource | None = None
     current: Try | None = None
+    ahead: deque[Try] = field(default_factory=deque)  # prepared by it, to run next
 
     @property
     def deadline(self) -> float:
@@ -123,6 +130,7 @@ class Pool:
 
     Entering starts one worker, which finds the device and the target or raises UnavailableError; after that,
     `device`, `workers`, `environment`, and `limits` as the target narrows them, are known. More start on demand.
+    A worker takes up to `batch` jobs with one source at once, if the target prepares cases together.
     While one is slow to start, `say` is told what is being waited for.
     """
 
@@ -143,6 +151,7 @@ class Pool:
         self.target, self.device, self.workers, self.timeout = target, str(device), workers or 0, timeout
         self.limits = limits or LANGUAGES[FUSION].limits()
         self.environment: dict[str, str] = {}
+        self.batch = 1
         self._workers: list[_Worker] = []
         self._queue: deque[Try] = deque()
         self._finished: list[tuple[Job, Outcome]] = []
@@ -177,7 +186,8 @@ class Pool:
     @property
     def pending(self) -> int:
         """How many jobs have been submitted and not yet returned by `poll`."""
-        return len(self._queue) + len(self._finished) + sum(worker.current is not None for worker in self._workers)
+        taken = sum((worker.current is not None) + len(worker.ahead) for worker in self._workers)
+        return len(self._queue) + len(self._finished) + taken
 
     @property
     def starts_slowly(self) -> bool:
@@ -205,6 +215,7 @@ class Pool:
         self._queue = deque(queued for queued in self._queue if queued.job not in unwanted)
         self._finished = [(job, outcome) for job, outcome in self._finished if job not in unwanted]
         for worker in self._workers:
+            worker.ahead = deque(held for held in worker.ahead if held.job not in unwanted)
             if worker.current is not None and worker.current.job in unwanted:
                 worker.current = None
                 worker.kill()
@@ -254,30 +265,52 @@ class Pool:
     def _dispatch(self) -> None:
         idle = [worker for worker in self._workers if worker.current is None and not worker.killed]
         dying = sum(worker.killed for worker in self._workers)
+        idle.sort(key=lambda worker: len(worker.ahead))
+        if self.batch > 1:  # the minimizer waits for its attempts, and nobody for a batch
+            self._queue = deque(sorted(self._queue, key=lambda queued: queued.job.case is None))
         waiting = []
         while self._queue and (idle or len(self._workers) < self.workers):
             current = self._queue.popleft()
-            if worker := next((worker for worker in idle if not (current.fresh and worker.used)), None):
+            fitting = (
+                each
+                for each in idle
+                if not (current.fresh and each.used) and not (current.job.case is None and each.ahead)
+            )
+            if worker := next(fitting, None):
                 idle.remove(worker)
             elif len(self._workers) < self.workers:
                 worker = self._spawn()
+            elif not current.fresh:
+                waiting.append(current)
+                break
             else:
                 # It waits for a worker's place, which takes a while on a GPU; later jobs go ahead.
                 waiting.append(current)
                 if len(waiting) > dying:
-                    idle.pop().kill()
+                    idle.pop(0).kill()
                 continue
             worker.current, worker.used = current, True
             if worker.ready:
                 self._start(worker, current)
         self._queue.extendleft(reversed(waiting))
+        for worker in idle:
+            if worker.ahead:
+                worker.current = worker.ahead.popleft()
+                self._start(worker, worker.current, prepared=True)
 
-    def _start(self, worker: _Worker, current: Try) -> None:
+    def _start(self, worker: _Worker, current: Try, prepared: bool = False) -> None:
         job = current.job
         current.seconds_left, current.since = self.timeout, time.monotonic()
         news = job.source if job.case is None and job.source is not worker.source else None
         worker.source = news or worker.source
-        worker.send(Request(job.index if job.case is None else job.case, news, job.expects_error, current.fresh))
+        if current.may_batch and not prepared:
+            alike = [each for each in self._queue if each.may_batch and each.job.source is job.source]
+            # The last few cases are shared out, so that no worker is left idle.
+            worker.ahead.extend(alike[: min(self.batch - 1, 2 * len(alike) // self.workers)])
+            self._queue = deque(each for each in self._queue if each not in worker.ahead)
+            current.batching = current.in_target = bool(worker.ahead)
+        ahead = tuple(each.job.index for each in worker.ahead) if current.batching else ()
+        worker.send(Request(job.index if job.case is None else job.case, news, job.expects_error, current.fresh, ahead))
 
     def _receive(self, worker: _Worker) -> None:
         while worker.listening and worker.process.channel.poll():
@@ -304,12 +337,16 @@ class Pool:
         worker.ready, self._failed_starts = True, 0
         if not self.environment:
             self.device, self.limits, self.environment = ready.device, ready.limits, ready.environment
+            self.batch = ready.batch
             self.workers = self.workers or default_workers(ready.device, ready.free_gpu_bytes)
         if worker.current is not None:
             self._start(worker, worker.current)
 
     def _follow(self, worker: _Worker, current: Try, message: Drawn | Printed | Planned | Clock | Done) -> None:
         job = current.job
+        if current.batching:
+            current.batching = current.in_target = False
+            current.seconds_left, current.since = self.timeout, time.monotonic()
         match message:
             case Drawn():
                 job.case, job.features, job.case_features = message.case, message.features, message.features
@@ -332,6 +369,10 @@ class Pool:
         self._workers.remove(worker)
         status, output = worker.process.finish()
         current = worker.current
+        if current is not None and current.batching:  # none of them is known to be at fault
+            worker.ahead = deque(Try(each.job, alone=True) for each in (current, *worker.ahead))
+            current = None
+        self._queue.extendleft(reversed(worker.ahead))
         if not worker.ready and (worker.timed_out or not worker.killed):
             self._failed_starts += 1
             if not self.environment or self._failed_starts >= _FAILED_STARTS * self.workers:

@@ -52,6 +52,7 @@ class Request:
     source: CaseSource | None
     expects_error: bool
     plain: bool  # without the target's shortcuts
+    ahead: tuple[int, ...] = ()  # the indices of the cases that come next, to be prepared with this one
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Ready:
     limits: Limits
     environment: dict[str, str]
     free_gpu_bytes: int | None
+    batch: int
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,7 @@ def work(channel: Connection) -> None:
         channel.send(Starting(f"target {setup.target!r} to load"))
         target = load_target(setup.target, device)
         free_bytes = torch.cuda.mem_get_info()[0] * torch.cuda.device_count() if device == "cuda" else None
-        channel.send(Ready(device, _narrowed(target, setup.limits), _environment(target), free_bytes))
+        channel.send(Ready(device, _narrowed(target, setup.limits), _environment(target), free_bytes, target.batch))
         with suppress(EOFError):
             _serve(channel, target)
     except UnavailableError as error:
@@ -153,14 +155,17 @@ def _serve(channel: Connection, target: Target) -> None:
     process, source, served = psutil.Process(), None, 0
     memory_at_birth = process.memory_info().rss
     disk_check = 0.0
+    drawn: dict[int, Case] = {}  # of the batch in hand
     while True:
         request: Request = channel.recv()
         os.ftruncate(2, 0)  # the log holds the output of one case
         source = request.source or source
+        if request.ahead or request.source:
+            drawn = _prepared_ahead(request, source, target)
         reporter = _Reporter(channel)
         shortcuts = None if request.plain else target.shortcuts()
         with shortcuts or nullcontext():
-            outcome = _run(request, source, target, reporter)
+            outcome = _run(request, source, drawn, target, reporter)
         served += 1
         poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or target.context_lost())
         if not poisoned:  # in a lost context nvFuser's destructors abort, and the failure would go unreported
@@ -182,12 +187,24 @@ def _serve(channel: Connection, target: Target) -> None:
         channel.send(Done(outcome, poisoned, worn_out, doubtful=bool(shortcuts and outcome.failure)))
 
 
-def _run(request: Request, source: CaseSource | None, target: Target, reporter: _Reporter) -> Outcome:
+def _prepared_ahead(request: Request, source: CaseSource | None, target: Target) -> dict[int, Case]:
+    """Whatever goes wrong here does so again in its own case's turn, where it is reported."""
+    with suppress(Exception):
+        if request.ahead and source and isinstance(request.case, int):
+            drawn = {index: source(index) for index in (request.case, *request.ahead)}
+            target.prepare_ahead([case for case in drawn.values() if language_of(case).name in target.languages])
+            return drawn
+    return {}
+
+
+def _run(
+    request: Request, source: CaseSource | None, drawn: dict[int, Case], target: Target, reporter: _Reporter
+) -> Outcome:
     case = request.case
     if isinstance(case, int):
         assert source is not None
         try:
-            case = source(case)
+            case = drawn.pop(case) if case in drawn else source(case)
             reporter.channel.send(Drawn(case, language_of(case).features(case)))
         except Exception:
             return Outcome(fault=traceback.format_exc())
