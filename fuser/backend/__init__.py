@@ -15,7 +15,7 @@ from torch.fx import GraphModule
 from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, take_over_results
 from fuser.backend.coverage import Coverage, count_graph
 from fuser.backend.decompositions import decompositions
-from fuser.backend.mistraced import Boxed, or_eagerly
+from fuser.backend.mistraced import Boxed, or_eagerly, refusing_untraceable
 from fuser.backend.partition import Group, partition
 from fuser.backend.passes import split_passes
 from fuser.backend.pitfalls import refuse_pitfalls, respell
@@ -69,7 +69,7 @@ class Backend:
             partition_fn=partial(split_passes, unfinished=reason is not None and reason.graph_break),
             keep_inference_input_mutations=True,
         )
-        with _tracing_settings():
+        with _tracing_settings(), refusing_untraceable():
             return compiler(module, example_inputs)
 
     def _compile(self, kind: str, module: GraphModule, _: object) -> Boxed:

@@ -5,11 +5,15 @@ A graph's first call is watched. Later calls run the same graph, with only the r
 
 import logging
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import dropwhile
+from traceback import walk_tb
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.exc import TorchDynamoException
 from torch.fx import Graph, GraphModule, Interpreter, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
@@ -46,6 +50,20 @@ def or_eagerly(compile_: Callable[[], Callable[..., Any]], eager: Callable[..., 
         return eager(*arguments)
 
     return run
+
+
+@contextmanager
+def refusing_untraceable() -> Iterator[None]:
+    """Dynamo has traced the graph, so an error of AOTAutograd's own is its fault. One from under our code is ours."""
+    try:
+        yield
+    except (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError) as error:
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+        below = dropwhile(lambda name: not name.startswith("torch."), modules)
+        if isinstance(error, TorchDynamoException) or any(name.startswith("fuser.") for name in below):
+            raise
+        reason = str(error).strip().partition("\n")[0]
+        raise MistracedError(f"torch fails to trace it ({type(error).__name__}: {reason:.200})") from error
 
 
 def watched(module: GraphModule, regions: set[Node], results: Sequence[Node] | None) -> Boxed:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from inspect import signature
+from math import prod
 from typing import Any
 
 import torch
@@ -57,14 +58,17 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
             sharing[storage_of(_value(node))].append((_value(node), real))
     results = list(filter(_is_strided, module.graph.output_node().all_input_nodes))
     returned = Counter(storage_of(_value(result)) for result in results)
+    viewed = {storage_of(_value(result)) for result in results if result.op != "placeholder"}
     for storage in {storage_of(_value(target)) for target in written} & sharing.keys():
         fakes, reals = zip(*sharing[storage], strict=True)
         if len(reals) > 1 and torch._C._dynamo.guards.compute_overlapping_tensors(list(reals), symbolic=False):
             raise MistracedError("an input that is written overlaps another")
         if any(may_overlap(real.shape, real.stride()) for real in reals if real.numel()):
             raise MistracedError("the elements of an input that is written share memory")
-        if returned[storage] and any(map(_is_offset_and_dynamic, fakes)):
-            raise MistracedError("it returns a view of a written input that has an offset and dynamic shapes")
+        if any(real.dtype is torch.float64 and real.is_cpu and not real.ndim for real in reals):
+            raise MistracedError("it writes to a 0-d float64 input")  # which is taken for a Python number
+        if storage in viewed and any(map(_is_part_and_dynamic, fakes)):
+            raise MistracedError("it returns a view of a written input that has dynamic shapes, and gaps or an offset")
     shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
     if any(map(_changes_dtype, _views_behind(shared))):
         raise MistracedError("it returns a view of an input, or of another result, as another dtype")
@@ -126,5 +130,7 @@ def _changes_dtype(view: Node) -> bool:
     return _name(view) == "view" and _is_strided(source) and _value(view).dtype != _value(source).dtype
 
 
-def _is_offset_and_dynamic(fake: Tensor) -> bool:
-    return hint(fake.storage_offset()) > 0 and None in map(static, fake.shape)
+def _is_part_and_dynamic(fake: Tensor) -> bool:
+    sizes, strides = list(map(hint, fake.shape)), list(map(hint, fake.stride()))
+    reach = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    return None in map(static, fake.shape) and hint(fake.storage_offset()) + reach >= prod(sizes) > 0

@@ -41,7 +41,8 @@ _STYLES = {
     "fault of fusefuzz": "bold red",
 }
 _JUNIT: dict[str, Result] = {
-    "passed": "passed", "updated": "passed", "unexpected": "failure", "unreadable": "error", "fault of fusefuzz": "error",
+    "passed": "passed", "updated": "passed", "unexpected": "failure",
+    "unreadable": "error", "fault of fusefuzz": "error",
 }  # fmt: skip
 
 

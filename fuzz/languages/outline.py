@@ -1,6 +1,6 @@
 """What is left of a case without its sizes and values: enough to ask whether one holds another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -31,6 +31,12 @@ class Outline:
         if len(part.ops) > len(self.ops) or not {*self.ops, *map(kin.get, self.ops)}.issuperset(part.ops):
             return iter(())
         return (places for places in islice(self._beginnings(part, kin), _MAX_STEPS) if len(places) == len(part.ops))
+
+    def part(self, positions: Sequence[int]) -> "Outline":
+        """Of the ops at these positions alone, each fed by all of them that lead to it."""
+        upstream = self.upstream()
+        feeders = [[place for place, at in enumerate(positions) if at in upstream[each]] for each in positions]
+        return Outline([self.ops[at] for at in positions], feeders, [])
 
     def upstream(self) -> list[set[int]]:
         """For each op, all that lead to it."""

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -18,6 +19,7 @@ from corpus.export.comparing import agrees, observed, widened
 from corpus.export.compiled import baseline_source, is_all_dynamic, marked_axes, model_source
 from corpus.formats import FUSION, TORCH
 from corpus.pytorch.case import Setting, TorchCase
+from corpus.pytorch.inputs import make_inputs as make_program_inputs
 from corpus.pytorch.settings import compile_keywords
 from corpus.pytorch.source import as_function
 from corpus.recipes import make_inputs
@@ -28,7 +30,7 @@ from fuzz.errors import MissingTargetError, Skip, UnavailableError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, Target, narrowed
 from oracles.failures import Failure
-from oracles.sampled import with_gradients
+from oracles.sampled import Expectation, with_gradients
 
 Model = Callable[..., tuple[torch.Tensor, ...]]
 
@@ -39,7 +41,9 @@ _STATED = {
     "as_strided() is non-compositional": "a write through as_strided of a view",
     "aot_autograd() does not yet handle": "that kind of aliased input",
     "aliased inputs that are mutated in the graph, but": "a write to aliased inputs of changing size",
+    "a tensor being mutated that has internal overlap": "a write through overlapping windows",
 }
+_APPROXIMATE = "differs from eager only by the backend's approximate arithmetic"
 _NOTHING_LEFT = "nothing was left to compile"
 _COMMON_SETTINGS = ("dynamic", "threads")
 _ROUNDING_MAY_EXPLAIN = ("wrong-result: values", "wrong-result: nan")
@@ -122,8 +126,19 @@ class CompiledTarget(Target):
         return Prepared(
             run,
             extra_seconds=COMPILE_SECONDS_AN_OP * len(case.program.nodes),
+            excuse=lambda failure: self._approximation(case, failure),
             idle=lambda: None if counters["stats"]["unique_graphs"] else _NOTHING_LEFT,
         )
+
+    def _approximation(self, case: TorchCase, failure: Failure) -> str | None:
+        """An approximate quotient, or a flushed subnormal, can tip a rounding or a comparison."""
+        if failure.kind == "wrong-result" and (exactly := self.without_approximations()):
+            with exactly, suppress(Exception):  # any other failure leaves this one standing
+                calls = [make_program_inputs(case.program, call, self.device) for call in case.calls]
+                run, model = self.prepare(case, calls).run, partial(as_function, case.program)
+                if all(Expectation(model(self.device), each, model("cpu")).judge(run(each), each).ok for each in calls):
+                    return _APPROXIMATE
+        return None
 
     def _prepare_fusion(self, case: Case) -> Prepared:
         try:
@@ -189,7 +204,7 @@ class CompiledTarget(Target):
             if exactly := self.without_approximations():
                 with exactly, suppress(Exception):  # any other failure leaves this one standing
                     if all(map(agrees, self._run_again(case, made), expected, baseline)):
-                        return "differs from eager only by the backend's approximate arithmetic"
+                        return _APPROXIMATE
         return None
 
     def _run_again(self, case: Case, made: int) -> list[torch.Tensor]:

@@ -59,6 +59,7 @@ TOY = Language(
     edited=lambda base, edit: candidate(Words(edit.apply(base.subject, *edit.args)), edit),
     outline=lambda case: Outline(list(case.words), [[at - 1] if at else [] for at in range(len(case.words))], []),
     kin={},
+    glue=(),
     cutting=lambda positions: Edit(lambda words: tuple(w for at, w in enumerate(words) if at not in positions)),
     remedies=lambda words: {},
     listing=lambda case: " ".join(case.words),

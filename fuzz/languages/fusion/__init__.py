@@ -45,6 +45,7 @@ FUSION: Language[Case, grammar.Limits] = Language(
     edited=shrinking.edited,
     outline=outline.outline,
     kin=remedies.KIN,
+    glue=remedies.GLUE,
     cutting=graph.cutting,
     remedies=remedies.remedies,
     listing=lambda case: definition_text(case.program),

@@ -60,6 +60,7 @@ TORCH: Language[TorchCase, TorchLimits] = Language(
     edited=shrinking.edited,
     outline=features.outline,
     kin=remedies.KIN,
+    glue=remedies.GLUE,
     cutting=graph.cutting,
     remedies=remedies.remedies,
     listing=lambda case: function_text(case.program),

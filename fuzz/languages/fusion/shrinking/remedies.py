@@ -18,6 +18,8 @@ from fuzz.languages.fusion.shrinking.subject import Subject
 KIN = {
     name: op.family.value for name, op in OPS.items() if op.family in (Family.POINTWISE, Family.REDUCTION, Family.SCAN)
 }
+_NEIGHBOURS = (Family.CAST, Family.IDENTITY, Family.BROADCAST)
+GLUE = {Family.POINTWISE.value, *(name for name, op in OPS.items() if op.family in _NEIGHBOURS)}
 _UNARY, _BINARY = ("abs", "neg", "sin"), ("add", "mul", "sub")
 _ALONG_AXES = {Family.REDUCTION: ("sum", "max", "min"), Family.SCAN: ("cumsum", "cummax", "cumprod")}
 _LAYOUTS = ("expanded axes", "gaps", "permuted inputs")

@@ -13,6 +13,7 @@ from fuzz.languages.pytorch.shrinking import graph, tensors
 from fuzz.languages.pytorch.shrinking.subject import Subject
 
 KIN = {name: op.family for name, op in OPERATORS.items() if op.family in ("pointwise", "write")}
+GLUE = {"pointwise", "write", "to", "type_as"}
 # For an op with one tensor, and with two.
 _OTHERS = {
     "pointwise": (("neg", "abs", "sin"), ("add", "mul", "sub")),
