@@ -47,5 +47,7 @@ def test_the_tutorial_finds_shrinks_files_and_fixes_a_bug(tmp_path):
             printed = run(text, tmp_path)
         else:
             assert without_numbers(text) in without_numbers(printed)
-    assert (tmp_path / "repro.py").read_text() in (tmp_path / "issue.md").read_text()
+    [short] = re.findall(r"```python\n(.*?)```", (tmp_path / "issue.md").read_text(), re.DOTALL)
+    (tmp_path / "short.py").write_text(short)
+    assert "assert_close" in short and run("python short.py", tmp_path) == ""
     assert run("python repro.py", tmp_path) == "passed\n"

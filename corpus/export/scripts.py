@@ -69,7 +69,7 @@ assert not failed, f"Accuracy failed, or an error was raised, under {{failed}}\"
 
 def as_script(entry: Entry) -> str:
     """A script that runs the case on the entry's target and holds it against torch eager."""
-    case, module, valid = entry.case, _module(entry), _is_valid(entry.case)
+    case, module, valid = entry.case, module_of(entry), _is_valid(entry.case)
     program = spelled_for(module, case.program)
     defining = "with FusionDefinition() as fd:\n    nvfuser_fusion(fd)"
     functions = [definition_text(program), *_input_functions(case)]
@@ -154,7 +154,7 @@ def assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[
     return "\n\n\n".join(filter(None, [f"{heading}\n\n{device}", main, helpers, tail])) + "\n"
 
 
-def _module(entry: Entry) -> str:
+def module_of(entry: Entry) -> str:
     if backend_of(entry.target):
         return "fuser"
     if entry.target == "nvfuser":

@@ -181,8 +181,12 @@ def _like_these(numbers: Sequence[Number]) -> Storage:
         return Storage(_constant(numbers[0] if numbers else 0))
     finite = [number for number in numbers if math.isfinite(number)]
     low, high = min(finite, default=0), max(finite, default=0)
-    whole = all(number == int(number) for number in finite)
-    if whole and len(numbers) > 2 and all(number == low + at % (high - low + 1) for at, number in enumerate(numbers)):
+    whole = all(number == int(number) and abs(number) < 2**63 for number in finite)
+    if (
+        whole
+        and high - low < len(numbers)
+        and all(number == low + at % (high - low + 1) for at, number in enumerate(numbers))
+    ):
         return Storage(Values(kind="arange", low=int(low), high=int(high)))
     special = 1 - len(finite) / len(numbers)
     values = Values(kind="integers" if whole else "uniform", low=low, high=high, special=special)

@@ -7,9 +7,10 @@ import torch
 
 from corpus.case import SameAs, ScalarRecipe, TensorRecipe
 from corpus.entry import Entry, EntryError
+from corpus.export.literals import MOST_SPELLED, tensor_literal
 from corpus.export.scripts import assembled, device_line, seeded_text
 from corpus.pytorch.case import Call, Listed, Program, TorchCase, ViewOf
-from corpus.pytorch.inputs import elements_of, make_input, make_inputs
+from corpus.pytorch.inputs import make_input, make_inputs
 from corpus.pytorch.settings import compile_keywords
 from corpus.pytorch.source import as_function, function_text
 from corpus.pytorch.validity import check_case
@@ -18,7 +19,6 @@ from corpus.targets import backend_of, backend_text
 from fuser.ir.script import number_text
 from oracles.sampled import Expectation, Guard
 
-_MOST_SPELLED = 64  # elements of a drawn tensor that are written out
 _MOST_SKIPPED = 2_000
 
 _RUN = """\
@@ -86,22 +86,14 @@ def _input_lines(program: Program, call: Call) -> Iterator[str]:
 
 def _tensor_text(recipe: TensorRecipe | Listed) -> str:
     """Of a tensor that is the view of no other, as the targets get it."""
-    tensor = make_input(recipe, [], "cpu")
-    where = f"dtype={tensor.dtype}, device=device"
-    is_plain = tensor.stride() == torch.empty(tensor.shape, device="meta").stride() and not tensor.storage_offset()
-    if isinstance(recipe, TensorRecipe) and is_plain and recipe.values.kind == "constant" and not recipe.values.special:
-        return f"torch.full({recipe.shape}, {number_text(recipe.values.low)}, {where})"
-    size = len(elements_of(recipe)) if isinstance(recipe, Listed) else storage_size(recipe)
-    if isinstance(recipe, TensorRecipe) and size > _MOST_SPELLED:
+    if isinstance(recipe, TensorRecipe) and storage_size(recipe) > MOST_SPELLED and not _is_even(recipe):
         return f"{seeded_text(recipe, on_host=False)}.detach()"
-    if is_plain and size:
-        return f"torch.tensor({_nested(tensor.tolist())}, {where})"
-    storage = f"torch.tensor({_nested(tensor.as_strided([size], [1], 0).tolist())}, {where})"
-    return f"{storage}.as_strided({recipe.shape}, {recipe.strides}, {tensor.storage_offset()}).detach()"
+    text = tensor_literal(make_input(recipe, [], "cpu"))
+    return f"{text}.detach()" if ".as_strided(" in text else text
 
 
-def _nested(numbers: object) -> str:
-    return f"[{', '.join(map(_nested, numbers))}]" if isinstance(numbers, list) else number_text(numbers)
+def _is_even(recipe: TensorRecipe) -> bool:
+    return recipe.values.kind == "constant" and not recipe.values.special
 
 
 def _checks(program: Program, call: Call) -> Iterator[str]:

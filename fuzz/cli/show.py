@@ -39,7 +39,7 @@ def command(
     entry = _chosen(path, script)
     if target is not None and target != entry.target:
         # What was seen on another target says nothing of this one.
-        entry = replace(entry, target=target, signature=None, environment={})
+        entry = replace(entry, target=target, signature=None, environment={}, cures=None, repro="")
         entry = replace(entry, status="passing") if entry.status == "failing" else entry
     language = language_of(entry.case)
     if form not in language.printers:
@@ -47,7 +47,7 @@ def command(
     if form is Form.issue and backend_of(entry.target) and language.name == FUSION:
         print_progress("Running the script under each of torch.compile's backends...")
     try:
-        text = language.printers[form](entry)
+        text = entry.repro if form is Form.script and entry.repro else language.printers[form](entry)
     except (FusionError, RecipeError) as error:
         raise UsageError(f"{path}: cannot be shown as {form}, since it is invalid: {error}") from None
     except EntryError as error:

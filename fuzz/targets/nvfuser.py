@@ -7,13 +7,22 @@ from types import ModuleType
 
 from corpus.case import Case
 from corpus.layouts import call_types
+from corpus.recipes import make_inputs
 from corpus.spelling import NVFUSER_MODULES
 from fuser.ir import verify
 from fuzz.errors import MissingTargetError
 from fuzz.languages.fusion.grammar import Limits
 from fuzz.targets.base import COMPILE_SECONDS_AN_OP, Inputs, Prepared, too_new_for
 from fuzz.targets.module import ModuleTarget, import_target
-from fuzz.targets.nvfuser_limits import LEAST_CAPABILITY, STATED, may_copy, refuses, refuses_call, refuses_program
+from fuzz.targets.nvfuser_limits import (
+    LEAST_CAPABILITY,
+    STATED,
+    may_copy,
+    meets_least_integer,
+    refuses,
+    refuses_call,
+    refuses_program,
+)
 from oracles.failures import Failure
 
 
@@ -50,8 +59,13 @@ class NvFuserTarget(ModuleTarget):
 
     def prepare(self, case: Case, calls: Sequence[Inputs]) -> Prepared:
         def excuse(failure: Failure) -> str | None:
-            copied = failure.symptom == "wrong-result: sharing" and may_copy(case.program, verify(case.program))
-            return "the target may copy a broadcast of a written value" if copied else None
+            program = case.program
+            if failure.symptom == "wrong-result: sharing" and may_copy(program, verify(program)):
+                return "the target may copy a view of a written value"
+            has_gcd = failure.symptom == "wrong-result: values" and any(node.op == "gcd" for node in program.nodes)
+            if has_gcd and any(meets_least_integer(program, make_inputs(call, "cpu", program)) for call in case.calls):
+                return "a gcd of the least integer has no meaning"
+            return None
 
         extra = COMPILE_SECONDS_AN_OP * len(case.program.nodes)
         return replace(super().prepare(case, calls), extra_seconds=extra, excuse=excuse)

@@ -5,6 +5,9 @@ gives a meaning. An internal assert or a kernel that does not compile is a findi
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import torch
 
 from corpus.case import Call, ScalarRecipe
 from fuser.ir import (
@@ -15,6 +18,7 @@ from fuser.ir import (
     Family,
     Kind,
     Node,
+    Output,
     Program,
     ScalarType,
     TensorInput,
@@ -22,11 +26,13 @@ from fuser.ir import (
     Type,
     Value,
     infer,
+    verify,
 )
 from fuser.ir.aliases import written_views
 from fuser.ir.nodes import named_args
 from fuser.ir.pointwise_rules import promoted_dtype
 from fuser.ir.shape_rules import wrap_dim, wrap_dims
+from oracles.reference import evaluate
 
 Types = Mapping[Value, Type]
 
@@ -50,6 +56,9 @@ STATED = {
     "Non-exact scatter is not yet supported": "a scatter with a smaller index",
     "Illegal Cast value from": "a cast between those dtypes",
     "Only support Float and Double, current type": "complex numbers of a narrow float",
+    "Only support ComplexFloat and ComplexDouble, current type": "a part of a number that is not complex",
+    "only complex float and complex double are supported": "that op on numbers that are not complex",
+    "only supports constant dimension for now": "sorting along an axis declared -1",
     "K should be broadcast in both": "a product of matrices over an axis that only one expands",
     "TopKOp expects int64_t input for k": "a topk whose k is a size",
     "Matmul with all broadcasting dimension is not supported yet": "a product of matrices that only broadcast",
@@ -75,6 +84,8 @@ def refuses(node: Node, types: Types) -> str | None:
         return "attention, whose last results are its generator's state"
     if node.op == "embedding_fwd" and args["max_norm"] is not None:
         return "an embedding's max_norm, which rewrites the table as in torch"
+    if node.op == "embedding_fwd" and not types[node.operands[0]].rank:
+        return "an embedding of a 0-d index"
     if node.op == "linear" and types[node.operands[1]].rank < 2:
         return "a linear whose weight has one axis"
     if node.op in ("rand_like", "randn_like") and args["rng_seed"] is not None:
@@ -102,6 +113,8 @@ def _pointwise(node: Node, types: Types) -> str | None:
         return "imag of real numbers"
     if node.op == "complex" and {operand.dtype for operand in operands} not in ({DataType.Float}, {DataType.Double}):
         return "complex of anything but two Floats or two Doubles"
+    if node.op == "complex" and len({isinstance(operand, TensorType) for operand in operands}) > 1:
+        return "complex of a scalar and a tensor"
     kind = promoted_dtype(operands[: _LEADING_OPERANDS.get(node.op)]).kind
     if kind < _LOWEST_KIND.get(node.op, Kind.BOOL):
         return f"{node.op} of {'bools' if kind is Kind.BOOL else 'integers'}"
@@ -131,6 +144,8 @@ def _along_axis(node: Node, types: Types) -> str | None:
         return "a scatter whose source has another shape than its index"
     if OPS[node.op].family is Family.SORT and operand.dtype.kind is Kind.FLOAT and operand.dtype.itemsize == 1:
         return f"{node.op} of 8-bit floats"
+    if node.op == "topk" and operand.dtype is DataType.Bool:
+        return "topk of bools"
     if OPS[node.op].family is Family.SCAN and operand.dtype.is_narrow:
         return "a scan in 16 bits"  # as for reductions
     if args.get("init") is not None:
@@ -174,11 +189,18 @@ def refuses_program(program: Program, calls: Sequence[Types]) -> str | None:
 
 
 def may_copy(program: Program, types: Types) -> bool:
-    """Whether it returns a broadcast of a written value. That has the right values in nvFuser, but in new memory."""
+    """Whether it returns a view of a written value. That has the right values in nvFuser, but perhaps new memory."""
     views = written_views(program, lambda value: types[value].dtype).values()
-    return any(
-        OPS[node.op].family is Family.BROADCAST for view in views if view.root != view.target for node in view.nodes
-    )
+    return any(view.nodes for view in views if view.root != view.target)
+
+
+def meets_least_integer(program: Program, inputs: Sequence[object]) -> bool:
+    """Whether a `gcd` does. That has no absolute value, and torch's own result may be negative."""
+    types, args = verify(program), [arg for node in program.nodes if node.op == "gcd" for arg in node.args]
+    constants = (arg.value == arg.dtype.lowest for arg in args if isinstance(arg, Const))
+    tensors = [arg for arg in args if isinstance(arg, Value) and isinstance(types[arg], TensorType)]
+    operands = evaluate(replace(program, outputs=tuple(map(Output, tensors))), inputs) if tensors else []
+    return any(constants) or any(each.is_signed() and (each == torch.iinfo(each.dtype).min).any() for each in operands)
 
 
 def refuses_call(program: Program, call: Call) -> str | None:

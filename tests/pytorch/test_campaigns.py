@@ -42,7 +42,10 @@ def test_a_wrong_gradient_is_found_minimized_printed_and_reported(tmp_path, caps
     assert "fuzz" not in script.partition("import")[2]
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert "['gradients'][0]" in done.stderr
-    assert script in command(capsys, "show", finding["entry"], "--as", "issue")[1]
+    assert (
+        script[script.index("def model") :].partition("\n\n")[0]
+        in command(capsys, "show", finding["entry"], "--as", "issue")[1]
+    )
     page = Path(command(capsys, "report", tmp_path)[1].strip()).read_text(encoding="utf-8")
     assert "v1 = torch.sigmoid(v0)" in page and 'class="graph"' in page
 

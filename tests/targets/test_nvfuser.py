@@ -137,6 +137,21 @@ def overlay(first, second):
             case_of(lambda ops, x: ops.scatter(x, ops.iota(3), x, 0), shape=(4,)),
             case_of(lambda ops, x: ops.scatter(x, ops.iota(4), x, 0), shape=(4,)),
         ),
+        (
+            "topk of bools",
+            case_of(lambda ops, x: ops.topk(x, 1, 0)[0], DataType.Bool),
+            case_of(lambda ops, x: ops.topk(x, 1, 0)[0], DataType.Int),
+        ),
+        (
+            "an embedding of a 0-d",
+            case_of(lambda ops, x: ops.embedding_fwd(ops.sum(ops.iota(2)), x)),
+            case_of(lambda ops, x: ops.embedding_fwd(ops.iota(2), x)),
+        ),
+        (
+            "complex of a scalar",
+            case_of(lambda ops, x: ops.complex(x, 1.0), DataType.Double),
+            case_of(lambda ops, x: ops.complex(x, x), DataType.Double),
+        ),
         ("manual_padding", case_of(overlay([0, 1], [0, 1])), case_of(overlay([0, 1], [1, 0]))),
         (
             "an output of CPU",
@@ -156,6 +171,14 @@ def test_documented_limits_are_not_generated(target):
 
     assert len(refused(Limits())) > 12
     assert refused(target.narrow(Limits())) == []
+
+
+def test_a_wrong_gcd_is_excused_only_of_the_least_integer(module, target):
+    module.FusionDefinition.execute = lambda self, inputs: [each + 1 for each in evaluate(self.program, inputs)]
+    for number, excused in ((-(2**63), True), (6, False)):
+        case = case_of(lambda ops, x, number=number: ops.gcd(ops.add(ops.sub(x, x), number), x), DataType.Int)
+        outcome = run_case(target, case)
+        assert (outcome.excused, outcome.failure is None) == (excused, excused)
 
 
 def test_a_limit_that_nvfuser_states_is_no_finding(module, target):

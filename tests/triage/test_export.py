@@ -1,4 +1,5 @@
 import ast
+import re
 import sys
 import types
 import warnings
@@ -14,10 +15,12 @@ from corpus.export import as_cuda, as_issue, as_plan, as_script, as_torch, issue
 from corpus.export.scripts import seeded_text
 from corpus.importer import import_report
 from corpus.recipes import make_inputs, make_tensor
-from fuser import DataType, DeviceProfile, Options
+from corpus.store import read_entry, shipped_corpus
+from fuser import DataType, DeviceProfile, FusionDefinition, Options
 from fuser.ir import DTYPES, Kind
 from fuzz.grammar import Limits, case_at
 from oracles import expect
+from oracles.failures import classify_exception
 from oracles.interpreter import requested_orders
 from oracles.reference import evaluate
 from tests.triage.support import case_of, only, round_trip_difference, run_script, sample
@@ -157,14 +160,36 @@ def test_text_stays_text():
         as_script(replace(plain, target="os; print(1)"))
 
 
-def test_an_issue_imports_as_the_same_case_and_failure():
-    reported = only(sample("printed.txt"))
-    failure = reported.failure
+def test_an_issue_imports_as_the_same_program_and_failure():
+    failure = only(sample("printed.txt")).failure
     entry = Entry(PRINTED, "nvfuser", "failing", failure.symptom, details=failure.text, environment={"torch": "9.9"})
     text = as_issue(entry)
-    assert all(part in text for part in ("## Environment", "torch: 9.9", "## Expected", "## Actual", "from nvfuser"))
+    assert "from nvfuser" in text and "torch: 9.9" in text.partition("<summary>Environment")[2]
     (back,) = import_report(text.encode())
-    assert (back.entry.case, back.failure.symptom) == (PRINTED, failure.symptom)
+    assert (back.entry.case.program, back.failure.symptom) == (PRINTED.program, failure.symptom)
+
+
+@pytest.mark.parametrize("name", ["times-own-transpose", "sum-of-sum", "narrow-relu", "copy-into-gapped-input"])
+def test_the_issue_for_a_minimized_failure_fits_a_screen_and_its_script_tells_right_from_wrong(name, monkeypatch):
+    entry = replace(read_entry(shipped_corpus() / "nvfuser" / f"{name}.json"), target="fuser", title="", environment={})
+    text = as_issue(entry)
+    assert text.count("\n") <= 50 and " _" not in text.partition("\n")[0]
+    [script] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    exec(script, {})
+    broken = (lambda *_, **__: []) if entry.kind == "wrong-result" else None
+    monkeypatch.setattr(FusionDefinition, "execute", broken)
+    with pytest.raises((AssertionError, TypeError)):
+        exec(script, {})
+
+
+def test_an_issue_shows_no_stack_frame():
+    with pytest.raises(ZeroDivisionError) as caught:
+        _ = 1 / 0
+    failure = classify_exception(caught.value)
+    text = as_issue(
+        Entry(PRINTED, "fuser", "failing", failure.symptom, failure.kind, failure.message, details=failure.text)
+    )
+    assert text.startswith("# division by zero, from ") and "ZeroDivisionError" in text and "test_export" not in text
 
 
 @pytest.mark.parametrize(

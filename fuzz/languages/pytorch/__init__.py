@@ -65,6 +65,10 @@ TORCH: Language[TorchCase, TorchLimits] = Language(
     remedies=remedies.remedies,
     listing=lambda case: function_text(case.program),
     repro=as_repro,
-    printers={"script": as_repro, "torch": as_repro, "issue": lambda entry: as_issue(entry, as_repro(entry))},
+    printers={
+        "script": as_repro,
+        "torch": as_repro,
+        "issue": lambda entry: as_issue(entry, entry.repro or as_repro(entry)),
+    },
     draw=diagram.draw,
 )
