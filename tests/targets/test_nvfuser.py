@@ -229,14 +229,14 @@ def test_a_narrow_constant_is_spelled_rounded():
     assert spelled_for("nvfuser", fd.program).nodes[0].args[1].value == 1.2998046875
 
 
-@pytest.mark.parametrize("broadcasts", [True, False])
-def test_only_a_broadcast_of_a_written_value_may_come_back_as_a_copy(module, monkeypatch, broadcasts):
+@pytest.mark.parametrize("is_view", [True, False])
+def test_only_a_view_of_a_written_value_may_come_back_as_a_copy(module, monkeypatch, is_view):
     execute = module.FusionDefinition.execute
     monkeypatch.setattr(module.FusionDefinition, "execute", lambda *call: [each.clone() for each in execute(*call)])
-    case = case_of(lambda ops, x: ops.broadcast(-x, [True, False, False]) if broadcasts else ops.permute(-x, [1, 0]))
+    case = case_of(lambda ops, x: ops.permute(-x, [1, 0]) if is_view else -x)
     program = case.program
     write = Output(program.nodes[0].results[0], alias=program.inputs[0].value)
     outcome = run_case(
         load_target("nvfuser", "cpu"), replace(case, program=replace(program, outputs=(write, *program.outputs)))
     )
-    assert "may copy" in outcome.skipped if broadcasts else outcome.failure.symptom == "wrong-result: sharing"
+    assert "may copy" in outcome.skipped if is_view else outcome.failure.symptom == "wrong-result: sharing"
