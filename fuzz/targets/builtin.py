@@ -29,7 +29,7 @@ def load_toolchain(device: str) -> None:
 
 
 class FuserTarget(Target):
-    batch = 8  # a compiler's start costs more than a case's kernels do
+    batch = 16  # a compiler's start costs more than a case's kernels do
 
     def __init__(self, device: str) -> None:
         super().__init__(device)

@@ -1,5 +1,6 @@
 """A worker process, and the messages between it and the manager's Pool."""
 
+import gc
 import os
 import platform
 import shutil
@@ -31,6 +32,7 @@ _YOUTH_CASES, _YOUTH_GROWTH_BYTES = 100, 4 * 2**30
 # Their disk caches are in the worker's temporary folder, which goes with it.
 _LIFETIME_DISK_BYTES = 2**29
 _DISK_CHECK_SECONDS = 5
+_YOUNG_OBJECTS = 50_000  # between collections: a compiler makes many, and most die by themselves
 _LEAST_FREE_BYTES = 2**20
 
 DISK_FULL = "the temporary folder's disk is full"
@@ -137,6 +139,8 @@ def work(channel: Connection) -> None:
         target = load_target(setup.target, device)
         free_bytes = torch.cuda.mem_get_info()[0] * torch.cuda.device_count() if device == "cuda" else None
         channel.send(Ready(device, _narrowed(target, setup.limits), _environment(target), free_bytes, target.batch))
+        gc.freeze()  # all that the target has loaded
+        gc.set_threshold(_YOUNG_OBJECTS)
         with suppress(EOFError):
             _serve(channel, target)
     except UnavailableError as error:
