@@ -1,6 +1,7 @@
 """What a call must do, worked out before it is made."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from fuser.ir.arguments import argument_types, flatten
 from oracles.bounds.interval import Bounds
 from oracles.comparison import compare, decided_share
 from oracles.interpreter import Interpreter, device_of, matmul_settings, requested_orders
-from oracles.intervals import Intervals
+from oracles.liberties import intervals_for
 from oracles.moments import check_spread, expected_spreads
 from oracles.movement import TooLarge, check_size, unexpanded
 from oracles.numerics import STRICT, Numerics
@@ -26,13 +27,13 @@ _SMALL_INPUT = 2**16
 class Expectation:
     """Made by `expect`. It holds copies of the inputs, so it stays good whatever happens to them."""
 
-    def __init__(self, program: Program, inputs: Sequence[object], device: torch.device, skips_rounding: bool) -> None:
+    def __init__(self, program: Program, inputs: Sequence[object], device: torch.device, numerics: Numerics) -> None:
         self._input_count = len(inputs)
         self._snapshots = {
             position: Snapshot(given, device) for position, given in enumerate(inputs) if isinstance(given, Tensor)
         }
         copies = [self._snapshots[at].value if at in self._snapshots else given for at, given in enumerate(inputs)]
-        interpreter = Interpreter(Intervals(skips_rounding, matmul_settings(inputs)), device)
+        interpreter = Interpreter(intervals_for(numerics, matmul_settings(inputs)), device)
         values = interpreter.run(program, copies, inputs)
         self._shared = [interpreter.shared.get(output) for output in program.outputs if output.alias is None]
         positions = {spec.value: position for position, spec in enumerate(program.inputs)}
@@ -106,7 +107,7 @@ def expect(
 ) -> Expectation:
     """Bounds on a call's results. Call it before the target runs.
 
-    `skips_rounding` is for a target that may keep intermediate values in more precision than their dtype has.
+    `numerics` are the liberties that the target takes; `skips_rounding` is short for the one of that name.
     Raises FusionError if the call is invalid, and TooLarge.
     """
     if isinstance(program, FusionDefinition):
@@ -119,7 +120,9 @@ def expect(
     if all(unexpanded(given).numel() <= _SMALL_INPUT for given in inputs if isinstance(given, Tensor)):
         device = torch.device("cpu")
     try:
-        return Expectation(program, inputs, device, skips_rounding or numerics.skips_rounding)
+        return Expectation(
+            program, inputs, device, replace(numerics, skips_rounding=True) if skips_rounding else numerics
+        )
     except torch.OutOfMemoryError as error:
         raise TooLarge(f"the oracle ran out of memory on {device}") from error
 
@@ -130,6 +133,7 @@ def check(
     outputs: Sequence[Tensor],
     *,
     skips_rounding: bool = False,
+    numerics: Numerics = STRICT,
 ) -> Verdict:
     """The verdict on `outputs`, given `inputs` as they were before the call. To check writes too, use `expect`."""
-    return expect(program, inputs, skips_rounding=skips_rounding).judge(outputs)
+    return expect(program, inputs, skips_rounding=skips_rounding, numerics=numerics).judge(outputs)

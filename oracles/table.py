@@ -21,6 +21,7 @@ class Row:
     eager: Function
     on_floats: Enclosure | None  # None if the op takes no floats
     on_integers: Enclosure
+    name: str = ""  # its key in POINTWISE
 
 
 def _row(
@@ -67,7 +68,7 @@ def _erfcinv(arg: Bounds) -> Bounds:
 _SIGMOID_ULPS = 4  # exp, an addition and a division
 _WAVE_ULPS = 4  # CUDA's sin and cos err by 2, but torch's CPU kernels may be SLEEF's 3.5-ULP ones
 
-POINTWISE = {
+_ROWS = {
     "acos": _library(torch.acos, 2, -1, 1),
     "acosh": _library(torch.acosh, 4, 1),
     "asin": _library(torch.asin, 2, -1, 1),
@@ -151,6 +152,7 @@ POINTWISE = {
     "logical_and": _row(Rule.LOGICAL, torch.logical_and),
     "logical_or": _row(Rule.LOGICAL, torch.logical_or),
 }
+POINTWISE = {name: replace(row, name=name) for name, row in _ROWS.items()}
 
 
 def _analytic(function: Function, **keywords: float) -> tuple[Function, Enclosure]:

@@ -17,7 +17,8 @@ from fuser.ir import DataType, Kind, Number, Program, TensorType
 from oracles import TooLarge
 from oracles.bounds.interval import Bounds, plain
 from oracles.interpreter import Interpreter, Shared
-from oracles.intervals import Intervals
+from oracles.liberties import intervals_for
+from oracles.numerics import STRICT, Numerics
 
 _MAX_WORK = 2**24  # elements of all values together; past this, printing a repro would take many seconds
 _MAX_LISTED = 64
@@ -40,7 +41,7 @@ class Demand(NamedTuple):
     shared: Shared | None = None  # for `runtime.check_sharing`
 
 
-def demands(program: Program, call: Call) -> list[Demand]:
+def demands(program: Program, call: Call, numerics: Numerics = STRICT) -> list[Demand]:
     types = call_types(program, call)
     tensors = [found for found in types.values() if isinstance(found, TensorType)]
     outputs = [
@@ -50,7 +51,7 @@ def demands(program: Program, call: Call) -> list[Demand]:
     if sum(math.prod(found.shape) for found in tensors) <= _MAX_WORK and stored <= 2**32:
         try:
             inputs = make_inputs(call, "cpu", program)
-            interpreter = Interpreter(Intervals(False), torch.device("cpu"))
+            interpreter = Interpreter(intervals_for(numerics), torch.device("cpu"))
             return [
                 Demand(found, *_from_bounds(plain(bounds)), interpreter.shared.get(output))
                 for output, found, bounds in zip(

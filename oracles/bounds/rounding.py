@@ -1,5 +1,6 @@
 """From float64 results to bounds in a dtype, and from one dtype to another."""
 
+from dataclasses import replace
 from math import inf
 
 import torch
@@ -73,6 +74,40 @@ def _underflowed(result: Bounds, ulps: int) -> Bounds:
         torch.where(small_high, torch.where(high < 0, -0.0, high + slack), high),
         result.nan,
     )
+
+
+def widened_by(arg: Bounds, slack: Tensor) -> Bounds:
+    """With each end moved outward by a float64 `slack`. Infinities stay."""
+    slack = slack.nan_to_num(0)
+    low, high = (end.double() for end in (arg.low, arg.high))
+    return outward(Bounds(low - slack, high.where(slack == 0, high + slack), arg.nan), arg.dtype)
+
+
+def off_by(arg: Bounds, ulps: Tensor | float) -> Bounds:
+    """With each end moved outward by a share of itself."""
+    low, high, share = arg.low.double(), arg.high.double(), ulps * torch.finfo(arg.dtype).eps
+    return outward(Bounds(low * (1 - low.sign() * share), high * (1 + high.sign() * share), arg.nan), arg.dtype)
+
+
+def flushed(arg: Bounds) -> Bounds:
+    """A subnormal may be the zero of its sign."""
+    tiny = torch.finfo(arg.dtype).tiny
+    falls, rises = (arg.low > 0) & (arg.low < tiny), (arg.high < 0) & (arg.high > -tiny)
+    if not (falls | rises).any():
+        return arg
+    return replace(arg, low=arg.low.masked_fill(falls, 0.0), high=arg.high.masked_fill(rises, -0.0))
+
+
+def or_left_over(result: Bounds, operand: Bounds) -> Bounds:
+    """An op that takes a subnormal operand for zero may hand it on, with either sign, where zero is due."""
+    tiny = torch.finfo(operand.dtype).tiny
+    low, high = (end.abs().where(end.abs() < tiny, 0) for end in (operand.low, operand.high))
+    size = torch.maximum(low, high)
+    if not size.any():
+        return result
+    due = (size > 0) & (result.low <= 0) & (result.high >= 0)
+    low, high = torch.minimum(result.low, -size), torch.maximum(result.high, size)
+    return Bounds(low.where(due, result.low), high.where(due, result.high), result.nan)
 
 
 def neighbours(closest: Tensor, exact: Tensor) -> list[Tensor]:
