@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 
+from corpus.case import Case
 from corpus.formats import FUSION
 from fuser.ir import DataType, Number
 from fuzz.errors import UnavailableError
@@ -68,8 +70,15 @@ class Target(ABC):
         return None
 
     def unsupported(self, case: Any) -> str | None:
-        """What a valid case holds that the target does not support, if anything. Such a case is skipped."""
-        return None
+        """What a valid case holds that the target does not support, if anything. Such a case is skipped.
+
+        By default, what `narrow` leaves out of a fusion.
+        """
+        return self._supported.excludes(case) if isinstance(case, Case) else None
+
+    @cached_property
+    def _supported(self) -> Limits:
+        return self.narrow(Limits())
 
     def stated_limit(self, error: BaseException) -> str | None:
         """The limit that `error` states, if it is the target's way to say that it does not support something."""

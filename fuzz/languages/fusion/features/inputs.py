@@ -66,7 +66,7 @@ def input_features(case: Case, calls: Sequence[Types]) -> Iterator[str]:
             yield "input:passed-twice"
         for spec, recipe in zip(case.program.inputs, resolved(call), strict=True):
             if isinstance(spec, TensorInput) and isinstance(recipe, TensorRecipe):
-                yield from (f"input:{name}" for name, present in _of_tensor(spec, recipe).items() if present)
+                yield from tensor_triggers(spec, recipe)
             else:
                 yield "input:scalar"
         yield from _of_ops(case.program, types)
@@ -74,7 +74,7 @@ def input_features(case: Case, calls: Sequence[Types]) -> Iterator[str]:
         yield from _of_change(earlier, later)
 
 
-def _of_tensor(spec: TensorInput, recipe: TensorRecipe) -> dict[str, object]:
+def tensor_triggers(spec: TensorInput, recipe: TensorRecipe) -> list[str]:
     shape, values, filled = recipe.shape, recipe.values, 0 not in recipe.shape
     steps = [(stride, size) for stride, size in zip(recipe.strides, shape, strict=True) if size > 1 and filled]
     strides = [stride for stride, _ in steps if stride]
@@ -103,7 +103,7 @@ def _of_tensor(spec: TensorInput, recipe: TensorRecipe) -> dict[str, object]:
     for name, widths in _WIDTHS.items():
         for step, side in _SIDES.items():
             found[f"extent-{side}-{name}"] = any(width + step in shape for width in widths)
-    return found
+    return [f"input:{name}" for name, present in found.items() if present]
 
 
 def _misalignment(recipe: TensorRecipe) -> int:

@@ -143,7 +143,7 @@ class Builder:
 
     def add_input(self, spec: Input, recipes: Sequence[Recipe]) -> Term:
         """`spec` must be named by `next_value()`, and each of `recipes` must satisfy it."""
-        if spec.dtype not in self.limits.dtypes:
+        if spec.dtype not in self.limits.dtypes or not self.limits.takes(spec, recipes):
             raise Reject
         types: list[Type] = []
         found = []

@@ -5,9 +5,28 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
 
+from corpus.case import Case, Recipe
 from fuser import FusionError
-from fuser.ir import DTYPES, OPS, Axis, DataType, Family, Kind, Node, Op, ScalarType, Takes, TensorType, Type, Value
+from fuser.ir import (
+    DTYPES,
+    OPS,
+    Axis,
+    DataType,
+    Family,
+    Input,
+    Kind,
+    Node,
+    Op,
+    ScalarType,
+    Takes,
+    TensorType,
+    Type,
+    Value,
+    verify,
+)
 from fuser.ir.dtypes import FLOAT8_DTYPES, INDEX_DTYPES, widen
+from fuzz.languages.fusion.features import optional
+from fuzz.languages.fusion.features.inputs import types_in_calls
 
 VARIANCES = ("var", "var_mean", "welford")
 _REAL_ONLY = ("max", "min", "cummax", "cummin", "iota", "sdpfa_fwd")
@@ -28,10 +47,13 @@ class Limits:
     huge: bool = False  # whether an input's strides or offset may pass 2**31, which takes up to 4 GiB of address space
     # Why a target does not support an op as typed, or None. Asked as declared and for each call. Must pickle.
     refuses: Callable[[Node, Mapping[Value, Type]], str | None] | None = None
+    # Which of the optional features of inputs and outputs a case may have, such as "input:permuted".
+    features: Collection[str] = frozenset(optional.OPTIONAL)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ops", frozenset(map(_op_name, _items("ops", self.ops))))
         object.__setattr__(self, "dtypes", frozenset(map(_dtype, _items("dtypes", self.dtypes))))
+        object.__setattr__(self, "features", _features(self.features))
         for name in ("min_ops", "max_ops", "max_elements"):
             if type(number := getattr(self, name)) is not int or number < 1:
                 raise ValueError(f"{name}: expected a positive integer, got {number!r}")
@@ -52,6 +74,28 @@ class Limits:
         """The ops that can give a tensor within these limits, each with the dtypes that its operand may have."""
         return _usable(frozenset(self.ops), frozenset(self.dtypes))
 
+    def takes(self, spec: Input, recipes: Iterable[Recipe]) -> bool:
+        """Whether an input with these recipes, one for each call, keeps within `features`."""
+        return len(self.features) == len(optional.OPTIONAL) or optional.of_input(spec, recipes).issubset(self.features)
+
+    def excludes(self, case: Case) -> str | None:
+        """Something that a valid case holds and these limits leave out, in words. Sizes and options do not count."""
+        program = case.program
+        if ops := {node.op for node in program.nodes}.difference(self.ops):
+            return min(ops)
+        if len(self.features) < len(optional.OPTIONAL) and (found := optional.of_case(case).difference(self.features)):
+            return optional.OPTIONAL[min(found)]
+        if len(self.dtypes) == len(DTYPES) and self.refuses is None:
+            return None
+        declared = verify(program)
+        typed = [*program.inputs, *(each for each in declared.values() if isinstance(each, TensorType))]
+        if dtypes := {each.dtype.name for each in typed if each.dtype not in self.dtypes}:
+            return min(dtypes)
+        if self.refuses is None:
+            return None
+        reasons = (self.refuses(node, types) for types in (declared, *types_in_calls(case)) for node in program.nodes)
+        return next(filter(None, reasons), None)
+
 
 @lru_cache(maxsize=16)  # typing every op in every dtype takes as long as generating several cases
 def _usable(ops: frozenset[str], allowed: frozenset[DataType]) -> dict[str, tuple[DataType, ...]]:
@@ -67,6 +111,13 @@ def _items(name: str, items: object) -> list[object]:
     if not listed:
         raise ValueError(f"{name}: expected a collection of at least one, got {items!r}")
     return listed
+
+
+def _features(names: object) -> frozenset[str]:
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else None
+    if listed is None or not all(isinstance(name, str) and name in optional.OPTIONAL for name in listed):
+        raise ValueError(f"features: expected a collection of any of {', '.join(optional.OPTIONAL)}, got {names!r}")
+    return frozenset(listed)
 
 
 def _op_name(name: object) -> str:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from fuser.ir import DTYPES, DataType
 from fuzz.languages.dice import Dice
 from fuzz.languages.fusion.features.inputs import LONG_ROW
+from fuzz.languages.fusion.features.optional import OPTIONAL
 from fuzz.languages.fusion.grammar.limits import Limits
 from fuzz.steering import Steering
 
@@ -69,6 +70,7 @@ class Change(Enum):
 
 
 _CHANGES = {Change.VALUES: 1, Change.ALIGNMENT: 4, Change.STRIDES: 5, Change.SHAPES: 12}
+_NEEDS = {Change.ALIGNMENT: Trait.OFFSET, Change.STRIDES: Trait.GAPPED, Change.SHAPES: Trait.SYMBOLIC}
 _LATER_CALLS = {0: 48, 1: 40, 2: 12}
 _ELEMENTS = {8: 2, 64: 12, 512: 30, 4096: 38, 20000: 18}
 _DTYPE_WEIGHTS = {
@@ -111,9 +113,11 @@ def draw_style(rng: Random, limits: Limits, steering: Steering) -> Style:
         odds = probability / (1 - probability) * min(max(steering.boost(trait.value), 0.75), 2)
         return odds / (1 + odds)
 
-    traits = {trait for trait, probability in _ODDS.items() if flip(rng, steered(trait, probability))}
+    barred = {trait for trait in Trait if trait.value in OPTIONAL and trait.value not in limits.features}
+    traits = {trait for trait, probability in _ODDS.items() if flip(rng, steered(trait, probability))} - barred
     weights = {change: weight * max(steering.boost(change.value), 1) for change, weight in _CHANGES.items()}
     changes = tuple(choose(rng, weights) for _ in range(choose(rng, _LATER_CALLS)))
+    changes = tuple(Change.VALUES if _NEEDS.get(change) in barred else change for change in changes)
     elements = choose(rng, _ELEMENTS)
     if Change.SHAPES in changes:
         traits.add(Trait.SYMBOLIC)

@@ -8,6 +8,7 @@ from corpus.recipes import RecipeError
 from fuser import FusionError
 from fuser.ir import DTYPES, DataType, Output, Program, TensorType, verify
 from fuzz.languages.fusion.features.inputs import resolved, types_in_calls
+from fuzz.languages.fusion.features.optional import of_output
 from fuzz.languages.fusion.grammar.builder import Builder, elements, shape_of
 from fuzz.languages.fusion.grammar.inputs import draw_dtype
 from fuzz.languages.fusion.grammar.limits import Limits
@@ -98,7 +99,9 @@ def _outputs(builder: Builder, rebuilder: Rebuilder, program: Program) -> list[O
         if term is None or term.on_host:
             continue
         target = rebuilder.terms.get(output.alias) if output.alias else None
-        if target is not None and target in writable and target.shape == term.shape:
+        if not of_output(output).issubset(builder.limits.features):
+            outputs.append(Output(term.value))
+        elif target is not None and target in writable and target.shape == term.shape:
             writable.remove(target)
             outputs.append(Output(term.value, alias=target.value))
         else:

@@ -128,7 +128,8 @@ class Rebuilder:
             shape or self._new_shape(value),
             max(map(storage_size, tensors)) > min(16 * builder.limits.max_elements, PAST_INT32),
         )
-        if spec.is_cpu or shape != self.old_shape(value) or roomy or builder.dice.chance(0.25):
+        unfit = spec.is_cpu or roomy or not builder.limits.takes(spec, tensors)
+        if unfit or shape != self.old_shape(value) or builder.dice.chance(0.25):
             return new_tensor(builder, shape, spec.dtype, values=[each.values for each in reseeded])
         return builder.add_input(replace(spec, value=builder.next_value()), reseeded)
 
