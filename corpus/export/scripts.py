@@ -1,7 +1,7 @@
 """Standalone repros: one that drives a FusionDefinition, and one of plain torch."""
 
 import keyword
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from importlib import resources
 from math import prod
@@ -22,6 +22,7 @@ from fuser.ir import OPS, Program, TensorInput, Value, verify
 from fuser.ir.layout import row_major
 from fuser.ir.script import definition_text, number_text
 from oracles.interpreter import requested_orders
+from oracles.numerics import STRICT, Numerics
 
 _DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"'
 
@@ -78,7 +79,8 @@ def as_script(entry: Entry) -> str:
         keywords = f", device=device{keywords}"
     if valid:
         functions.insert(1, torch_function(case, "eager"))
-        checks = {name: "\n".join(_checked_call(case, call, keywords)) for name, call in _makers(case).items()}
+        running = f"fd.execute(inputs{keywords})"
+        checks = {name: "\n".join(_checked_call(case, call, running)) for name, call in _makers(case).items()}
         calls = [checks[_maker(case, call)] for call in case.calls]
         steps = [defining, *_forced(case.options), *calls, 'print("passed")']
     else:
@@ -86,6 +88,22 @@ def as_script(entry: Entry) -> str:
         body = "\n".join(f"    {line}" for line in lines)
         steps = [*_forced(case.options), _EXPECT_REFUSAL.format(body=body)]
     return assembled(entry, f"from {module} import DataType, FusionDefinition", functions, steps)
+
+
+def script_for(
+    case: Case, source: str, functions: Sequence[str], *, numerics: Numerics = STRICT, device: str = "cpu"
+) -> str:
+    """A script that holds a compiler with any API against torch eager. Raises FusionError for an invalid case.
+
+    `source` has its imports and definitions. `functions` names the one to run for each call, which takes the inputs
+    one by one and returns the list of outputs.
+    """
+    steps = [
+        "\n".join(_checked_call(case, call, f"{function}(*inputs)", numerics))
+        for call, function in zip(case.calls, functions, strict=True)
+    ]
+    definitions = [torch_function(case, "eager"), *_input_functions(case)]
+    return assembled(Entry(case), f"\n{source}\n", definitions, [*steps, 'print("passed")'], f'\ndevice = "{device}"')
 
 
 def as_torch(entry: Entry) -> str:
@@ -248,15 +266,15 @@ def seeded_text(recipe: TensorRecipe, on_host: bool) -> str:
     return f"seeded_tensor({', '.join(words)})"
 
 
-def _checked_call(case: Case, call: Call, keywords: str) -> Iterator[str]:
+def _checked_call(case: Case, call: Call, running: str, numerics: Numerics = STRICT) -> Iterator[str]:
     program, maker = case.program, _maker(case, call)
     returned = [output for output in program.outputs if output.alias is None]
     yield f"inputs, eager_inputs = {maker}(), {maker}()"
-    yield f"outputs, expected = fd.execute(inputs{keywords}), eager(*eager_inputs)"
+    yield f"outputs, expected = {running}, eager(*eager_inputs)"
     yield f'assert len(outputs) == {len(returned)}, f"wrong-result: count, {{len(outputs)}} outputs"'
     written: dict[int, Mapping[str, object]] = {}
     position = 0
-    for output, demand in zip(program.outputs, demands(program, call), strict=True):
+    for output, demand in zip(program.outputs, demands(program, call, numerics), strict=True):
         if output.alias is not None:
             written[_root(call, _position(program, output.alias))] = demand.keywords
             continue

@@ -10,13 +10,19 @@ from typing import cast
 
 import torch
 
+from corpus.case import Case
+from corpus.layouts import call_types
 from corpus.targets import COMPILE, FUSER_BACKEND, INDUCTOR, plain_target
 from fuzz.errors import MissingTargetError, Skip
-from fuzz.targets.base import Prepared, Target
+from fuzz.targets.authoring import operand_dtype, type_of
+from fuzz.targets.base import Inputs, Prepared, Target, narrowed
 from fuzz.targets.folders import shared_folder
 from fuzz.targets.module import ModuleTarget, import_target
 
-__all__ = ["Prepared", "Skip", "Target", "load_target", "preload"]
+__all__ = [
+    "Case", "Inputs", "MissingTargetError", "Prepared", "Skip", "Target", "call_types", "load_target", "narrowed",
+    "operand_dtype", "preload", "type_of",
+]  # fmt: skip
 
 # What makes each from a device. It is imported only when it is asked for, since Dynamo takes seconds to load.
 TARGETS = {
@@ -25,6 +31,7 @@ TARGETS = {
     INDUCTOR: "fuzz.targets.inductor:InductorTarget",
     "nvfuser": "fuzz.targets.nvfuser:load",
     "nvfuser_direct": "fuzz.targets.nvfuser:load_direct",
+    "xla": "fuzz.targets.xla:XlaTarget",
 }
 
 
