@@ -1,6 +1,7 @@
 """Runs the interpreter on bounds that are as much wider as a compiler's `Numerics` ask."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
@@ -12,6 +13,7 @@ from oracles.bounds.interval import Bounds
 from oracles.intervals import Intervals
 from oracles.matmul_settings import FULL_PRECISION, MatmulSettings
 from oracles.numerics import Numerics
+from oracles.promotion import is_whole
 from oracles.table import Row
 
 
@@ -44,13 +46,13 @@ class _Widened(Intervals):
                 result = reduce(rounding.or_left_over, operands, result)
             if errors := self._numerics.ulps.get(row.name):
                 result = rounding.off_by(result, errors[result.dtype is torch.float64])
-            if self._numerics.rewrites and row.name in rewriting.REWRITTEN:
-                result = rewriting.REWRITTEN[row.name](result, *operands)
+        if self._numerics.rewrites and not is_whole(result.dtype):
+            result = rewriting.pointwise(row.name, result, operands)
         return self._flushed(result)
 
     def reduce(self, op: str, arg: Bounds, dims: tuple[int, ...]) -> Bounds:
         result = super().reduce(op, arg, dims)
-        if self._numerics.rewrites and op == "sum" and arg.dtype.is_floating_point:
+        if self._numerics.rewrites and op == "sum" and not is_whole(arg.dtype):
             count = prod(arg.shape[dim] for dim in dims)
             result = rewriting.summed(result, partial(reductions.fold, op, dims=dims), [arg], count)
         return self._flushed(result)
@@ -63,5 +65,6 @@ class _Widened(Intervals):
         if not self._numerics.flushes_subnormals:
             return arg
         if arg.dtype.is_complex:
-            return complexes.partwise(rounding.flushed, arg)
+            parts = complexes.partwise(rounding.flushed, arg)
+            return replace(arg, low=parts.low, high=parts.high)  # a sum keeps its terms
         return rounding.flushed(arg) if arg.dtype in (torch.bfloat16, torch.float32, torch.float64) else arg

@@ -1,4 +1,4 @@
-"""Bounds that also hold what a real Float or Double op gives once it is rewritten together with its neighbours.
+"""Bounds that also hold what a floating-point op gives once it is rewritten together with its neighbours.
 
 Each op is allowed its share of the error that rewriting moves about, so no rule needs to know the rewrite. Small whole
 numbers stay exact under addition and multiplication, as they are in any order.
@@ -11,6 +11,7 @@ from math import inf, sqrt
 import torch
 from torch import Tensor
 
+from oracles.bounds import complexes
 from oracles.bounds.interval import Bounds, any_of, either_zero, undecided
 from oracles.bounds.rounding import off_by, widened_by
 
@@ -33,13 +34,21 @@ def _as_sum(arg: Bounds) -> Sum:
 
 
 def _size(arg: Bounds) -> Tensor:
-    """The largest finite magnitude at an end."""
+    """The largest finite magnitude at an end, of either part."""
+    if arg.dtype.is_complex:
+        return torch.maximum(*map(_size, complexes.parts(arg)))
     low, high = (end.double().abs().nan_to_num(0, 0) for end in (arg.low, arg.high))
     return torch.maximum(low, high)
 
 
 def _is_whole(arg: Bounds) -> Tensor:
+    if arg.dtype.is_complex:
+        return torch.logical_and(*map(_is_whole, complexes.parts(arg)))
     return (arg.low == arg.high) & (arg.low.frac() == 0)
+
+
+def _each_part(function: Callable[[Bounds], Bounds], arg: Bounds) -> Bounds:
+    return complexes.partwise(function, arg) if arg.dtype.is_complex else function(arg)
 
 
 def _with_terms(result: Bounds, combine: Callable[..., Tensor], parts: Sequence[Sum], terms: int) -> Sum:
@@ -60,12 +69,12 @@ def summed(result: Bounds, add: Callable[..., Tensor], operands: Sequence[Bounds
     info, parts = torch.finfo(result.dtype), list(map(_as_sum, operands))
     total = _with_terms(result, add, parts, each * sum(part.terms for part in parts))
     # x + 0 may become x, whose zero has another sign.
-    result = either_zero(result)
+    result = _each_part(either_zero, result)
     if any(isinstance(operand, Sum) for operand in operands):
         exact = (total.fractions == 0) & (total.mass <= 2 / info.eps)
         roundings = min(total.terms, 4 * sqrt(total.terms))
-        result = widened_by(result, (total.mass * (roundings * info.eps / 2)).masked_fill(exact, 0))
-        result = undecided(result, total.mass > info.max)
+        slack = (total.mass * (roundings * info.eps / 2)).masked_fill(exact, 0)
+        result = _each_part(lambda part: undecided(widened_by(part, slack), total.mass > info.max), result)
     return Sum(result.low, result.high, result.nan, mass=total.mass, fractions=total.fractions, terms=total.terms)
 
 
@@ -95,6 +104,13 @@ def _product(result: Bounds, lhs: Bounds, rhs: Bounds) -> Bounds:
     return Bounds(result.low.where(exact, loose.low), result.high.where(exact, loose.high), result.nan)
 
 
+def _complex_product(result: Bounds, lhs: Bounds, rhs: Bounds) -> Bounds:
+    """Each part is a sum of two products, and may be all cancellation."""
+    eps, mass = torch.finfo(result.dtype).eps, 2 * _size(lhs) * _size(rhs)
+    slack = (mass * (_ULPS * eps)).masked_fill(_is_whole(lhs) & _is_whole(rhs) & (mass <= 2 / eps), 0)
+    return complexes.partwise(lambda part: widened_by(part, slack), result)
+
+
 def _quotient(result: Bounds, *operands: Bounds) -> Bounds:
     """An extreme operand may overflow in a reciprocal, or in the product of two divisors."""
     info, sizes = torch.finfo(result.dtype), list(map(_size, operands))
@@ -111,12 +127,19 @@ def _power(result: Bounds, *operands: Bounds) -> Bounds:
     return _rounded_again(result, _ULPS, operands)
 
 
-# From an op's usual bounds and its operands, to the looser ones.
-REWRITTEN: dict[str, Callable[..., Bounds]] = {
-    **dict.fromkeys(("add", "sub"), _sum),
-    "neg": _negation,
+_LINEAR: dict[str, Callable[..., Bounds]] = {"add": _sum, "sub": _sum, "neg": _negation}
+# The usual bounds of other complex ops are wide enough.
+_ON_COMPLEX: dict[str, Callable[..., Bounds]] = {**_LINEAR, "mul": _complex_product}
+_ON_REALS: dict[str, Callable[..., Bounds]] = {
+    **_LINEAR,
     "mul": _product,
     **dict.fromkeys(("div", "truediv", "reciprocal"), _quotient),
     "exp": _exponential,
     **dict.fromkeys(("pow", "sqrt"), _power),
 }
+
+
+def pointwise(op: str, result: Bounds, operands: Sequence[Bounds]) -> Bounds:
+    """From an op's usual bounds, the looser ones."""
+    rule = (_ON_COMPLEX if result.dtype.is_complex else _ON_REALS).get(op)
+    return rule(result, *operands) if rule else result

@@ -79,13 +79,21 @@ def test_all_liberties_together_catch_half_a_percent(name, dtype):
     assert not oracles.check(fd, [x], [right * 1.005], numerics=ALL).ok
 
 
-def test_sums_may_be_merged():
-    x = torch.tensor([[2.0**24, -(2.0**24)], [1, 1]])
+@pytest.mark.parametrize("unit", [1.0, 1j])
+def test_sums_may_be_merged(unit):
+    x = torch.tensor([[2.0**24, -(2.0**24)], [1, 1]]) * unit
     fd = define(lambda ops, x: ops.sum(ops.sum(x, [1]), [0]), x)
     by_columns = x.sum(0).sum(0)
-    assert by_columns == 1 and not oracles.check(fd, [x], [by_columns]).ok
-    assert oracles.check(fd, [x], [by_columns], numerics=REWRITES).ok
-    assert not oracles.check(fd, [y := reals(x.dtype)[:2, :2].clone()], [y.sum() * 1.005], numerics=REWRITES).ok
+    assert by_columns == unit and not oracles.check(fd, [x], [by_columns]).ok
+    assert oracles.check(fd, [x], [by_columns], numerics=ALL).ok
+    assert not oracles.check(fd, [y := reals(torch.float32)[:2, :2] * unit], [y.sum() * 1.005], numerics=REWRITES).ok
+
+
+def test_complex_factors_may_be_folded():
+    x = torch.complex(reals(torch.float32), reals(torch.float32).T.contiguous())
+    fd, folded = define(lambda ops, x: ops.mul(ops.mul(x, 0.3 + 0.7j), 0.3 - 0.7j), x), x * 0.58
+    assert oracles.check(fd, [x], [folded], numerics=ALL).ok
+    assert not oracles.check(fd, [x], [folded * 1.005], numerics=ALL).ok
 
 
 def test_whole_numbers_and_a_lone_addition_stay_exact():
