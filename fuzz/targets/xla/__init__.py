@@ -6,9 +6,10 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 from corpus.export import script_for
+from corpus.recipes import RecipeError, check_call
 from fuser import FusionError
 from fuzz.grammar import Limits
-from fuzz.targets import Case, Inputs, MissingTargetError, Prepared, Target, narrowed
+from fuzz.targets import Case, Inputs, MissingTargetError, Prepared, Target, call_types, narrowed
 from fuzz.targets.xla.printing import functions_of, standalone
 from fuzz.targets.xla.spelling import SPELLINGS, refuses
 from oracles import Numerics
@@ -66,9 +67,12 @@ class XlaTarget(Target):
 
     def repro(self, case: Case) -> str | None:
         try:
+            for call in case.calls:
+                check_call(call)
+                call_types(case.program, call)
             if self.unsupported(case):
                 return None
             source, names = functions_of(case)
-        except FusionError:
+            return script_for(case, standalone(source), names, numerics=_NUMERICS, device=self.device)
+        except (FusionError, RecipeError):  # an invalid case has no meaning to spell
             return None
-        return script_for(case, standalone(source), names, numerics=_NUMERICS, device=self.device)
