@@ -1,6 +1,7 @@
 """Results and inputs that share memory. AOTAutograd makes such results anew outside the graph, not always right."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,8 @@ def refuse_own_histories(module: GraphModule) -> None:
     for result in results.values():
         if result.requires_grad and storage_of(result) in memory and id(_root(result)) not in roots:
             raise MistracedError("a result lies in an input's memory, but has a gradient of its own")
+        if _follows_no_grad_view(result):
+            raise MistracedError("a result is a view with gradients of one made without")
 
 
 def take_over_results(module: GraphModule) -> dict[int, Remake]:
@@ -53,6 +56,8 @@ def take_over_results(module: GraphModule) -> dict[int, Remake]:
         storage_of(each) for each in (*inputs, *(each for each in results.values() if not _is_no_grad_view(each)))
     }
     for position, result in results.items():
+        if _follows_no_grad_view(result):
+            continue
         if not result.requires_grad and _place(result) in twins:
             outputs[position] = None
             remakes[position] = partial(_detached, twins[_place(result)], result.dtype)
@@ -111,6 +116,12 @@ def _place(tensor: Tensor) -> tuple[StorageWeakRef, MetadataKey]:
 
 def _root(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def _follows_no_grad_view(tensor: Tensor) -> bool:
+    with suppress(RuntimeError):  # autograd has no history for such a view once its base is written
+        return _is_no_grad_view(tensor) and tensor.grad_fn is not None
+    return False
 
 
 def _is_no_grad_view(tensor: Tensor) -> bool:

@@ -25,11 +25,12 @@ from fuser.backend.values import hint, static
 from fuser.ir.layout import may_overlap
 
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
-_SUMS = ("add", "add_", "sub", "sub_", "subtract", "subtract_")
+_SUMS = ("add", "add_", "sub", "sub_", "subtract", "subtract_", "rsub")
 _WRITING_OPERATORS = "setitem iadd isub imul itruediv ifloordiv imod ipow iand ior ixor ilshift irshift".split()  # noqa: SIM905
 _METADATA_WRITES = ("requires_grad_", "detach_", "t_", "transpose_", "squeeze_", "unsqueeze_")
 # Functionalization takes a write back through these by arithmetic, or loses the elements that they leave out.
 _WITHOUT_INVERSE = ("unfold", "expand", "expand_as", "broadcast_to", "broadcast_tensors")
+_INTO_PIECES = ("unbind", "split", "split_with_sizes", "chunk")
 
 
 def respell(module: GraphModule) -> None:
@@ -38,10 +39,11 @@ def respell(module: GraphModule) -> None:
         if _is_idle_dropout(node):  # it would be traced as a copy
             node.replace_all_uses_with(node.all_input_nodes[0])
             graph.erase_node(node)
-        elif _name(node) in _SUMS and "alpha" in node.kwargs and isinstance(_value(node.args[-1]), torch.SymFloat):
+        elif _name(node) in _SUMS and "alpha" in node.kwargs and _has_symbolic_float(node):
+            (first, second), is_reversed = node.args, _name(node) == "rsub"
             with graph.inserting_before(node):  # as the number becomes a tensor, keywords are dropped
-                scaled = graph.call_function(operator.mul, (node.args[-1], node.kwargs["alpha"]))
-            node.args = (*node.args[:-1], scaled)
+                scaled = graph.call_function(operator.mul, (first if is_reversed else second, node.kwargs["alpha"]))
+            node.args = (scaled, second) if is_reversed else (first, scaled)
             node.kwargs = {name: given for name, given in node.kwargs.items() if name != "alpha"}
     module.recompile()
 
@@ -67,6 +69,11 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
             raise MistracedError("the elements of an input that is written share memory")
         if any(real.dtype is torch.float64 and real.is_cpu and not real.ndim for real in reals):
             raise MistracedError("it writes to a 0-d float64 input")  # which is taken for a Python number
+        returned_here = [each for each in results if storage_of(_value(each)) == storage]
+        if any(_value(each).requires_grad for each in returned_here) and any(
+            _name(view) in _INTO_PIECES for view in _views_behind(returned_here)
+        ):
+            raise MistracedError("it returns one of several pieces of a written input, with gradients")
         if storage in viewed and any(map(_is_part_and_dynamic, fakes)):
             raise MistracedError("it returns a view of a written input that has dynamic shapes, and gaps or an offset")
     shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
@@ -90,6 +97,10 @@ def _name(node: Node) -> str:
     """Of a call's method or function, without the overload."""
     name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
     return name.partition(".")[0] if node.op.startswith("call") else ""
+
+
+def _has_symbolic_float(node: Node) -> bool:
+    return len(node.args) == 2 and isinstance(_value(node.args[1]), torch.SymFloat)
 
 
 def _is_idle_dropout(node: Node) -> bool:

@@ -17,7 +17,7 @@ from fuzz.errors import UsageError
 
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)([smhd]?)"
 _UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-OTHER_TARGETS = "nvfuser, inductor, fuser-backend, compile:BACKEND, or a module's name"
+OTHER_TARGETS = "nvfuser, inductor, xla, fuser-backend, compile:BACKEND, or a module's name"
 
 
 class Device(StrEnum):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import sys
 import time
@@ -44,6 +45,8 @@ _QUIET_SECONDS, _REMINDER_SECONDS = 5, 60  # of a wait: until it is first spoken
 _FAILED_STARTS = 3  # in a row, before the pool gives up
 _WORKER_BYTES = {"cpu": 2**30, "cuda": 2 * 2**30}
 _WORKER_GPU_BYTES = 2 * 2**30
+# The innermost frame that faulthandler prints, if a signal came from one of torch's kernels.
+_IN_TORCH_OP = re.compile(r'Current thread.*\n +File ".*torch/_ops\.py", line \d+ in __call__')
 
 
 def to_stderr(message: str) -> None:
@@ -403,6 +406,8 @@ class Pool:
             return Outcome(skipped=DISK_FULL)
         if current.in_target:
             return Outcome(failure=crash(status, output))
+        if status < 0 and _IN_TORCH_OP.search(output):
+            return Outcome(skipped="torch eager crashes on it")
         return Outcome(fault=f"{output}\na worker ended outside the target's code: {crash(status, '').message}")
 
     def _settle(self, current: Try, outcome: Outcome, retry: bool) -> None:

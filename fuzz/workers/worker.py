@@ -172,13 +172,17 @@ def _serve(channel: Connection, target: Target) -> None:
             outcome = _run(request, source, drawn, target, reporter)
         served += 1
         poisoned = outcome.failure is not None and (outcome.failure.kind == "device-fault" or target.context_lost())
-        if not poisoned:  # in a lost context nvFuser's destructors abort, and the failure would go unreported
+        spoiled = outcome.skipped is not None and target.context_lost()  # by a kernel of eager's
+        if not (
+            poisoned or spoiled
+        ):  # in a lost context nvFuser's destructors abort, and the failure would go unreported
             reporter.release()
         if _ran_out_of_disk(outcome):
             outcome, poisoned = Outcome(skipped=DISK_FULL), False
         young = target.device == "cuda" and served < _YOUTH_CASES
         worn_out = (
             outcome.fault is not None
+            or spoiled
             or outcome.skipped in (OUT_OF_MEMORY, DISK_FULL)
             or served >= _LIFETIME_CASES
             or process.memory_info().rss - memory_at_birth > (_YOUTH_GROWTH_BYTES if young else _LIFETIME_GROWTH_BYTES)
@@ -186,7 +190,11 @@ def _serve(channel: Connection, target: Target) -> None:
         if not worn_out and time.monotonic() >= disk_check:
             disk_check = time.monotonic() + _DISK_CHECK_SECONDS
             worn_out = _bytes_under(tempfile.gettempdir()) > _LIFETIME_DISK_BYTES
-        if target.device == "cuda" and not poisoned and torch.cuda.memory_reserved() > _LIFETIME_GROWTH_BYTES:
+        if (
+            target.device == "cuda"
+            and not (poisoned or spoiled)
+            and torch.cuda.memory_reserved() > _LIFETIME_GROWTH_BYTES
+        ):
             torch.cuda.empty_cache()  # other workers share the GPU
         channel.send(Done(outcome, poisoned, worn_out, doubtful=bool(shortcuts and outcome.failure)))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from oracles.sampled.guard import Named, base_name
+from oracles.sampled.guard import Named, base_name, tensors_in
 
 _RANKING = frozenset({"sort", "topk", "kthvalue", "median", "nanmedian", "mode"})
 _UNINITIALIZED = frozenset({"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"})
@@ -33,6 +33,8 @@ def elements(name: str, named: Named) -> Tensor | None:
         return torch.tensor(True)
     if name in ("to_copy", "copy", "convert_element_type") and isinstance(subject := _first(named), Tensor):
         return _misfits(named.get("src", subject), named.get("dtype") or subject.dtype)
+    if name.endswith("_norm") and not all(each.isfinite().all() for each in tensors_in(named.get("weight"))):
+        return torch.tensor(True)  # some kernels scale the value and the mean apart, which makes NaN of an infinity
     if name in ("gcd", "lcm"):  # both start from absolute values, and the least integer has none
         first, second = (
             each == torch.iinfo(each.dtype).min if each.is_signed() else each < 0 for each in named.values()

@@ -164,6 +164,19 @@ def impatient(outputs):
     return outputs
 
 
+def crash_eager(outputs):
+    """The oracle's next op ends the process, as a few of torch's kernels do on odd arguments."""
+    import oracles
+
+    class Op:
+        def __call__(self):
+            os.kill(os.getpid(), signal.SIGFPE)
+
+    Op.__call__.__code__ = Op.__call__.__code__.replace(co_filename=torch._ops.__file__)
+    oracles.Verdict.symptom = property(lambda _: Op()())
+    return outputs
+
+
 def break_oracle(outputs):
     import oracles
 

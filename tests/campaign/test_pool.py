@@ -174,6 +174,12 @@ def test_a_bug_in_the_oracle_is_ours(plant):
     assert outcome.failure is None and "ZeroDivisionError" in outcome.fault
 
 
+def test_a_crash_of_eager_is_nobodys_fault(plant):
+    plant("neg:crash_eager")
+    with Pool(FAULTY, "cpu", 1) as pool:
+        assert pool.run([chain("neg")])[0].skipped == "torch eager crashes on it"
+
+
 def test_the_timeout_leaves_out_start_up_and_the_oracle(tmp_path, monkeypatch):
     (tmp_path / "sluggish.py").write_text(
         f"import time, oracles\nfrom {FAULTY} import DataType, FusionDefinition\n"

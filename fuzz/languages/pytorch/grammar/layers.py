@@ -27,7 +27,7 @@ def _windows(axes: int, kind: str, d: Draws, x: Term) -> Arguments:
 
 def _convolution(axes: int, transposed: bool, d: Draws, x: Term) -> Arguments:
     channels, kernel = x.shape[-1 - axes], [d.pick(1, 1, 2, 3) for _ in range(axes)]
-    groups = d.pick(1, 1, channels)
+    groups = d.pick(1, 1, channels or 1)
     out = groups * d.pick(1, 2, 3)
     shape = [channels, out // groups] if transposed else [out, channels // groups]
     bias = [d.like(x, lambda _: [out])] if d.dice.chance(0.5) else []
