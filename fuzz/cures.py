@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from corpus.entry import Cures
 from fuzz.languages import Case
 from fuzz.minimize.patterns import remedied
+from fuzz.signatures import loosely
 from fuzz.workers.pool import Job, Outcome, Pool
 
 
@@ -20,7 +21,8 @@ class Trial:
     def tell(self, job: Job, outcome: Outcome) -> None:
         name = self.jobs.pop(job)
         if outcome.failure or outcome.passed or outcome.excused:
-            self.cures[name] = self.cures[name] or not (outcome.failure and outcome.failure.symptom == self._symptom)
+            persists = outcome.failure is not None and loosely(outcome.failure.symptom) == loosely(self._symptom)
+            self.cures[name] = self.cures[name] or not persists
 
 
 def find_cures(pool: Pool, failing: Sequence[tuple[Case, str]]) -> Iterator[Cures]:

@@ -24,6 +24,11 @@ def symptom_in(signature: str) -> str:
     return symptom if bracket and signature.endswith(")") else signature
 
 
+def loosely(symptom: str) -> str:
+    """Whether a wrong element is a NaN hangs on the inputs, and seldom on the bug."""
+    return symptom.replace("wrong-result: nan", "wrong-result: values")
+
+
 def stage_in(signature: str) -> str | None:
     return found[1] if (found := _STAGE.search(unnumbered(signature))) else None
 

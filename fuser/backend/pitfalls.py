@@ -39,6 +39,8 @@ def respell(module: GraphModule) -> None:
         if _is_idle_dropout(node):  # it would be traced as a copy
             node.replace_all_uses_with(node.all_input_nodes[0])
             graph.erase_node(node)
+        elif node.target is operator.pow and isinstance(node.args[0], int | float) and _is_strided(node):
+            node.target = torch.pow  # a graph that runs eagerly is printed, and `-2 ** x` is not `(-2) ** x`
         elif _name(node) in _SUMS and "alpha" in node.kwargs and _has_symbolic_float(node):
             (first, second), is_reversed = node.args, _name(node) == "rsub"
             with graph.inserting_before(node):  # as the number becomes a tensor, keywords are dropped

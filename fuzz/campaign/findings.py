@@ -21,7 +21,7 @@ from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger, Suspect
 from fuzz.campaign.repeats import contained_patterns, matching_pattern, same_finding
 from fuzz.cures import Trial
-from fuzz.languages import outline_of, with_failure
+from fuzz.languages import Case, outline_of, with_failure
 from fuzz.languages.outline import Outline
 from fuzz.minimize import Attempt, Minimizer
 from fuzz.minimize.patterns import isolated, pattern_of, without
@@ -294,10 +294,16 @@ class Findings:
     def _cut(self, inquiry: _Inquiry, pattern: Outline, if_cured: Callable[[], None]) -> None:
         """Runs the failing case without the pattern. If that fails too, it takes the case's place."""
 
-        def ran(outcome: Outcome) -> None:
+        def run_next() -> None:
+            if rests:
+                self._launch(inquiry, Job(rests[0], confirm=True), partial(ran, rests.pop(0)))
+            else:
+                if_cured()
+
+        def ran(rest: Case, outcome: Outcome) -> None:
             failure, index = outcome.failure, inquiry.suspect.index
             if failure is None or (failure.names_cause and self._ledger.finding(failure.symptom)):
-                if_cured()
+                run_next()
                 return
             self._filing.drop(inquiry.suspect)
             self._end(inquiry)
@@ -305,11 +311,8 @@ class Findings:
                 finding.hit(index)
             self._folder.save(self._ledger)
 
-        inquiry.is_repeat = True
-        if (rest := without(inquiry.entry.case, pattern)) is None:
-            if_cured()
-        else:
-            self._launch(inquiry, Job(rest, confirm=True), ran)
+        inquiry.is_repeat, rests = True, without(inquiry.entry.case, pattern)
+        run_next()
 
     def _count_hit(self, inquiry: _Inquiry, finding: Finding) -> None:
         self._filing.file_repeat(inquiry.suspect, inquiry.entry, finding)

@@ -11,7 +11,7 @@ from fuzz.languages import LANGUAGES, kin
 from fuzz.languages.edits import is_swap, swap_name
 from fuzz.languages.outline import Kin, Outline
 from fuzz.minimize.patterns import needs
-from fuzz.signatures import stage_in
+from fuzz.signatures import loosely, stage_in
 
 _OPENING_WORDS = 3  # of a symptom, with its kind: what follows them is often a dump of the compiler's state
 _FEW_OPS = 2
@@ -123,8 +123,11 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
         begins_alike = bool(start) and start == plain.ops[:1] == other.ops[:1] and len(other.core.ops) <= _FEW_OPS
         is_tied = begins_alike and other.is_named and is_cured_alike
         return _Tie(_Strength.FIRST_OP, closeness, f"both fail on the result of {start[0]}") if is_tied else None
+    is_alike = loosely(first.symptom) == loosely(second.symptom)
+    if is_alike and _is_variant(plain, other, kinds):
+        return _Tie(_Strength.CONTAINED, closeness, f"both fail alike in {', '.join(plain.core.ops)}")
     # A pattern with no ops of its own is in every program.
-    is_inside = other.core.contains(plain.core, kinds) if plain.core.ops else _outcome(first) == _outcome(second)
+    is_inside = other.core.contains(plain.core, kinds) if plain.core.ops else is_alike
     if is_inside and plain.traits and (is_cured_alike or (plain.traits <= other.traits and not other.is_named)):
         return _Tie(_Strength.CONTAINED, closeness, f"one has the other's ops, and {cure}")
     if plain.core.ops and plain.core.ops == other.core.ops and is_cured_alike:
@@ -132,5 +135,15 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
     return None
 
 
-def _outcome(finding: Finding) -> str:
-    return finding.symptom.replace("wrong-result: nan", "wrong-result: values")
+def _is_variant(plain: _Evidence, other: _Evidence, kinds: Kin) -> bool:
+    """Whether the two need the same ops, one perhaps standing for its kin, and the same traits.
+
+    Whether memory is misused tends to hang on a layout by chance, so there one may need more traits than the other.
+    """
+    cores = plain.core, other.core
+    is_same_core = 0 < len(plain.core.ops) == len(other.core.ops) and any(
+        one.contains(two, kinds) for one, two in (cores, cores[::-1])
+    )
+    if plain.finding.kind == "wrong-result":
+        return is_same_core and plain.traits == other.traits and (bool(plain.traits) or plain.ops == other.ops)
+    return is_same_core and (plain.traits <= other.traits or other.traits <= plain.traits)

@@ -48,6 +48,7 @@ class Language(Generic[C, L]):
     kin: Kin
     glue: Collection[str]  # ops and kinds of op that a failure often needs as neighbours, and is seldom about
     cutting: Callable[[frozenset[int]], Edit]  # takes out the ops at these positions, and feeds their results in
+    with_ones: Edit  # fills every input with them
     # Small edits that may end a failure, by name. Each takes a trait away, or is named by `edits.swap_name`.
     remedies: Callable[[Any], Mapping[str, Sequence[Edit]]]
 

@@ -7,6 +7,7 @@ from itertools import islice
 from corpus.entry import Cures
 
 Kin = Mapping[str, str]  # from an op to the name that stands for any op of its kind, such as "pointwise"
+OTHER_VALUES = "values other than ones"  # a condition, in any language
 _MAX_STEPS = 20_000  # of one search, which is exponential at worst
 
 

@@ -10,7 +10,7 @@ from corpus.recipes import RecipeError
 from fuser import FusionError
 from fuzz.languages import Case, language_of, outline_of
 from fuzz.languages.edits import Candidate, is_swap, swap_name
-from fuzz.languages.outline import Outline
+from fuzz.languages.outline import OTHER_VALUES, Outline
 
 _PLACES_TRIED, _PLACES_SEEN = 3, 64
 
@@ -64,15 +64,19 @@ def isolated(case: Case, pattern: Outline) -> Iterator[Case]:
             yield part.case
 
 
-def without(case: Case, pattern: Outline) -> Case | None:
-    """`case` with an input for the result of the pattern, wherever its ops are found. None if nothing is to run."""
+def without(case: Case, pattern: Outline) -> list[Case]:
+    """Forms of `case` that the pattern's bug cannot be in.
+
+    One has an input for the pattern's result, wherever its ops are found. If the bug needs other values than ones,
+    another has only ones, and so keeps those ops for any other bug that needs them.
+    """
     language = language_of(case)
-    rest = whole = language.candidate(case)
-    while places := next(outline_of(rest.case).placements(pattern, language.kin), None):
-        if (smaller := language.edited(rest, language.cutting(frozenset({max(places)})))) is None:
-            return None
-        rest = smaller
-    return None if rest is whole or not language.op_names(rest.case) else rest.case
+    whole = language.candidate(case)
+    rest: Candidate | None = whole
+    while rest and (places := next(outline_of(rest.case).placements(pattern, language.kin), None)):
+        rest = language.edited(rest, language.cutting(frozenset({max(places)})))
+    forms = [rest, language.edited(whole, language.with_ones) if OTHER_VALUES in pattern.conditions else None]
+    return [each.case for each in forms if each and each.case != case and language.op_names(each.case)]
 
 
 def remedied(case: Case) -> dict[str, list[Case]]:

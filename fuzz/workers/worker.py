@@ -157,7 +157,7 @@ def _narrowed(target: Target, limits: Limits) -> Limits:
 
 def _serve(channel: Connection, target: Target) -> None:
     process, source, served = psutil.Process(), None, 0
-    memory_at_birth = process.memory_info().rss
+    baseline = process.memory_info().rss
     disk_check = 0.0
     drawn: dict[int, Case] = {}  # of the batch in hand
     while True:
@@ -179,14 +179,16 @@ def _serve(channel: Connection, target: Target) -> None:
             reporter.release()
         if _ran_out_of_disk(outcome):
             outcome, poisoned = Outcome(skipped=DISK_FULL), False
-        young = target.device == "cuda" and served < _YOUTH_CASES
+        young = target.device == "cuda" and served <= _YOUTH_CASES
         worn_out = (
             outcome.fault is not None
             or spoiled
             or outcome.skipped in (OUT_OF_MEMORY, DISK_FULL)
             or served >= _LIFETIME_CASES
-            or process.memory_info().rss - memory_at_birth > (_YOUTH_GROWTH_BYTES if young else _LIFETIME_GROWTH_BYTES)
+            or process.memory_info().rss - baseline > (_YOUTH_GROWTH_BYTES if young else _LIFETIME_GROWTH_BYTES)
         )
+        if young and served == _YOUTH_CASES:
+            baseline = process.memory_info().rss  # or the libraries would count against it from the next case
         if not worn_out and time.monotonic() >= disk_check:
             disk_check = time.monotonic() + _DISK_CHECK_SECONDS
             worn_out = _bytes_under(tempfile.gettempdir()) > _LIFETIME_DISK_BYTES

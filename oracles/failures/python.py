@@ -169,7 +169,9 @@ def _with_quoted(log: Log, number: int, outer: Failure) -> Failure:
         lead = _CAUSED_BY.match(lines[1])
         quoted = lines[1][lead.end() :] if lead else lines[1] if lines[0].endswith(":") else ""
         if not is_generic(summary := stem(quoted)):
-            return replace(outer, symptom=f"{outer.symptom}: {summary}", message=f"{outer.message:.400} {quoted}")
+            return replace(
+                outer, symptom=f"{outer.symptom}: {summary}", message=f"{outer.message.splitlines()[0]} {quoted}"
+            )
     return outer
 
 

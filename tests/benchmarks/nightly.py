@@ -14,7 +14,10 @@ import os
 import tempfile
 from pathlib import Path
 
+from corpus.recipes import make_inputs
+from corpus.store import read_entry
 from fuzz.cli import main as fusefuzz
+from tests.campaign.bugs import is_triggered
 
 OPS = "neg,abs,tanh,exp,add,mul,remainder,pad,slice,permute,cat,sum,max,cumsum"
 # The known bugs, the new ones that share something with them, and the other new ones.
@@ -91,6 +94,11 @@ def run(bugs, out, seed, *options):
             return stop.code, json.loads(printed.getvalue())
 
 
+def shows(bug, case):
+    """A run that is red for another reason does not count."""
+    return any(is_triggered(bug[0], case.program, make_inputs(call, "cpu", case.program)) for call in case.calls)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -108,8 +116,10 @@ def main():
             for seed, (sort, bug) in enumerate([*nights, *(("apart", bug) for bug in apart)], 100 * number + 100):
                 options = ["--cases", arguments.cases, "--workers", arguments.workers, "--known", known / "entries"]
                 status, result = run([*old, *filter(None, [bug])], Path(scratch, str(seed)), seed, *options)
-                red[sort].append(status == 1)
-                news = [each["group"] for each in result["groups"] if each["news"]]
+                news = [each for each in result["groups"] if each["news"]]
+                cases = [read_entry(path).case for each in news for path in each["entries"]]
+                red[sort].append(status == 1 and (bug is None or any(shows(bug, case) for case in cases)))
+                news = [each["group"] for each in news]
                 hits = sum(each["hits"] for each in result["known"])
                 print(
                     f"{sort:6} {bug!s:55} exit {status}, {hits} known hits, {result['minimize_attempts']} runs: {news}",

@@ -53,7 +53,7 @@ def _assert(words):
     )
 
 
-def _is_triggered(trigger, program, inputs):
+def is_triggered(trigger, program, inputs):
     chain, _, condition = trigger.partition(" if ")
     types = verify(program, argument_types(program, inputs))
     given = {spec.value: each for spec, each in zip(program.inputs, inputs, strict=True)}
@@ -73,7 +73,7 @@ def _is_triggered(trigger, program, inputs):
 class FusionDefinition(fuser.FusionDefinition):
     def execute(self, inputs, device=None):
         bugs = json.loads(os.environ["BUGS"])
-        effects = [effect for trigger, effect in bugs if _is_triggered(trigger, self.program, inputs)]
+        effects = [effect for trigger, effect in bugs if is_triggered(trigger, self.program, inputs)]
         for wrapper, _, words in (effect.partition(" ") for effect in effects if effect != "wrong"):
             globals()[f"_{wrapper}"](words)
         outputs = evaluate(self.program, inputs)

@@ -61,6 +61,7 @@ TOY = Language(
     kin={},
     glue=(),
     cutting=lambda positions: Edit(lambda words: tuple(w for at, w in enumerate(words) if at not in positions)),
+    with_ones=Edit(tuple),
     remedies=lambda words: {},
     listing=lambda case: " ".join(case.words),
     repro=lambda entry: f"toy {' '.join(entry.case.words)}",

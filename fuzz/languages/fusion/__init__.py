@@ -12,7 +12,7 @@ from fuzz.languages.base import Language
 from fuzz.languages.fusion import diagram, features, grammar, mutation, outline, running, shrinking
 from fuzz.languages.fusion.features.forms import pair_sides
 from fuzz.languages.fusion.shrinking import remedies
-from fuzz.languages.fusion.shrinking.passes import PASSES, graph
+from fuzz.languages.fusion.shrinking.passes import PASSES, details, graph
 from oracles.failures import signature
 
 _OP_WORDS = {family.value: [op.name for op in OPS.values() if op.family is family] for family in Family}
@@ -47,6 +47,7 @@ FUSION: Language[Case, grammar.Limits] = Language(
     kin=remedies.KIN,
     glue=remedies.GLUE,
     cutting=graph.cutting,
+    with_ones=details.WITH_ONES,
     remedies=remedies.remedies,
     listing=lambda case: definition_text(case.program),
     repro=lambda entry: export.as_torch(entry) if backend_of(entry.target) else export.as_script(entry),

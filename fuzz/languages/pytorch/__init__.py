@@ -17,7 +17,7 @@ from fuzz.languages.base import Language
 from fuzz.languages.pytorch import diagram, features, grammar, shrinking
 from fuzz.languages.pytorch.evaluation import evaluate
 from fuzz.languages.pytorch.limits import OP_WORDS, TorchLimits
-from fuzz.languages.pytorch.shrinking import graph, remedies
+from fuzz.languages.pytorch.shrinking import graph, remedies, tensors
 from oracles import Verdict
 from oracles.sampled import Expectation
 
@@ -62,6 +62,7 @@ TORCH: Language[TorchCase, TorchLimits] = Language(
     kin=remedies.KIN,
     glue=remedies.GLUE,
     cutting=graph.cutting,
+    with_ones=tensors.WITH_ONES,
     remedies=remedies.remedies,
     listing=lambda case: function_text(case.program),
     repro=as_repro,

@@ -8,7 +8,7 @@ from corpus.pytorch.case import Listed, Node, Program, Recipe, Ref, TorchCase, V
 from corpus.pytorch.operators import OPERATORS, find_operator, writes
 from fuser.ir import DataType
 from fuser.ir.layout import row_major
-from fuzz.languages.outline import Outline
+from fuzz.languages.outline import OTHER_VALUES, Outline
 from oracles.failures import Failure
 
 TRAITS = tuple(
@@ -64,6 +64,9 @@ def outline(case: TorchCase) -> Outline:
         last.update(dict.fromkeys(node.defined or node.operands[:1], position))
     kept = (each for each in features(case) if each.startswith(("trait:", "setting:", "dtype:")))
     conditions = set(kept) - {f"dtype:{DataType.Float.name}"}
+    for recipe in (each for call in case.calls for each in call if isinstance(each, TensorRecipe | Listed)):
+        if isinstance(recipe, Listed) or (recipe.values.kind, recipe.values.low) != ("constant", 1):
+            conditions.add(OTHER_VALUES)
     for node in nodes:
         conditions.update(f"{node.op} with {name}" for name, _ in node.keywords)
         node.mapped(

@@ -158,6 +158,9 @@ def _ones(recipe: Own) -> Own:
     return _filled(recipe, Values(kind="constant", low=1, high=1))
 
 
+WITH_ONES = Edit(changed, None, _ones)
+
+
 def _counting(recipe: Own) -> Own:
     if isinstance(recipe, TensorRecipe) and recipe.values.kind == "constant":
         return recipe

@@ -196,6 +196,13 @@ def _fill(subject: Subject, block: Block, values: Values) -> Draft:
     return replace(subject.draft, calls=calls)
 
 
+def _with_ones(subject: Subject) -> Draft:
+    return subject.draft.with_tensors(lambda *args: replace(args[2], values=constant(1)))
+
+
+WITH_ONES = Edit(_with_ones)
+
+
 def _without_special(subject: Subject, name: Value) -> Draft:
     def change(_: int, other: Value, recipe: TensorRecipe) -> TensorRecipe:
         return replace(recipe, values=replace(recipe.values, special=0.0)) if other == name else recipe
