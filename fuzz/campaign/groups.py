@@ -118,6 +118,8 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
         is_arithmetic = all(op in kinds or op in kinds.values() for op in (*plain.core.ops, *other.core.ops))
         is_tied = first.kind == second.kind and is_arithmetic and is_cured_alike and bool(plain.traits)
         return _Tie(_Strength.COMPILE_ERROR, closeness, f"neither compiles, and {cure}") if is_tied else None
+    if second.kind == "wrong-result" != first.kind:  # the worst kind of failure is never put down to a lesser
+        return None
     if plain.is_named:
         start = plain.core.ops[:1]
         begins_alike = bool(start) and start == plain.ops[:1] == other.ops[:1] and len(other.core.ops) <= _FEW_OPS

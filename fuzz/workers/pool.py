@@ -80,6 +80,7 @@ class Try:
     first: Outcome | None = None  # on the second try, what the first gave
     seconds_left: float = 0.0  # of the target's time, as of `since`
     since: float = 0.0
+    cpu_since: float = 0.0
     in_target: bool = False
     lost_nodes: int = 0
     repro: str = ""
@@ -155,6 +156,7 @@ class Pool:
         self.limits = limits or LANGUAGES[FUSION].limits()
         self.environment: dict[str, str] = {}
         self.batch = 1
+        self.target_cpu_seconds = 0.0  # that workers have spent in the target's turns
         self._workers: list[_Worker] = []
         self._queue: deque[Try] = deque()
         self._finished: list[tuple[Job, Outcome]] = []
@@ -361,7 +363,8 @@ class Pool:
             case Clock():
                 if current.in_target:
                     current.seconds_left -= message.at - current.since
-                current.in_target, current.since = message.running, message.at
+                    self.target_cpu_seconds += message.cpu_seconds - current.cpu_since
+                current.in_target, current.since, current.cpu_since = message.running, message.at, message.cpu_seconds
             case Done():
                 worker.current = None
                 if message.poisoned or message.worn_out:

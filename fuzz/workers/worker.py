@@ -94,6 +94,7 @@ class Clock:
 
     running: bool
     at: float  # the monotonic clock is the same in every process
+    cpu_seconds: float  # of this process and its finished children, so far
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class _Reporter(Watcher):
         self._held: Prepared | None = None
 
     def target_running(self, running: bool) -> None:
-        self.channel.send(Clock(running, time.monotonic()))
+        self.channel.send(Clock(running, time.monotonic(), sum(os.times()[:4])))
 
     def printed(self, repro: str) -> None:
         self.channel.send(Printed(repro))

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from corpus.store import shipped_corpus
 from fuzz.campaign.folder import Folder
+from fuzz.campaign.known import load_known
 from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
 from fuzz.interrupts import Interrupts
@@ -27,26 +29,34 @@ def buried_cpu_seconds():
     return times.children_user + times.children_system
 
 
-def measure(device, workers, cases, settings):
+def measure(device, workers, budget, settings, out):
     with Pool(settings.target, device, 1):
         pass  # the fork server loads the target
     workers_before = buried_cpu_seconds()
     with (
         tempfile.TemporaryDirectory() as path,
-        Folder(Path(path)) as folder,
+        Folder(Path(out or path)) as folder,
         Pool(settings.target, device, workers, limits=settings.limits()) as pool,
     ):
-        campaign = Campaign(Ledger(settings=settings), folder, pool, Budget(cases=cases, minimize_seconds=None))
+        ledger = Ledger(settings=settings)
+        load_known(ledger, print)
+        campaign = Campaign(ledger, folder, pool, budget)
         manager_before = time.process_time()
         campaign.run(Interrupts())
         manager = time.process_time() - manager_before
     tally = campaign.tally
     ran = tally.cases - sum(tally.skipped.values())
+    spent = buried_cpu_seconds() - workers_before
     print(
         f"{pool.device}, {pool.workers} workers: {ran} of {tally.cases} cases ran, {ran / tally.seconds:.1f} a second, "
-        f"{ran / (buried_cpu_seconds() - workers_before):.1f} a CPU-second of the workers; "
+        f"{ran / spent:.1f} a CPU-second of the workers; "
         f"the manager took {1000 * manager / tally.cases:.2f} ms a case; {len(campaign.ledger.findings)} findings"
     )
+    if pool.batch == 1:  # a batch is compiled outside the target's turns
+        share = pool.target_cpu_seconds / (spent + manager)
+        print(
+            f"{share:.1%} of {spent + manager:.0f} CPU-seconds were the target's, with {campaign.findings.attempts} attempts"
+        )
 
 
 def main():
@@ -56,10 +66,22 @@ def main():
     parser.add_argument("--workers", type=int, nargs="+", default=[None])
     parser.add_argument("--cases", type=int, default=150, help="for each worker, if their number is given")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--language", default="fusion")
+    parser.add_argument("--minimize", action="store_true", help="as a campaign does, with the shipped corpus as known")
+    parser.add_argument("--out", help="keeps the campaign here")
     arguments = parser.parse_args()
+    known = [str(shipped_corpus())] if arguments.minimize else None
     for workers in arguments.workers:
-        settings = Settings(seed=arguments.seed, target=arguments.target, min_ops=8, max_ops=12)
-        measure(arguments.device, workers, arguments.cases * (workers or 1), settings)
+        settings = Settings(
+            seed=arguments.seed,
+            target=arguments.target,
+            min_ops=8,
+            max_ops=12,
+            languages=[arguments.language],
+            known=known,
+        )
+        budget = Budget(cases=arguments.cases * (workers or 1), minimize_seconds=60 if arguments.minimize else None)
+        measure(arguments.device, workers, budget, settings, arguments.out)
 
 
 if __name__ == "__main__":
