@@ -8,6 +8,7 @@ from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Suspect
 from fuzz.campaign.repeats import contained_patterns, free_signature, remember, same_finding
 from fuzz.languages import language_of, op_names, outline_of, with_failure
+from fuzz.languages.outline import Outline
 from fuzz.layout import BACKLOG, ENTRIES, SAMPLES
 from fuzz.minimize.patterns import pattern_of
 from oracles.failures import Failure
@@ -60,7 +61,7 @@ class Filing:
 
     def repeated(self, suspect: Suspect, entry: Entry, minimized: bool) -> Finding | None:
         """The finding that `entry`, the best form of a failure without a cause, would count toward."""
-        finding = same_finding(self._ledger, suspect.symptom, _signature(suspect, entry, minimized), entry.cures)
+        finding = same_finding(self._ledger, suspect.symptom, _signature(suspect, entry, minimized), _tested(entry))
         return None if finding and finding.signature in (suspect.counted_as, suspect.symptom) else finding
 
     def file(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool = False) -> Finding | None:
@@ -91,7 +92,7 @@ class Filing:
         stale = [suspect.entry, *self._withdraw(suspect)]
         ops = op_names(entry.case)
         name = _signature(suspect, entry, minimized)
-        telling, finding = name != suspect.symptom, same_finding(self._ledger, suspect.symptom, name, entry.cures)
+        telling, finding = name != suspect.symptom, same_finding(self._ledger, suspect.symptom, name, _tested(entry))
         entry = replace(entry, signature=finding.signature if finding else free_signature(self._ledger, name))
         if finding:
             finding.hit(suspect.index)
@@ -154,6 +155,10 @@ class Filing:
         finding.message, finding.ops, finding.minimized = entry.message, len(op_names(entry.case)), minimized
         finding.notes = list(entry.notes)
         return before
+
+
+def _tested(entry: Entry) -> Outline | None:
+    return None if entry.cures is None else pattern_of(entry.case, entry.cures)
 
 
 def _signature(suspect: Suspect, entry: Entry, minimized: bool) -> str:

@@ -10,11 +10,10 @@ from fuzz.campaign.ledger import Finding, severity
 from fuzz.languages import LANGUAGES, kin
 from fuzz.languages.edits import is_swap, swap_name
 from fuzz.languages.outline import Kin, Outline
-from fuzz.minimize.patterns import needs
+from fuzz.minimize.patterns import is_broader, needs
 from fuzz.signatures import loosely, stage_in
 
 _OPENING_WORDS = 3  # of a symptom, with its kind: what follows them is often a dump of the compiler's state
-_FEW_OPS = 2
 
 
 @dataclass(eq=False)
@@ -48,7 +47,7 @@ class _Tie(NamedTuple):
 class _Evidence:
     finding: Finding
     stage: str | None
-    ops: list[str]
+    pattern: Outline
     core: Outline  # the ops that are no mere neighbours
     traits: frozenset[str]  # the remedies that cure it, those for ops aside
 
@@ -58,7 +57,7 @@ class _Evidence:
         glue, needed = {op for language in LANGUAGES.values() for op in language.glue}, needs(pattern.cures)
         core = pattern.part([at for at, op in enumerate(pattern.ops) if op not in glue or swap_name(op) in needed])
         traits = frozenset(name for name in needed if not is_swap(name))
-        return cls(finding, stage_in(finding.signature), pattern.ops, core, traits)
+        return cls(finding, stage_in(finding.signature), pattern, core, traits)
 
     @property
     def is_named(self) -> bool:
@@ -79,7 +78,7 @@ def grouped(findings: Iterable[Finding], known: Iterable[Finding] = ()) -> list[
     # A duplicate comes after its original.
     for each in sorted(map(_Evidence.of, findings), key=lambda each: (bool(_original(each.finding)), each.plainness)):
         ties = [(tie, other) for other in settled if (tie := _tie(other, each, kinds))]
-        ties = [pair for pair in ties if pair[0].strength >= _Strength.CONTAINED] or [
+        ties = [(tie, other) for tie, other in ties if _is_firm(tie, other, each)] or [
             (tie, head)
             for other, head in head_of.items()
             if (tie := _tie(other, each, kinds)) and (other is head or tie.strength >= _Strength.COMPILE_ERROR)
@@ -97,6 +96,12 @@ def grouped(findings: Iterable[Finding], known: Iterable[Finding] = ()) -> list[
     return sorted(made, key=lambda group: min((severity(each), each.first_case) for each in group.findings))
 
 
+def _is_firm(tie: _Tie, known: _Evidence, other: _Evidence) -> bool:
+    if tie.strength is _Strength.CONTAINED and loosely(known.finding.symptom) == loosely(other.finding.symptom):
+        return not is_broader(other.pattern, known.pattern, other.finding.symptom)
+    return tie.strength >= _Strength.CONTAINED
+
+
 def _original(finding: Finding) -> str:
     return finding.mark.of if finding.mark else ""
 
@@ -106,7 +111,7 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
     first, second = plain.finding, other.finding
     if _original(second):
         return _Tie(_Strength.MARK, (), "marked as a duplicate") if _original(second) == first.signature else None
-    if plain.stage != other.stage or (first.kind == "crash") != (second.kind == "crash"):
+    if plain.stage != other.stage or ("crash" in (first.kind, second.kind) and first.symptom != second.symptom):
         return None
     is_cured_alike, cure = plain.traits == other.traits, f"both pass with {' or '.join(sorted(plain.traits))}"
     closeness = (len(plain.core.ops), len(plain.traits), first.kind == second.kind)
@@ -122,7 +127,9 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
         return None
     if plain.is_named:
         start = plain.core.ops[:1]
-        begins_alike = bool(start) and start == plain.ops[:1] == other.ops[:1] and len(other.core.ops) <= _FEW_OPS
+        begins_alike = (
+            bool(start) and start == plain.pattern.ops[:1] == other.pattern.ops[:1] and len(other.core.ops) == 2
+        )
         is_tied = begins_alike and other.is_named and is_cured_alike
         return _Tie(_Strength.FIRST_OP, closeness, f"both fail on the result of {start[0]}") if is_tied else None
     is_alike = loosely(first.symptom) == loosely(second.symptom)
@@ -130,7 +137,9 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
         return _Tie(_Strength.CONTAINED, closeness, f"both fail alike in {', '.join(plain.core.ops)}")
     # A pattern with no ops of its own is in every program.
     is_inside = other.core.contains(plain.core, kinds) if plain.core.ops else is_alike
-    if is_inside and plain.traits and (is_cured_alike or (plain.traits <= other.traits and not other.is_named)):
+    # An error with words of its own must be close: with no other trait, and one more op at most.
+    is_near = not other.is_named or (is_cured_alike and len(other.core.ops) <= len(plain.core.ops) + 1)
+    if is_inside and is_near and plain.traits and plain.traits <= other.traits:
         return _Tie(_Strength.CONTAINED, closeness, f"one has the other's ops, and {cure}")
     if plain.core.ops and plain.core.ops == other.core.ops and is_cured_alike:
         return _Tie(_Strength.SAME_OPS, closeness, f"both need {', '.join(plain.core.ops)}")
@@ -147,5 +156,9 @@ def _is_variant(plain: _Evidence, other: _Evidence, kinds: Kin) -> bool:
         one.contains(two, kinds) for one, two in (cores, cores[::-1])
     )
     if plain.finding.kind == "wrong-result":
-        return is_same_core and plain.traits == other.traits and (bool(plain.traits) or plain.ops == other.ops)
+        return (
+            is_same_core
+            and plain.traits == other.traits
+            and (bool(plain.traits) or plain.pattern.ops == other.pattern.ops)
+        )
     return is_same_core and (plain.traits <= other.traits or other.traits <= plain.traits)

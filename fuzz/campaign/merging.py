@@ -17,7 +17,7 @@ from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Settings, Tally
 from fuzz.campaign.repeats import free_signature, remember
 from fuzz.errors import UsageError
 from fuzz.layout import ENTRIES, LEDGER, SAMPLES
-from fuzz.minimize.patterns import conflict
+from fuzz.minimize.patterns import conflict, is_broader
 from fuzz.signatures import unnumbered
 from fuzz.sources import load
 
@@ -104,13 +104,22 @@ def _distinct(items: list[_Item]) -> list[_Item]:
     for item in sorted(items, key=rank):
         namesakes = kept[unnumbered(item.finding.signature) if item.finding else entry_name(item.entry)]
         alike = (each for each in namesakes if same_target(each.entry.target, item.entry.target))
-        first = next((each for each in alike if not conflict(each.entry.cures, item.entry.cures)), None)
+        first = next((each for each in alike if not _is_other_bug(item, each)), None)
         if first is None or item.is_in_place:
             namesakes.append(item)
         elif first.finding and item.finding:
             _add_hits(first.finding, item.finding)
             first.finding.mark = first.finding.mark or item.finding.mark
     return sorted((item for namesakes in kept.values() for item in namesakes), key=rank)
+
+
+def _is_other_bug(item: _Item, kept: _Item) -> bool:
+    """As a campaign would judge it, with the entries in place as known."""
+    if kept.is_in_place and kept.finding and item.finding and item.entry.cures is not None:
+        patterns = zip(item.finding.outlines[:1], kept.finding.outlines[:1], strict=False)
+        if any(is_broader(*pair, item.finding.symptom) for pair in patterns):
+            return True
+    return conflict(kept.entry.cures, item.entry.cures)
 
 
 def _add_hits(finding: Finding, other: Finding) -> None:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from itertools import count
 
-from corpus.entry import Cures
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.languages import Case, kin, outline_of
 from fuzz.languages.outline import Outline
-from fuzz.minimize.patterns import conflict, matches
+from fuzz.minimize.patterns import conflict, is_broader, matches
 from fuzz.signatures import numbered, unnumbered
 
 _MAX_OUTLINES = 32  # for one finding
@@ -38,15 +37,20 @@ def _contained(ledger: Ledger, symptom: str, outline: Outline) -> list[tuple[Fin
     return sorted(found, key=lambda pair: (-len(pair[1].ops), -len(pair[1].conditions)))
 
 
-def same_finding(ledger: Ledger, symptom: str, signature: str, cures: Cures | None) -> Finding | None:
-    """The one with that signature, unless its cures show it to be another bug.
+def same_finding(ledger: Ledger, symptom: str, signature: str, pattern: Outline | None) -> Finding | None:
+    """The one with that signature, unless the `pattern` of a minimal case shows it to be another bug.
 
     A bare symptom says too little to take a failure for a known one.
     """
     for finding in _namesakes(ledger, signature):
-        agrees = not finding.outlines or any(not conflict(each.cures, cures) for each in finding.outlines)
-        if agrees and not (signature == symptom and ledger.is_known(finding)):
+        is_known = ledger.is_known(finding)
+        if signature == symptom and is_known:
+            continue
+        if pattern is None or not finding.outlines:
             return finding
+        for each in finding.outlines:
+            if not (conflict(each.cures, pattern.cures) or (is_known and is_broader(pattern, each, symptom))):
+                return finding
     return None
 
 

@@ -39,6 +39,12 @@ def _is_untried(cures: Cures) -> bool:
     return all(cured is None for cured in cures.values())
 
 
+def is_broader(pattern: Outline, known: Outline, symptom: str) -> bool:
+    """Whether a wrong result shows even on ones, where the known one takes certain values. That is another bug."""
+    needs_values = [OTHER_VALUES in each.conditions for each in (pattern, known)]
+    return symptom.startswith("wrong-result") and needs_values == [False, True]
+
+
 def matches(case: Case, pattern: Outline) -> bool:
     """Whether `case` has the pattern, and no op or trait besides."""
     outline = outline_of(case)

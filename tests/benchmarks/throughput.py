@@ -54,9 +54,8 @@ def measure(device, workers, budget, settings, out):
     )
     if pool.batch == 1:  # a batch is compiled outside the target's turns
         share = pool.target_cpu_seconds / (spent + manager)
-        print(
-            f"{share:.1%} of {spent + manager:.0f} CPU-seconds were the target's, with {campaign.findings.attempts} attempts"
-        )
+        attempts = campaign.findings.attempts
+        print(f"{share:.1%} of {spent + manager:.0f} CPU-seconds were the target's, with {attempts} attempts")
 
 
 def main():

@@ -40,6 +40,7 @@ def news_in(finished):
         (("remainder", "wrong"), ("relu", "wrong"), "remainder,relu", "(relu)"),
         (LARGE_REMAINDER, ("remainder>neg", "wrong"), "remainder,neg", "(neg, remainder)"),
         (LARGE_REMAINDER, ("remainder if Int", "wrong"), "remainder", "(remainder) #2"),
+        (LARGE_REMAINDER, ("remainder", "wrong"), "remainder", "(remainder) #2"),
         (("pad>sum", "wrong"), ("pad>max", "wrong"), "pad,sum,max", "(pad, reduction) #2"),
         (("neg>neg", "chained no tile fits"), ("abs", "chained a load is lost"), "neg,abs", "a load is lost"),
     ],

@@ -49,8 +49,6 @@ def _traits(subject: Subject) -> Iterator[tuple[str, Edit]]:
             for trait in _LAYOUTS:
                 if _has_layout(spec, recipe, trait):
                     yield trait, Edit(details.laid_out, tensors, _relaid, _LAYOUTS.index(trait))
-            if recipe.values.special:
-                yield "special values", Edit(_ordinary)
     if any(isinstance(recipe, SameAs) for number in range(calls) for recipe in draft.call(number)):
         yield "input passed twice", Edit(details.separate)
     if any(output.alias for output in outputs):
@@ -85,10 +83,6 @@ def _relaid(spec: TensorInput, recipe: TensorRecipe, which: int) -> details.Layo
     ]
     strides = dense_strides(recipe.shape, order, [dim for dim, flag in enumerate(flags) if flag is None])
     return with_flags(spec, flags, order), replace(recipe, strides=strides, offset=recipe.offset * (trait != "gaps"))
-
-
-def _ordinary(subject: Subject) -> Draft:
-    return subject.draft.with_tensors(lambda *args: replace(args[2], values=replace(args[2].values, special=0.0)))
 
 
 def _without(subject: Subject, field: str) -> Draft:

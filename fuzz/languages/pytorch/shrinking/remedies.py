@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from corpus.case import ScalarRecipe, TensorRecipe
+from corpus.case import ScalarRecipe
 from corpus.pytorch.case import Node, Ref, TorchCase
 from corpus.pytorch.operators import OPERATORS
 from fuser.ir import DataType, Kind
@@ -49,8 +49,6 @@ def _traits(subject: Subject) -> Iterator[tuple[str, Edit]]:
             continue
         if not is_plain(recipe):
             yield "odd layouts", Edit(tensors.changed, None, tensors.contiguous)
-        if isinstance(recipe, TensorRecipe) and recipe.values.special:
-            yield "special values", Edit(tensors.changed, None, tensors.ordinary)
         if recipe.dtype is not DataType.Float:
             trait = _DTYPE_TRAITS.get(recipe.dtype.kind, "doubles" if recipe.dtype.itemsize == 8 else "narrow floats")
             yield trait, Edit(tensors.retyped, recipe.dtype, DataType.Float)

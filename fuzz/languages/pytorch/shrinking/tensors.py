@@ -54,7 +54,7 @@ def layouts_and_dtypes(subject: Subject) -> Iterator[Edit]:
 
 
 def values(subject: Subject) -> Iterator[Edit]:
-    for change in (_ones, _counting, ordinary):
+    for change in (_ones, _counting, _ordinary):
         yield from (Edit(changed, at, change) for at in (None, *range(len(subject.case.program.inputs))))
 
 
@@ -167,6 +167,6 @@ def _counting(recipe: Own) -> Own:
     return _filled(recipe, Values(kind="arange", low=0, high=1 if recipe.dtype.kind is Kind.BOOL else 100))
 
 
-def ordinary(recipe: Own) -> Own:
+def _ordinary(recipe: Own) -> Own:
     fill = drawn_like(_tensor(recipe)).values if isinstance(recipe, Listed) else recipe.values
     return _filled(recipe, replace(fill, special=0.0))
