@@ -129,7 +129,7 @@ def replay_on(pool: Pool, entries: Sequence[Entry], repeat: int = 1) -> Iterator
 def _with_cures(pool: Pool, results: Iterable[tuple[int, Replayed]]) -> Iterator[tuple[int, Replayed]]:
     failing = []
     for place, result in results:
-        if (failure := result.outcome.failure) and result.known and result.as_recorded:
+        if (failure := result.outcome.failure) and failure.kind != "hang" and result.known and result.as_recorded:
             failing.append((place, result, failure.symptom))
         else:
             yield place, result

@@ -175,6 +175,8 @@ def assembled(entry: Entry, own_imports: str, functions: list[str], steps: list[
 def module_of(entry: Entry) -> str:
     if backend_of(entry.target):
         return "fuser"
+    if entry.target == "xla":
+        raise EntryError("target: xla prints its own script, and this entry has none; --as torch gives the program")
     if entry.target == "nvfuser":
         return next((name for name in NVFUSER_MODULES if name in entry.environment), "nvfuser")
     if not all(part.isidentifier() and not keyword.iskeyword(part) for part in entry.target.split(".")):

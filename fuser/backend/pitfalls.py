@@ -27,7 +27,8 @@ from fuser.ir.layout import may_overlap
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 _SUMS = ("add", "add_", "sub", "sub_", "subtract", "subtract_", "rsub")
 _WRITING_OPERATORS = "setitem iadd isub imul itruediv ifloordiv imod ipow iand ior ixor ilshift irshift".split()  # noqa: SIM905
-_METADATA_WRITES = ("requires_grad_", "detach_", "t_", "transpose_", "squeeze_", "unsqueeze_")
+# Named as if they wrote elements: some change only a tensor's description, and the last are Python's operators.
+_WITHOUT_WRITING = ("requires_grad_", "detach_", "t_", "transpose_", "squeeze_", "unsqueeze_", "and_", "or_")
 # Functionalization takes a write back through these by arithmetic, or loses the elements that they leave out.
 _WITHOUT_INVERSE = ("unfold", "expand", "expand_as", "broadcast_to", "broadcast_tensors")
 _INTO_PIECES = ("unbind", "split", "split_with_sizes", "chunk")
@@ -118,7 +119,7 @@ def _is_idle_dropout(node: Node) -> bool:
 
 def _written(node: Node) -> list[Node]:
     name = _name(node)
-    is_in_place = name.endswith("_") and not name.endswith("__") and name not in _METADATA_WRITES
+    is_in_place = name.endswith("_") and not name.endswith("__") and name not in _WITHOUT_WRITING
     writes_first = is_in_place or name.strip("_") in _WRITING_OPERATORS or node.kwargs.get("inplace") is True
     return list(filter(_is_strided, tree_leaves([node.args[:1] if writes_first else (), node.kwargs.get("out")])))
 

@@ -25,6 +25,7 @@ from fuzz.languages import Case, outline_of, with_failure
 from fuzz.languages.outline import Outline
 from fuzz.minimize import Attempt, Minimizer
 from fuzz.minimize.patterns import isolated, pattern_of, without
+from fuzz.signatures import loosely
 from fuzz.workers.pool import Job, Outcome, Pool
 from oracles.failures import Failure
 
@@ -82,6 +83,10 @@ class Findings:
         for finding in ledger.findings:
             if finding.minimized and finding.signature != finding.symptom and not finding.outlines:
                 self._restore_outline(finding)
+        for suspect in ledger.untested:
+            entry = folder.read_entry(suspect.entry, len(suspect.ops))
+            if entry and contained_patterns(ledger, suspect.symptom, outline_of(entry.case)):
+                self._familiar.add(suspect.index)
 
     @property
     def unmatched(self) -> int:
@@ -206,7 +211,7 @@ class Findings:
         if entry := self._read(suspect):
             self._outlines.pop(suspect.index, None)
             self._inquiries.append(inquiry := _Inquiry(suspect, entry, self._minimizer(suspect, entry)))
-            self._stop_at_pattern(inquiry)
+            self._stop_at_pattern(inquiry, entry.case)
 
     def _minimizer(self, suspect: Suspect, entry: Entry, fresh: bool = False) -> Minimizer:
         tally, before = self._ledger.tally, self._before
@@ -235,14 +240,12 @@ class Findings:
 
     def _attempted(self, inquiry: _Inquiry, attempt: Attempt, outcome: Outcome) -> None:
         inquiry.minimizer.tell(attempt, outcome.failure)
-        if inquiry.minimizer.result.case is attempt.case:
-            self._stop_at_pattern(inquiry)
+        if outcome.failure and loosely(outcome.failure.symptom) == loosely(inquiry.suspect.symptom):
+            self._stop_at_pattern(inquiry, attempt.case)
 
-    def _stop_at_pattern(self, inquiry: _Inquiry) -> None:
+    def _stop_at_pattern(self, inquiry: _Inquiry, failing: Case) -> None:
         suspect = inquiry.suspect
-        if not suspect.names_cause and (
-            found := matching_pattern(self._ledger, suspect.symptom, inquiry.minimizer.result.case)
-        ):
+        if not suspect.names_cause and (found := matching_pattern(self._ledger, suspect.symptom, failing)):
             inquiry.shrinking = False
             inquiry.jobs.clear()  # they finish unheard, as stopping them would cost their workers
             self._cut(inquiry, found[1], partial(self._count_hit, inquiry, found[0]))

@@ -78,7 +78,7 @@ def grouped(findings: Iterable[Finding], known: Iterable[Finding] = ()) -> list[
     # A duplicate comes after its original.
     for each in sorted(map(_Evidence.of, findings), key=lambda each: (bool(_original(each.finding)), each.plainness)):
         ties = [(tie, other) for other in settled if (tie := _tie(other, each, kinds))]
-        ties = [(tie, other) for tie, other in ties if _is_firm(tie, other, each)] or [
+        ties = [(tie, other) for tie, other in ties if _is_firm(tie, other, each, kinds)] or [
             (tie, head)
             for other, head in head_of.items()
             if (tie := _tie(other, each, kinds)) and (other is head or tie.strength >= _Strength.COMPILE_ERROR)
@@ -96,10 +96,15 @@ def grouped(findings: Iterable[Finding], known: Iterable[Finding] = ()) -> list[
     return sorted(made, key=lambda group: min((severity(each), each.first_case) for each in group.findings))
 
 
-def _is_firm(tie: _Tie, known: _Evidence, other: _Evidence) -> bool:
-    if tie.strength is _Strength.CONTAINED and loosely(known.finding.symptom) == loosely(other.finding.symptom):
-        return not is_broader(other.pattern, known.pattern, other.finding.symptom)
-    return tie.strength >= _Strength.CONTAINED
+def _is_firm(tie: _Tie, known: _Evidence, other: _Evidence, kinds: Kin) -> bool:
+    """By containing, a known finding explains only one that has all its ops, and needs no particular op besides."""
+    if tie.strength is not _Strength.CONTAINED:
+        return tie.strength > _Strength.CONTAINED
+    is_alike = loosely(known.finding.symptom) == loosely(other.finding.symptom)
+    if is_alike and is_broader(other.pattern, known.pattern, other.finding.symptom):
+        return False
+    own_ops = needs(other.pattern.cures) - other.traits - needs(known.pattern.cures)
+    return not own_ops and (bool(known.core.ops) or any(True for _ in other.pattern.placements(known.pattern, kinds)))
 
 
 def _original(finding: Finding) -> str:
@@ -140,7 +145,8 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
     # An error with words of its own must be close: with no other trait, and one more op at most.
     is_near = not other.is_named or (is_cured_alike and len(other.core.ops) <= len(plain.core.ops) + 1)
     if is_inside and is_near and plain.traits and plain.traits <= other.traits:
-        return _Tie(_Strength.CONTAINED, closeness, f"one has the other's ops, and {cure}")
+        shared = "one has the other's ops" if plain.core.ops else "both fail alike"
+        return _Tie(_Strength.CONTAINED, closeness, f"{shared}, and {cure}")
     if plain.core.ops and plain.core.ops == other.core.ops and is_cured_alike:
         return _Tie(_Strength.SAME_OPS, closeness, f"both need {', '.join(plain.core.ops)}")
     return None

@@ -17,8 +17,6 @@ from fuzz.signatures import current_signature, symptom_in
 from fuzz.sources import load
 from oracles.failures import classify_text
 
-_NAMELESS = ("wrong-result", "hang")  # the kinds that never name a cause
-
 
 def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
     """Reads the failing entries that the settings name, as they are now. Those that were known keep their hits."""
@@ -48,7 +46,7 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
                 if not read.outlines:
                     known.setdefault(read.signature, read)
                     warn(f"--known: {file} has over {MAX_OUTLINED_OPS:,} ops, so only its signature is matched")
-                elif read.kind in _NAMELESS and read.signature == read.symptom:
+                elif read.is_bare:
                     warn(f"--known: {file} is not minimized, so other cases of its bug will be news")
         # A campaign has seen more minimal forms of a finding than the one in its entry.
         for theirs in Folder(path, warn).read_ledger().findings if ours and os.path.lexists(path / LEDGER) else ():

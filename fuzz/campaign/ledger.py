@@ -152,6 +152,11 @@ class Finding:
     place: str | None = None  # the file and the function of its assert
     mark: Mark | None = None
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is signed by a symptom that any bug may have, as it was never minimized."""
+        return self.kind in ("wrong-result", "device-fault", "crash", "hang") and "(" not in self.signature
+
     def hit(self, index: int, presumed: bool = False) -> None:
         self.first_case = min(self.first_case, index) if self.hits else index
         self.hits += 1

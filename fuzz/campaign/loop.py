@@ -12,6 +12,7 @@ from fuzz.campaign.feedback import Feedback
 from fuzz.campaign.findings import Findings
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Conditions, Finding, Incident, Ledger, Record, Tally
+from fuzz.campaign.standing import standings
 from fuzz.interrupts import Interrupts
 from fuzz.languages import Case, with_failure
 from fuzz.layout import FAULTS, UNCONFIRMED
@@ -59,6 +60,7 @@ class Campaign:
         self._indices = ledger.indices_to_run()
         self._next_index = next(self._indices)
         self._in_flight: set[Job] = set()
+        self._counted: tuple[list[str], int] = [], 0
 
     @property
     def unfinished(self) -> int:
@@ -107,17 +109,25 @@ class Campaign:
             dtypes=dtypes,
         )
 
+    def _news(self) -> int:
+        """How many findings of this invocation are in no known group, if there is a limit on them."""
+        entries = [finding.entry for finding in self.findings.new] if self.budget.findings else []
+        if entries != self._counted[0]:
+            news = [each for group in standings(self.ledger, self.folder.path) if group.is_news for each in group.own]
+            self._counted = entries, sum(finding.entry in entries for finding in news)
+        return self._counted[1]
+
     def _wants_cases(self) -> bool:
         return (
             self.tally.seconds < (self.budget.seconds or math.inf)
             and self.tally.cases + len(self._in_flight) < (self.budget.cases or math.inf)
-            and len(self.findings.new) < (self.budget.findings or math.inf)
+            and self._news() < (self.budget.findings or math.inf)
         )
 
     def _submit(self) -> None:
         workers = self.pool.workers
         enough_in_hand = (
-            len(self.findings.new) + self.findings.unmatched >= (self.budget.findings or math.inf)
+            self._news() + self.findings.unmatched >= (self.budget.findings or math.inf)
             or len(self.ledger.backlog) >= _MAX_BACKLOG + workers
         )
         generating = self._wants_cases() and not (self.findings.busy and enough_in_hand)

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
 
 from corpus.entry import Entry, EntryError
@@ -11,10 +12,10 @@ from corpus.store import entry_name, read_checked, write_entry
 from corpus.targets import same_target
 from fuzz.campaign.files import Warn
 from fuzz.campaign.folder import Folder
-from fuzz.campaign.groups import Group, grouped
 from fuzz.campaign.known import finding_in
 from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Settings, Tally
 from fuzz.campaign.repeats import free_signature, remember
+from fuzz.campaign.standing import Standing, standings_of
 from fuzz.errors import UsageError
 from fuzz.layout import ENTRIES, LEDGER, SAMPLES
 from fuzz.minimize.patterns import conflict, is_broader
@@ -34,7 +35,7 @@ class _Item:
 
 @dataclass(frozen=True)
 class Merged:
-    groups: list[Group]
+    groups: list[Standing]
     others: list[str]  # the entries that are not failing, within the folder
     duplicates: int
 
@@ -65,7 +66,11 @@ def merge(paths: Sequence[Path], out: Path, warn: Warn) -> Merged:
             by_target[target].append(item.finding)
         ledger.findings = [finding for findings in by_target.values() for finding in findings]
         folder.save(ledger)
-    groups = [group for findings in by_target.values() for group in grouped(findings)]
+    groups = [
+        standing
+        for target, findings in by_target.items()
+        for standing in standings_of(findings, ledger.known if same_target(target, ledger.settings.target) else [])
+    ]
     return Merged(groups, others, len(items) - len(kept))
 
 
@@ -109,12 +114,15 @@ def _distinct(items: list[_Item]) -> list[_Item]:
             namesakes.append(item)
         elif first.finding and item.finding:
             _add_hits(first.finding, item.finding)
-            first.finding.mark = first.finding.mark or item.finding.mark
+            if item.finding.mark and (first.finding.mark is None or first.finding.mark.state == "new"):
+                first.finding.mark = item.finding.mark
     return sorted((item for namesakes in kept.values() for item in namesakes), key=rank)
 
 
 def _is_other_bug(item: _Item, kept: _Item) -> bool:
     """As a campaign would judge it, with the entries in place as known."""
+    if item.finding and item.finding.is_bare and item.entry.case != kept.entry.case:
+        return kept.is_in_place or bool(item.entry.mark or kept.entry.mark)
     if kept.is_in_place and kept.finding and item.finding and item.entry.cures is not None:
         patterns = zip(item.finding.outlines[:1], kept.finding.outlines[:1], strict=False)
         if any(is_broader(*pair, item.finding.symptom) for pair in patterns):
@@ -133,14 +141,14 @@ def _add_hits(finding: Finding, other: Finding) -> None:
 
 
 def _place(item: _Item, out: Path) -> str:
-    """Writes the entry, under its own name if that is free. Returns its path within the folder."""
+    """Writes the entry, under its own name or else a numbered one. Returns its path within the folder."""
     entry = replace(item.entry, mark=item.finding.mark) if item.finding else item.entry
     if item.is_in_place:
         if entry.mark != item.entry.mark:
             write_entry(entry, item.path)
         return str(item.path.resolve().relative_to(out.resolve()))
-    names = (f"{ENTRIES}/{name}" for name in (item.path.with_suffix(".json").name, entry_name(entry)))
-    name = next((each for each in names if not os.path.lexists(out / each)), f"{ENTRIES}/{entry_name(entry)}")
+    stems = chain([item.path.stem], (f"{item.path.stem}-{number}" for number in count(2)))
+    name = next(each for stem in stems if not os.path.lexists(out / (each := f"{ENTRIES}/{stem}.json")))
     write_entry(entry, out / name)
     return name
 

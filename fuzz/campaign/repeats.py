@@ -7,7 +7,7 @@ from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.languages import Case, kin, outline_of
 from fuzz.languages.outline import Outline
 from fuzz.minimize.patterns import conflict, is_broader, matches
-from fuzz.signatures import numbered, unnumbered
+from fuzz.signatures import loosely, numbered, unnumbered
 
 _MAX_OUTLINES = 32  # for one finding
 MAX_OUTLINED_OPS = 1_000  # of a case that was read from a file: an outline takes memory in the square of its ops
@@ -31,7 +31,7 @@ def _contained(ledger: Ledger, symptom: str, outline: Outline) -> list[tuple[Fin
     found = [
         (finding, pattern)
         for finding in (*ledger.findings, *ledger.known)
-        for pattern in (finding.outlines if finding.symptom == symptom else ())
+        for pattern in (finding.outlines if loosely(finding.symptom) == loosely(symptom) else ())
         if outline.contains(pattern, kinds)
     ]
     return sorted(found, key=lambda pair: (-len(pair[1].ops), -len(pair[1].conditions)))

@@ -30,9 +30,12 @@ class Standing:
 
 def standings(ledger: Ledger, folder: Path) -> list[Standing]:
     """The news first, and the worst of it first. Marks and cures are read from the entries as they are now."""
-    own = [_as_its_entry_says(finding, folder) for finding in ledger.news]
+    return standings_of([_as_its_entry_says(finding, folder) for finding in ledger.news], ledger.known)
+
+
+def standings_of(own: list[Finding], elsewhere: list[Finding]) -> list[Standing]:
     ours, found = set(own), []
-    for group in grouped(own, ledger.known):
+    for group in grouped(own, elsewhere):
         if members := [each for each in group.findings if each in ours]:
             known = next((each for each in group.findings if each not in ours or _is_settled(each, members)), None)
             is_reopened = any(each.mark and each.mark.state == "new" for each in members)

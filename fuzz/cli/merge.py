@@ -21,20 +21,20 @@ def command(
     merged, folder = merge(paths, out, print_warning), out.absolute()
     if as_json:
         groups = [
-            {"group": group.first.signature, "entries": [str(folder / each.entry) for each in group.findings]}
+            {"group": group.name, "news": group.is_news, "entries": [str(folder / each.entry) for each in group.own]}
             for group in merged.groups
         ]
         others = [str(folder / name) for name in merged.others]
         print_json({"groups": groups, "not_failing": others, "duplicates": merged.duplicates, "out": str(folder)})
     console = stderr if as_json else stdout
     for group in merged.groups if not as_json else ():
-        console.print(Text(printable(group.first.signature), "bold"))
-        for finding in group.findings:
+        console.print(Text(printable(group.name + ("" if group.is_news else " (no news)")), "bold"))
+        for finding in group.own:
             mark = mark_text(finding.mark) if finding.mark else None
-            remarks = [count(finding.ops, "op"), group.reasons.get(finding), mark]
+            remarks = [count(finding.ops, "op"), group.group.reasons.get(finding), mark]
             console.print(Text(printable(f"  {out / finding.entry} ({'; '.join(filter(None, remarks))})")))
     totals = [
-        f"{count(sum(len(each.findings) for each in merged.groups), 'finding')} in {count(len(merged.groups), 'group')}"
+        f"{count(sum(len(each.own) for each in merged.groups), 'finding')} in {count(len(merged.groups), 'group')}"
     ]
     totals += [f"{count(len(merged.others), 'entry', 'entries')} not failing"] * bool(merged.others)
     totals += [f"{count(merged.duplicates, 'duplicate')} left out"] * bool(merged.duplicates)

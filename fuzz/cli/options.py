@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import math
+import os
 import re
 from dataclasses import replace
 from enum import StrEnum
@@ -58,11 +59,21 @@ def configured(entry: Entry, config: dict[str, Setting] | None) -> Entry:
     return replace(entry, case=replace(entry.case, settings=settings))
 
 
+def _writable(path: Path | None) -> Path | None:
+    """Found out now, and not at the end of a night's run."""
+    nearest = path and next(each for each in path.absolute().parents if each.exists())
+    if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise typer.BadParameter(f"expected {nearest} to be a folder that can be written")
+    return path
+
+
 ConfigOption = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="A setting of torch.compile for torch programs, such as mode=max-autotune."),
 ]
-JunitOption = Annotated[Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write JUnit XML.")]
+JunitOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, callback=_writable, help="Also write JUnit XML.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 DeviceOption = Annotated[Device, typer.Option(help="Where cases run; auto is cuda if there is a GPU.")]
 TargetOption = Annotated[

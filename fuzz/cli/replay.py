@@ -92,8 +92,8 @@ def command(
         source, label = sources[readable[place]], _label(result)
         if update and result.surprise and _record(source, result, result.recorded()):
             label = "updated"
-        elif result.cures is not None:
-            _record(source, result, replace(result.entry, cures=result.cures))
+        elif cures and result.known and result.as_recorded and (failure := result.outcome.failure):
+            _record(source, result, replace(result.entry, cures=result.cures, repro=failure.repro))
         results.append(result)
         tests.append(_junit_case(source, result, label))
         labels[label] += 1
@@ -113,6 +113,10 @@ def command(
     if junit:
         write_junit(junit, "fusefuzz replay", tests)
     if bisect:
+        if any(
+            result.outcome.failure and result.entry.status == "passing" and not result.as_recorded for result in results
+        ):
+            print_warning("an entry that records no failure fails; at a bad commit, record that with --update first")
         passed = all(result.outcome.passed for result in results) and not labels["unreadable"]
         raise typer.Exit(1 if any(result.as_recorded for result in results) else 0 if passed else BISECT_SKIP)
     if labels["unreadable"]:

@@ -84,6 +84,8 @@ def junit_cases(campaign: Campaign, groups: Sequence[Standing], trouble: str | N
         yield JunitCase(each.name, "failure" if each.is_news else "skipped", shorten(each.own[0].message, 300), text)
     for finding in campaign.ledger.known_hits:
         yield JunitCase(finding.signature, "skipped", f"known: {_hits_text(finding)}")
+    for suspect in campaign.ledger.untested:
+        yield JunitCase(suspect.entry, "skipped", f"{suspect.symptom}: there was no time left to test it")
     for fault in campaign.ledger.faults if campaign.faults else ():
         yield JunitCase(fault.summary, "error", "a bug in fusefuzz itself, not in the target", fault.entry or "")
 

@@ -9,6 +9,8 @@ import pytest
 
 from corpus.entry import Entry, Mark
 from corpus.store import find_entries, read_entry, save_entry, shipped_corpus, write_entry
+from fuzz.campaign.known import finding_in
+from fuzz.campaign.standing import standings_of
 from fuzz.cli.run import _seeds
 from fuzz.signatures import current_signature
 from tests.campaign.helpers import FAULTY, ROOT, chain
@@ -118,6 +120,60 @@ def test_merge_groups_the_shipped_nvfuser_entries_by_cause(fusefuzz, tmp_path):
     assert sum(causes[name] == causes[group[0]] for group in names for name in group) >= 0.9 * len(entries)
 
 
+def test_few_labelled_causes_would_be_taken_for_the_others():
+    causes = labelled_causes()
+    findings = [finding_in(read_entry(shipped_corpus() / "nvfuser" / name), name) for name in causes]
+    hidden = []
+    for row in set(causes.values()):
+        own, others = ([each for each in findings if (causes[each.entry] == row) is inside] for inside in (True, False))
+        hidden += [] if any(each.is_news for each in standings_of(own, others)) else [own[0].entry]
+    assert len(hidden) <= len(set(causes.values())) / 15, hidden
+
+
+def test_a_finding_with_no_ops_of_its_own_explains_none_that_lacks_them(night, tmp_path):
+    old, dtypes = ("cast if Half", "wrong"), ["--dtypes", "half"]
+    night("first", [old], "cast,tanh", *dtypes, cases=15)
+    options = [*dtypes, "--known", tmp_path / "first", "--max-findings", 1]
+    assert news_in(night("second", [old, ("pad if Half", "wrong")], "cast,pad", *options)) == [
+        "wrong-result: values (pad)"
+    ]
+
+
+def test_an_untested_failure_is_tested_on_resuming(night, tmp_path, monkeypatch):
+    night("first", [("neg", "wrong")], "neg", cases=3)
+    options = ["--known", tmp_path / "first", "--no-minimize"]
+    with monkeypatch.context() as hurried:
+        hurried.setattr("fuzz.campaign.findings.Findings.submit", lambda *_: None)
+        hurried.setattr("fuzz.campaign.findings.Findings.busy", False)
+        cut_short = night("second", [("neg", "wrong")], "neg", *options, cases=3).json
+    resumed = night("second", [("neg", "wrong")], "neg", *options, cases=1).json
+    assert cut_short["untested"] > 0 and not cut_short["known"]
+    assert resumed["untested"] == 0 and resumed["known"][0]["hits"] >= cut_short["untested"]
+
+
+def test_merging_into_a_folder_overwrites_nothing_and_brings_decisions(fusefuzz, tmp_path):
+    bare, reported = "wrong-result: values", Mark("reported")
+    for folder, entries in {
+        "known/entries": [
+            Entry(chain("neg"), FAULTY),
+            failing("abs", signature=bare),
+            failing("exp", mark=Mark("new")),
+        ],
+        "night": [failing("neg"), failing("sin", signature=bare, mark=reported), failing("exp", mark=reported)],
+    }.items():
+        for number, entry in enumerate(entries):
+            write_entry(entry, tmp_path / folder / f"{number}.json")
+    assert fusefuzz("merge", tmp_path / "night", "--out", tmp_path / "known").status == 0
+    kept = map(read_entry, find_entries(tmp_path / "known" / "entries"))
+    assert {(each.case.program.nodes[0].op, each.status, each.mark) for each in kept} == {
+        ("neg", "passing", None),
+        ("neg", "failing", None),
+        ("abs", "failing", None),
+        ("sin", "failing", reported),
+        ("exp", "failing", reported),
+    }
+
+
 def failing(*ops, signature=None, **more):
     return Entry(chain(*ops), FAULTY, "failing", signature or f"wrong-result: shape ({ops[0]})", "wrong-result", **more)
 
@@ -130,7 +186,7 @@ def test_merge_keeps_marks_and_other_bugs_and_loses_nothing(fusefuzz, tmp_path):
     save_entry(Entry(chain("exp")), tmp_path / "b")
     result = fusefuzz("merge", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "all", "--json").json
     kept = [read_entry(path) for group in result["groups"] for path in group["entries"]]
-    assert [(each.signature, each.mark) for each in kept] == [
+    assert sorted((each.signature, each.mark) for each in kept) == [
         ("wrong-result: shape (neg)", reported),
         ("wrong-result: shape (neg) #2", None),
     ]

@@ -1,0 +1,39 @@
+"""Ordinary code that only resembles what torch traces wrongly is still fused."""
+
+import pytest
+import torch
+
+from tests.backend.helpers import compare
+
+
+def cached_keys(cache, x):
+    cache[:, :1] = x[:, :1].sin()
+    return cache[:, None].expand(-1, 2, -1) * 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: torch.where((x > 0)[:, None].expand(-1, 2, -1) & (y > 0)[:, None], 1.0, 2.0),
+        lambda x, y: (x.view(torch.int32) | 1) + (y.view(torch.int32) & 3),
+        lambda x, y: (x.unfold(1, 2, 2) * 2).add_(1),
+        lambda x, y: torch.nn.functional.dropout(x + y, 0.5, training=False) * 2,
+        cached_keys,
+    ],
+)
+def test_a_view_that_is_only_read_leaves_the_graph_compiled(function):
+    assert compare(function, [torch.randn(3, 4), torch.randn(3, 4)]).regions > 0
+
+
+def test_a_graph_that_runs_eagerly_keeps_the_sign_of_a_base():
+    def function(x):
+        y = x * 2
+        y.unfold(0, 1, 2).zero_()
+        return y, (-2) ** x
+
+    assert compare(function, [torch.arange(4.0)]).regions == 0
+
+
+def test_alpha_survives_a_float_that_changes():
+    calls = [[torch.ones(3), number] for number in (1.5, 0.25, 3.0)]
+    compare(lambda x, f: (torch.rsub(x, f, alpha=-2), torch.sub(x, f, alpha=3)), *calls, dynamic=None)
