@@ -33,6 +33,10 @@ def stage_in(signature: str) -> str | None:
     return found[1] if (found := _STAGE.search(unnumbered(signature))) else None
 
 
+def without_stage(symptom: str) -> str:
+    return _STAGE.sub("", symptom)
+
+
 def current_signature(entry: Entry) -> str | None:
     """The first release signed an exception by its outermost wrapper. The entry's text still holds the cause."""
     if entry.kind != "exception" or entry.signature is None or stage_in(entry.signature):

@@ -11,7 +11,7 @@ from fuzz.languages import LANGUAGES, kin
 from fuzz.languages.edits import is_swap, swap_name
 from fuzz.languages.outline import Kin, Outline
 from fuzz.minimize.patterns import is_broader, needs
-from fuzz.signatures import loosely, stage_in
+from fuzz.signatures import loosely, stage_in, without_stage
 
 _OPENING_WORDS = 3  # of a symptom, with its kind: what follows them is often a dump of the compiler's state
 
@@ -46,7 +46,8 @@ class _Tie(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class _Evidence:
     finding: Finding
-    stage: str | None
+    stage: str
+    symptom: str  # loosely, and without the stage
     pattern: Outline
     core: Outline  # the ops that are no mere neighbours
     traits: frozenset[str]  # the remedies that cure it, those for ops aside
@@ -57,7 +58,8 @@ class _Evidence:
         glue, needed = {op for language in LANGUAGES.values() for op in language.glue}, needs(pattern.cures)
         core = pattern.part([at for at, op in enumerate(pattern.ops) if op not in glue or swap_name(op) in needed])
         traits = frozenset(name for name in needed if not is_swap(name))
-        return cls(finding, stage_in(finding.signature), pattern, core, traits)
+        stage = stage_in(finding.signature) or "backend"  # a fusion names none
+        return cls(finding, stage, loosely(without_stage(finding.symptom)), pattern, core, traits)
 
     @property
     def is_named(self) -> bool:
@@ -100,8 +102,7 @@ def _is_firm(tie: _Tie, known: _Evidence, other: _Evidence, kinds: Kin) -> bool:
     """By containing, a known finding explains only one that has all its ops, and needs no particular op besides."""
     if tie.strength is not _Strength.CONTAINED:
         return tie.strength > _Strength.CONTAINED
-    is_alike = loosely(known.finding.symptom) == loosely(other.finding.symptom)
-    if is_alike and is_broader(other.pattern, known.pattern, other.finding.symptom):
+    if known.symptom == other.symptom and is_broader(other.pattern, known.pattern, other.finding.symptom):
         return False
     own_ops = needs(other.pattern.cures) - other.traits - needs(known.pattern.cures)
     return not own_ops and (bool(known.core.ops) or any(True for _ in other.pattern.placements(known.pattern, kinds)))
@@ -137,7 +138,7 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
         )
         is_tied = begins_alike and other.is_named and is_cured_alike
         return _Tie(_Strength.FIRST_OP, closeness, f"both fail on the result of {start[0]}") if is_tied else None
-    is_alike = loosely(first.symptom) == loosely(second.symptom)
+    is_alike = plain.symptom == other.symptom
     if is_alike and _is_variant(plain, other, kinds):
         return _Tie(_Strength.CONTAINED, closeness, f"both fail alike in {', '.join(plain.core.ops)}")
     # A pattern with no ops of its own is in every program.

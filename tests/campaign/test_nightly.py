@@ -294,3 +294,12 @@ def test_the_recipe_in_the_docs_is_red_on_the_first_night_alone(tmp_path, monkey
             )
         shell("rm -r night shard-*", tmp_path)
     assert [read_entry(path).mark.state for path in find_entries(tmp_path / "known" / "entries")] == ["reported"]
+
+
+def test_one_bug_met_in_both_languages_is_one_group():
+    fusion = finding_in(read_entry(shipped_corpus() / "inductor-remainder-by-infinity.json"), "fusion")
+    program = replace(
+        fusion, signature="wrong-result: nan [backend] (remainder)", symptom="wrong-result: nan [backend]"
+    )
+    traced = replace(program, signature=program.signature.replace("backend", "Dynamo"))
+    assert [[each.is_news for each in standings_of([own], [fusion])] for own in (program, traced)] == [[False], [True]]

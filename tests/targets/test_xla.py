@@ -99,7 +99,8 @@ def test_what_it_does_by_design_is_no_finding(pool):
 
 @needs_jax
 def test_shipped_findings_recur(pool):
-    """With another release of JAX they may pass, and are then skipped."""
+    """With another release of JAX they may pass."""
+    assert all("import jax" in entry.repro for entry in FINDINGS.values())
     entries = [entry for entry in FINDINGS.values() if entry.kind != "hang"]
     assert entries and [result.surprise for _, result in replay_on(pool, entries)] == [None] * len(entries)
 
