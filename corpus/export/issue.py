@@ -14,7 +14,6 @@ from corpus.entry import Entry
 from corpus.export.brief import as_brief
 from corpus.export.quoting import fenced, inline
 from corpus.export.scripts import as_script, as_torch, compared_backends
-from corpus.formats import FUSION, language_name
 from corpus.targets import backend_of
 from fuser import __version__
 
@@ -61,7 +60,7 @@ def _title(entry: Entry) -> str:
     if message := str(entry.message or entry.origin.get("message") or "").strip():
         gist = re.split(r"(?<=\w{3})\. |\n", message)[0]
         return f"{_as_text(shorten(gist, _TITLE_WIDTH, placeholder=' ...').rstrip('.: '))}, from {place}"
-    return f"A {'fusion' if language_name(entry.case) == FUSION else 'model'} for {inline(entry.target)}"
+    return f"A program for {inline(entry.target)}"
 
 
 def _as_text(text: str) -> str:

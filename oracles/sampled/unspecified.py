@@ -16,7 +16,7 @@ def another_way(op: OpOverload, named: Named, random: torch.Generator) -> Any:
     """Calls the op. If it ranks without a promise about ties, it gets its operand in another order."""
     if base_name(op) in ("var_mean", "std_mean"):  # eager's running mean makes NaN of an infinity, and a sum does not
         return op(**named)[0], named["self"].mean(named.get("dim") or None, named.get("keepdim", False))
-    if _is_elementwise(op, named) and torch.rand((), generator=random) < 0.5:
+    if _is_elementwise(op, named) and random.initial_seed() % 3 == 2:
         # On operands with gaps eager takes its scalar loop, which may treat a NaN otherwise than its vector loop.
         return op(**{name: _with_gaps(each) for name, each in named.items()})
     if base_name(op) not in _RANKING or len(op._schema.returns) != 2 or named.get("stable") or not named["self"].ndim:

@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from corpus.entry import Entry
+from corpus.entry import Entry, Mark
 from fuzz.campaign.avoidance import Rule
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Conditions, Finding, Incident, Ledger, Moment, Settings, Tally
@@ -25,7 +27,8 @@ def hostile_campaign(tmp_path):
         for kind, ops in [("internal-assert", ["neg"]), ("wrong-result", ["exp", "neg"]), (HOSTILE, ["abs"])]:
             signature, environment = f"{kind}: {HOSTILE}", {HOSTILE: HOSTILE, "device": "cpu"}
             entry = Entry(chain(*ops), "nvfuser", "failing", signature, "exception", HOSTILE, environment=environment)
-            saved = folder.save_entry(Entry(**vars(entry) | {"details": f"\nfirst line\n{HOSTILE}"}), "entries")
+            mark = Mark("duplicate", f"javascript:{HOSTILE}", findings[0].signature) if kind == "wrong-result" else None
+            saved = folder.save_entry(replace(entry, details=f"\nfirst line\n{HOSTILE}", mark=mark), "entries")
             common = {"symptom": signature, "message": HOSTILE, "first_case": 3, "notes": [HOSTILE], "hits": 1234}
             findings.append(
                 Finding(signature=signature, kind=kind, entry=saved, ops=len(ops), first_seconds=61, **common)

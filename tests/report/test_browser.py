@@ -61,14 +61,15 @@ def test_hostile_text_stays_text(visit):
 def test_a_reader_filters_follows_a_link_and_copies_a_script(visit, hostile_campaign):
     page = visit()
     shown = page.locator(".finding:visible .kind")
-    assert shown.all_text_contents() == ["wrong-result", "internal-assert", HOSTILE]
+    assert shown.all_text_contents() == ["internal-assert", "wrong-result", HOSTILE]
     page.get_by_role("searchbox").fill("EXP")
     assert shown.all_text_contents() == ["wrong-result"]
 
-    assert not page.locator("#finding-2 .graph").is_visible()
-    page.get_by_role("link", name="finding 2", exact=True).click()
-    assert page.locator("#finding-2 .graph text").all_text_contents()[-3:] == ["neg", "T1: Float[4]", "output"]
-    page.locator("#finding-2 .script").get_by_role("button").click()
+    assert not page.locator("#finding-1 .graph").is_visible()
+    page.locator("#finding-2 summary").click()
+    page.get_by_role("link", name="finding 1", exact=True).click()
+    assert page.locator("#finding-1 .graph text").all_text_contents()[-3:] == ["neg", "T1: Float[4]", "output"]
+    page.locator("#finding-1 .script").get_by_role("button").click()
     page.get_by_text("Copied").wait_for()
     entry = read_entry(hostile_campaign / Folder(hostile_campaign).read_ledger().findings[0].entry)
     assert page.evaluate("navigator.clipboard.readText()") == export.as_script(entry)

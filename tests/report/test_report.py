@@ -47,7 +47,7 @@ def test_a_damaged_entry_costs_only_its_own_details(hostile_campaign):
     (hostile_campaign / Folder(hostile_campaign).read_ledger().findings[0].entry).write_text("{")
     with pytest.warns(UserWarning, match=r"entries/\w+\.json: not valid JSON"):
         page = render(hostile_campaign)
-    assert (page.count('class="finding"'), page.count('class="graph"'), page.count("cannot be read")) == (3, 2, 1)
+    assert (page.count('id="finding-'), page.count('class="graph"'), page.count("cannot be read")) == (3, 2, 1)
 
 
 def test_text_that_is_no_unicode_is_spelled_out(hostile_campaign):
@@ -87,8 +87,10 @@ def test_an_op_that_reads_no_tensor_leaves_no_holes_as_a_consumer():
     assert pairs.consumers == ["pointwise"] and {"full", "uniform"} < pairs.rows.keys()
 
 
-def test_the_tiles_leave_out_suspected_duplicates(hostile_campaign):
-    assert "Silent wrong results</dt><dd>0</dd><dd>1 suspected duplicate aside" in render(hostile_campaign)
+def test_the_tiles_count_groups_and_a_mark_links_only_to_the_web(hostile_campaign):
+    page = render(hostile_campaign)
+    assert "Likely causes</dt><dd>2</dd><dd>of 3 findings" in page
+    assert "javascript:" in page and 'href="javascript:' not in page
 
 
 def test_throughput_follows_the_timeline(hostile_campaign):
