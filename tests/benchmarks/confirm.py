@@ -23,7 +23,6 @@ from dataclasses import asdict, dataclass, field
 from multiprocessing.connection import wait
 from pathlib import Path
 from statistics import median
-from types import SimpleNamespace
 
 import torch
 
@@ -31,7 +30,8 @@ from corpus.export import as_script, as_torch
 from corpus.export.scripts import compared_backends
 from corpus.store import find_entries, read_entry, write_atomically
 from corpus.targets import backend_of
-from fuzz.campaign.repeats import suspected_duplicates
+from fuzz.campaign.groups import grouped
+from fuzz.campaign.known import finding_in
 from fuzz.layout import ENTRIES, LEDGER
 from fuzz.workers import forkserver
 from fuzz.workers.pool import Job, Pool
@@ -69,9 +69,10 @@ def findings(paths):
     ]
     originals = {}
     for target in {result.target for result in results}:
-        # Entries of several campaigns may share a signature, so they go by their paths.
-        named = [SimpleNamespace(signature=each.entry, entry=each.entry) for each in results if each.target == target]
-        originals |= suspected_duplicates(named, Path())
+        for group in grouped(
+            finding_in(read_entry(each.entry), each.entry) for each in results if each.target == target
+        ):
+            originals |= {each.entry: group.first.entry for each in group.findings[1:]}
     for result in results:
         result.duplicate_of = originals.get(result.entry)
     return sorted(results, key=lambda result: result.duplicate_of is not None)

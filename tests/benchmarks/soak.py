@@ -20,6 +20,7 @@ from fuzz.campaign.ledger import Ledger, Settings
 from fuzz.campaign.loop import Budget, Campaign
 from fuzz.grammar import Limits, case_at
 from fuzz.interrupts import Interrupts
+from fuzz.languages import Mix
 from fuzz.languages.fusion.features import features
 from fuzz.report import render
 from fuzz.workers.pool import Outcome, Pool
@@ -35,7 +36,7 @@ BUGS = [
 
 class InstantPool(Pool):
     def __init__(self):
-        super().__init__("stand-in", "cpu", 14, limits=Limits(max_elements=256))
+        super().__init__("stand-in", "cpu", 14, limits=Mix(fusion=Limits(max_elements=256)))
         self.environment = {"device": "cpu"}
         self.cases = [(case := case_at(0, index, self.limits), features(case)) for index in range(2000)]
         self.rng = Random(0)
