@@ -14,6 +14,7 @@ ATOMIC_TARGETS = 1024  # for each multiprocessor: a smaller target of atomics ge
 ATOMICS_EACH = 16  # as long as each element still gets this many values
 ATOMIC_RUN = 128  # adjacent positions that go to the same copy, so that a warp can still merge equal ones
 SPARSE_SCATTER = 4  # 16-bit sums sort their positions if the target has this many times the values,
+SORTED_KEY = 48  # this many elements for each position to sort,
 SORT_WAVES = 4  # and beyond that enough elements for this many blocks on each multiprocessor, which pays for the sort
 
 # Following memory's order.

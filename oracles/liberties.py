@@ -59,9 +59,10 @@ class _Widened(Intervals):
 
     def fold_rows(self, op: str, terms: Bounds) -> Bounds:
         totals = super().fold_rows(op, terms)
-        if self._numerics.atomic_sums and op == "sum" and terms.dtype is torch.float32:
-            return reductions.less_flushed(totals, terms, (1,))
-        return totals
+        if not (self._numerics.atomic_sums and op == "sum" and terms.dtype in (torch.float32, torch.complex64)):
+            return totals
+        flushing = partial(reductions.less_flushed, dims=(1,))
+        return complexes.partwise(flushing, totals, terms) if terms.dtype.is_complex else flushing(totals, terms)
 
     def var_mean(self, arg: Bounds, dims: tuple[int, ...], divisor: int) -> tuple[Bounds, Bounds]:
         variance, mean = super().var_mean(arg, dims, divisor)

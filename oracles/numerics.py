@@ -12,7 +12,7 @@ class Numerics:
 
     skips_rounding: bool = False  # it may keep a 16-bit intermediate in a wider type
     flushes_subnormals: bool = False  # any subnormal Float, BFloat16 or Double may be read or written as zero
-    atomic_sums: bool = False  # a scatter that adds in Float may flush subnormals, as atomics do
+    atomic_sums: bool = False  # a scatter that adds in Float or ComplexFloat may flush subnormals, as atomics do
     rewrites: bool = False  # it may use identities of the real numbers: regroup sums, divide by way of a reciprocal
     # For a pointwise op, how many ULPs it may err by beyond the usual: in Float, and in Double.
     ulps: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)

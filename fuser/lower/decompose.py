@@ -1,6 +1,6 @@
 """Rewrites a verified program, for one call's sizes, into primitives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache, partial, reduce
 from itertools import count as counter
 
@@ -10,6 +10,7 @@ from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
 from fuser.lower import build, composites, library, random, selection
+from fuser.lower.attention import Attention, attend
 from fuser.lower.graph import Fill, LibraryResult, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
 from fuser.lower.opcodes import dtype_within, identity_of, row_of
@@ -22,7 +23,9 @@ Extent = int | Value
 class Decomposer:
     """Has a method for each op that the table's pointwise rows do not cover, taking the op's own arguments."""
 
-    def __init__(self, types: Mapping[Value, Type], sizes: Sizes) -> None:
+    def __init__(self, types: Mapping[Value, Type], sizes: Sizes, used: Container[Value] = ()) -> None:
+        """`used` has the values that a node or an output takes."""
+        self._used = used
         self.prims: dict[Value, Prim] = {}
         self._types = types
         self._sizes = sizes
@@ -290,7 +293,8 @@ class Decomposer:
         defaults = (0, False, self.prims[query].shape[-1].value ** -0.5)
         dropout, causal, scale = map(self._setting, settings, defaults)
         operands = (self.prims[query], self.prims[key], self.prims[value], self._optional(bias), self._optional(mask))
-        results = library.attention(*operands, dropout, bool(causal), scale, self._last_draw if dropout else ())
+        attention = Attention(dropout, bool(causal), scale, normalizes=self._node.results[1] in self._used)
+        results = attend(*operands, attention, self._last_draw if dropout else ())
         if dropout and isinstance(results[0], LibraryResult):
             self._last_draw = results[:1]
         return *results, *[build.fill(0, DataType.Int)] * 2

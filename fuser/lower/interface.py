@@ -25,7 +25,9 @@ def decompose(
     program: Program, types: Mapping[Value, Type], arguments: Sequence[object], sizes: Sizes
 ) -> dict[Value, Prim]:
     """A primitive for each input, and for each value that an output needs."""
-    decomposer = Decomposer(types, sizes)
+    nodes = program.pruned().nodes
+    used = {*(value for node in nodes for value in node.operands), *(output.value for output in program.outputs)}
+    decomposer = Decomposer(types, sizes, used)
     for position, (spec, argument) in enumerate(zip(program.inputs, arguments, strict=True)):
         if isinstance(spec, TensorInput) and not spec.is_cpu:
             assert isinstance(argument, torch.Tensor)
@@ -33,7 +35,7 @@ def decompose(
             decomposer.prims[spec.value] = Source(spec.dtype, buffer.shape, (), buffer)
         else:
             decomposer.prims[spec.value] = HostScalar(spec.dtype, (), (), position)
-    for node in program.pruned().nodes:
+    for node in nodes:
         decomposer.add(node)
     return decomposer.prims
 

@@ -1,14 +1,14 @@
 """The ops that torch carries out, each as a library call."""
 
 from collections.abc import Callable, Sequence
-from math import inf, nan, prod
+from math import nan, prod
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fuser.ir import DataType, Kind
-from fuser.ir.dtypes import FLOAT8_DTYPES, widen, working_dtype
+from fuser.ir.dtypes import FLOAT8_DTYPES, working_dtype
 from fuser.lower import build
 from fuser.lower.graph import LibraryCall, LibraryResult, Prim, Store
 from fuser.lower.index import Index
@@ -52,50 +52,6 @@ def linear(arg: Prim, weight: Prim, bias: Prim | None, shape: Index) -> Prim:
         return [result.squeeze(-1) if weight.dim() == 1 else result]
 
     return torch_call("linear", run, (arg, weight) if bias is None else (arg, weight, bias), [(arg.dtype, shape)])[0]
-
-
-def attention(
-    query: Prim,
-    key: Prim,
-    value: Prim,
-    bias: Prim | None,
-    mask: Prim | None,
-    dropout: float,
-    causal: bool,
-    scale: float,
-    after: tuple[Prim, ...],
-) -> tuple[Prim, Prim]:
-    """The output, and each query's log-sum-exp. That is a second segment, which costs nothing unless it is used."""
-    scores, dtype = (*query.shape[:-1], key.shape[-2]), query.dtype
-    if causal and (bias or mask):  # torch takes one or the other
-        lower = build.apply("ge", build.coordinate(scores[-2:], 0), build.coordinate(scores[-2:], 1))
-        mask, causal = build.apply("logical_and", mask, lower, shape=scores) if mask else lower, False
-    if mask:
-        bias = build.select(scores, mask, bias or build.fill(0, dtype), build.fill(-inf, dtype))
-    extras = [build.broadcast(bias, scores)] if bias else []
-
-    def attend(*operands: Tensor) -> list[Tensor]:
-        query, key, value, *bias = map(_aligned, operands)
-        arguments = (query, key, value, bias[0] if bias else None, dropout, causal)
-        return [functional.scaled_dot_product_attention(*arguments, scale=scale)]
-
-    def normalizer(*operands: Tensor) -> list[Tensor]:
-        query, key, *bias = (operand.to(widen(dtype).torch) for operand in operands)
-        logits = sum(bias, query @ key.mT * scale)
-        if causal:
-            logits = logits.masked_fill(torch.ones_like(logits, dtype=torch.bool).triu(1), -inf)
-        return [logits.logsumexp(-1)]
-
-    shape = (*scores[:-1], value.shape[-1])
-    output = torch_call("attention", attend, (query, key, value, *extras), [(dtype, shape)], after)
-    return output[0], torch_call("logsumexp", normalizer, (query, key, *extras), [(widen(dtype), scores[:-1])])[0]
-
-
-def _aligned(tensor: Tensor) -> Tensor:
-    """Torch's fused attention kernels load 16 bytes at a time, and check too little before they do."""
-    steps = (tensor.data_ptr(), *(stride * tensor.itemsize for stride in tensor.stride()[:-1]))
-    usable = tensor.stride(-1) == 1 and not any(step % 16 for step in steps)
-    return tensor if usable else tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _sortable(source: Prim) -> Prim:

@@ -9,10 +9,12 @@ from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import working_dtype
 from fuser.lower import build, library
 from fuser.lower.build import apply
-from fuser.lower.graph import Coordinate, LibraryResult, Map, Prim, Ragged, Scatter, Source, View, in_order
+from fuser.lower.graph import Coordinate, LibraryResult, Map, Prim, Ragged, Scatter, Source, Store, View, in_order
 from fuser.lower.index import ONE, ZERO, Expr, Index, Var, as_expr, axis_variables
 from fuser.lower.opcodes import dtype_within, identity_of
 from fuser.options import DeviceProfile, Options
+
+_SWAPPED_BYTES = 8  # the widest element that one compare-and-swap takes
 
 
 def lower_scatters(stores: Sequence[Prim], profile: DeviceProfile, options: Options) -> tuple[list[Prim], set[str]]:
@@ -32,8 +34,10 @@ def lower_scatters(stores: Sequence[Prim], profile: DeviceProfile, options: Opti
         elif _needs_sorting(same, profile, options.atomic_sums):
             new[prim] = _by_sorting(same)
             rewrites.add("scatter:sorted")
-        elif same.combiner and not same.updates:
-            new[prim], copies = _by_atomics(same, profile)
+        elif same.combiner and (not same.updates or (_rounds(same) and same.dtype.is_narrow)):
+            new[prim], copies = _by_atomics(_out_of_place(same), profile)
+            if same.updates:
+                new[prim] = Store(same.dtype, same.shape, (new[prim],), same.target, same.place)
             rewrites.update(["scatter:copies"] * (copies > 1))
     return [new[store] for store in stores], rewrites
 
@@ -46,12 +50,12 @@ def _rounds(scatter: Scatter) -> bool:
 def _needs_sorting(scatter: Scatter, profile: DeviceProfile, atomic_sums: bool) -> bool:
     if not _rounds(scatter):
         return False
-    if not atomic_sums or scatter.dtype.kind is Kind.COMPLEX:
+    if not atomic_sums or (scatter.combiner == "mul" and scatter.dtype.itemsize > _SWAPPED_BYTES):
         return True
     # Atomics would need a copy of the whole tensor in Float.
-    spare = scatter.count - tuning.SPARSE_SCATTER * scatter.operands[0].count
-    sparse = spare > tuning.SORT_WAVES * profile.multiprocessors * profile.block_elements
-    return scatter.dtype.is_narrow and (scatter.updates or sparse)
+    work = tuning.SPARSE_SCATTER * scatter.operands[0].count + tuning.SORTED_KEY * _keys(scatter).count
+    sparse = scatter.count - work > tuning.SORT_WAVES * profile.multiprocessors * profile.block_elements
+    return scatter.dtype.is_narrow and sparse
 
 
 def _is_short(scatter: Scatter) -> bool:
@@ -115,12 +119,10 @@ def _spread(source: Prim, shape: Index, dim: int, at: Expr) -> Prim:
 
 def _by_sorting(scatter: Scatter) -> Prim:
     """The first of each run of equal positions folds that run's values in their order, and stores the total."""
-    (values, positions), dim, combiner, label = scatter.operands, scatter.dim, scatter.combiner, scatter.label
+    values, dim, combiner, label = scatter.operands[0], scatter.dim, scatter.combiner, scatter.label
     assert combiner is not None
     shape, wide, length = values.shape, working_dtype(scatter.dtype), values.shape[dim]
-    same_along = [axis for axis in _ignored_axes(positions) if axis != dim]
-    keys = build.view(positions, build.with_unit_axes(shape, same_along), lambda index: index)
-    keys, origins, ends = (build.broadcast(each, shape) for each in library.sorted_runs(keys, dim))
+    keys, origins, ends = (build.broadcast(each, shape) for each in library.sorted_runs(_keys(scatter), dim))
 
     here = build.coordinate(shape, dim)
     before = build.pad(ends, shape, build.with_item((ZERO,) * len(shape), dim, ONE), build.fill(0, DataType.Int))
@@ -138,6 +140,19 @@ def _by_sorting(scatter: Scatter) -> Prim:
     return replace(
         scatter, operands=(build.cast(apply(combiner, old, totals), scatter.dtype), keys, first), combiner=None
     )
+
+
+def _keys(scatter: Scatter) -> Prim:
+    """Its positions, less the axes along which they only repeat."""
+    positions = scatter.operands[1]
+    same_along = [axis for axis in _ignored_axes(positions) if axis != scatter.dim]
+    return build.view(positions, build.with_unit_axes(positions.shape, same_along), lambda index: index)
+
+
+def _out_of_place(scatter: Scatter) -> Scatter:
+    if not scatter.updates:
+        return scatter
+    return replace(scatter, target=None, place=None, after=(build.stored(_before(scatter)),))
 
 
 def _before(scatter: Scatter) -> Prim:

@@ -144,6 +144,25 @@ def test_torch_segments_match_torch(device):
     torch.testing.assert_close(run_checked(define(body, x, weight, bias), [x, weight, bias]), expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("shape", [(2, 3, 37, 8), (2, 3, 37, 5), (2, 3, 4, 16), (37, 8)])
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_gives_its_normalizer_in_the_same_call(device, dtype, shape, causal):
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    fd = define(lambda ops, x: ops.sdpfa_fwd(x, x, x, None, causal, 0.25)[:2], x)
+    future = torch.ones(shape[-2], shape[-2], device=device).triu(1).bool() & causal
+    logits = (x.float() @ x.float().mT * 0.25).masked_fill(future, -torch.inf)
+    expected = [(logits.softmax(-1) @ x.float()).to(dtype), logits.logsumexp(-1)]
+    torch.testing.assert_close(run_checked(fd, [x]), expected, atol=4 * torch.finfo(dtype).eps + 1e-5, rtol=0)
+    assert len(fd.explain([x]).steps) == 1
+
+
+def test_a_query_with_no_key_left_gets_zeros(device):
+    inputs = [torch.ones(3, 4, device=device), torch.tensor([[True], [False], [True]], device=device)]
+    fd = define(lambda ops, x, kept: ops.sdpfa_fwd(x, x, x, mask=kept)[:1], *inputs)
+    assert fd.execute(inputs)[0][:, 0].tolist() == pytest.approx([1, 0, 1])
+
+
 REFUSED = {
     r"arg2: expected size 3 at axis 0": lambda ops, x, i: ops.matmul(x, x),
     r"arg1: expected floats of 16 bits or more": lambda ops, x, i: ops.matmul(i, i),

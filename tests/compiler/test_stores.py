@@ -46,6 +46,27 @@ def test_sixteen_bit_sums_are_rounded_once(device, options, features):
     assert features <= fd.explain(inputs, options=options).features
 
 
+def test_sixteen_bit_sums_into_an_input_need_no_sort(device):
+    x, rows = whole_numbers(3, 6, device=device).bfloat16()[:, 1:5], torch.zeros(512, dtype=torch.int64, device=device)
+    inputs, expected = [x, rows, torch.ones(512, 4, device=device).bfloat16()], x.float()
+    expected[0] += 512
+    fd = updating(lambda ops, *given: {0: ops.index_put_accumulate(*given)}, *inputs)
+    fd.execute(inputs, options=ATOMIC)
+    assert torch.equal(x, expected.bfloat16())
+    assert "scatter:sorted" not in fd.explain(inputs, options=ATOMIC).features
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+@pytest.mark.parametrize("op, total", [("scatter_add", 1 + 35j), ("scatter_prod", -1j)])
+def test_complex_scatters_use_atomics_where_there_are_any(device, dtype, op, total):
+    x, values = torch.ones(2, 3, device=device, dtype=dtype), torch.full((70, 3), 1j, device=device, dtype=dtype)
+    inputs = [x, torch.arange(70, device=device) % 2, values]
+    fd = define(lambda ops, *given: getattr(ops, op)(*given, 0), *inputs)
+    assert fd.execute(inputs, options=ATOMIC)[0].flatten().tolist() == [total] * 6
+    too_wide = (op, dtype) == ("scatter_prod", torch.complex128)
+    assert ("scatter:sorted" in fd.explain(inputs, options=ATOMIC).features) == too_wide
+
+
 @pytest.mark.parametrize("options", [ATOMIC, SORTED, Options(inline=True)])
 @pytest.mark.parametrize("op", ["scatter", "scatter_add"])
 def test_a_bad_position_is_reported(device, op, options):

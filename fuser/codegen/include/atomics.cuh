@@ -8,6 +8,12 @@ template <class T> FUSER_INLINE void add_at(T* buffer, int64 offset, T value) {
   atomic_add(address_to_combine(buffer, offset, 1, sizeof(T)), value);
 }
 
+template <class T> FUSER_INLINE void add_at(complex<T>* buffer, int64 offset, complex<T> value) {
+  complex<T>* const element = address_to_combine(buffer, offset, 1, sizeof value);
+  atomic_add(&element->re, value.re);
+  atomic_add(&element->im, value.im);
+}
+
 template <int N> FUSER_INLINE void add_vector(float* buffer, int64 offset, const Vector<float, N>& vector) {
   static_assert(N <= 4);
   atomic_add_floats<N>(address_to_combine(buffer, offset, N, sizeof vector), vector.lanes);
