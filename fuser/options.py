@@ -33,7 +33,7 @@ class DeviceProfile:
 
     multiprocessors: int = 132
     max_block: int = 1024
-    # Elements of a row that one thread may hold in registers between passes.
+    # The registers in which one thread may hold a row between passes; an element takes at least one.
     row_registers: int = 64
     # The longest row that one block works through alone while other multiprocessors have nothing to do.
     block_elements: int = 65536

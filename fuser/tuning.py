@@ -69,18 +69,20 @@ TINY_SEGMENT = 256  # while one block has a thread for each element, that is as 
 SHORT_ROW = 256  # a row up to this long wastes too many lanes on its ends to be worth vectors that do not divide it
 SHORT_RUN = 48  # takes its place where the alternative is to load a large operand element by element
 RANGE_BITS = 4  # sizes that change share a schedule within ranges that end at powers of 16
+STORED_RUN = 28  # bytes; where each thread stores more side by side, an instruction touches too many cache lines
 BYTES_IN_FLIGHT = 192  # of an unrolled loop's loads; more would not fit in registers
 CACHED_ROWS = 64  # a load that moves on by less than an element a row, over this many, is served by a cache
 
 # Pointwise and tiled schedules.
 SPARE_THREADS = 8  # with this many times the busy threads, each takes several vectors, to overlap its own loads
 MANY_LOADS = 16  # with more, a segment too small to fill the device gives each thread one element
+MANY_SHIFTS = 8  # with more operands that jump at odd intervals, elements of four bytes or more go one by one
 STRIDED_BYTES = 128  # the most that a vector of strided loads may span
 STEP_ELEMENTS = 4  # the least that it then takes
 TILED_BYTES = 16  # for each busy thread; a smaller transposed operand is served by a cache
 TILED_SIDE = 8  # a thread takes all of a side that is shorter
 TILE_ROWS = 4  # the fewest that a thread takes, so that its transposed loads are vectors
-TILE_THREADS = 8  # side by side, with vectors of four or more: a cache line of each row
+TILE_THREADS = 8  # side by side, with vectors of four or more, or full ones: a cache line of each row
 
 # Inner schedules.
 INNER_UNROLL = 4
@@ -118,8 +120,8 @@ PIECES_A_BLOCK = 8  # a piece is this share of `block_elements`, which one block
 PIECE_WAVES = 32  # many more blocks than fit at once keep the last ones from running alone for long
 OUTER_PIECE_WAVES = 8
 CACHED_PIECE = 4  # times the shortest outer piece, for one that is read twice: the second reading comes from a cache
-SCAN_SPREAD = 8  # an outer scan is cut if this many times its rows would still leave threads idle,
-SCAN_BLOCKS = 4  # and it has more elements than this many blocks work through alone
+SCAN_SPREAD = 8  # a scan is cut sooner if this many times its rows would still leave threads or blocks idle:
+SCAN_BLOCKS = 4  # an outer one from this many times `block_elements` in all, an inner one from this share of them
 SCAN_BALANCE = 4  # its pieces are at least this share of the row's square root, so that their totals are few
 SHORTEST_BAND = 4  # shorter ones write nearly as many totals as they read elements
 MOST_BANDS = 32  # for each multiprocessor; more would only add to the totals that a second launch reads

@@ -1,7 +1,7 @@
 """Each opcode as a C++ expression over its operands {0}, {1}, ...
 
 {type} is the result's type. {f} is "f" on Float and empty on Double, as in C's math library. The helpers are in
-`include/scalar.cuh` and `include/complex.cuh`.
+`include/scalar.cuh`, `include/calls.cuh` and `include/complex.cuh`.
 """
 
 from collections.abc import Sequence
@@ -38,10 +38,11 @@ def _operator(sign: str, ints: str | None = None) -> Spelling:
 _ADDCMUL = "{0} + {1} * ({2} * {3})"
 
 SPELLINGS: dict[str, Spelling] = {
-    **{name: _analytic(name) for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "sin")},
-    **{name: _analytic(name) for name in ("sinh", "tan", "tanh", "exp", "exp2", "expm1", "sqrt", "rsqrt")},
-    **{name: _analytic(name) for name in ("log", "log10", "log1p", "log2")},
-    **{name: Spelling(floats=name + "{f}({0})") for name in ("erf", "erfc", "erfinv", "erfcinv", "lgamma")},
+    **{name: _analytic(name) for name in ("acos", "asin", "atan", "cos", "cosh", "sin", "sinh", "tanh")},
+    **{name: _analytic(name) for name in ("exp", "exp2", "expm1", "sqrt", "rsqrt", "log", "log10", "log1p", "log2")},
+    **{name: _analytic(name, f"call_{name}<{{type}}>({{0}})") for name in ("acosh", "asinh", "atanh", "tan")},
+    **{name: Spelling(floats=f"call_{name}<{{type}}>({{0}})") for name in ("erfc", "erfinv", "erfcinv", "lgamma")},
+    "erf": Spelling(floats="erf{f}({0})"),
     "reciprocal": Spelling(floats="1 / {0}", complexes="cast<{type}>(1) / {0}"),
     "sigmoid": _analytic("sigmoid", "inverse(1 + exp{f}(-{0}))"),
     "silu": _analytic("silu", "{0} * inverse(1 + exp{f}(-{0}))"),
@@ -69,10 +70,12 @@ SPELLINGS: dict[str, Spelling] = {
     "div": _operator("/", "int_div"),
     "truediv": _operator("/"),
     "mod": Spelling(ints="int_mod({0}, {1})"),
-    "fmod": _real("fmod{f}({0}, {1})", "int_mod({0}, {1})"),
-    "remainder": _real("with_sign_of_divisor(fmod{f}({0}, {1}), {1})", "with_sign_of_divisor(int_mod({0}, {1}), {1})"),
+    "fmod": _real("call_fmod<{type}>({0}, {1})", "int_mod({0}, {1})"),
+    "remainder": _real(
+        "with_sign_of_divisor(call_fmod<{type}>({0}, {1}), {1})", "with_sign_of_divisor(int_mod({0}, {1}), {1})"
+    ),
     "pow": _real("pow{f}({0}, {1})", "int_pow({0}, {1})", "cast<{type}>(complex_pow(in_double({0}), in_double({1})))"),
-    "atan2": Spelling(floats="atan2{f}({0}, {1})"),
+    "atan2": Spelling(floats="call_atan2<{type}>({0}, {1})"),
     "complex": Spelling(floats="make_complex({0}, {1})"),
     "nextafter": Spelling(floats="nextafter{f}({0}, {1})"),
     "maximum": _real("maximum({0}, {1})"),

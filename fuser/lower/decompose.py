@@ -306,7 +306,10 @@ class Decomposer:
         return library.topk(source, dim, largest, shape)
 
     def _argsort(self, arg: Value, dim: int, descending: bool, _: bool) -> Prim:
-        return library.argsort(self.prims[arg], dim, descending)
+        source = self.prims[arg]
+        if source.shape and source.count and selection.is_short_sort(source.dtype, source.shape[dim].value):
+            return selection.argsort(source, dim % len(source.shape), descending)
+        return library.argsort(source, dim, descending)
 
     def _full(self, _: object, value: Operand, dtype: DataType) -> Prim:
         return build.broadcast(self._prim(value, dtype), self._shape)

@@ -1,4 +1,4 @@
-"""The few greatest of a short row, as one reduction for each."""
+"""The few greatest of a short row, and the order of a very short one, by reductions."""
 
 from fuser import tuning
 from fuser.ir import DataType, Kind
@@ -10,37 +10,70 @@ from fuser.lower.index import Index
 from fuser.lower.opcodes import Own
 
 _POSITION_BITS = 32
+_LAST = (1 << _POSITION_BITS) - 1
 
 
 def is_short_topk(dtype: DataType, length: int, count: int) -> bool:
-    fits = dtype.kind is not Kind.COMPLEX and 8 * dtype.itemsize <= 64 - _POSITION_BITS
-    return fits and 0 < count <= tuning.MOST_PICKS and length <= tuning.LONGEST_FOR_PICKS
+    return _has_keys(dtype) and 0 < count <= tuning.MOST_PICKS and length <= tuning.LONGEST_FOR_PICKS
+
+
+def is_short_sort(dtype: DataType, length: int) -> bool:
+    return _has_keys(dtype) and length <= tuning.SHORT_AXIS
 
 
 def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
-    """A key holds a value's rank above its position, so no two are equal. Each pick is the greatest below the last."""
-    working = working_dtype(source.dtype)
-
-    def number(value: int, dtype: DataType = DataType.Int) -> Prim:
-        return build.fill(value, dtype)
-
-    def turned(rank: Prim) -> Prim:
-        return rank if largest else apply("bitwise_not", rank)
-
-    ranks = build.cast(source, working)
-    if working is DataType.Float:
-        ranks = build.elementwise(Own.RANK, DataType.Int32, source.shape, (ranks,))
-    last = number((1 << _POSITION_BITS) - 1)
-    high = apply("bitwise_left_shift", build.cast(turned(ranks), DataType.Int), number(_POSITION_BITS))
-    keys = apply("bitwise_or", high, apply("bitwise_xor", build.coordinate(source.shape, dim), last))
+    """Each pick is the greatest key below the last."""
+    working, keys = working_dtype(source.dtype), _keys(source, dim, largest)
     picks: list[Prim] = []
     for _ in range(shape[dim].value):
         left = keys
         if picks:
-            left = build.select(keys.shape, apply("lt", keys, picks[-1]), keys, number(int(DataType.Int.lowest)))
+            left = build.select(keys.shape, apply("lt", keys, picks[-1]), keys, _number(int(DataType.Int.lowest)))
         picks.append(build.reshape(build.reduce(left, [dim], "maximum"), build.with_unit_axes(shape, [dim])))
     chosen = build.cat(picks, shape, dim)
-    values = turned(build.cast(apply("bitwise_right_shift", chosen, number(_POSITION_BITS)), DataType.Int32))
+    values = _turned(build.cast(apply("bitwise_right_shift", chosen, _number(_POSITION_BITS)), DataType.Int32), largest)
     if working is DataType.Float:
         values = build.elementwise(Own.OF_RANK, working, shape, (values,))
-    return build.cast(values, source.dtype), apply("bitwise_xor", apply("bitwise_and", chosen, last), last)
+    positions = apply("bitwise_xor", apply("bitwise_and", chosen, _number(_LAST)), _number(_LAST))
+    return build.cast(values, source.dtype), positions
+
+
+def argsort(source: Prim, dim: int, descending: bool) -> Prim:
+    """An element's place is the number of greater keys in its row. Each place then looks for its element."""
+    source = build.cast(source, working_dtype(source.dtype))
+    if source.dtype is DataType.Float:  # the two zeros tie
+        zero = build.fill(0, source.dtype)
+        source = build.select(source.shape, apply("eq", source, zero), zero, source)
+    rank, pairs = len(source.shape), (*source.shape, source.shape[dim])
+
+    def of_other(each: Prim) -> Prim:
+        return build.view(each, pairs, lambda index: build.with_item(index[:-1], dim, index[-1]))
+
+    def total(terms: Prim) -> Prim:
+        return build.reduce(build.cast(terms, DataType.Int32), [rank], "add")
+
+    keys = _keys(source, dim, descending)
+    places = total(apply("gt", of_other(keys), build.broadcast(keys, pairs, range(rank))))
+    found = apply("eq", of_other(places), build.cast(build.coordinate(pairs, dim), DataType.Int32))
+    return build.cast(total(build.select(pairs, found, build.coordinate(pairs, rank), _number(0))), DataType.Int)
+
+
+def _has_keys(dtype: DataType) -> bool:
+    return dtype.kind is not Kind.COMPLEX and 8 * dtype.itemsize <= 64 - _POSITION_BITS
+
+
+def _keys(source: Prim, dim: int, largest: bool) -> Prim:
+    """A key holds a value's rank above its position, so no two are equal. Of equal values, the first is greater."""
+    ranks = build.cast(source, working_dtype(source.dtype))
+    if ranks.dtype is DataType.Float:
+        ranks = build.elementwise(Own.RANK, DataType.Int32, source.shape, (ranks,))
+    high = apply("bitwise_left_shift", build.cast(_turned(ranks, largest), DataType.Int), _number(_POSITION_BITS))
+    return apply("bitwise_or", high, apply("bitwise_xor", build.coordinate(source.shape, dim), _number(_LAST)))
+
+
+def _turned(rank: Prim, largest: bool) -> Prim:
+    return rank if largest else apply("bitwise_not", rank)
+
+
+def _number(value: int) -> Prim:
+    return build.fill(value, DataType.Int)

@@ -31,5 +31,8 @@ def strided_view(prim: Prim, memory_of: Callable[[Prim], Buffer | None] = lambda
     if any(isinstance(atom, Division) and atom.variables for atom in offset.atoms):
         return None
     first = offset.at({})
-    strides = tuple(offset.at({axis: 1}) - first if axis.high else 1 for axis in axes)
-    return Strided(buffer, tuple(extent.value for extent in prim.shape), strides, first)
+    strides, dense = [], 1
+    for axis in reversed(axes):  # one of size 1 steps as in a dense tensor, or torch's matmul would not fold it away
+        strides.append(offset.at({axis: 1}) - first if axis.high else dense)
+        dense = strides[-1] * (axis.high + 1)
+    return Strided(buffer, tuple(extent.value for extent in prim.shape), tuple(reversed(strides)), first)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from fuser.lower.access import VECTOR_BYTES, Lanes, load
 from fuser.lower.evaluate import Evaluator
-from fuser.lower.graph import Buffer, Prim, Scatter
+from fuser.lower.graph import Buffer, Prim
 from fuser.lower.index import Div, Expr, Index, Mod, Var, divisions_in
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Compute, DataIndex, Load, Scalar, ScalarPool, post_order
 from fuser.schedule.members import Segment
 from fuser.schedule.stages import Stage
-from fuser.tuning import SECTOR
+from fuser.tuning import SECTOR, SHORT_AXIS
 
 
 @dataclass(frozen=True)
@@ -64,13 +64,14 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
         )
 
     evaluator = Evaluator(pool, Lanes(), staged, read)
-    stores = []
+    stores, used = [], {read.stage for member in segment.members.values() for read in member.reads}
     for stage, member in segment.members.items():
         column = columns[member.columns.value].expr
         member.element(evaluator, row.expr, column, ALWAYS)
-        stored = stage.is_output or isinstance(stage.prim, Scatter)
-        if stored and not stage.reduction and member.columns.value * segment.rows.value > 1:
-            stores.append(access(stage.buffer, stage.own_trail.offset(member.locate(row.expr, column)), False))
+        # What nothing here uses is stored for a later kernel. A long reduction's results are too few to matter.
+        stored = stage.is_output or stage not in used
+        if stored and stage.count > 1 and not (stage.reduction and stage.reduction.terms > SHORT_AXIS):
+            stores.append(access(stage.buffer, stage.own_trail.offset(member.result_index(row.expr, column)), False))
     loads = [access(each.buffer, each.offset, True) for each in pool if isinstance(each, Load)]
     return stores + loads, [each for each in pool if not each.variables.isdisjoint(next_column)]
 

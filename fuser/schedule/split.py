@@ -117,9 +117,15 @@ def _scan(scan: Scan, grains: Grains, profile: DeviceProfile, forced: int | None
         length = parts_needed(columns, forced)
     elif outer and tuning.SCAN_SPREAD * rows < threads and scan.count > tuning.SCAN_BLOCKS * profile.block_elements:
         length = power_of_two_above(max(scan.count // threads, isqrt(columns) // tuning.SCAN_BALANCE, 1))
-    elif not outer and rows < profile.multiprocessors and columns > profile.block_elements:
+    elif not outer and rows < profile.multiprocessors and columns > _longest_whole_scan(rows, profile):
         length = profile.block_elements // tuning.PIECES_A_BLOCK
     return scan_in_pieces(scan, as_expr(length), outer) if 1 < length < columns else None
+
+
+def _longest_whole_scan(rows: int, profile: DeviceProfile) -> int:
+    """A block waits for memory at each step of a scan. Where the device is nearly idle, another pass costs less."""
+    idle = tuning.SCAN_SPREAD * rows < profile.multiprocessors
+    return profile.block_elements // (tuning.SCAN_BLOCKS if idle else 1)
 
 
 def _innermost(walk: Walk, dims: Container[int], folded: bool) -> Expr:

@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing import assert_close
 
+import fuser.backend  # noqa: F401
 from corpus.recipes import make_inputs
 from fuser import DataType, FusionDefinition, FusionError
 from fuzz.languages.fusion.grammar import Limits, generate

@@ -1,5 +1,7 @@
 """Operands that disagree on layout, short axes, and positions that are arithmetic: right, and by the path meant."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -53,7 +55,10 @@ CASES = {
         lambda ops, x: [ops.neg(x), in_order(ops, x, [1, 0])], (64, 128), None, {"store:dealt-to-vectors"}, 1,
     ),
     "from pixels": (lambda ops, x: in_order(ops, x, [0, 2, 1]), (4, 1024, 3), None, {"load:picked"}, 1),
-    "to pixels": (lambda ops, x: in_order(ops, x, [0, 2, 1]), (4, 3, 1024), None, {"store:dealt-to-vectors"}, 1),
+    "to pixels": (lambda ops, x: in_order(ops, x, [0, 2, 1]), (4, 3, 1024), None, {"schedule:pointwise"}, 1),
+    "to bytes": (
+        lambda ops, x: in_order(ops, ops.cast(x, DataType.Int8), [0, 2, 1]), (4, 3, 1024), None, {"schedule:tiled"}, 1,
+    ),
     "short rows": (lambda ops, x: normalized(ops, x, [1]), (1001, 3), None, {"store:dealt-to-vectors"}, 1),
     "distances": (nearest, (64, 3), None, {"reduce:in-tiles"}, 1),
     "windows": (windows, (32, 64), None, {"load:picked", "schedule:pointwise"}, 1),
@@ -117,5 +122,6 @@ def test_a_row_of_two_vectors_of_halves(device):
         return ops.add(part, ops.sum(part, [1], True))
 
     fd = define(body, x)
-    run_checked(fd, [x], options=TINY)
-    assert "load_vector<16>" in fd.explain([x], options=TINY).kernels[0].definition
+    whole_rows = replace(TINY, tiled=True)
+    run_checked(fd, [x], options=whole_rows)
+    assert "load_vector<16>" in fd.explain([x], options=whole_rows).kernels[0].definition

@@ -163,6 +163,24 @@ def test_a_query_with_no_key_left_gets_zeros(device):
     assert fd.execute(inputs)[0][:, 0].tolist() == pytest.approx([1, 0, 1])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.bool])
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_short_argsort_is_stable_and_needs_no_torch(device, dtype, descending):
+    x = torch.tensor([0.0, -0.0, 2, -1, 2, torch.nan, 0, -torch.inf, torch.nan] * 12).view(3, 6, 6)
+    x = (x if dtype.is_floating_point else x.nan_to_num(7, neginf=-9)).to(dtype)
+    fd = define(lambda ops, x: [ops.argsort(x, dim, descending, True) for dim in range(3)], x.to(device))
+    expected = [x.double().argsort(stable=True, dim=dim, descending=descending).to(device) for dim in range(3)]
+    torch.testing.assert_close(run_checked(fd, [x.to(device)]), expected)
+    plan = fd.explain([x.to(device)])
+    assert len(plan.steps) == len(plan.kernels)
+
+
+def test_an_axis_of_one_does_not_keep_matmul_from_folding_its_batch(device):
+    inputs = [torch.ones(4, 1, 8, device=device), torch.ones(8, 8, device=device)]
+    fd = define(lambda ops, x, weight: [ops.matmul(ops.neg(x), weight)], *inputs)
+    assert fd.explain(inputs).steps[-1].operands[0].strides == (8, 8, 1)
+
+
 REFUSED = {
     r"arg2: expected size 3 at axis 0": lambda ops, x, i: ops.matmul(x, x),
     r"arg1: expected floats of 16 bits or more": lambda ops, x, i: ops.matmul(i, i),

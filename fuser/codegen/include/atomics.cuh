@@ -45,7 +45,7 @@ template <class T, class Combine> FUSER_INLINE void combine_at(T* buffer, int64 
 template <class Index, class T, class Combine>
 FUSER_INLINE bool merge_in_warp(bool wanted, Index offset, T& value, Combine combine) {
   if (!wanted) offset = -1;
-#pragma unroll
+#pragma unroll 1  // the atomics take far longer
   for (int mask = 1; mask < WARP; mask *= 2) {
     const bool same = shuffle_xor(offset, mask) == offset;
     const T other = shuffle_xor(value, mask);

@@ -95,6 +95,10 @@ FUSER_COMPLEX(acosh) {
 
 FUSER_COMPLEX(atanh) {
   if (is_infinite(z)) return {copysign(0.0, z.re), z.im != z.im ? z.im : copysign(HALF_PI, z.im)};
+  const double x = fabs(z.re), gap = (1 - x) * (1 - x) + z.im * z.im;
+  if (gap > 1e-100 && gap < 1e100) {  // no square has overflowed or vanished
+    return {copysign(log1p(4 * x / gap) / 4, z.re), atan2(2 * z.im, (1 - x) * (1 + x) - z.im * z.im) / 2};
+  }
   const Z twice = complex_log1p(z) - complex_log1p(-z);
   return {z.re == 0 ? z.re : twice.re / 2, twice.im / 2};
 }

@@ -24,6 +24,7 @@ template <class T> struct alignas(2 * sizeof(T)) complex { T re, im; };
 #include "scalar.cuh"
 #include "complex.cuh"
 #include "inverse_erf.cuh"
+#include "calls.cuh"
 #include "memory.cuh"
 #include "reduce.cuh"
 #include "atomics.cuh"

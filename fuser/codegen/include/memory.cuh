@@ -170,8 +170,10 @@ FUSER_INLINE Vector<T, N> shifted(int by, const Vector<T, M, PACKED>& first, con
   copy_bytes<sizeof words>(words, pieces);
 #pragma unroll
   for (int step = PIECE / 2; step > 0; step /= 2) {
+    unsigned moved[ALL];  // in place, a known shift would become a memmove, which needs local memory
 #pragma unroll
-    for (int at = 0; at + step < ALL; ++at) words[at] = bytes & 4 * step ? words[at + step] : words[at];
+    for (int at = 0; at < ALL; ++at) moved[at] = bytes & 4 * step ? words[(at + step) % ALL] : words[at];
+    copy_bytes<sizeof words>(words, moved);
   }
   if constexpr (sizeof(T) < 4) {
 #pragma unroll

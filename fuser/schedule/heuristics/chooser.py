@@ -40,7 +40,8 @@ class Chooser:
         self, segment: Segment, accesses: list[Access], unrolled: int, profile: DeviceProfile, options: Options
     ) -> None:
         self._unrolled = unrolled  # the most elements in straight code, whatever is forced; a row's edges come on top
-        self._held = min(profile.row_registers, unrolled)
+        words = max((each.itemsize // 4 for each in accesses if each.is_load and each.streams), default=1)
+        self._held = min(max(profile.row_registers // max(words, 1), 1), unrolled)
         self._segment, self._accesses, self._profile, self._options = segment, accesses, profile, options
         self._rows = segment.rows
         self._columns = max((member.columns for member in segment.members.values()), key=lambda extent: extent.value)
@@ -51,7 +52,7 @@ class Chooser:
         self._tiny = count <= min(tuning.TINY_SEGMENT, profile.max_block) and not options.unaligned
         self._along_columns = [access for access in accesses if access.column_step == 1]
         self._atomic_sizes = [
-            each.prim.dtype.itemsize
+            each.prim.dtype.itemsize if each.prim.dtype.itemsize <= 4 else VECTOR_BYTES  # only floats go in vectors
             for each in segment.members
             if isinstance(each.prim, Scatter) and each.prim.combiner
         ]
@@ -60,9 +61,13 @@ class Chooser:
 
     def _widest(self, accesses: list[Access]) -> int:
         narrowest = min((access.itemsize for access in accesses), default=VECTOR_BYTES)
-        # The atomics of adjacent threads should fill whole sectors, each of which takes a turn in the cache.
-        widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // max([narrowest, *self._atomic_sizes]))
+        # A store or an atomic goes straight to the last cache, so those of adjacent threads should fill whole sectors.
+        widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // max(narrowest, self._stored(accesses), *self._atomic_sizes))
         return min(self._options.vector or (1 if self._tiny else widest), self._unrolled)
+
+    def _stored(self, accesses: list[Access]) -> int:
+        """The bytes of the widest element among their large stores, or 0."""
+        return max((each.itemsize for each in self._heavy(accesses) if not each.is_load), default=0)
 
     def _heavy(self, accesses: list[Access]) -> list[Access]:
         """Those whose buffers are too large, beside the segment's largest, to be served by a cache."""

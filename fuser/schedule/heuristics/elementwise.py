@@ -3,6 +3,7 @@
 from math import gcd
 
 from fuser import tuning
+from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.index import Expr
 from fuser.schedule.heuristics.chooser import Chooser, divides, either, nominal
 from fuser.schedule.kinds import (
@@ -24,6 +25,9 @@ class ElementwiseChooser(Chooser):
         widest = self._widest_along_columns()
         if self._options.vector is None and len(self._accesses) > tuning.MANY_LOADS and self._count < self._busy:
             widest = 1  # while threads are idle, none should wait for so many loads
+        jumping = [each for each in self._accesses if any(run.content % widest for run in each.runs)]
+        if self._options.vector is None and len(jumping) > tuning.MANY_SHIFTS and self._stored(self._accesses) >= 4:
+            widest = 1  # shifting so many vectors into place would take most of the registers
         width = self._odd_run([run for access in self._accesses for run in access.runs], self._columns, widest)
         short = tuning.SHORT_ROW
         runs = [run for each in self._heavy(self._accesses) for run in each.runs]
@@ -54,11 +58,14 @@ class ElementwiseChooser(Chooser):
         assert width is not None
         large = largest.buffer.nbytes >= tuning.TILED_BYTES * self._busy
         height = largest.transposed_run or self._columns // width
-        if not either(options.tiled, large):
+        tall = options.steps or max(self._widest([largest]), tuning.TILE_ROWS)
+        # Down narrow rows, a thread's tile is one run, too long to store well. A cache serves so few streams of loads.
+        narrow = width.value < tuning.SHORT_AXIS and all(each.is_load for each in turned)
+        long_run = tall * width.value * self._stored(self._along_columns) > tuning.STORED_RUN
+        if not either(options.tiled, large and not (narrow and long_run)):
             return None
         # A vector that does not divide the width would be stored lane by lane. A short side is taken whole.
         vector = gcd(self._widest(self._along_columns), width.content)
-        tall = options.steps or max(self._widest([largest]), tuning.TILE_ROWS)
         if self._is_short(width):
             vector = width.value
         elif self._is_short(height):
@@ -67,7 +74,8 @@ class ElementwiseChooser(Chooser):
             tall = power_of_two_below(self._unrolled // vector)
         # A matrix of few rows gets a tile that is wide rather than mostly empty.
         threads_tall = power_of_two_above(parts_needed(nominal(height), tall))
-        wide = max(tuning.TILE_THREADS if vector >= 4 else WARP, tuning.SMALL_BLOCK // threads_tall)
+        full = vector >= 4 or vector * self._stored(self._along_columns) >= VECTOR_BYTES
+        wide = max(tuning.TILE_THREADS if full else WARP, tuning.SMALL_BLOCK // threads_tall)
         wide = options.row_threads or min(wide, power_of_two_above(parts_needed(nominal(width), vector)))
         block = self._block(tuning.SMALL_BLOCK, wide)
         return Tiled(

@@ -23,6 +23,10 @@ class OuterChooser(Chooser):
     def schedule(self, along_rows: list[Access]) -> Schedule:
         options, profile, columns = self._options, self._profile, self._column_count
         widest, runs = self._widest(along_rows), [run for access in along_rows for run in access.row_runs]
+        if (results := self._stored([each for each in self._accesses if each.row_step == 1])) and not options.vector:
+            widest = min(widest, VECTOR_BYTES // results)
+        if self._stored(along_rows) and not (options.vector or options.unaligned):
+            widest = gcd(widest, self._rows.content, *(run.content for run in runs))  # no store is shifted into place
         width = self._odd_run(runs, self._rows, widest)
         if width is None and options.vector is None:
             widest = gcd(widest, *(run.content for run in runs))
@@ -99,13 +103,17 @@ class OuterChooser(Chooser):
         unroll = min(2, self._unrolled // (vector * depth))
         return Outer(vector=vector, block=block, row_threads=threads, depth=depth, persistent=persistent, unroll=unroll)
 
-    def _of_whole_rows(self, along_columns: list[Access]) -> Schedule:
-        """A thread takes as many short rows as make whole vectors."""
+    def _of_whole_rows(self, along_columns: list[Access]) -> Schedule | None:
+        """A thread takes as many short rows as make whole vectors, unless it would then store too long a run."""
         width = self._columns.value
         row_bytes = width * min((access.itemsize for access in along_columns), default=4)
         vector = max(
             VECTOR_BYTES // gcd(row_bytes, VECTOR_BYTES), power_of_two_above(parts_needed(tuning.ROW_BYTES, row_bytes))
         )
+        if (stored := width * self._stored(along_columns)) and not self._options.tiled:
+            if stored > tuning.STORED_RUN:
+                return None
+            vector = min(vector, power_of_two_below(tuning.STORED_RUN // stored))
         vector = min(self._options.vector or vector, VECTOR_WIDTHS[-1], power_of_two_below(self._held // width))
         return Outer(
             vector=vector,
