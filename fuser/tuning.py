@@ -55,6 +55,10 @@ INDEX_CHECK, LOAD, DIVISION_BY_CONSTANT = 50, 4, 2
 DIVISION_BY_SYMBOL = 20  # as with 64-bit indices, which have no reciprocal
 DOUBLE_FACTOR = 3  # how much longer a library function is in Double
 
+# Matmuls of 16-bit floats, whose rows are padded to whole vectors.
+PADDED_SIDE = 256  # with a shorter side, copying the matrices would take as long as multiplying them slowly
+PADDED_PRODUCTS = 2**30  # fewer take too little time to pay for another launch
+
 # Autotuning.
 TUNED_SEGMENTS = 8  # of a plan, the largest; each takes a dozen compiles
 WORTH_SWITCHING = 0.98  # of the default's time; a smaller gain may be noise

@@ -15,14 +15,18 @@ from torch.utils._pytree import tree_leaves
 
 from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, returns_dense, take_over_results
 from fuser.backend.coverage import Coverage, count_graph
+from fuser.backend.cuda_graphs import Replays, forget_recordings
 from fuser.backend.decompositions import decompositions
-from fuser.backend.mistraced import Boxed, or_eagerly, refusing_untraceable
+from fuser.backend.matmuls import pad_matmuls
+from fuser.backend.mistraced import or_eagerly, refusing_untraceable
 from fuser.backend.partition import Group, partition
 from fuser.backend.passes import split_passes
 from fuser.backend.pitfalls import refuse_pitfalls, respell
 from fuser.backend.prepare import is_draw, is_write, prepare
 from fuser.backend.regions import OnRegion, Region, assemble
 from fuser.backend.settings import Settings, read_settings
+from fuser.backend.straight import Boxed
+from fuser.backend.subgraphs import compile_subgraphs
 from fuser.backend.translate import can_fuse
 from fuser.backend.values import example, is_tensor, static
 from fuser.backend.windows.resizing import keeping_resizes
@@ -63,14 +67,25 @@ class Backend:
         remakes = take_over_results(module)
         return remaking(remakes, or_eagerly(partial(self._trace, settings, module, example_inputs), module.forward))
 
+    def reset(self) -> None:
+        """`torch.compiler.reset` calls this."""
+        forget_recordings()
+
     def _trace(self, settings: Settings, module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         refuse_own_histories(module)
         refuse_pitfalls(module, example_inputs)
         reason = getattr(module, "compile_subgraph_reason", None)
+        replays = Replays()
+
+        def compile_pass(kind: str, traced: GraphModule, _: object) -> Boxed:
+            refuse_merged_inputs(traced.graph)
+            compiled = self._compile(settings, kind, traced)
+            return replays.wrap(compiled, traced, kind) if settings.cuda_graphs else compiled
+
         compiler = aot_autograd(
-            fw_compiler=partial(self._compile, settings, "forward"),
-            bw_compiler=partial(self._compile, settings, "backward"),
-            inference_compiler=partial(self._compile, settings, "inference"),
+            fw_compiler=partial(compile_pass, "forward"),
+            bw_compiler=partial(compile_pass, "backward"),
+            inference_compiler=partial(compile_pass, "inference"),
             decompositions=decompositions(settings.fused_draws),
             partition_fn=partial(split_passes, unfinished=reason is not None and reason.graph_break),
             keep_inference_input_mutations=True,
@@ -80,14 +95,16 @@ class Backend:
         with _tracing_settings(module), resizes, refusing_untraceable():
             return compiler(module, example_inputs)
 
-    def _compile(self, settings: Settings, kind: str, module: GraphModule, _: object) -> Boxed:
-        refuse_merged_inputs(module.graph)
+    def _compile(self, settings: Settings, kind: str, module: GraphModule) -> Boxed:
         # Beside a GPU, work on the host is torch's: the emulator is for testing.
         device_type = "cuda" if any(is_tensor(node) and example(node).is_cuda for node in module.graph.nodes) else "cpu"
 
         def fusable(node: Node) -> bool:
             return (settings.fused_draws or not is_draw(node)) and can_fuse(node, device_type)
 
+        compile_subgraphs(module, partial(self._compile, settings, f"{kind} subgraph"))
+        if device_type == "cuda":
+            pad_matmuls(module.graph)
         nodes = prepare(module.graph, fusable)
         steps = partition(nodes, {node for node in nodes if (is_update(node) if is_write(node) else fusable(node))})
         if device_type == "cpu" and any(isinstance(step, Group) for step in steps):

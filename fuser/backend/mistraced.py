@@ -19,9 +19,9 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.prepare import is_draw, is_write
+from fuser.backend.straight import DIRECT, LAYOUT, RESULT, Boxed, note_first_value, straightened
 from fuser.backend.values import example, is_dense, is_tensor, outermost_first, static
 
-Boxed = Callable[[list[Any]], Any]
 Regions = Mapping[Node, Sequence[Node]]  # the nodes that call the fuser, each with the inputs that it writes
 _LOG = logging.getLogger("fuser.backend")
 _MOST_KEPT = 1 << 28  # bytes of updated inputs that a first call copies; a cache may well fill the device
@@ -74,6 +74,8 @@ def watched(module: GraphModule, regions: Regions, results: Sequence[Node] | Non
     `results` are the outputs that go to the user's code; None for a backward pass, which cannot start again eagerly.
     """
     repaired: Boxed | None = None
+    for node in results or ():
+        node.meta[RESULT] = True
 
     def run(arguments: list[Any]) -> Any:
         nonlocal repaired
@@ -81,7 +83,7 @@ def watched(module: GraphModule, regions: Regions, results: Sequence[Node] | Non
             return repaired(arguments)
         call = _FirstCall(module, regions, results)
         outputs = call.run(arguments, enable_io_processing=False)
-        repaired = call.repaired().forward
+        repaired = straightened(call.repaired())
         return outputs
 
     run._boxed_call = True  # type: ignore[attr-defined]
@@ -103,13 +105,21 @@ class _FirstCall(Interpreter):
         self._to_convert: set[Node] = set()  # for regions. torch's ops get what they would in eager.
 
     def run_node(self, n: Node) -> Any:
+        value = self._checked(n)
+        note_first_value(n, value)
+        return value
+
+    def _checked(self, n: Node) -> Any:
         self._unchecked.discard(n)
         if n in self._regions:
             for tensor in map(self.env.__getitem__, self._regions[n] if self._unchecked else ()):
                 self._room -= tensor.numel() * tensor.itemsize
                 if self._room >= 0:
                     self._overwritten.append((tensor, tensor.clone()))
-            return n.target(*map_arg(n.args, self._for_region))  # type: ignore[operator]
+            runner: Any = n.target
+            results = runner(*map_arg(n.args, self._for_region))
+            n.meta[DIRECT] = runner.as_last_time()
+            return results
         value = super().run_node(n)
         if not is_tensor(n) or not n.users:
             return value
@@ -148,7 +158,10 @@ class _FirstCall(Interpreter):
         for node in self.graph.nodes:
             values[node] = graph.node_copy(node, for_region if node in self._regions else values.__getitem__)
             if node in self._to_restride:
-                values[node] = graph.call_function(_restride, (values[node], outermost_first(example(node))))
+                made = values[node]
+                values[node] = graph.call_function(_restride, (made, outermost_first(example(node))))
+                values[node].meta = dict(made.meta)
+                made.meta.pop(LAYOUT, None)  # which is that of the repaired value
         return GraphModule(self.module, graph)
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from fuser.backend.mistraced import Boxed, in_memory, watched
+from fuser.backend.mistraced import in_memory, watched
 from fuser.backend.partition import Group
 from fuser.backend.passes import is_gradient, user_results
+from fuser.backend.straight import Boxed, note_traced
 from fuser.backend.translate import translate
 from fuser.backend.values import example
 from fuser.frontend.definition import FusionDefinition
@@ -37,13 +38,15 @@ def assemble(
 ) -> Boxed:
     """The result takes a list and empties it, so that each saved activation is freed after its last use."""
     graph = Graph()
+    is_guarded = kind in ("forward", "inference")  # whether Dynamo's guards vouch for its arguments
     arguments = graph.placeholder("arguments")
     values: dict[Node, Node] = {}
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
         values[node] = graph.call_function(operator.getitem, (arguments, position))
         if is_gradient(node):
             values[node] = graph.call_function(in_memory, (values[node],))
-        if kind == "backward":  # Dynamo's guards vouch for the arguments of the others
+        note_traced(values[node], node, vouched=is_guarded)
+        if not is_guarded:
             values[node].meta["val"] = example(node)
     graph.call_method("clear", (arguments,))
     definitions: dict[Program, FusionDefinition] = {}  # the layers of a model share theirs, and so their plans
@@ -52,35 +55,48 @@ def assemble(
         if isinstance(step, Node):
             if step.op != "placeholder":
                 values[step] = graph.node_copy(step, values.__getitem__)
+                note_traced(values[step], step, vouched=False)
         elif step.results:
             device = example(step.results[0]).device
             program = translate(step.inputs, step.nodes, step.outputs, device)
             if program not in definitions:
                 definitions[program] = FusionDefinition.from_program(program)
             ops = tuple(str(node.target) for node in step.nodes)
-            run = _runner(f"{kind} {len(regions)}", ops, definitions[program], device, options, on_region)
+            run = _Runner(f"{kind} {len(regions)}", ops, definitions[program], device, options, on_region)
             results = graph.call_function(run, ([values[node] for node in step.inputs],))
             for position, node in enumerate(step.outputs):
                 values[node] = graph.call_function(operator.getitem, (results, position))
+                note_traced(values[node], node, vouched=True)
             regions[results] = [values[node.all_input_nodes[0]] for node in step.updates]
             values.update(zip(step.updates, regions[results], strict=True))
-    seen = None if kind == "backward" else [values[node] for node in user_results(module)]
+    seen = [values[node] for node in user_results(module)] if is_guarded else None
     return watched(GraphModule(module, graph), regions, seen)
 
 
-def _runner(
-    name: str,
-    ops: tuple[str, ...],
-    definition: FusionDefinition,
-    device: torch.device,
-    options: Options | None,
-    on_region: OnRegion | None,
-) -> Callable[[list[Any]], list[torch.Tensor]]:
-    def region(inputs: list[Any]) -> list[torch.Tensor]:
-        nonlocal on_region
-        if on_region is not None:
-            on_region(Region(name, ops, definition, list(inputs), options))
-            on_region = None
-        return definition.execute(inputs, device=device, options=options)
+@dataclass(eq=False)
+class _Runner:
+    name: str
+    ops: tuple[str, ...]
+    definition: FusionDefinition
+    device: torch.device
+    options: Options | None
+    on_region: OnRegion | None
+    __name__ = "region"  # for the graph's code
 
-    return region
+    def __call__(self, inputs: list[Any]) -> list[torch.Tensor]:
+        if (on_region := self.on_region) is not None:
+            on_region(Region(self.name, self.ops, self.definition, list(inputs), self.options))
+            self.on_region = None
+        return self.definition.execute(inputs, device=self.device, options=self.options)
+
+    def as_last_time(self) -> Boxed:
+        """A quicker call, for tensors that lie as the last ones did, in the same `circumstances`."""
+        launcher = self.definition._defined().last_launcher
+        assert launcher is not None
+
+        def region(inputs: list[Any]) -> list[torch.Tensor]:
+            results = launcher(inputs, True)
+            return self(inputs) if results is None else results
+
+        elsewhere = self.device.type == "cuda" and self.device.index != torch.cuda.current_device()
+        return self if elsewhere else region

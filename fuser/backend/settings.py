@@ -11,6 +11,7 @@ from fuser.options import Options
 _MODES: dict[str | None, dict[str, Any]] = {
     None: {},
     "default": {},
+    "reduce-overhead": {"cuda_graphs": True},
     "max-autotune": {"autotune": True},
     "max-autotune-no-cudagraphs": {"autotune": True},
 }
@@ -21,18 +22,20 @@ _OF_REGIONS = {field.name for field in fields(Options)}
 class Settings:
     options: Options  # for every region
     fused_draws: bool  # dropout and `rand` draw inside regions, and so not eager's very numbers
+    cuda_graphs: bool
 
 
 def read_settings(options: Options | None, mode: str | None, given: Mapping[str, Any] | None) -> Settings:
     """`options` are the backend's own. Scatters add in any order, as eager's do, unless `given` says otherwise."""
     chosen = {"atomic_sums": True, **_MODES.get(mode, {}), **(given or {})}
-    fused_draws = chosen.pop("fused_draws", False)
-    if not isinstance(fused_draws, bool):
-        raise FusionError(f"fused_draws: expected one of False, True, got {fused_draws!r}")
+    switches = {name: chosen.pop(name, False) for name in ("fused_draws", "cuda_graphs")}
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise FusionError(f"{name}: expected one of False, True, got {value!r}")
     lacking = [f"mode={mode!r}"] * (mode not in _MODES) + [
         f"option {name!r}" for name in chosen if name not in _OF_REGIONS
     ]
     if lacking:
         warnings.warn(f"the fuser ignores torch.compile's {' and '.join(lacking)}", stacklevel=3)
     known = {name: value for name, value in chosen.items() if name in _OF_REGIONS}
-    return Settings(replace(options or Options(), **known), fused_draws)
+    return Settings(replace(options or Options(), **known), **switches)

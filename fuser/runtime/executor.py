@@ -60,6 +60,10 @@ class Executor:
         self._first_call = ""
         self._should_warn = self._warned = False
 
+    @property
+    def last_launcher(self) -> Launcher | None:
+        return self._last[0]
+
     def plan(self, arguments: list[object], device: Device, options: Options | None) -> Plan:
         return self._prepare(arguments, device, options).plan
 
@@ -74,9 +78,7 @@ class Executor:
 
     def run(self, inputs: Sequence[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         refuse_tracers()
-        for gpu in GPUS:
-            if gpu.fault.complete:
-                gpu.raise_fault()
+        raise_faults()
         if options is not None and torch._C._get_deterministic_algorithms() and isinstance(options, Options):
             options = _repeatable(options)
         launcher, last_device, last_options = self._last
@@ -213,6 +215,19 @@ class Executor:
                 str(error) if isinstance(error, AssertionError) and str(error) else f"{type(error).__name__}: {error}"
             )
             raise InternalError(reason, stage, self._repro(arguments, options)) from error
+
+
+def raise_faults() -> None:
+    """Raises the bad index that a kernel of an earlier call has reported, if any has."""
+    for gpu in GPUS:
+        if gpu.fault.complete:
+            gpu.raise_fault()
+
+
+def circumstances() -> Hashable:
+    """For one who calls launchers directly: what `Executor.run` goes by, besides its arguments."""
+    raise_faults()
+    return torch._C._cuda_getDevice() if GPUS else None, torch._C._get_deterministic_algorithms()
 
 
 @lru_cache

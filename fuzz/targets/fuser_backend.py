@@ -24,6 +24,8 @@ _VARIED: list[tuple[dict[str, Setting], float]] = [
     ({"tiled": True}, 0.1),
     ({"autotune": True}, 0.01),
 ]
+_RECORDED: tuple[dict[str, Setting], float] = ({"cuda_graphs": True}, 0.1)
+_REPEATS = 0.5  # later calls take a shorter path than a graph's first
 
 
 class FuserBackendTarget(CompiledTarget):
@@ -40,9 +42,10 @@ class FuserBackendTarget(CompiledTarget):
 
     def narrow_any(self, language: str, limits: Any) -> Any:
         limits = super().narrow_any(language, limits)
-        if language == FUSION or "mode" in limits.config:
+        if language == FUSION:
             return limits
-        return replace(limits, varied=[*limits.varied, *_VARIED])
+        options = [] if "mode" in limits.config else [*_VARIED, *[_RECORDED] * (self.device == "cuda")]
+        return replace(limits, varied=[*limits.varied, *options], repeats=_REPEATS)
 
     def prepare(self, case: Case | TorchCase, calls: Sequence[Inputs]) -> Prepared:
         self.backend = Backend()  # with nothing counted yet
@@ -59,13 +62,11 @@ class FuserBackendTarget(CompiledTarget):
         return EMULATED if self.device == "cpu" else None
 
     def knows_setting(self, key: str) -> bool:
-        return key == "mode" or key in _OPTIONS
+        return key == "mode" or key in _OPTIONS or key in _RECORDED[0]
 
     def unknown_setting(self, settings: Mapping[str, Setting]) -> str | None:
         options: dict[str, Any] = {key: value for key, value in settings.items() if key in _OPTIONS}
-        if settings.get("mode") == "reduce-overhead":
-            return "the mode reduce-overhead"
-        if options and "mode" in settings:  # torch.compile takes one or the other
+        if "mode" in settings and (options or "cuda_graphs" in settings):  # torch.compile takes one or the other
             return "a mode beside options; autotune=true does what max-autotune does"
         try:
             fuser.Options(**options)

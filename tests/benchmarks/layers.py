@@ -91,7 +91,7 @@ def _compile(name, backends):
     return row, calls
 
 
-def _kernel_times(call):
+def kernel_times(call):
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         call()
         torch.cuda.synchronize()
@@ -105,7 +105,7 @@ def _measure(names, backends, kernels, compiled, timing):
     try:
         found = [_compile(name, backends) for name in iter(names.get, None)]
         if kernels:
-            _kernel_times(lambda: None)  # the profiler is slow to start
+            kernel_times(lambda: None)  # the profiler is slow to start
         compiled.wait()
     except BaseException:
         compiled.abort()
@@ -115,7 +115,7 @@ def _measure(names, backends, kernels, compiled, timing):
             for backend, call in calls.items():
                 row[backend]["device"] = device_microseconds(call)
                 if kernels and backend != "eager":
-                    row[backend]["kernels"] = _kernel_times(call)
+                    row[backend]["kernels"] = kernel_times(call)
             torch.cuda.empty_cache()
             typer.echo(json.dumps(row), err=True)
     return [row for row, _ in found]

@@ -20,7 +20,6 @@ def test_options_are_varied_unless_a_mode_is_given():
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ({"mode": "reduce-overhead"}, "the mode reduce-overhead"),
         ({"mode": "max-autotune", "inline": False}, "autotune=true"),
         ({"vector": 3}, "vector: expected one of"),
         ({"freezing": True}, "the setting freezing"),

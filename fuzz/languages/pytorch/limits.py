@@ -30,6 +30,7 @@ class TorchLimits:
     config: Mapping[str, Setting] = field(default_factory=dict)  # settings that every case has
     # Settings that a case may have, each group with its chance.
     varied: Sequence[tuple[Mapping[str, Setting], float]] = ()
+    repeats: float = 0.0  # the chance that the last call is made again with other values, for what only warm calls do
 
     def __post_init__(self) -> None:
         asked = {getattr(each, "name", each) for each in self.dtypes}

@@ -8,7 +8,8 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from corpus.pytorch.case import Node, Ref, TorchCase
+from corpus.case import TensorRecipe
+from corpus.pytorch.case import Call, Node, Ref, TorchCase
 from corpus.pytorch.inputs import make_inputs
 from corpus.pytorch.source import as_function
 from corpus.pytorch.validity import check_case
@@ -22,6 +23,8 @@ from fuzz.steering import Steering
 from oracles.sampled import with_gradients
 
 _STARTS, _MISSES = 200, 40  # for one case; and of productions, for one start
+_MOST_SIZES = 2  # the calls of a case before any is repeated
+_CALLS_BEFORE_A_REPLAY = 3  # of a CUDA graph: one to compile, one to warm up and one to record
 
 
 def generate(rng: Random, limits: TorchLimits | None = None, steering: Steering | None = None) -> TorchCase:
@@ -30,7 +33,7 @@ def generate(rng: Random, limits: TorchLimits | None = None, steering: Steering 
     # Drawn apart, so that Hypothesis shrinks toward few ops.
     wanted = min(rng.randint(limits.min_ops, limits.max_ops) for _ in range(2))
     for _ in range(_STARTS):
-        draws = Draws(dice, limits, 1 if limits.timed else dice.weighted({1: 8, 2: 2}))
+        draws = Draws(dice, limits, 1 if limits.timed else dice.weighted({1: 8, _MOST_SIZES: 2}))
         _grow(draws, Productions(draws, steering).step, wanted)
         if case := _finished(draws, []):
             return case
@@ -78,6 +81,19 @@ def _grow(draws: Draws, step: Callable[[], None], ops: int) -> None:
         misses += len(draws.nodes) == before
 
 
+def _is_recorded(case: TorchCase) -> bool:
+    return not {("mode", "reduce-overhead"), ("cuda_graphs", True)}.isdisjoint(case.settings)
+
+
+def _reseeded(call: Call, turn: int) -> Call:
+    return tuple(
+        replace(each, values=replace(each.values, seed=each.values.seed ^ turn))
+        if isinstance(each, TensorRecipe)
+        else each
+        for each in call
+    )
+
+
 def _finished(draws: Draws, outputs: list[Term]) -> TorchCase | None:
     """It returns what no op reads; and often something else too, which may be an input, a view or a repeat."""
     dice, limits = draws.dice, draws.limits
@@ -90,6 +106,9 @@ def _finished(draws: Draws, outputs: list[Term]) -> TorchCase | None:
     varied = () if limits.timed else limits.varied
     settings = {key: value for group, odds in varied if dice.chance(odds) for key, value in group.items()}
     case = replace(draws.case(outputs), settings=tuple(sorted({**settings, **limits.config}.items())))
+    if not limits.timed and len(case.calls) <= _MOST_SIZES:
+        more = _CALLS_BEFORE_A_REPLAY if _is_recorded(case) else int(limits.repeats and dice.chance(limits.repeats))
+        case = replace(case, calls=(*case.calls, *(_reseeded(case.calls[-1], turn + 1) for turn in range(more))))
     with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):  # an op may have no derivative
         check_case(case)
         evaluate(case)

@@ -1,0 +1,114 @@
+"""Replays a compiled graph as a CUDA graph, through torch's CUDA graph trees.
+
+Those keep the memory of all graphs in one pool, and record again where parameters have moved or graphs come in
+another order.
+"""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._inductor.cudagraph_utils import get_placeholder_info
+from torch._inductor.utils import get_first_incompatible_cudagraph_node
+from torch.fx import GraphModule, Node
+from torch.utils._pytree import tree_leaves
+
+from fuser.backend.passes import is_gradient
+from fuser.backend.prepare import is_write
+from fuser.backend.straight import Boxed
+from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
+from fuser.backend.values import example, is_tensor
+from fuser.runtime.executor import raise_faults
+
+_LOG = logging.getLogger("fuser.backend")
+_TREES = "torch._inductor.cudagraph_trees"
+
+
+class Replays:
+    """For the passes of one graph."""
+
+    def __init__(self) -> None:
+        self._device: torch.device | None = None  # on which the forward pass is replayed, if it is
+
+    def wrap(self, compiled: Boxed, module: GraphModule, kind: str) -> Boxed:
+        """`compiled` runs `module`. Its first call, which compiles and checks, is never recorded."""
+        if kind == "backward" and self._device is None:
+            return compiled
+        if obstacle := next(obstacles(module), None):
+            _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
+            if kind != "backward":
+                return compiled
+        self._device = self._device or _gpus(module).pop()
+        from torch._inductor import cudagraph_trees as trees  # which must first be imported outside a backward pass
+
+        device, settings = self._device.index, _settings(module, kind)
+        replay: Boxed | None = None
+
+        def run(arguments: list[Any]) -> Any:
+            nonlocal replay
+            if replay is not None:
+                raise_faults()
+                return replay(arguments)
+            if kind == "backward" and (manager := trees.get_manager(device, create_if_none_exists=False)):
+                manager.set_to_running_backward()  # or it would take the next step for part of this one
+            sizes = [each if isinstance(each, int) else None for each in arguments]  # each set has its own recording
+            results = compiled(arguments)
+            if not obstacle:
+                replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
+            return results
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+
+def forget_recordings() -> None:
+    if trees := sys.modules.get(_TREES):
+        trees.reset_cudagraph_trees()
+
+
+def obstacles(module: GraphModule) -> Iterator[str]:
+    """Reasons why its calls cannot be recorded."""
+    if len(gpus := _gpus(module)) != 1:
+        yield f"it uses {len(gpus)} GPUs"
+    for inner in module.modules():
+        if isinstance(inner, GraphModule):
+            yield from _work_on_the_host(inner)
+
+
+def _work_on_the_host(module: GraphModule) -> Iterator[str]:
+    for node in module.graph.nodes:
+        if (name := higher_order_name(node)) in CONTROL_FLOW:
+            yield f"{name} waits for the GPU"
+        elif is_tensor(node) and example(node).is_cpu and node.users:
+            yield f"{node.name} is on the CPU"
+        elif node.op == "placeholder" and node.users and isinstance(example(node), torch.SymFloat):
+            yield f"{node.name} is a float that changes"
+    if node := get_first_incompatible_cudagraph_node(module):
+        yield f"{node.target} waits for the GPU, or cannot be recorded"
+
+
+def _gpus(module: GraphModule) -> set[torch.device]:
+    values = tree_leaves([example(node) for node in module.graph.nodes])
+    return {each.device for each in values if isinstance(each, torch.Tensor) and each.is_cuda}
+
+
+def _settings(module: GraphModule, kind: str) -> dict[str, Any]:
+    arguments: Sequence[Node] = module.graph.find_nodes(op="placeholder")
+    if kind == "backward":  # what the forward pass saved lies in the pool
+        fixed = [at for at, node in enumerate(arguments) if is_tensor(node) and not is_gradient(node)]
+    else:  # parameters, buffers, and what the user has marked
+        fixed = list(torch._guards.TracingContext.get().fw_metadata.static_input_indices)  # type: ignore[union-attr]
+    written = {node.all_input_nodes[0] for node in module.graph.nodes if is_write(node)}
+    outputs = module.graph.output_node().args[0]
+    assert isinstance(outputs, Sequence)
+    return {
+        "static_input_idxs": fixed,
+        "is_backward": kind == "backward",
+        "is_inference": kind == "inference",
+        "stack_traces": [each.stack_trace if isinstance(each, Node) else None for each in outputs],
+        "constants": tuple(each for each in (*module.buffers(), *module.parameters()) if each.is_cuda),
+        "placeholders": get_placeholder_info(module.graph),
+        "mutated_input_idxs": tuple(at for at, node in enumerate(arguments) if node in written),
+    }

@@ -1,0 +1,174 @@
+"""What a graph does after its first call: the straight-line code, and CUDA graphs."""
+
+import logging
+
+import pytest
+import torch
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import fuser
+from fuser.backend import Backend, cuda_graphs
+from fuser.runtime.executor import Executor
+from tests.backend.models import llama
+
+on_a_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)])
+
+
+def heads(x, weight):
+    y = (x.view(-1, 8)[2:] @ weight.t()).view(2, 3, 2, 4).transpose(1, 2).sin()
+    return (y.reshape(4, 3, 4) @ y.reshape(4, 3, 4).mT).exp()
+
+
+def operands(device, offset=0):
+    memory = torch.randn(64 + offset, device=device)
+    return [each.requires_grad_() for each in (memory[offset:].view(2, 4, 8), torch.randn(8, 8, device=device))]
+
+
+def step(function, inputs):
+    result = function(*inputs)
+    return [result.clone(), *(each.clone() for each in torch.autograd.grad(result.sum(), inputs))]
+
+
+@pytest.fixture
+def lookups(monkeypatch):
+    """Each call of a region that goes the long way."""
+    seen, run = [], Executor.run
+    monkeypatch.setattr(Executor, "run", lambda *arguments: seen.append(arguments) or run(*arguments))
+    return seen
+
+
+def test_later_calls_look_for_no_plan_and_make_no_view_through_torch(device, lookups):
+    compiled = torch.compile(heads, backend=Backend())
+    step(compiled, operands(device))
+    assert lookups
+    lookups.clear()
+    inputs = operands(device)
+    assert_close(step(compiled, inputs), step(heads, inputs))
+    assert not lookups
+    with torch.no_grad():
+        compiled(*inputs)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+            compiled(*inputs)
+    assert {event.name for event in profiler.events()} & {"aten::mm", "aten::view", "aten::t"} == {"aten::mm"}
+
+
+def test_a_write_to_an_input_whose_view_was_saved_is_noticed(device):
+    compiled, inputs = torch.compile(heads, backend=Backend()), operands(device)
+    step(compiled, inputs)
+    for written in inputs:
+        total = compiled(*inputs).sum()
+        written.detach().add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            total.backward()
+
+
+def test_an_input_may_move_off_a_boundary(device):
+    def function(x, weight):
+        return x.cos() * heads(x, weight).sum()
+
+    compiled = torch.compile(function, backend=Backend())
+    for offset in (0, 0, 1, 4, 3):
+        inputs = operands(device, offset)
+        assert_close(step(compiled, inputs), step(function, inputs), rtol=1e-4, atol=1e-3)
+
+
+def test_saved_tensors_may_come_back_with_other_strides(device):
+    def function(x, y):
+        return (x.sin() @ y).cos()
+
+    compiled = torch.compile(function, backend=Backend())
+    inputs = [torch.randn(6, 6, device=device, requires_grad=True) for _ in range(2)]
+    step(compiled, inputs)
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: each.t().contiguous(), torch.t):
+        assert_close(step(compiled, inputs), step(function, inputs))
+
+
+def test_an_op_may_change_how_it_lays_out_its_result(device):
+    transposed = [False]
+
+    @torch.library.custom_op(f"later_calls::moody_{device}", mutates_args=())
+    def moody(x: torch.Tensor) -> torch.Tensor:
+        return x.t().contiguous().t() if transposed[0] else x.clone()
+
+    moody.register_fake(torch.empty_like)
+    compiled, x = torch.compile(lambda x: moody(x)[1:] + 1, backend=Backend()), torch.randn(5, 7, device=device)
+    for transposed[0] in (False, False, True):
+        assert_close(compiled(x), x[1:] + 1)
+
+
+def test_a_dispatch_mode_sees_the_views_of_a_backward_pass(device):
+    seen = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.add(op)
+            return op(*args, **kwargs or {})
+
+    compiled, inputs = torch.compile(heads, backend=Backend()), operands(device)
+    step(compiled, inputs)
+    total = compiled(*inputs).sum()
+    with Watching():
+        total.backward()
+    assert torch.ops.aten.t.default in seen
+
+
+def test_reduce_overhead_says_why_it_records_nothing(caplog):
+    with caplog.at_level(logging.WARNING, "fuser.backend"):
+        compiled, inputs = torch.compile(heads, backend=Backend(), mode="reduce-overhead"), operands("cpu")
+        assert_close(step(compiled, inputs), step(heads, inputs))
+    assert "a forward graph runs without CUDA graphs, as it uses 0 GPUs" in caplog.text
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    graphs, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: graphs.append(graph) or replay(graph))
+    yield graphs
+    cuda_graphs.forget_recordings()
+
+
+@on_a_gpu
+def test_both_passes_are_replayed_and_see_new_values(device, replayed):
+    model, (tokens,) = llama()
+    compiled = torch.compile(model.to(device), backend=Backend(), mode="reduce-overhead")
+    for turn in range(6):
+        replayed.clear()
+        given = tokens.roll(turn).to(device)
+        found, expected = (step(lambda *_, run=run: run(given), list(model.parameters())) for run in (compiled, model))  # noqa: B023
+        assert_close(found, expected, rtol=1e-4, atol=1e-6)
+        with torch.no_grad():
+            torch._foreach_sub_(list(model.parameters()), expected[1:], alpha=0.1)
+    assert len(replayed) == 2
+
+
+@on_a_gpu
+def test_a_static_cache_is_written_and_draws_differ_in_each_replay(device, replayed):
+    def decode(cache, place, x):
+        cache.index_copy_(0, place, x.exp())
+        return cache.sum(0), torch.nn.functional.dropout(x)
+
+    cache, x, masks = torch.zeros(6, 64, device=device), torch.rand(6, 64, device=device) + 1, set()
+    torch._dynamo.mark_static_address(cache)
+    compiled = torch.compile(decode, backend=Backend(), mode="reduce-overhead")
+    for row in range(6):
+        total, dropped = compiled(cache, torch.tensor([row], device=device), x[row : row + 1].clone())
+        assert_close(total, x[: row + 1].exp().sum(0))
+        masks.add(tuple(dropped.bool().flatten().tolist()))
+    assert len(masks) == 6 and len(replayed) >= 3
+    with pytest.raises(fuser.BadIndexError):
+        compiled(cache, torch.tensor([9], device=device), x[:1].clone())
+        torch.cuda.synchronize()
+        compiled(cache, torch.tensor([0], device=device), x[:1].clone())
+
+
+@on_a_gpu
+def test_a_graph_that_waits_for_the_gpu_runs_as_usual(device, replayed, caplog):
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)) * 2
+
+    compiled = torch.compile(function, backend=Backend(), mode="reduce-overhead")
+    for sign in (1, -1, 1, -1, 1):
+        x = torch.full((4,), sign, device=device).float()
+        assert_close(compiled(x), (x.sin() if sign > 0 else x.cos()) * 2)
+    assert not replayed and "cond waits for the GPU" in caplog.text
