@@ -10,6 +10,7 @@ from fuser._version import __version__
 from fuser.compat import install_as_nvfuser
 from fuser.errors import ArgumentTypeError, BadIndexError, FusionError, InternalError, ToolchainError, UnsupportedError
 from fuser.frontend.absent import ABSENT_NAMES, Absent
+from fuser.frontend.caches import LRUCache, LruFusionCache
 from fuser.frontend.definition import Fusion, FusionDefinition, FusionManager
 from fuser.frontend.handles import Scalar, Tensor, Vector
 from fuser.ir import DataType
@@ -27,9 +28,12 @@ __all__ = [
     "FusionError",
     "FusionManager",
     "InternalError",
+    "LRUCache",
+    "LruFusionCache",
     "Options",
     "Scalar",
     "Tensor",
+    "TensorView",
     "ToolchainError",
     "UnsupportedError",
     "Vector",
@@ -41,6 +45,8 @@ __all__ = [
     "synchronize",
     "version",
 ]
+
+TensorView = Tensor  # the direct dialect's name
 
 
 def version() -> str:

@@ -121,10 +121,7 @@ def sdpfa_fwd(
 ) -> tuple[T, ...]:
     domain, dtype, scores = calculator.domain, query.dtype, (*query.shape[:-1], key.shape[-2])
     movement.check_size(scores, calculator.device)
-    defaults = (0, False, query.shape[-1] ** -0.5)
-    dropout, causal, scale = (
-        default if each is None else float(domain.item(each)) for each, default in zip(settings, defaults, strict=True)
-    )
+    dropout, causal, scale = _attention_settings(calculator, query, *settings)
     lower = domain.lift(torch.ones(scores[-2:], dtype=torch.bool, device=calculator.device).tril()) if causal else None
     bias = calculator.number(0, dtype) if bias is None else bias
     for kept in (mask, lower):
@@ -137,6 +134,22 @@ def sdpfa_fwd(
         output, normalizer = domain.attention(query, key, value, calculator.filled(bias, scores), dropout, scale)
     state = domain.unspecified(calculator.number(0, torch.int64))
     return output, normalizer, state, state
+
+
+def sdpfa_bwd(calculator: Calculator[T], *args: Any) -> tuple[T, ...]:
+    *operands, dropout, causal, _seed, _offset, scale = args
+    incoming, query, key = operands[:3]
+    dropout, causal, scale = _attention_settings(calculator, query, dropout, causal, scale)
+    movement.check_size((*query.shape[:-1], key.shape[-2]), calculator.device)
+    if 0 in incoming.shape:
+        return tuple(calculator.filled(calculator.number(0, each.dtype), each.shape) for each in operands[1:4])
+    kept = torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool, device=calculator.device)
+    return calculator.domain.attention_gradients(operands, kept.tril() if causal else kept, dropout, scale)
+
+
+def _attention_settings(calculator: Calculator[T], query: T, *settings: T | None) -> list[float]:
+    pairs = zip(settings, (0, False, query.shape[-1] ** -0.5), strict=True)
+    return [default if each is None else float(calculator.domain.item(each)) for each, default in pairs]
 
 
 def _sorted(calculator: Calculator[T], arg: T, dim: int, count: int, *manner: bool) -> tuple[T, T]:
@@ -179,6 +192,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "matmul": matmul,
     "linear": linear,
     "sdpfa_fwd": sdpfa_fwd,
+    "sdpfa_bwd": sdpfa_bwd,
     "topk": topk,
     "argsort": argsort,
 }

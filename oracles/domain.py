@@ -118,6 +118,10 @@ class Domain(ABC, Generic[T]):
         """The output and the log-sum-exp. There are queries, and `bias` is -inf for the keys left out."""
 
     @abstractmethod
+    def attention_gradients(self, operands: Sequence[T], kept: Tensor, dropout: float, scale: float) -> tuple[T, ...]:
+        """`operands` are the first six of `sdpfa_bwd`, none empty. `kept` says which keys each query sees."""
+
+    @abstractmethod
     def sort(self, arg: T, dim: int, count: int, descending: bool, stable: bool, ordered: bool) -> tuple[T, T]:
         """The first `count` values, which are at least one, and their positions; in any order unless `ordered`."""
 

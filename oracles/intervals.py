@@ -40,17 +40,17 @@ class Intervals(Domain[Bounds]):
         if arg.dtype is dtype:
             return arg
         cast = complexes.cast if dtype.is_complex or arg.dtype.is_complex else rounding.cast
-        return _elementwise(partial(cast, dtype=dtype, skips_rounding=self._skips_rounding), arg)
+        return elementwise(partial(cast, dtype=dtype, skips_rounding=self._skips_rounding), arg)
 
     def pointwise(self, row: Row, operands: Sequence[Bounds]) -> Bounds:
         if row is ROUNDED_PRODUCT and self._skips_rounding:
             row = POINTWISE["mul"]
         enclosure = row.on_integers if is_whole(operands[0].dtype) else row.on_floats
         assert enclosure is not None, "the verifier keeps floats from integer ops"
-        return _elementwise(enclosure, *operands)
+        return elementwise(enclosure, *operands)
 
     def where(self, condition: Bounds, chosen: Bounds, other: Bounds) -> Bounds:
-        return _on_plain(partial(_elementwise, interval.where, condition), chosen, other)
+        return _on_plain(partial(elementwise, interval.where, condition), chosen, other)
 
     def move(self, function: Callable[..., Tensor], *operands: Bounds) -> Bounds:
         return rearrange(function, *operands)
@@ -138,6 +138,11 @@ class Intervals(Domain[Bounds]):
     ) -> tuple[Bounds, Bounds]:
         return matrices.attention(query, key, value, bias, dropout, scale, self._matmuls)
 
+    def attention_gradients(
+        self, operands: Sequence[Bounds], kept: Tensor, dropout: float, scale: float
+    ) -> tuple[Bounds, ...]:
+        return matrices.attention_gradients(operands, kept, dropout, scale, self._matmuls)
+
     def sort(
         self, arg: Bounds, dim: int, count: int, descending: bool, stable: bool, ordered: bool
     ) -> tuple[Bounds, Bounds]:
@@ -157,7 +162,7 @@ def _on_plain(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
     return result.map_ends(partial(eager.cast, dtype=dtype))
 
 
-def _elementwise(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
+def elementwise(function: Callable[..., Bounds], *operands: Bounds) -> Bounds:
     """Applies `function` to operands that broadcast; if they are large, once to each expanded axis, and in blocks."""
     shape, device = broadcast_shape(*(operand.shape for operand in operands)), operands[0].low.device
     if prod(shape) <= block_size(device):

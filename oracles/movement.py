@@ -1,6 +1,8 @@
 """The ops that only move elements, on torch tensors. Each takes its op's arguments in order, sizes as integers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import prod
 
 import torch
@@ -8,14 +10,25 @@ from torch import Tensor
 
 # The most elements that the oracle holds in one value. Views, expanded ones too, may be larger.
 MAX_ELEMENTS = {"cpu": 2**27, "cuda": 2**29}
+_ROOM = ContextVar("room", default=1)
 
 
 class TooLarge(Exception):
     """The oracle cannot hold this case's values. That says nothing about the target."""
 
 
+@contextmanager
+def more_room() -> Iterator[None]:
+    """For work on plain tensors, where an element takes some 16 times less memory than on bounds."""
+    token = _ROOM.set(16)
+    try:
+        yield
+    finally:
+        _ROOM.reset(token)
+
+
 def check_size(shape: Sequence[int], device: torch.device) -> None:
-    limit = MAX_ELEMENTS.get(device.type, MAX_ELEMENTS["cpu"])
+    limit = MAX_ELEMENTS.get(device.type, MAX_ELEMENTS["cpu"]) * _ROOM.get()
     if prod(shape) > limit:
         raise TooLarge(f"a value of shape {list(shape)} exceeds the oracle's {limit:,} elements on {device.type}")
 

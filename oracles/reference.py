@@ -121,6 +121,18 @@ class Eager(Domain[Tensor]):
             output = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
         return output, scores.logsumexp(-1)
 
+    def attention_gradients(
+        self, operands: Sequence[Tensor], kept: Tensor, dropout: float, scale: float
+    ) -> tuple[Tensor, ...]:
+        """With a mask of its own, which is not the one that `attention` drew."""
+        dtype = operands[0].dtype
+        incoming, query, key, value, output, normalizer = (each.to(widened(dtype)) for each in operands)
+        weights = (query @ key.mT * scale - normalizer[..., None]).exp().where(kept, 0)
+        survives = torch.rand(weights.shape, generator=self._generator).to(weights.device) >= dropout
+        dropped = weights * survives / (1 - dropout)
+        of_scores = (dropped * (incoming @ value.mT) - weights * (incoming * output).sum(-1, keepdim=True)) * scale
+        return tuple(each.to(dtype) for each in (of_scores @ key, of_scores.mT @ query, dropped.mT @ incoming))
+
     def sort(
         self, arg: Tensor, dim: int, count: int, descending: bool, stable: bool, ordered: bool
     ) -> tuple[Tensor, Tensor]:

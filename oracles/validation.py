@@ -1,24 +1,31 @@
 """What `fd.validate` does."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import fuser
 from fuser.errors import BadIndexError
-from fuser.ir import OPS, DataType, Family, Output, Program, Value, verify
+from fuser.ir import OPS, Const, DataType, Family, Node, Output, Program, Value, verify
 from fuser.ir.aliases import written_views
 from fuser.ir.arguments import argument_types
+from fuser.ir.nodes import named_args
 from oracles.bounds.complexes import joined
 from oracles.bounds.interval import Bounds
 from oracles.bounds.rounding import cast, outward
 from oracles.comparison import compare
 from oracles.expectation import expect
 from oracles.interpreter import matmul_settings
+from oracles.intervals import elementwise
+from oracles.movement import TooLarge, more_room
 from oracles.numerics import Numerics
 from oracles.promotion import FLOAT8, NARROW
+from oracles.reference import evaluate
 from oracles.verdict import Problem, Verdict
 
 # nvFuser's customary absolute tolerances, by the most terms reduced into one element: (terms, Float, Half).
@@ -46,34 +53,59 @@ def validate(
     atomic_sums: bool = False,
 ) -> list[Tensor]:
     """Returns `run()`, or raises AssertionError with the verdict. An invalid call raises FusionError."""
-    if reference_outputs is not None:
-        outputs = run()
+    try:
+        judge = (
+            _own_judge(program, inputs, Numerics(atomic_sums=atomic_sums))
+            if reference_outputs is None
+            else partial(_against_references, program, inputs, reference_outputs)
+        )
+    except BadIndexError:
+        run()  # the fuser's own message comes first, if it reads that index at all
         fuser.synchronize()
-        verdict = _against_references(program, inputs, outputs, reference_outputs)
-    else:
-        try:
-            expectation = expect(program, inputs, numerics=Numerics(atomic_sums=atomic_sums))
-        except BadIndexError:
-            run()  # the fuser's own message comes first, if it reads that index at all
-            fuser.synchronize()
-            raise
-        outputs = run()
-        fuser.synchronize()
-        verdict = expectation.judge(outputs, inputs)
-    if not verdict.ok:
+        raise
+    outputs = run()
+    fuser.synchronize()
+    if not (verdict := judge(outputs)).ok:
         raise AssertionError(str(verdict))
     return outputs
 
 
+def _own_judge(program: Program, inputs: Sequence[object], numerics: Numerics) -> Callable[[list[Tensor]], Verdict]:
+    """The oracle; or for a call whose bounds it cannot hold, eager's results as references."""
+    try:
+        return partial(expect(program, inputs, numerics=numerics).judge, inputs_after=inputs)
+    except TooLarge as error:
+        if any(map(_draws, program.pruned().nodes)):
+            raise TooLarge(f"{error}, and eager would draw other random values: pass reference_outputs") from None
+    # Eager writes to copies. Each is returned too, to be held against the input that the fuser writes.
+    written = [program.inputs[at].value for at in program.written]
+    copies: list[Any] = [*inputs]
+    for at in program.written:
+        given = copies[at]
+        copies[at] = given.new_empty_strided(given.shape, given.stride()).copy_(given.detach())
+    with more_room():
+        references = [*evaluate(program, copies), *(copies[at] for at in program.written)]
+    shown = replace(program, outputs=(*program.outputs, *map(Output, written)))
+    after: list[Any] = [inputs[at] for at in program.written]
+    return lambda outputs: _against_references(shown, inputs, references, [*outputs, *after])
+
+
+def _draws(node: Node) -> bool:
+    dropout = named_args(node).get("dropout_p")
+    drops = dropout.value != 0 if isinstance(dropout, Const) else dropout is not None
+    return drops or OPS[node.op].family is Family.RANDOM
+
+
+@more_room()
 def _against_references(
-    program: Program, inputs: Sequence[object], outputs: Sequence[Tensor], references: Sequence[Tensor]
+    program: Program, inputs: Sequence[object], references: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> Verdict:
     if not isinstance(references, list | tuple) or not all(isinstance(each, Tensor) for each in references):
         raise fuser.FusionError(f"reference_outputs: expected a list of tensors, got {references!r:.60}")
     if len(references) != len(outputs):
         return Verdict((Problem("count", f"expected {len(references)} outputs, as referenced, got {len(outputs)}"),))
     problems = [
-        compare(f"output {position}", output, _around(reference.detach().to(output.device), output.dtype, *history))
+        compare(f"output {position}", output, _tolerated(reference.detach().to(output.device), output.dtype, *history))
         for position, (output, reference, history) in enumerate(
             zip(outputs, references, _histories(program, inputs), strict=True)
         )
@@ -110,6 +142,11 @@ def _histories(program: Program, inputs: Sequence[object]) -> list[tuple[int, to
     shown = (Output(views[each].root) if each in views else each for each in program.outputs if each.alias is None)
     values = (program.source_of(output).value for output in shown)
     return [(terms.get(value, 1), like if value in coarse else None) for value in values]
+
+
+def _tolerated(reference: Tensor, dtype: torch.dtype, terms: int, coarse: torch.dtype | None) -> Bounds:
+    """A block at a time, as the float64 temporaries of a billion elements would fill a GPU."""
+    return elementwise(lambda part: _around(part.low, dtype, terms, coarse), Bounds(reference, reference))
 
 
 def _around(reference: Tensor, dtype: torch.dtype, terms: int, coarse: torch.dtype | None) -> Bounds:

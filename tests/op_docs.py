@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, ABSENT_NAMES
+from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, ABSENT_NAMES, OWN_INSIDES
 from fuser.ir import DTYPES, OPS, UNSUPPORTED_OPS, DataType, Family, Kind
 from fuser.ir.ops import WHY_UNSUPPORTED
 
@@ -25,6 +25,8 @@ def absent():
         **{f"FusionDefinition.{name}": reason for name, reason in ABSENT_HOOKS.items()},
         **{f"fd.{name}": reason for name, reason in ABSENT_MEMBERS.items()},
         **{repr(dtype): "no kernel takes this dtype" for dtype in DataType if dtype not in (*DTYPES, DataType.Null)},
+        repr(DataType.UInt64): "no kernel takes this dtype; an input of it serves only as the state of `sdpfa_bwd`",
+        "fd.fusion": f"{OWN_INSIDES}. This one serves only `LRUCache`",
     }
     groups = defaultdict(list)
     for name, reason in sorted(reasons.items()):

@@ -92,3 +92,24 @@ def attention(
     output = torch.nn.functional.dropout(scores.softmax(-1), dropout) @ value.to(wide)
     state = torch.zeros((), dtype=torch.int64, device=query.device)
     return output.to(query.dtype), scores.logsumexp(-1), state, state
+
+
+def attention_gradients(
+    incoming: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    output: torch.Tensor,
+    normalizer: torch.Tensor,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+) -> tuple[torch.Tensor, ...]:
+    """Of the query, the key and the value. Dropout draws a mask of its own, which is not the forward call's."""
+    dtype, scale = query.dtype, query.shape[-1] ** -0.5 if scale is None else scale
+    incoming, query, key, value = (each.to(normalizer.dtype) for each in (incoming, query, key, value))
+    weights = (query @ key.mT * scale - normalizer[..., None]).exp()
+    weights = weights.tril() if causal else weights
+    kept = torch.nn.functional.dropout(weights, dropout)
+    of_scores = (kept * (incoming @ value.mT) - weights * (incoming * output).sum(-1, keepdim=True)) * scale
+    return (of_scores @ key).to(dtype), (of_scores.mT @ query).to(dtype), (kept.mT @ incoming).to(dtype)

@@ -62,7 +62,8 @@ def _linear(site: Site, x: Expression, weight: Expression, bias: Expression | No
 def _attention(site: Site, *args: Expression | None) -> Expression:
     *tensors, dropout, causal, scale = args
     settings = (dropout or literal(0.0, DataType.Double), causal or literal(False, DataType.Bool), scale)
-    return call("attention", *(each or "None" for each in (*tensors, *settings)), dtype=site.result.dtype)
+    helper = "attention" if site.op == "sdpfa_fwd" else "attention_gradients"
+    return call(helper, *(each or "None" for each in (*tensors, *settings)), dtype=site.result.dtype)
 
 
 def _keys(x: Expression) -> Expression:
@@ -90,6 +91,7 @@ PRINTERS: dict[str, Callable[..., Expression]] = {
     "matmul": lambda _, lhs, rhs: infix(lhs, "@", rhs, lhs.dtype),
     "linear": _linear,
     "sdpfa_fwd": _attention,
+    "sdpfa_bwd": lambda site, *args: _attention(site, *args[:8], args[10]),  # without the generator's state
     "topk": _topk,
     "argsort": _argsort,
 }

@@ -6,7 +6,7 @@ from fuser.errors import UnsupportedError
 
 _MULTI_DEVICE = "multi-device execution is out of the fuser's scope"
 _MANUAL_SCHEDULING = "the fuser has no manual scheduling; fuser.Options forces its own schedules"
-_OWN_INSIDES = "the fuser has none of nvFuser's IR or profiles; fd.explain and FUSER_DEBUG show its own plan"
+OWN_INSIDES = "the fuser has none of nvFuser's IR or profiles; fd.explain and FUSER_DEBUG show its own plan"
 
 # Attributes of the module.
 ABSENT_NAMES = {
@@ -27,8 +27,8 @@ ABSENT_NAMES = {
 ABSENT_MEMBERS = {
     "sched": _MANUAL_SCHEDULING,
     **dict.fromkeys(
-        ("debug_output", "fusion", "fusion_ir", "last_scheduled_fusion_ir", "profile", "scheduled_fusion_ir_for"),
-        _OWN_INSIDES,
+        ("debug_output", "fusion_ir", "last_scheduled_fusion_ir", "profile", "scheduled_fusion_ir_for"),
+        OWN_INSIDES,
     ),
 }
 # Methods that a subclass of FusionDefinition defines for nvFuser to call.

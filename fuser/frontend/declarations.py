@@ -10,6 +10,7 @@ from fuser.ir.verify import blame, check_dtype
 
 
 def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
+    """Its dtype may be UInt64, which no Program holds."""
     if "ndims" in keywords or (args and isinstance(args[0], Integral)):
         bound = bind(("ndims", "dtype", "is_cpu"), args, keywords)
         (rank,) = integers("ndims", [bound["ndims"]])
@@ -27,11 +28,14 @@ def declare_tensor(value: Value, args: Args, keywords: Keywords) -> TensorInput:
         bound = bind(("shape", "contiguity", "dtype", "is_cpu", "stride_order"), args, keywords)
 
     shape = integers("shape", bound.get("shape"))
+    unsigned = bound.get("dtype") is DataType.UInt64
+    if unsigned and shape == (2,) and bound.get("contiguity") in ((), []):
+        shape = ()  # Thunder declares attention's seed with the shape of nvFuser's, and the flags of the fuser's
     order = read_stride_order(bound.get("stride_order")) or row_major(len(shape))
     # A wrong order or count of flags is the verifier's to refuse, so that a Program can hold the mistake.
     in_memory = [shape[dim] for dim in reversed(innermost_first(order))] if len(order) == len(shape) else list(shape)
     with blame("dtype"):
-        dtype = check_dtype(bound.get("dtype", DataType.Float))
+        dtype = DataType.UInt64 if unsigned else check_dtype(bound.get("dtype", DataType.Float))
     contiguity = _contiguity(bound.get("contiguity", False), in_memory)
     return TensorInput(value, shape, contiguity, dtype, order, bool(bound.get("is_cpu", False)))
 

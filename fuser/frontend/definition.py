@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, Self
 
@@ -11,14 +12,14 @@ from torch.compiler import is_dynamo_compiling
 
 from fuser.codegen.kernel import HEADERS, header_text
 from fuser.errors import ArgumentTypeError, FusionError, UnsupportedError
-from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, Absent
+from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, OWN_INSIDES, Absent
 from fuser.frontend.custom_op import Backward, FusionOp, as_custom_op
 from fuser.frontend.declarations import declare_tensor, read_stride_order
 from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.frontend.operators import Operators
 from fuser.frontend.recorder import Recorder, as_number, make_const, show
-from fuser.ir import DataType, Kind, Output, Program, ScalarInput, verify
+from fuser.ir import OPS, DataType, Kind, Output, Program, ScalarInput, Value, verify
 from fuser.ir.arguments import check_dense, flatten
 from fuser.ir.dtypes import FROM_TORCH
 from fuser.ir.script import definition_text, repro_script
@@ -33,12 +34,14 @@ from fuser.runtime.locks import PREPARING
 _IGNORED_KEYWORDS = frozenset(
     {"override_user_schedule", "capture_debug_output", "profile", "_enable_options", "_disable_options"}
 )
+_DECLARABLE = FROM_TORCH | {torch.uint64: DataType.UInt64}
 
 
 class FusionDefinition:
     """Records a fusion inside a `with` block (or a subclass's `definition` method), then runs it."""
 
     _hooks: tuple[str, ...] = ()  # which of ABSENT_HOOKS the class defines
+    _unsigned: frozenset[Value] = frozenset()  # the inputs that are declared UInt64
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -48,6 +51,7 @@ class FusionDefinition:
         """`id` is the 2022 dialect's Fusion object, if any. `max_length` is accepted and unused: there is no limit."""
         self._executor: Executor | None = None
         self._last_repro: str | None = None
+        self._fusion = None  # scripts delete nvFuser's attribute of this name once they have set `fec`
         self._start()
         if isinstance(id, Fusion):
             id.definition = self
@@ -99,14 +103,30 @@ class FusionDefinition:
         return self._recorder.program() if self._executor is None else self._executor.program
 
     @property
-    def fec(self) -> _ExecutorCache:
-        return _ExecutorCache(self)
+    def fusion(self) -> FusionHandle:
+        return FusionHandle(self)
+
+    @property
+    def fec(self) -> ExecutorCache:
+        return ExecutorCache(self)
+
+    @fec.setter
+    def fec(self, cache: ExecutorCache) -> None:
+        """From now on this shares the plans of an equal definition."""
+        if not isinstance(cache, ExecutorCache) or repr(cache.definition.program) != repr(self.program):
+            raise FusionError(f"fec: expected what cache_compile gave for this fusion, got {show(cache)}")
+        self._recorder.sealed, self._executor = True, cache.definition._defined()
 
     def define_tensor(self, *args: Any, **keywords: Any) -> Tensor:
         """Declares a tensor input, by `shape, contiguity=False, dtype=Float, is_cpu=False, stride_order=[]` or by
         `sizes, strides, dtype=Float, static_sizes=False, is_cpu=False`."""
         with blame("define_tensor"):
-            tensor: Tensor = self._recorder.add_input(declare_tensor(self._recorder.next_value(), args, keywords))
+            spec = declare_tensor(self._recorder.next_value(), args, keywords)
+            unsigned = spec.dtype is DataType.UInt64
+            tensor: Tensor = self._recorder.add_input(replace(spec, dtype=DataType.Int) if unsigned else spec)
+        if unsigned:
+            tensor.is_unsigned = True
+            self._unsigned |= {spec.value}
         return tensor
 
     def from_pytorch(self, tensor: torch.Tensor, static_sizes: bool = False) -> Tensor:
@@ -115,12 +135,12 @@ class FusionDefinition:
             raise ArgumentTypeError(f"from_pytorch: expected a torch tensor, got {type(tensor).__name__}")
         with blame("from_pytorch"):
             check_dense(tensor)
-        if tensor.dtype not in FROM_TORCH:
+        if tensor.dtype not in _DECLARABLE:
             raise UnsupportedError(f"from_pytorch: expected one of {list(FROM_TORCH)}, got {tensor.dtype}")
         return self.define_tensor(
             sizes=tensor.shape,
             strides=tensor.stride(),
-            dtype=FROM_TORCH[tensor.dtype],
+            dtype=_DECLARABLE[tensor.dtype],
             static_sizes=static_sizes,
             is_cpu=tensor.dim() == 0 and tensor.is_cpu,
         )
@@ -158,7 +178,7 @@ class FusionDefinition:
                     raise FusionError(f"expected integers, got {show(given)}")
             items = [item if isinstance(item, Scalar) else self.define_scalar(item, dtype) for item in values]
             for item in items:
-                if item.dtype().kind is not Kind.INT:
+                if item.dtype().kind not in (Kind.INT, Kind.FLOAT):  # a float is cast where it is used as a size
                     raise FusionError(f"expected integers, got {item!r}")
         return Vector(len(items), items.__getitem__)
 
@@ -180,6 +200,8 @@ class FusionDefinition:
             value = self._recorder.tensor_value(output)
             alias = None if alias_input is None else self._recorder.tensor_value(alias_input)
             order = read_stride_order(stride_order)
+        if alias is None and hasattr(self, "_selected_device"):  # which only Thunder sets
+            value = self._unexpanded(output).ref
         self._recorder.add_output(Output(value, order, alias))
 
     def execute(
@@ -201,6 +223,8 @@ class FusionDefinition:
         executor = self._executor or self._defined()
         if self._hooks and not ignored.get("override_user_schedule"):
             raise UnsupportedError(f"{type(self).__name__}.{self._hooks[0]}: {ABSENT_HOOKS[self._hooks[0]]}")
+        if self._unsigned:
+            inputs = self._arguments(inputs)
         if save_repro_inputs or print_repro:
             self._last_repro = self.repro_script_for(inputs)
             if print_repro:
@@ -212,11 +236,11 @@ class FusionDefinition:
 
     def explain(self, inputs: Sequence[object], *, device: Device = None, options: Options | None = None) -> Plan:
         """The plan that `execute` follows for these inputs. Nothing is compiled or run, unless to autotune."""
-        return self._defined().plan(flatten(inputs), device, options)
+        return self._defined().plan(self._arguments(inputs), device, options)
 
     def precompile(self, *calls: Sequence[object], device: Device = None, options: Options | None = None) -> None:
         """Compiles what `execute` will need for each of these lists of inputs, in one run of the compiler."""
-        self._defined().precompile([flatten(inputs) for inputs in calls], device, options)
+        self._defined().precompile([self._arguments(inputs) for inputs in calls], device, options)
 
     def as_custom_op(
         self, name: str, backward: FusionDefinition | Backward | None = None, *, options: Options | None = None
@@ -242,7 +266,7 @@ class FusionDefinition:
         atomic = isinstance(options := keywords.get("options"), Options) and options.atomic_sums
         return validate(
             self.program,
-            flatten(inputs),
+            self._arguments(inputs),
             lambda: self.execute(inputs, **keywords),
             reference_outputs,
             atomic_sums=atomic,
@@ -250,7 +274,7 @@ class FusionDefinition:
 
     def repro_script_for(self, inputs: Sequence[object] | None = None) -> str:
         """A whole script that defines this fusion and runs it on inputs laid out like `inputs`."""
-        return repro_script(self.program, None if inputs is None else flatten(inputs))
+        return repro_script(self.program, None if inputs is None else self._arguments(inputs))
 
     def last_repro_script(self) -> str:
         if self._last_repro is None:
@@ -271,6 +295,24 @@ class FusionDefinition:
         self._recorder = Recorder()
         self._attempted = False  # whether `definition` has been called
         self.ops = self.Ops = Operators(self._recorder)
+
+    def _arguments(self, inputs: Sequence[object]) -> list[object]:
+        """One flat list, in which a uint64 tensor for a UInt64 input is seen as the int64 of the same bits."""
+        arguments = flatten(inputs)
+        for at, (spec, given) in enumerate(zip(self.program.inputs, arguments, strict=False)):
+            if spec.value in self._unsigned and isinstance(given, torch.Tensor) and given.dtype is torch.uint64:
+                arguments[at] = given.view(torch.int64)
+        return arguments
+
+    def _unexpanded(self, output: Tensor) -> Tensor:
+        """Dense unless it is a view, as in eager. Thunder hands outputs to Inductor, which asserts eager's strides."""
+        if not any(axis.expanded for axis in output.type.axes):
+            return output
+        maker = next((node for node in self._recorder.nodes if output.ref in node.results), None)
+        if maker is None or (OPS[maker.op].family.moves and maker.op not in ("cast", "stride_order")):
+            return output
+        dense: Tensor = self.ops.reshape(output, output.shape())
+        return self.ops.stride_order(dense, maker.args[1]) if maker.op == "stride_order" else dense
 
     def _has_definition(self) -> bool:
         return type(self).definition is not FusionDefinition.definition
@@ -300,11 +342,20 @@ def _cuda_code(plan: Plan, with_headers: bool) -> str:
     return "\n".join([*headers, *(kernel.source for kernel in plan.kernels)])
 
 
-class _ExecutorCache:
+class ExecutorCache:
     """The direct dialect's `fd.fec`."""
 
     def __init__(self, fd: FusionDefinition) -> None:
-        self.get_cuda_kernel = fd.cuda_code_for
+        self.definition = fd
+        self.execute, self.get_cuda_kernel = fd.execute, fd.cuda_code_for
+
+
+class FusionHandle(Absent):
+    """The direct dialect's `fd.fusion`. It serves only to name the fusion to an LRUCache."""
+
+    def __init__(self, fd: FusionDefinition) -> None:
+        super().__init__("fd.fusion", OWN_INSIDES)
+        self.definition = fd
 
 
 class Fusion:

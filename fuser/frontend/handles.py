@@ -44,6 +44,7 @@ class Handle:
     """A value of one definition. As in nvFuser, `==` between two tensors compares the handles, not the elements."""
 
     is_comparison = False
+    is_unsigned = False  # declared UInt64, and recorded as the Int of the same bits
 
     def __init__(self, recorder: Records, ref: Value | Const, type: Type) -> None:
         self.recorder = recorder
@@ -52,6 +53,9 @@ class Handle:
 
     def dtype(self) -> DataType:
         return self.type.dtype
+
+    def is_tensor(self) -> bool:
+        return isinstance(self, Tensor)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """Until 2023, each op was also a method of its first operand."""

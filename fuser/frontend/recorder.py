@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from fuser.errors import ArgumentTypeError, FusionError
+from fuser.errors import ArgumentTypeError, FusionError, UnsupportedError
 from fuser.frontend.dialects import Args, Keywords, bind_op, is_list
 from fuser.frontend.handles import Handle, Scalar, Tensor, Vector
 from fuser.ir import (
@@ -117,6 +117,8 @@ class Recorder:
             if name in _GATHERS and _is_float_tensor(bound.get("index")):
                 # nvFuser's kernels cast these indices, and Thunder's cross-entropy relies on that.
                 bound["index"] = self.call("cast", (bound["index"], DataType.Int), {})
+            if name == "sdpfa_bwd":
+                bound |= self._dropout_state(bound)
             if name in _ALONG_AN_AXIS and (result := self._along_no_axis(name, bound)) is not None:
                 return result
             converted: list[Arg] = []
@@ -134,6 +136,15 @@ class Recorder:
         handles = tuple(map(self._define, results, infer(node, self.types)))
         self.nodes.append(node)
         return handles if op.results > 1 else handles[0]
+
+    def _dropout_state(self, bound: Keywords) -> dict[str, Tensor]:
+        """As two 0-d Ints. nvFuser, like torch's flash attention, keeps both in its seed, which is UInt64."""
+        names = ("philox_seed", "philox_offset")
+        given = {name: each for name in names if isinstance(each := bound.get(name), Tensor)}
+        state = {name: Tensor(each.recorder, each.ref, each.type) for name, each in given.items()}  # not `is_unsigned`
+        if (pair := state.get(names[0])) and pair.type.shape in ((2,), (-1,)):
+            return {name: self.call("select", (pair, at, 0), {}) for at, name in enumerate(names)}
+        return state
 
     def _along_no_axis(self, name: str, bound: dict[str, Any]) -> Any:
         """As in torch, a 0-d tensor passes for one of a single element. None if the call needs no such reading."""
@@ -154,16 +165,20 @@ class Recorder:
     def tensor_value(self, arg: object) -> Value:
         if not isinstance(arg, Tensor):
             raise ArgumentTypeError(f"expected a tensor, got {show(arg)}")
-        self._check_owner(arg)
+        self._check_usable(arg)
         return arg.ref
 
     def _define(self, value: Value, found: Type) -> Handle:
         self.types[value] = found
         return (Tensor if isinstance(found, TensorType) else Scalar)(self, value, found)
 
-    def _check_owner(self, handle: Handle) -> None:
+    def _check_usable(self, handle: Handle) -> None:
         if handle.recorder is not self:
             raise FusionError(f"expected a value of this definition, got {handle!r} from another")
+        if handle.is_unsigned:
+            raise UnsupportedError(
+                "expected a dtype that kernels take, got UInt64, which is only for sdpfa_bwd's state"
+            )
 
     def _convert(self, takes: Takes, arg: object) -> Arg:
         """The IR's form of a Python argument. Whether it suits the parameter is for the verifier to say."""
@@ -172,7 +187,9 @@ class Recorder:
         if takes.item is not None and is_list(arg):
             return tuple(self._convert(takes.item, item) for item in cast(Iterable[object], arg))
         if isinstance(arg, Handle):
-            self._check_owner(arg)
+            self._check_usable(arg)
+            if takes is Takes.EXTENT and isinstance(arg, Scalar) and arg.dtype().kind is Kind.FLOAT:
+                return cast(Value, self.call("cast", (arg, DataType.Int), {}).ref)  # as nvFuser casts any size
             literal = takes in (Takes.EXTENT, Takes.INT) and arg.dtype().kind is Kind.INT
             return int(arg.ref.value.real) if literal and isinstance(arg.ref, Const) else arg.ref
         number = as_number(arg)

@@ -179,5 +179,12 @@ def sdpfa_fwd(out: Axes, query: Axes, key: Axes, value: Axes, bias: Axes, mask: 
     yield from elementwise([*query[:-1], key[-2]], bias, mask)
 
 
+def sdpfa_bwd(
+    out: Axes, incoming: Axes, query: Axes, key: Axes, value: Axes, output: Axes, normalizer: Axes, *_: Axes
+) -> Relations:
+    yield from sdpfa_fwd(output, query, key, value, [], [])
+    yield from (*_aligned(output, incoming), *_aligned(query[:-1], normalizer), *_aligned(query, out))
+
+
 def size(_: Axes, arg: Axes, dim: int) -> Relations:
     yield from (Measured(arg[dim]), Needed([arg[dim]]))

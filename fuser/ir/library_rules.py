@@ -69,6 +69,29 @@ def sdpfa_fwd(
     return output, TensorType(widen(query.dtype), output.axes[:-1]), state, state
 
 
+def sdpfa_bwd(
+    incoming: TensorType,
+    query: TensorType,
+    key: TensorType,
+    value: TensorType,
+    output: TensorType,
+    normalizer: TensorType,
+    dropout_p: ScalarType | None,
+    _is_causal: ScalarType | None,
+    seed: TensorType | None,
+    offset: TensorType | None,
+    _scale: ScalarType | None,
+) -> tuple[TensorType, ...]:
+    made = sdpfa_fwd(query, key, value, None, None, dropout_p)
+    given = {"output": output, "log_sumexp": normalizer, "philox_seed": seed, "philox_offset": offset}
+    for (name, found), expected in (*zip(given.items(), made, strict=True), (("grad_output", incoming), made[0])):
+        if found is None and dropout_p is not None and dropout_p.value:
+            raise FusionError(f"{name}: expected what sdpfa_fwd gave, as dropout_p is {dropout_p.value}, got None")
+        if found is not None and (found.dtype is not expected.dtype or differ(found.shape, expected.shape)):
+            raise FusionError(f"{name}: expected {expected}, as sdpfa_fwd gives, got {found}")
+    return query.materialized, key.materialized, value.materialized
+
+
 def topk(arg: TensorType, k: Extent, dim: int, *_: bool) -> tuple[TensorType, ...]:
     dim, count = wrap_line(dim, check_real(arg)), known(k)
     if not arg.rank:

@@ -45,7 +45,10 @@ def relations(node: Node, types: Mapping[Value, Any]) -> list[Relation]:
         return arg
 
     op, (first, *further) = OPS[node.op], (axes_of(result, types) for result in node.results)
-    args = (described(param.name, param.takes, arg) for param, arg in zip(op.params, node.args, strict=True))
+    args: dict[str, Any] = {
+        param.name: described(param.name, param.takes, arg) for param, arg in zip(op.params, node.args, strict=True)
+    }
     assert op.relate is not None
-    # Each further result has the leading axes of the first.
-    return [*op.relate(first, *args), *(Pair(first[axis.dim], Fit.EQUAL, axis) for axes in further for axis in axes)]
+    models = zip([args[name] for name in op.further_like] or [first] * len(further), further, strict=True)
+    alike = (Pair(model[axis.dim], Fit.EQUAL, axis) for model, axes in models for axis in axes)
+    return [*op.relate(first, *args.values()), *alike]

@@ -199,6 +199,12 @@ _ATTENTION = (
     *(_optional(name, Takes.TENSOR) for name in ("bias", "mask")),
     *(_optional(name, Takes.SETTING) for name in ("dropout_p", "is_causal", "scale")),
 )
+_ATTENTION_BACKWARD = (
+    *_required(Takes.TENSOR, "grad_output", "query", "key", "value", "output", "log_sumexp"),
+    *(_optional(name, Takes.SETTING) for name in ("dropout_p", "is_causal")),
+    *(_optional(name, Takes.TENSOR) for name in ("philox_seed", "philox_offset")),
+    _optional("scale", Takes.SETTING),
+)
 _TOPK = (
     _ARG,
     Param("k", Takes.EXTENT),
@@ -220,6 +226,7 @@ _ROWS = _required(Takes.TENSOR, "acc", "index", "value")
 _indexing = partial(_op, indexing=("arg", "index"))
 _lookup = partial(_op, indexing=("weight", "input"))
 _put = partial(_op, indexing=("acc", "index"))
+_backward = partial(_op, results=3, further_like=("key", "value"))
 
 
 def _scatter(name: str, infer: Any) -> Op:
@@ -264,6 +271,7 @@ _STRUCTURAL = (
     _op("matmul", Family.MATMUL, _FACTORS, library_rules.matmul, axes.matmul),
     _op("linear", Family.MATMUL, _LINEAR, library_rules.linear, axes.linear),
     _op("sdpfa_fwd", Family.MATMUL, _ATTENTION, library_rules.sdpfa_fwd, axes.sdpfa_fwd, results=4),
+    _backward("sdpfa_bwd", Family.MATMUL, _ATTENTION_BACKWARD, library_rules.sdpfa_bwd, axes.sdpfa_bwd),
     _op("topk", Family.SORT, _TOPK, library_rules.topk, axes.topk, results=2),
     _op("argsort", Family.SORT, _ARGSORT, library_rules.argsort, axes.line),
     _op("size", Family.SIZE, (_ARG, _DIM), rules.size, axes.size),
@@ -278,6 +286,5 @@ WHY_UNSUPPORTED = {
         "grouped and block-scaled matmuls are out of its scope",
     ),
     **dict.fromkeys(("nv_block_quantize", "nv_grouped_block_quantize"), "float4 is out of its scope"),
-    "sdpfa_bwd": "take attention's gradients from torch's autograd",
 }
 UNSUPPORTED_OPS = frozenset(WHY_UNSUPPORTED)

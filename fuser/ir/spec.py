@@ -142,6 +142,8 @@ class Op:
     pointwise: Pointwise | None = None
     indexing: tuple[str, str] | None = None  # the parameters that take a table, and positions along its axis `dim`
     relate: Callable[..., Iterable[Relation]] | None = None  # see `axis_rules`; every op in OPS has one
+    # The parameter whose axes each result after the first has. Without these, each has the leading axes of the first.
+    further_like: tuple[str, ...] = ()
 
     def indexed(self, args: Sequence[Any]) -> tuple[Any, Any, int] | None:
         """(table, index, axis) among a call's arguments, if the op takes positions from a tensor."""

@@ -1,4 +1,4 @@
-"""Attention, as one call of torch."""
+"""Attention and its gradients, each as one call of torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,16 +7,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.backends import cuda
 from torch.nn import functional
 from torch.nn.attention import SDPBackend
 
-from fuser.ir.dtypes import widen
+from fuser.ir.dtypes import DataType, widen
 from fuser.lower import build
 from fuser.lower.graph import Prim
 from fuser.lower.library import torch_call
 
 aten: Any = torch.ops.aten
 _HEAD_MULTIPLE = 8  # fused kernels take other sizes only through torch's public function, which pads them
+_ROW_MULTIPLE = 32  # the memory-efficient kernel pads the log-sum-exp to this
+_SPLITMIX = [each - 2**64 for each in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]  # signed
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,17 @@ class Attention:
     dropout: float
     causal: bool
     scale: float
-    normalizes: bool  # whether each query's log-sum-exp is wanted
+    normalizes: bool = False  # whether each query's log-sum-exp is wanted
+    replays: bool = False  # whether the seed and offset of its dropout are wanted
 
     def __call__(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Sequence[Tensor]:
-        # Fusing saves only the trips of the scores, and for 16 bits a widening. Without those, matmuls are faster.
-        if query.dim() == 4 and (min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4):
+        if self.replays:
+            # Each kernel makes another mask of the same state, so `gradients` must come to the same choice.
+            if bias is None and self._suits_flash(query, key, value):
+                factors, settings = map(_aligned, (query, key, value)), (self.dropout, self.causal)
+                made = aten._scaled_dot_product_flash_attention(*factors, *settings, scale=self.scale)
+                return made[0], made[1], *made[6].view(torch.int64).unbind()
+        elif _gains_by_fusing(query, key):
             query, key, value = map(_aligned, (query, key, value))
             if results := self._fused(query, key, value, None if bias is None else _aligned(bias)):
                 return results
@@ -53,14 +62,77 @@ class Attention:
         return made[0], made[1].flatten(2)[..., : query.shape[-2]]  # some kernels add an axis, or pad the last
 
     def _plain(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Sequence[Tensor]:
-        wide = torch.promote_types(query.dtype, torch.float32)
-        scores = (query.to(wide) @ key.to(wide).mT).mul_(self.scale)
-        if self.causal:
-            scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu_(1), -inf)
+        scores = self._scores(_wide(query), _wide(key))
         # A query with no key left gets zeros, as from the fused kernels.
         weights = scores.softmax(-1) if bias is None else aten._safe_softmax(scores.add_(bias), -1)
-        output = (functional.dropout(weights, self.dropout) @ value.to(wide)).to(query.dtype)
-        return (output, scores.logsumexp(-1)) if self.normalizes else (output,)
+        state = torch.randint(2**62, (2,), device=query.device).unbind() if self.replays else ()
+        weights = weights * self._survivors(weights, *state) if state else functional.dropout(weights, self.dropout)
+        output = (weights @ _wide(value)).to(query.dtype)
+        return (output, scores.logsumexp(-1), *state) if self.normalizes or state else (output,)
+
+    def gradients(self, *operands: Tensor) -> Sequence[Tensor]:
+        """Takes the tensors of `sdpfa_bwd`, in its order; the seed and offset only with dropout."""
+        incoming, query, key, value, output, normalizer, *state = operands
+        if self._suits_flash(query, key, value):
+            pair = torch.stack(state) if state else normalizer.new_empty(2, dtype=torch.int64)
+            tensors = (*map(_aligned, operands[:5]), normalizer.contiguous())
+            lengths = (None, None, query.shape[-2], key.shape[-2])  # the first two are for nested tensors
+            found: Sequence[Tensor] = aten._scaled_dot_product_flash_attention_backward(
+                *tensors, *lengths, self.dropout, self.causal, *[pair.view(torch.uint64)] * 2, scale=self.scale
+            )
+            return found
+        fuses = query.is_cuda and not state and _gains_by_fusing(query, key)
+        if fuses and (found := self._efficient_gradients(*map(_aligned, operands[:5]), normalizer)):
+            return found
+        dtype = query.dtype
+        incoming, query, key, value, output = map(_wide, operands[:5])
+        weights = self._scores(query, key).sub_(normalizer[..., None]).exp_()
+        kept = weights * self._survivors(weights, *state) if state else weights
+        of_scores = (incoming @ value.mT).mul_(kept).sub_(weights * (incoming * output).sum(-1, keepdim=True))
+        of_scores.mul_(self.scale)
+        return [each.to(dtype) for each in (of_scores @ key, of_scores.mT @ query, kept.mT @ incoming)]
+
+    def _efficient_gradients(self, *operands: Tensor) -> Sequence[Tensor]:
+        """Empty if torch's memory-efficient kernel does not take these."""
+        incoming, query, key, value, output, normalizer = operands
+        if not cuda.can_use_efficient_attention(cuda.SDPAParams(query, key, value, None, 0.0, self.causal, False)):
+            return ()
+        output = output.transpose(1, 2).contiguous().transpose(1, 2)  # the kernel assumes its own forward's layout
+        normalizer = functional.pad(normalizer.contiguous(), (0, -query.shape[-2] % _ROW_MULTIPLE), value=inf)
+        tensors = (incoming, query, key, value, None, output, normalizer)
+        no_state = normalizer.new_empty((), dtype=torch.int64)
+        found: Sequence[Tensor] = aten._scaled_dot_product_efficient_attention_backward(
+            *tensors, no_state, no_state, 0.0, [True, True, True, False], self.causal, scale=self.scale
+        )
+        return found[:3]
+
+    def _suits_flash(self, query: Tensor, key: Tensor, value: Tensor) -> bool:
+        """Unlike torch's own test, this ignores layouts and `sdpa_kernel`, which may differ between the passes."""
+        if not (query.is_cuda and query.dim() == 4 and query.itemsize == 2 and cuda.is_flash_attention_available()):
+            return False
+        capability, width = torch.cuda.get_device_capability(query.device), query.shape[-1]
+        widest = 256 if capability in ((8, 0), (9, 0), (10, 0), (10, 3)) else 192  # by the card's shared memory
+        return (
+            capability >= (8, 0)
+            and value.shape[-1] == width <= widest
+            and width % _HEAD_MULTIPLE == 0
+            and max(query.shape[:2]) < 2**16  # each is an axis of its grid
+            and (query.shape[-2] == key.shape[-2] or not self.causal)  # its diagonal ends in the other corner
+        )
+
+    def _scores(self, query: Tensor, key: Tensor) -> Tensor:
+        scores = (query @ key.mT).mul_(self.scale)
+        if self.causal:
+            scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu_(1), -inf)
+        return scores
+
+    def _survivors(self, weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
+        """What dropout multiplies each weight by. To seed a generator instead, the host would wait for the device."""
+        bits = torch.arange(weights.numel(), device=weights.device).add_(offset).mul_(_SPLITMIX[0]).add_(seed)
+        for shift, factor in zip((30, 27), _SPLITMIX[1:], strict=True):
+            bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(factor)
+        kept = bits.view(weights.shape) >= int(self.dropout * 2**64) - 2**63
+        return kept.to(weights.dtype).div_(1 - self.dropout)
 
 
 def attend(
@@ -72,7 +144,7 @@ def attend(
     attention: Attention,
     after: tuple[Prim, ...],
 ) -> tuple[Prim, ...]:
-    """The output, and each query's log-sum-exp."""
+    """The output, each query's log-sum-exp, and the seed and offset of the dropout: zeros unless it `replays`."""
     scores, dtype = (*query.shape[:-1], key.shape[-2]), query.dtype
     if attention.causal and (bias or mask):  # torch takes one or the other
         lower = build.apply("ge", build.coordinate(scores[-2:], 0), build.coordinate(scores[-2:], 1))
@@ -82,7 +154,26 @@ def attend(
         bias = build.select(scores, mask, bias or build.fill(0, dtype), build.fill(-inf, dtype))
     operands = (query, key, value, *([build.broadcast(bias, scores)] if bias else []))
     results = [(dtype, (*scores[:-1], value.shape[-1])), (widen(dtype), scores[:-1])]
-    return torch_call("attention", attention, operands, results, after)
+    if attention.replays:
+        return torch_call("attention", attention, operands, [*results, *[(DataType.Int, ())] * 2], after)
+    return *torch_call("attention", attention, operands, results, after), *[build.fill(0, DataType.Int)] * 2
+
+
+def attention_gradients(operands: Sequence[Prim], attention: Attention) -> tuple[Prim, ...]:
+    """Of the query, the key and the value. `operands` are those of `Attention.gradients`."""
+    results = [(each.dtype, each.shape) for each in operands[1:4]]
+    if not operands[0].count:
+        return tuple(build.fill(0, dtype, shape) for dtype, shape in results)
+    return torch_call("attention_backward", attention.gradients, operands, results)
+
+
+def _gains_by_fusing(query: Tensor, key: Tensor) -> bool:
+    """Fusing saves only the trips of the scores, and for 16 bits a widening. Without those, matmuls are faster."""
+    return query.dim() == 4 and (min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4)
+
+
+def _wide(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _aligned(tensor: Tensor) -> Tensor:

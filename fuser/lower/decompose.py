@@ -1,8 +1,11 @@
 """Rewrites a verified program, for one call's sizes, into primitives."""
 
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import count as counter
+from math import prod
+from typing import Any
 
 from fuser.ir import OPS, Const, DataType, Kind, Node, Number, ScalarType, Type, Value
 from fuser.ir.dtypes import widen, working_dtype
@@ -10,8 +13,8 @@ from fuser.ir.pointwise_rules import operand_dtype
 from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
 from fuser.lower import build, composites, library, random, selection
-from fuser.lower.attention import Attention, attend
-from fuser.lower.graph import Fill, LibraryResult, Prim
+from fuser.lower.attention import Attention, attend, attention_gradients
+from fuser.lower.graph import Fill, Prim
 from fuser.lower.index import ZERO, Expr, Index, product
 from fuser.lower.opcodes import dtype_within, identity_of, row_of
 from fuser.lower.sizes import Sizes
@@ -290,14 +293,25 @@ class Decomposer:
     def _sdpfa_fwd(
         self, query: Value, key: Value, value: Value, bias: Value | None, mask: Value | None, *settings: Operand | None
     ) -> tuple[Prim, ...]:
+        operands = (self.prims[query], self.prims[key], self.prims[value], self._optional(bias), self._optional(mask))
+        attention, used = self._attention(query, *settings), [each in self._used for each in self._node.results]
+        draws = bool(attention.dropout and prod(extent.value for extent in self._shape))
+        attention = replace(attention, normalizes=used[1], replays=draws and any(used[2:]))
+        results = attend(*operands, attention, self._last_draw if draws else ())
+        if draws:
+            self._last_draw = results[:1]
+        return results
+
+    def _sdpfa_bwd(self, *args: Any) -> tuple[Prim, ...]:
+        *tensors, dropout, causal, seed, offset, scale = args
+        attention = self._attention(tensors[1], dropout, causal, scale)
+        state = (seed, offset) if attention.dropout else ()
+        return attention_gradients([self.prims[each] for each in (*tensors, *state)], attention)
+
+    def _attention(self, query: Value, *settings: Operand | None) -> Attention:
         defaults = (0, False, self.prims[query].shape[-1].value ** -0.5)
         dropout, causal, scale = map(self._setting, settings, defaults)
-        operands = (self.prims[query], self.prims[key], self.prims[value], self._optional(bias), self._optional(mask))
-        attention = Attention(dropout, bool(causal), scale, normalizes=self._node.results[1] in self._used)
-        results = attend(*operands, attention, self._last_draw if dropout else ())
-        if dropout and isinstance(results[0], LibraryResult):
-            self._last_draw = results[:1]
-        return *results, *[build.fill(0, DataType.Int)] * 2
+        return Attention(dropout, bool(causal), scale)
 
     def _topk(self, arg: Value, _: Extent, dim: int, largest: bool, __: bool) -> tuple[Prim, ...]:
         source, shape = self.prims[arg], self._shape

@@ -83,8 +83,8 @@ def refuses(node: Node, types: Types) -> str | None:
         return _reduction(node, types)
     if op.family in (Family.SCAN, Family.SCATTER, Family.SORT):
         return _along_axis(node, types)
-    if node.op == "sdpfa_fwd":
-        return "attention, whose last results are its generator's state"
+    if node.op in ("sdpfa_fwd", "sdpfa_bwd"):
+        return "attention, whose generator's state has another type"
     if node.op == "embedding_fwd" and args["max_norm"] is not None:
         return "an embedding's max_norm, which rewrites the table as in torch"
     if node.op == "embedding_fwd" and not types[node.operands[0]].rank:

@@ -1,11 +1,12 @@
 """Bounds on products of matrices and on attention, from midpoints and radii in float64."""
 
+from collections.abc import Sequence
 from math import expm1, inf
 
 import torch
 from torch import Tensor
 
-from oracles.bounds.interval import Bounds, either_zero, undecided
+from oracles.bounds.interval import Bounds, either_zero, rearrange, undecided
 from oracles.bounds.rounding import cast, rounded
 from oracles.matmul_settings import MatmulSettings
 from oracles.promotion import NARROW, widened
@@ -79,16 +80,23 @@ def matmul(lhs: Bounds, rhs: Bounds, bias: Bounds | None, skips_rounding: bool, 
     return _within(middle, radius + error, dtype, wild | ~(size < info.max / 2), skips_rounding)
 
 
+def _transposed(arg: Bounds) -> Bounds:
+    return rearrange(lambda plane: plane.mT, arg)
+
+
+def _lost(dtype: torch.dtype, settings: MatmulSettings) -> float:
+    """torch may scale attention's operands in Float before it multiplies them, and so use all their digits."""
+    return 0 if settings.digits is None or dtype is torch.float64 else 2.0 ** (2 - settings.digits)
+
+
 def attention(
     query: Bounds, key: Bounds, value: Bounds, bias: Bounds, dropout: float, scale: float, settings: MatmulSettings
 ) -> tuple[Bounds, Bounds]:
     """If no score moves by more than d, no weight moves by more than a factor of exp(2 d)."""
     dtype, (keys, width) = query.dtype, key.shape[-2:]
     info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
-    # torch may scale the operands in Float before it multiplies them, and so use all their digits.
-    lost = 0 if settings.digits is None or dtype is torch.float64 else 2.0 ** (2 - settings.digits)
-    transposed = Bounds(key.low.mT, key.high.mT, None if key.nan is None else key.nan.mT)
-    scores, radius, size, wild = _product(query, transposed)
+    lost = _lost(dtype, settings)
+    scores, radius, size, wild = _product(query, _transposed(key))
     shift, play, bias_wild = _ball(bias)
     left_out = (bias.high == -inf) & ~bias.nan_mask()
     scores, size = scores * scale + shift, size * abs(scale) + shift.abs() + play
@@ -111,3 +119,50 @@ def attention(
     output = _within(middle, radius, dtype, unsure | overflows)
     slack = drift + (keys + 16) * wide.eps
     return output, _within(scores.logsumexp(-1), slack[..., 0], widened(dtype), unsure[..., 0])
+
+
+def attention_gradients(
+    operands: Sequence[Bounds], kept: Tensor, dropout: float, scale: float, settings: MatmulSettings
+) -> tuple[Bounds, ...]:
+    """Each is a `matmul` by the weights or by the scores' gradient, which may be rounded to the operands' dtype."""
+    incoming, query, key, value, output, normalizer = operands
+    dtype, lost = query.dtype, _lost(query.dtype, settings)
+    info, wide = torch.finfo(dtype), torch.finfo(widened(dtype))
+
+    def product(lhs: Bounds, rhs: Bounds) -> tuple[Tensor, Tensor, Tensor]:
+        middle, radius, size, wild = _product(lhs, rhs)
+        error = size * ((lhs.shape[-1] + 16) * wide.eps + lost) + wide.tiny**0.5  # a subnormal factor may be flushed
+        large = [~(each.low.abs().maximum(each.high.abs()).double() < wide.max**0.4) for each in (lhs, rhs)]
+        return middle, radius + error, wild | large[0].any(-1, keepdim=True) | large[1].any(-2, keepdim=True)
+
+    scores, radius, unsure = product(query, _transposed(key))
+    shift, play, shift_wild = (each[..., None] for each in _ball(normalizer))
+    drift = radius * abs(scale) + play + 16 * wide.eps * (shift.abs() + 1)
+    weights = (scores * scale - shift).exp().where(kept, 0)
+    weights_radius = (weights * drift.expm1()).where(kept, 0) + wide.tiny
+    # A kernel multiplies the weights that it leaves out by 0, so whatever is not finite there spreads too.
+    unsure = unsure | shift_wild | (kept & ~(drift < 1))
+
+    # Dropout multiplies each weight by 0 or by 1 / (1 - dropout).
+    factor, doubt = (0.5 / (1 - dropout),) * 2 if dropout else (1, 0)
+    pulls, pulls_radius, pulls_wild = product(incoming, _transposed(value))
+    rows, columns = (
+        rearrange(lambda plane: plane[..., None, :], incoming),
+        rearrange(lambda plane: plane[..., None], output),
+    )
+    mean, mean_radius, mean_wild = (each[..., 0] for each in product(rows, columns))
+    excess = factor * pulls - mean
+    excess_radius = (factor + doubt) * pulls_radius + doubt * pulls.abs() + mean_radius
+    of_scores = weights * excess, weights * excess_radius + weights_radius * (excess.abs() + excess_radius)
+    dropped = factor * weights, doubt * weights + (factor + doubt) * weights_radius
+
+    def stored(middle: Tensor, radius: Tensor, times: float, wild: Tensor) -> Bounds:
+        """A kernel may round it before or after it multiplies by `times`."""
+        size, least = middle.abs() + radius, info.tiny * (info.eps if dtype is torch.float16 else 1)
+        radius = (radius + size * (info.eps + 16 * wide.eps + lost)) * abs(times)
+        radius = radius + least * (1 + abs(times)) / (1 - dropout)
+        return _within(middle * times, radius, dtype, wild | ~(size < info.max / 2))
+
+    by_scores = stored(*of_scores, scale, unsure | pulls_wild | mean_wild)
+    factors = ((by_scores, key), (_transposed(by_scores), query), (_transposed(stored(*dropped, 1, unsure)), incoming))
+    return tuple(matmul(lhs, rhs, None, True, settings) for lhs, rhs in factors)

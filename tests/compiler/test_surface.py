@@ -93,3 +93,68 @@ def test_batch_norm_matches_torch(training, channels_last, device):
     torch.testing.assert_close(
         [result.movedim(-1, 1) if channels_last else result, mean, variance], [expected, *statistics]
     )
+
+
+def test_a_handle_says_whether_it_is_a_tensor():
+    x = FusionDefinition().define_tensor([2])
+    assert isinstance(x, fuser.TensorView) and x.is_tensor() and not x.size(0).is_tensor()
+
+
+def test_a_floating_scalar_serves_as_a_size():
+    with FusionDefinition() as fd:
+        x, rows = fd.define_tensor([-1]), fd.define_scalar(dtype=DataType.Double)
+        fd.add_output(fd.ops.reshape(x, [rows, fd.define_scalar(2.0), -1]))
+        fd.add_output(fd.ops.reshape(x, fd.define_vector([x.size(0) * 0.5, 2])))
+    for rows, shape in ((3.0, (3, 2, 2)), (6.5, (6, 2, 1))):
+        assert [each.shape for each in fd.validate([torch.arange(12.0), rows])] == [shape, (6, 2)]
+
+
+def scaling(factor):
+    with FusionDefinition() as fd:
+        fd.add_output(fd.define_tensor([1]) * factor)
+    return fd
+
+
+def test_equal_fusions_share_their_plans_through_a_cache():
+    cache, inputs, plans = fuser.LRUCache(max_fusions=2), [torch.ones(1)], []
+    for factor in (0.0, -0.0, 0.0, 2.0, 0.0, -0.0):
+        fd = scaling(factor)
+        fd.fec = cache.cache_compile(fd.fusion)
+        del fd._fusion
+        assert str(fd.execute(inputs)[0].item()) == str(factor)
+        plans.append(fd.explain(inputs))
+    assert plans[0] is plans[2] is plans[4] and plans[1] is not plans[5]
+    assert (cache.num_fusions(), cache.stats()) == (2, "2 of 2 fusions; 2 hits in 6 lookups")
+    with pytest.raises(FusionError, match="fec: expected what cache_compile gave for this fusion"):
+        scaling(3.0).fec = fd.fec
+    cached = fuser.LruFusionCache()(scaling)
+    assert cached(2.0).explain(inputs) is cached(2.0).explain(inputs) and cached.num_fusions() == 1
+
+
+def test_a_test_that_runs_out_of_memory_is_tried_again_and_then_skipped():
+    @pytorch_utils.retry_on_oom_or_skip_test
+    def hungry(failures):
+        if failures.pop():
+            raise torch.OutOfMemoryError("1 TiB")
+        return "passed"
+
+    assert hungry([False, True]) == "passed"
+    with pytest.raises(pytest.skip.Exception, match="1 TiB"):
+        hungry([True, True])
+
+
+@pytest.mark.parametrize(("for_thunder", "stride"), [(False, 0), (True, 1)])
+def test_thunder_gets_eagers_strides_for_what_is_computed_from_an_expanded_tensor(for_thunder, stride):
+    fd = FusionDefinition()
+    if for_thunder:
+        fd._selected_device = None
+    with fd:
+        expanded = fd.ops.expand(fd.define_tensor([1]), [3])
+        for output in (
+            expanded,
+            expanded - 1,
+            fd.ops.cast(expanded, DataType.Half),
+            fd.ops.stride_order(expanded, [0]),
+        ):
+            fd.add_output(output)
+    assert [each.stride(0) for each in fd.validate([torch.ones(1)])] == [0, stride, stride, stride]

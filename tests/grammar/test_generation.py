@@ -51,9 +51,10 @@ def test_every_family_trigger_form_rank_and_dtype_occurs(sample):
 
 
 def test_other_shapes_pass_through_reshapes_slices_and_cats(sample):
+    sample = [*sample, *(case_at(0, index, HUGE) for index in range(600, 1200))]  # they are too rare to count in fewer
     reshaped = [features(case) for case in sample if "input:call-other-shapes" in features(case)]
     assert len(reshaped) > len(sample) / 4
-    assert sum({"op:reshape", "op:slice", "op:cat"} <= found for found in reshaped) >= 10
+    assert sum({"op:reshape", "op:slice", "op:cat"} <= found for found in reshaped) >= len(sample) / 60
 
 
 def test_near_copies_are_rare_and_would_be_noticed(sample):

@@ -9,7 +9,7 @@ from fuser.ir import TensorType
 from fuzz.grammar import Limits, generate
 from tests.minimize.faults import call_types, ops, shrink, when
 
-NAMES = "triu embedding_fwd welford cumsum scatter index_put_accumulate uniform matmul linear sdpfa_fwd topk"
+NAMES = "triu embedding_fwd welford cumsum scatter index_put_accumulate uniform matmul linear sdpfa_fwd sdpfa_bwd topk"
 
 
 @pytest.mark.parametrize("name", NAMES.split())

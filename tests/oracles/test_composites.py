@@ -27,7 +27,8 @@ def everything(ops, x, index):
     if (dtype.is_floating_point or dtype.is_complex) and dtype not in FLOAT8S:
         results += [ops.matmul(x, turned), ops.linear(x, x, ops.select(x, 0, 1))]
     if dtype.is_floating_point and dtype not in FLOAT8S:
-        results += ops.sdpfa_fwd(x, x, x, is_causal=True)[:2]
+        made = ops.sdpfa_fwd(x, x, x, is_causal=True)
+        results += [*made[:2], *ops.sdpfa_bwd(x, x, x, x, *made[:2], None, True, *made[2:])]
     return results
 
 

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 import oracles
-from fuser import DataType, FusionError
+from fuser import DataType, FusionDefinition, FusionError
 from fuser.errors import BadIndexError
+from oracles import movement
 from oracles.matmul_settings import MatmulSettings
 from oracles.validation import validate
 from tests.oracles.support import define
@@ -120,3 +121,31 @@ def test_cublas_own_variable_overrides_torchs_setting(tf32, monkeypatch, overrid
 def test_a_scan_of_a_0d_tensor_is_held_to_its_reference():
     given = torch.tensor(2.0)
     assert define(lambda ops, x: ops.cumsum(x, 0), given).validate([given], [given], device="cpu")[0].item() == 2
+
+
+def test_a_call_too_large_for_bounds_is_held_to_eagers_results(monkeypatch):
+    monkeypatch.setitem(movement.MAX_ELEMENTS, "cpu", 2**14)
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([2, 2**16])
+        fd.add_output(fd.ops.tanh(x))
+        fd.add_output(fd.ops.sum(x, [0]))
+        fd.add_output(fd.ops.neg(x), alias_input=x)
+    given = torch.linspace(-2, 2, 2**17).view(2, -1)
+    with pytest.raises(oracles.TooLarge):
+        oracles.expect(fd, [given])
+    torch.testing.assert_close(fd.validate([given.clone()]), [given.tanh(), given.sum(0)])
+    with pytest.raises(AssertionError, match=r"output 2 .*elements are wrong"):  # the input was not written
+        validate(fd.program, [given], lambda: [given.tanh(), given.sum(0)])
+    with pytest.raises(AssertionError, match=r"output 0 .*elements are wrong"):
+        validate(fd.program, [given], lambda: [given.tanh() * 1.001, given.sum(0)])
+    with pytest.raises(oracles.TooLarge, match="eager would draw other random values"):
+        define(lambda ops, x: ops.rand_like(x), given).validate([given])
+
+
+@pytest.mark.gpu
+def test_a_billion_elements_are_validated():
+    if torch.cuda.mem_get_info()[0] < 2**35:
+        pytest.skip("needs 32 GiB")
+    given = torch.randint(-2, 3, (2**20 + 1, 1024), dtype=torch.half, device="cuda")
+    fd = define(lambda ops, x: (ops.cast(ops.add(x, 1.0), DataType.Half), ops.sum(x, [1], dtype=DataType.Float)), given)
+    assert torch.equal(fd.validate([given])[0][-1], given[-1] + 1)

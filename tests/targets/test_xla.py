@@ -63,7 +63,7 @@ def test_it_says_what_is_missing(monkeypatch):
 
 def test_it_leaves_out_only_the_ops_that_the_docs_list():
     random = {"uniform", "normal", "rand_like", "randn_like"}
-    assert OPS.keys() ^ SPELLINGS.keys() == random | {"sdpfa_fwd", "erfcinv", "lgamma", "stride_order"}
+    assert OPS.keys() ^ SPELLINGS.keys() == random | {"sdpfa_fwd", "sdpfa_bwd", "erfcinv", "lgamma", "stride_order"}
 
 
 def test_it_takes_all_that_is_drawn_for_it_and_prints_it(target):

@@ -118,13 +118,13 @@ def test_the_same_report_in_another_form(form):
 
 def test_each_script_of_a_thread_gets_its_own_status_and_failure():
     smaller = fusion("x = fd.define_tensor([-1])", "fd.add_output(fd.ops.neg(x))", inputs="inputs")
-    unsupported = fusion("x = fd.define_tensor([2, 2])", "fd.add_output(fd.ops.sdpfa_bwd(x, x))")
+    unsupported = fusion("x = fd.define_tensor([2, 2])", "fd.add_output(fd.ops.scaled_mm(x, x))")
     thread = f"{PRINTED}\nSmaller:\n{smaller}Segmentation fault (core dumped)\n{unsupported}{SCRIPT[:500]}"
     first, second, third, fourth = import_report(thread.encode())
     assert [each.status for each in (first, second, third, fourth)] == ["imported"] * 2 + ["unsupported", "truncated"]
     assert (first.failure.kind, second.failure.kind) == ("internal-assert", "crash")
     assert "made from the declarations" in second.notes[0]
-    assert third.notes[0].startswith(f"line {thread[: thread.index('sdpfa')].count(chr(10)) + 1}: sdpfa_bwd")
+    assert third.notes[0].startswith(f"line {thread[: thread.index('scaled')].count(chr(10)) + 1}: scaled_mm")
 
 
 def test_a_script_cut_anywhere_in_its_definition_is_truncated():

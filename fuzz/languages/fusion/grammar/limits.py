@@ -29,7 +29,8 @@ from fuzz.languages.fusion.features import optional
 from fuzz.languages.fusion.features.inputs import types_in_calls
 
 VARIANCES = ("var", "var_mean", "welford")
-_REAL_ONLY = ("max", "min", "cummax", "cummin", "scatter_max", "scatter_min", "iota", "sdpfa_fwd")
+_ATTENTION = ("sdpfa_fwd", "sdpfa_bwd")
+_REAL_ONLY = ("max", "min", "cummax", "cummin", "scatter_max", "scatter_min", "iota", *_ATTENTION)
 _DTYPE_NAMES = {name.lower(): dtype for dtype in DTYPES for name in (dtype.name, dtype.value)}
 
 
@@ -156,7 +157,7 @@ def _applies(op: Op, dtype: DataType, allowed: list[DataType]) -> bool:
     if op.family is Family.RANDOM:
         return dtype.kind is Kind.FLOAT
     if op.family is Family.MATMUL:
-        others = {DataType.Int, widen(dtype)} if op.name == "sdpfa_fwd" else set()
+        others = {DataType.Int, widen(dtype)} if op.name in _ATTENTION else set()
         return dtype.kind >= Kind.FLOAT and dtype not in FLOAT8_DTYPES and others.issubset(allowed)
     if op.family is Family.SORT or (op.name in ("cumsum", "cumprod") and dtype.kind < Kind.FLOAT):
         return DataType.Int in allowed

@@ -27,7 +27,7 @@ _BY_NAME: dict[str, Callable[[Builder], Term]] = {
     "slice": movement.slice_, "select": movement.select, "pad": movement.pad, "cat": movement.cat,
     "triu": movement.triu, "embedding_fwd": indexing.embedding, "scatter": indexing.scatter,
     "index_put_accumulate": indexing.accumulate_rows, "matmul": library.matmul, "linear": library.linear,
-    "sdpfa_fwd": library.attention,
+    "sdpfa_fwd": library.attention, "sdpfa_bwd": library.attention_gradients,
 }  # fmt: skip
 _BY_FAMILY: dict[Family, Callable[..., Term]] = {
     Family.POINTWISE: pointwise.pointwise,
@@ -47,7 +47,7 @@ _WEIGHTS = {
     **dict.fromkeys(("scatter_prod", "scatter_max", "scatter_min"), 1.5),
     **dict.fromkeys(("cumprod", "cummax", "cummin", "matmul", "linear"), 1.5),
     **dict.fromkeys(("index_put_accumulate", "sdpfa_fwd", "topk", "argsort"), 1),
-    **dict.fromkeys(("uniform", "normal", "rand_like", "randn_like"), 0.3),
+    **dict.fromkeys(("uniform", "normal", "rand_like", "randn_like", "sdpfa_bwd"), 0.3),
 }  # fmt: skip
 _FAMILY_WEIGHT, _MOTIF_WEIGHT = 2.8, 2.2
 

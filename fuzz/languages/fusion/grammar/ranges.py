@@ -97,6 +97,8 @@ def estimate(op: Op, args: Sequence[Any], shape: Sequence[int], results: Sequenc
     count = math.prod(shape) // max(math.prod(result.shape), 1)  # of the elements that a reduction combines
     if op.name == "sdpfa_fwd":
         return [args[2]._replace(whole=False), Range(-4, 8), *[Range(0, 1, whole=True)] * 2]
+    if op.name == "sdpfa_bwd":
+        return [Range(-4, 4)] * 3
     first = cast(_first_result(op, args, shape or [1], count, result), result.dtype)
     if op.name == "welford":
         return [args[0]._replace(whole=False), Range(0, first.high * count), Range(count, count, whole=True)]
