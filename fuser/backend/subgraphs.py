@@ -23,7 +23,7 @@ class _Compiled(torch.nn.Module):
 
 
 def higher_order_name(node: Node) -> str | None:
-    return node.target.name() if isinstance(node.target, torch._ops.HigherOrderOperator) else None
+    return node.target.__name__ if isinstance(node.target, torch._ops.HigherOrderOperator) else None
 
 
 def compile_subgraphs(module: GraphModule, compile_: Callable[[GraphModule], Boxed]) -> None:

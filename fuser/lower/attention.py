@@ -128,10 +128,12 @@ class Attention:
 
     def _survivors(self, weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
         """What dropout multiplies each weight by. To seed a generator instead, the host would wait for the device."""
-        bits = torch.arange(weights.numel(), device=weights.device).add_(offset).mul_(_SPLITMIX[0]).add_(seed)
-        for shift, factor in zip((30, 27), _SPLITMIX[1:], strict=True):
+        words = -(-weights.numel() // 4)  # each draws for four weights
+        bits = torch.arange(words, device=weights.device).add_(offset).mul_(_SPLITMIX[0]).add_(seed)
+        for shift, factor in zip((30, 27, 31), (*_SPLITMIX[1:], 1), strict=True):
             bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(factor)
-        kept = bits.view(weights.shape) >= int(self.dropout * 2**64) - 2**63
+        draws = bits.view(torch.int16)[: weights.numel()].view(weights.shape)
+        kept = draws >= int(self.dropout * 2**16) - 2**15
         return kept.to(weights.dtype).div_(1 - self.dropout)
 
 

@@ -8,7 +8,13 @@ import torch
 
 from tests.benchmarks.torch_layers import BF, DEVICE, FP, LAST, c, ids
 
-WIDE = dict(hidden_size=1024, intermediate_size=4096, num_attention_heads=8, num_key_value_heads=4, vocab_size=32000)
+WIDE = {
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 4,
+    "vocab_size": 32000,
+}
 
 
 def training(make, inputs):
@@ -38,7 +44,7 @@ def language(config, head, batch, length, **sizes):
 
         return getattr(transformers, head)(getattr(transformers, config)(use_cache=False, **sizes))
 
-    return training(make, lambda: dict(input_ids=ids(30000, batch, length), labels=ids(30000, batch, length)))
+    return training(make, lambda: {"input_ids": ids(30000, batch, length), "labels": ids(30000, batch, length)})
 
 
 def vision(name, batch, **more):
@@ -54,7 +60,7 @@ def vision(name, batch, **more):
 def decoding(wrap):
     import transformers
 
-    config = transformers.LlamaConfig(num_hidden_layers=4, **WIDE | dict(num_attention_heads=16))
+    config = transformers.LlamaConfig(num_hidden_layers=4, **WIDE | {"num_attention_heads": 16})
     with torch.device(DEVICE):
         model = transformers.LlamaForCausalLM(config).to(BF).eval()
     cache, run, token = transformers.StaticCache(config=config, max_cache_len=4096), wrap(model), ids(30000, 8, 1)
@@ -68,19 +74,21 @@ def decoding(wrap):
     return call
 
 
-_DEBERTA = dict(hidden_size=768, num_attention_heads=12, intermediate_size=3072, vocab_size=32000)
-_RELATIVE = dict(relative_attention=True, pos_att_type=["p2c", "c2p"])
-MODELS = dict(
-    bert=language("BertConfig", "BertForMaskedLM", 16, 512, num_hidden_layers=4),
-    gpt2=language("GPT2Config", "GPT2LMHeadModel", 4, 1024, n_layer=4),
-    t5=language("T5Config", "T5ForConditionalGeneration", 8, 512, num_layers=2, decoder_start_token_id=0),
-    deberta=language("DebertaV2Config", "DebertaV2ForMaskedLM", 8, 512, num_hidden_layers=2, **_DEBERTA, **_RELATIVE),
-    qwen3=language("Qwen3Config", "Qwen3ForCausalLM", 4, 2048, num_hidden_layers=3, **WIDE),
-    gemma2=language("Gemma2Config", "Gemma2ForCausalLM", 4, 2048, num_hidden_layers=2, head_dim=128, **WIDE),
-    llama_decode=decoding,
-    resnet18=vision("resnet18", 128),
-    mobilenet=vision("mobilenetv3_small_100", 128),
-    vit=vision("vit_base_patch16_224", 64, depth=4),
-    swin=vision("swin_tiny_patch4_window7_224", 32, depths=(2, 2, 2, 1)),
-    convnext=vision("convnext_tiny", 32, depths=(1, 1, 2, 1)),
-)
+_DEBERTA = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072, "vocab_size": 32000}
+_RELATIVE = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
+MODELS = {
+    "bert": language("BertConfig", "BertForMaskedLM", 16, 512, num_hidden_layers=4),
+    "gpt2": language("GPT2Config", "GPT2LMHeadModel", 4, 1024, n_layer=4),
+    "t5": language("T5Config", "T5ForConditionalGeneration", 8, 512, num_layers=2, decoder_start_token_id=0),
+    "deberta": language(
+        "DebertaV2Config", "DebertaV2ForMaskedLM", 8, 512, num_hidden_layers=2, **_DEBERTA, **_RELATIVE
+    ),
+    "qwen3": language("Qwen3Config", "Qwen3ForCausalLM", 4, 2048, num_hidden_layers=3, **WIDE),
+    "gemma2": language("Gemma2Config", "Gemma2ForCausalLM", 4, 2048, num_hidden_layers=2, head_dim=128, **WIDE),
+    "llama_decode": decoding,
+    "resnet18": vision("resnet18", 128),
+    "mobilenet": vision("mobilenetv3_small_100", 128),
+    "vit": vision("vit_base_patch16_224", 64, depth=4),
+    "swin": vision("swin_tiny_patch4_window7_224", 32, depths=(2, 2, 2, 1)),
+    "convnext": vision("convnext_tiny", 32, depths=(1, 1, 2, 1)),
+}

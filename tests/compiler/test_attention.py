@@ -59,7 +59,7 @@ def test_dropout_is_replayed_from_its_seed_and_offset(device, dtype, causal):
     torch.manual_seed(1)
     assert torch.equal(forward.execute(inputs[1:])[0], saved[0]) and not torch.equal(later[0], saved[0])
     kept = saved[0] != 0
-    assert kept.sum() / (6 * 32 * (16.5 if causal else 32)) == pytest.approx(0.75, abs=0.04)
+    assert kept.sum().item() / (6 * 32 * (16.5 if causal else 32)) == pytest.approx(0.75, abs=0.04)
     gradients = run_checked(define(backward(0.25, causal, 0.1), *inputs, *saved), [*inputs, *saved])
     assert_autograds(gradients, inputs, causal, 0.1, kept / 0.75)
 

@@ -19,6 +19,11 @@ from fuser.schedule.kinds import (
 )
 
 
+def _rows_in_a_run(row_bytes: int) -> int:
+    """The adjacent short rows that one thread may store."""
+    return power_of_two_below(max(tuning.STORED_RUN // row_bytes, 1))
+
+
 class OuterChooser(Chooser):
     def schedule(self, along_rows: list[Access]) -> Schedule:
         options, profile, columns = self._options, self._profile, self._column_count
@@ -88,6 +93,8 @@ class OuterChooser(Chooser):
         depth = gcd(depth, self._columns.content, *column_runs)
         row_runs = (run.content for access in along_rows for run in access.row_runs)
         vector = options.vector or min(self._widest(along_rows or loads), tuning.TILE_ELEMENTS // depth)
+        if width <= tuning.SHORT_AXIS and (stored := self._stored(along_columns)) and not options.vector:
+            vector = min(vector, _rows_in_a_run(width * stored))
         vector = gcd(min(vector, self._unrolled // depth), self._rows.content, *row_runs)
         chunks, slots = parts_needed(self._column_count, depth), parts_needed(self._row_count, vector)
         neighbours = min(max(tuning.TILE_THREADS, WARP // vector // 2), power_of_two_above(slots))
@@ -113,7 +120,7 @@ class OuterChooser(Chooser):
         if (stored := width * self._stored(along_columns)) and not self._options.tiled:
             if stored > tuning.STORED_RUN:
                 return None
-            vector = min(vector, power_of_two_below(tuning.STORED_RUN // stored))
+            vector = min(vector, _rows_in_a_run(stored))
         vector = min(self._options.vector or vector, VECTOR_WIDTHS[-1], power_of_two_below(self._held // width))
         return Outer(
             vector=vector,
