@@ -25,10 +25,9 @@ from fuser.backend.pitfalls import refuse_pitfalls, respell
 from fuser.backend.prepare import is_draw, is_write, prepare
 from fuser.backend.regions import OnRegion, Region, assemble
 from fuser.backend.settings import Settings, read_settings
-from fuser.backend.straight import Boxed
 from fuser.backend.subgraphs import compile_subgraphs
 from fuser.backend.translate import can_fuse
-from fuser.backend.values import example, is_tensor, static
+from fuser.backend.values import Boxed, example, is_tensor, static
 from fuser.backend.windows.resizing import keeping_resizes
 from fuser.backend.writes import is_update
 from fuser.errors import FusionError
@@ -79,7 +78,9 @@ class Backend:
 
         def compile_pass(kind: str, traced: GraphModule, _: object) -> Boxed:
             refuse_merged_inputs(traced.graph)
-            compiled = self._compile(settings, kind, traced)
+            # Beside a GPU, work on the host is torch's: the emulator is for testing.
+            on_a_gpu = any(is_tensor(node) and example(node).is_cuda for node in traced.graph.nodes)
+            compiled = self._compile(settings, kind, "cuda" if on_a_gpu else "cpu", traced)
             return replays.wrap(compiled, traced, kind) if settings.cuda_graphs else compiled
 
         compiler = aot_autograd(
@@ -95,14 +96,11 @@ class Backend:
         with _tracing_settings(module), resizes, refusing_untraceable():
             return compiler(module, example_inputs)
 
-    def _compile(self, settings: Settings, kind: str, module: GraphModule) -> Boxed:
-        # Beside a GPU, work on the host is torch's: the emulator is for testing.
-        device_type = "cuda" if any(is_tensor(node) and example(node).is_cuda for node in module.graph.nodes) else "cpu"
-
+    def _compile(self, settings: Settings, kind: str, device_type: str, module: GraphModule) -> Boxed:
         def fusable(node: Node) -> bool:
             return (settings.fused_draws or not is_draw(node)) and can_fuse(node, device_type)
 
-        compile_subgraphs(module, partial(self._compile, settings, f"{kind} subgraph"))
+        compile_subgraphs(module, partial(self._compile, settings, f"{kind} subgraph", device_type))
         if device_type == "cuda":
             pad_matmuls(module.graph)
         nodes = prepare(module.graph, fusable)

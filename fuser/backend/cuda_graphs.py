@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_leaves
 
 from fuser.backend.passes import is_gradient
 from fuser.backend.prepare import is_write
-from fuser.backend.straight import Boxed
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
-from fuser.backend.values import example, is_tensor
+from fuser.backend.values import Boxed, example, is_tensor
+from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
 
 _LOG = logging.getLogger("fuser.backend")
@@ -44,18 +44,20 @@ class Replays:
         from torch._inductor import cudagraph_trees as trees  # which must first be imported outside a backward pass
 
         device, settings = self._device.index, _settings(module, kind)
+        written = settings["mutated_input_idxs"]
         replay: Boxed | None = None
 
         def run(arguments: list[Any]) -> Any:
             nonlocal replay
-            if replay is not None:
+            # The trees would give a tensor that has moved off a boundary a copy, and lose the write to that.
+            if replay is not None and not any(arguments[at].data_ptr() % VECTOR_BYTES for at in written):
                 raise_faults()
                 return replay(arguments)
             if kind == "backward" and (manager := trees.get_manager(device, create_if_none_exists=False)):
                 manager.set_to_running_backward()  # or it would take the next step for part of this one
             sizes = [each if isinstance(each, int) else None for each in arguments]  # each set has its own recording
             results = compiled(arguments)
-            if not obstacle:
+            if not (obstacle or replay):
                 replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
             return results
 
@@ -81,6 +83,8 @@ def _work_on_the_host(module: GraphModule) -> Iterator[str]:
     for node in module.graph.nodes:
         if (name := higher_order_name(node)) in CONTROL_FLOW:
             yield f"{name} waits for the GPU"
+        elif is_write(node) and node.target is not torch.ops.aten.copy_.default:
+            yield f"{node.target} may give an input other memory"
         elif is_tensor(node) and example(node).is_cpu and node.users:
             yield f"{node.name} is on the CPU"
         elif node.op == "placeholder" and node.users and isinstance(example(node), torch.SymFloat):
@@ -100,7 +104,7 @@ def _settings(module: GraphModule, kind: str) -> dict[str, Any]:
         fixed = [at for at, node in enumerate(arguments) if is_tensor(node) and not is_gradient(node)]
     else:  # parameters, buffers, and what the user has marked
         fixed = list(torch._guards.TracingContext.get().fw_metadata.static_input_indices)  # type: ignore[union-attr]
-    written = {node.all_input_nodes[0] for node in module.graph.nodes if is_write(node)}
+    written = {node.all_input_nodes[0] for node in module.graph.nodes if is_write(node) and node.all_input_nodes}
     outputs = module.graph.output_node().args[0]
     assert isinstance(outputs, Sequence)
     return {

@@ -25,7 +25,7 @@ def pad_matmuls(graph: Graph) -> None:
     def call(op: Any, *args: Any, **keywords: Any) -> Node:
         node = graph.call_function(op, args, keywords)
         with example(node.all_input_nodes[0]).fake_mode:
-            node.meta["val"] = op(*map_arg(args, example), **keywords)
+            node.meta["val"] = op(*map_arg(args, example), **map_arg(keywords, example))
         return node
 
     @cache  # both products of a backward pass take one gradient

@@ -15,12 +15,11 @@ import torch
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 from torch.fx import Graph, GraphModule, Interpreter, Node
-from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.prepare import is_draw, is_write
-from fuser.backend.straight import DIRECT, LAYOUT, RESULT, Boxed, note_first_value, straightened
-from fuser.backend.values import example, is_dense, is_tensor, outermost_first, static
+from fuser.backend.straight import Observed, straightened
+from fuser.backend.values import Boxed, example, is_dense, is_tensor, outermost_first, static
 
 Regions = Mapping[Node, Sequence[Node]]  # the nodes that call the fuser, each with the inputs that it writes
 _LOG = logging.getLogger("fuser.backend")
@@ -68,35 +67,39 @@ def refusing_untraceable() -> Iterator[None]:
         raise MistracedError(f"torch fails to trace it ({type(error).__name__}: {reason:.200})") from error
 
 
-def watched(module: GraphModule, regions: Regions, results: Sequence[Node] | None) -> Boxed:
-    """Runs `module`, whose `regions` call the fuser.
+def watched(module: GraphModule, regions: Regions, results: Sequence[Node], can_start_again: bool) -> Boxed:
+    """Runs `module`, whose `regions` call the fuser. `results` are the outputs that go to the user's code.
 
-    `results` are the outputs that go to the user's code; None for a backward pass, which cannot start again eagerly.
+    A backward pass or a subgraph cannot start again eagerly.
     """
     repaired: Boxed | None = None
-    for node in results or ():
-        node.meta[RESULT] = True
 
     def run(arguments: list[Any]) -> Any:
         nonlocal repaired
         if repaired is not None:
             return repaired(arguments)
-        call = _FirstCall(module, regions, results)
+        call = _FirstCall(module, regions, results, can_start_again)
         outputs = call.run(arguments, enable_io_processing=False)
-        repaired = straightened(call.repaired())
+        repaired = straightened(*call.repaired())
         return outputs
 
-    run._boxed_call = True  # type: ignore[attr-defined]
-    return run
+    def without_autocast(arguments: list[Any]) -> Any:
+        """It may be on around `backward`, but the graph has its casts already."""
+        with torch._C._DisableAutocast():
+            return run(arguments)
+
+    without_autocast._boxed_call = True  # type: ignore[attr-defined]
+    return without_autocast
 
 
 class _FirstCall(Interpreter):
-    def __init__(self, module: GraphModule, regions: Regions, results: Sequence[Node] | None) -> None:
+    def __init__(self, module: GraphModule, regions: Regions, results: Sequence[Node], can_start_again: bool) -> None:
         super().__init__(module)
         self.extra_traceback = False  # an op's error reads as it does in later calls
         self._regions = regions
         self._take_any_strides = {*regions, module.graph.output_node()}
-        self._seen = set() if results is None else _seen_by_the_user(module.graph, regions, results)
+        self._seen = _seen_by_the_user(module.graph, regions, results) if can_start_again else set()
+        self._observed = Observed(results)
         self._unchecked = {node for node in self._seen if is_tensor(node)}
         self._overwritten: list[tuple[Tensor, Tensor]] = []  # each with what it held
         self._room = _MOST_KEPT
@@ -106,7 +109,7 @@ class _FirstCall(Interpreter):
 
     def run_node(self, n: Node) -> Any:
         value = self._checked(n)
-        note_first_value(n, value)
+        self._observed.note(n, value)
         return value
 
     def _checked(self, n: Node) -> Any:
@@ -117,8 +120,9 @@ class _FirstCall(Interpreter):
                 if self._room >= 0:
                     self._overwritten.append((tensor, tensor.clone()))
             runner: Any = n.target
-            results = runner(*map_arg(n.args, self._for_region))
-            n.meta[DIRECT] = runner.as_last_time()
+            inputs = list(map(self._for_region, n.args[0]))  # type: ignore[arg-type]
+            results = runner(inputs)
+            self._observed.launches[n] = runner.for_the_like_of(inputs)
             return results
         value = super().run_node(n)
         if not is_tensor(n) or not n.users:
@@ -144,9 +148,9 @@ class _FirstCall(Interpreter):
         value = self.env[node]
         return _convert(value, example(node).dtype, example(node).device) if node in self._to_convert else value
 
-    def repaired(self) -> GraphModule:
+    def repaired(self) -> tuple[GraphModule, Observed]:
         if not self._to_restride and not self._to_convert:
-            return self.module  # type: ignore[return-value]
+            return self.module, self._observed  # type: ignore[return-value]
         graph = Graph()
         values: dict[Node, Node] = {}
 
@@ -158,11 +162,8 @@ class _FirstCall(Interpreter):
         for node in self.graph.nodes:
             values[node] = graph.node_copy(node, for_region if node in self._regions else values.__getitem__)
             if node in self._to_restride:
-                made = values[node]
-                values[node] = graph.call_function(_restride, (made, outermost_first(example(node))))
-                values[node].meta = dict(made.meta)
-                made.meta.pop(LAYOUT, None)  # which is that of the repaired value
-        return GraphModule(self.module, graph)
+                values[node] = graph.call_function(_restride, (values[node], outermost_first(example(node))))
+        return GraphModule(self.module, graph), self._observed.of_copies(values)
 
 
 def _seen_by_the_user(graph: Graph, regions: Regions, results: Sequence[Node]) -> set[Node]:

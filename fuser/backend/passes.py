@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
-from fuser.backend.values import example, is_tensor, storage_of
+from fuser.backend.values import example, is_dense, is_plain, is_tensor, storage_of
 
 aten: Any = torch.ops.aten
 Memory = set[StorageWeakRef]
@@ -59,6 +59,7 @@ def split_passes(
         )
     _repeat_draws(joint, forward, backward, num_fwd_outputs)
     _save_copies(forward.graph, backward.graph, num_fwd_outputs, changing)
+    _separate_gradients(backward.graph)
     forward.meta[_NUM_RESULTS] = num_fwd_outputs
     forward.recompile()
     backward.recompile()
@@ -203,6 +204,18 @@ def _save_copies(forward: Graph, backward: Graph, num_results: int, changing: Me
             for write in writes:
                 write.update_arg(0, target)
     forward.output_node().args = (tuple(outputs),)
+
+
+def _separate_gradients(backward: Graph) -> None:
+    """Autograd copies a gradient that is given twice, but would make two views of one into two leaves' `grad`."""
+    first: dict[StorageWeakRef, Node] = {}
+    for node in backward.output_node().all_input_nodes:
+        is_whole = is_tensor(node) and is_plain(example(node)) and is_dense(example(node))
+        if is_whole and first.setdefault(storage_of(example(node)), node) is not node:
+            with backward.inserting_before(backward.output_node()):
+                copy = backward.call_function(aten.clone.default, (node,))
+            copy.meta = node.meta | {"val": example(node).clone()}
+            backward.output_node().replace_input_with(node, copy)
 
 
 def _clone_storage(tensor: torch.Tensor) -> torch.Tensor:

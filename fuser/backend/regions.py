@@ -11,9 +11,9 @@ from torch.fx import Graph, GraphModule, Node
 from fuser.backend.mistraced import in_memory, watched
 from fuser.backend.partition import Group
 from fuser.backend.passes import is_gradient, user_results
-from fuser.backend.straight import Boxed, note_traced
+from fuser.backend.straight import mark_if_static
 from fuser.backend.translate import translate
-from fuser.backend.values import example
+from fuser.backend.values import Boxed, example
 from fuser.frontend.definition import FusionDefinition
 from fuser.ir import Program
 from fuser.options import Options
@@ -38,15 +38,15 @@ def assemble(
 ) -> Boxed:
     """The result takes a list and empties it, so that each saved activation is freed after its last use."""
     graph = Graph()
-    is_guarded = kind in ("forward", "inference")  # whether Dynamo's guards vouch for its arguments
+    is_outermost = kind in ("forward", "inference")  # Dynamo calls it, and has guarded its arguments
     arguments = graph.placeholder("arguments")
     values: dict[Node, Node] = {}
     for position, node in enumerate(module.graph.find_nodes(op="placeholder")):
         values[node] = graph.call_function(operator.getitem, (arguments, position))
         if is_gradient(node):
             values[node] = graph.call_function(in_memory, (values[node],))
-        note_traced(values[node], node, vouched=is_guarded)
-        if not is_guarded:
+        mark_if_static(values[node], node)
+        if not is_outermost:
             values[node].meta["val"] = example(node)
     graph.call_method("clear", (arguments,))
     definitions: dict[Program, FusionDefinition] = {}  # the layers of a model share theirs, and so their plans
@@ -55,7 +55,7 @@ def assemble(
         if isinstance(step, Node):
             if step.op != "placeholder":
                 values[step] = graph.node_copy(step, values.__getitem__)
-                note_traced(values[step], step, vouched=False)
+                mark_if_static(values[step], step)
         elif step.results:
             device = example(step.results[0]).device
             program = translate(step.inputs, step.nodes, step.outputs, device)
@@ -66,11 +66,11 @@ def assemble(
             results = graph.call_function(run, ([values[node] for node in step.inputs],))
             for position, node in enumerate(step.outputs):
                 values[node] = graph.call_function(operator.getitem, (results, position))
-                note_traced(values[node], node, vouched=True)
+                mark_if_static(values[node], node)
             regions[results] = [values[node.all_input_nodes[0]] for node in step.updates]
             values.update(zip(step.updates, regions[results], strict=True))
-    seen = [values[node] for node in user_results(module)] if is_guarded else None
-    return watched(GraphModule(module, graph), regions, seen)
+    seen = [] if kind == "backward" else [values[node] for node in user_results(module)]
+    return watched(GraphModule(module, graph), regions, seen, can_start_again=is_outermost)
 
 
 @dataclass(eq=False)
@@ -89,14 +89,14 @@ class _Runner:
             self.on_region = None
         return self.definition.execute(inputs, device=self.device, options=self.options)
 
-    def as_last_time(self) -> Boxed:
-        """A quicker call, for tensors that lie as the last ones did, in the same `circumstances`."""
-        launcher = self.definition._defined().last_launcher
-        assert launcher is not None
+    def for_the_like_of(self, first: list[Any]) -> Boxed:
+        """A quicker call, for tensors that lie as these of a call just made, in the same `circumstances`."""
+        launcher = self.definition._defined().launcher_for(first, self.device, self.options)
+        if launcher is None:
+            return self
 
         def region(inputs: list[Any]) -> list[torch.Tensor]:
             results = launcher(inputs, True)
             return self(inputs) if results is None else results
 
-        elsewhere = self.device.type == "cuda" and self.device.index != torch.cuda.current_device()
-        return self if elsewhere else region
+        return region

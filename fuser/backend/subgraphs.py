@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from fuser.backend.straight import Boxed
+from fuser.backend.values import Boxed
 
 CONTROL_FLOW = ("cond", "while_loop", "while_loop_stack_output")
 _NESTED = "invoke_subgraph"

@@ -1,5 +1,6 @@
 """What a traced graph says of its values. Nothing here adds a guard, as a backward graph compiles too late for one."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from fuser.ir.dtypes import FROM_TORCH
 
+Boxed = Callable[[list[Any]], Any]  # a compiled graph; it empties the list of its arguments
 Size = int | torch.SymInt
 SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
 

@@ -60,9 +60,10 @@ class Executor:
         self._first_call = ""
         self._should_warn = self._warned = False
 
-    @property
-    def last_launcher(self) -> Launcher | None:
-        return self._last[0]
+    def launcher_for(self, inputs: Sequence[object], device: Device, options: Options | None) -> Launcher | None:
+        """What `run` has started for such inputs, if that runs on the current device."""
+        prepared = self._prepare(flatten(inputs), device, _in_effect(options))
+        return None if _is_elsewhere(prepared.device) else prepared.launcher
 
     def plan(self, arguments: list[object], device: Device, options: Options | None) -> Plan:
         return self._prepare(arguments, device, options).plan
@@ -79,8 +80,7 @@ class Executor:
     def run(self, inputs: Sequence[object], device: Device, options: Options | None) -> list[torch.Tensor]:
         refuse_tracers()
         raise_faults()
-        if options is not None and torch._C._get_deterministic_algorithms() and isinstance(options, Options):
-            options = _repeatable(options)
+        options = _in_effect(options)
         launcher, last_device, last_options = self._last
         try:
             repeats = options is last_options and device == last_device and type(inputs) in _FLAT
@@ -115,8 +115,7 @@ class Executor:
                 )
         self.last_plan, self._last = prepared.plan, (prepared.launcher, device, options)
         self._should_warn = prepared.has_gradients and not self._warned
-        elsewhere = where.type == "cuda" and where.index != torch._C._cuda_getDevice()
-        with torch.cuda.device(where) if elsewhere else nullcontext():
+        with torch.cuda.device(where) if _is_elsewhere(where) else nullcontext():
             results = prepared.launcher(arguments, matched=True)
         if results is None:
             argument_types(self.program, arguments)  # names the input whose memory is gone
@@ -226,8 +225,21 @@ def raise_faults() -> None:
 
 def circumstances() -> Hashable:
     """For one who calls launchers directly: what `Executor.run` goes by, besides its arguments."""
-    raise_faults()
     return torch._C._cuda_getDevice() if GPUS else None, torch._C._get_deterministic_algorithms()
+
+
+def is_watched() -> bool:
+    """Whether a dispatch mode or forward-mode differentiation is to see each op. Neither sees a launcher's."""
+    return bool(torch._C._len_torch_dispatch_stack()) or forward_ad._current_level >= 0
+
+
+def _is_elsewhere(device: torch.device) -> bool:
+    return device.type == "cuda" and device.index != torch._C._cuda_getDevice()
+
+
+def _in_effect(options: Options | None) -> Options | None:
+    repeats = torch._C._get_deterministic_algorithms() and isinstance(options, Options)
+    return _repeatable(options) if repeats else options
 
 
 @lru_cache

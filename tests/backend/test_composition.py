@@ -37,6 +37,18 @@ def test_what_is_inside_is_fused(device, name, dynamic):
     assert coverage.fused["aten.cos.default"] and "aten.cos.default" not in coverage.left
 
 
+def test_a_write_to_a_nested_regions_saved_result_is_noticed(device):
+    @torch.compiler.nested_compile_region
+    def twice(x, weight):
+        return (y := x @ weight), y @ weight
+
+    compiled = torch.compile(lambda x, weight: twice(twice(x, weight)[1], weight), backend=Backend(), fullgraph=True)
+    y, z = compiled(*(torch.rand(shape, device=device, requires_grad=True) for shape in ((2, 3, 4), (4, 4))))
+    y.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        z.sum().backward()
+
+
 def test_the_body_of_a_loop_is_fused(device):
     def function(x, weight):
         start = (torch.zeros((), device=device), x)

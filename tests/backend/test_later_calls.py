@@ -97,6 +97,57 @@ def test_an_op_may_change_how_it_lays_out_its_result(device):
         assert_close(compiled(x), x[1:] + 1)
 
 
+def test_a_parameter_with_a_static_address_may_change_its_layout(device):
+    weight = torch.nn.Parameter(torch.zeros(3, 5, device=device))
+    update = torch.compile(torch.optim.SGD([weight], lr=1.0).step, backend=Backend())
+    weight.grad = torch.arange(15.0, device=device).view(3, 5)
+    for turn in range(5):
+        if turn == 4:
+            weight.data = weight.data.t().contiguous().t()
+        update()
+    assert_close(weight.data, -5 * weight.grad)
+
+
+def test_regions_that_share_a_definition_keep_their_own_launchers(device, monkeypatch):
+    x, run = torch.randn(6, 6, device=device), Executor.run
+
+    def beside_another_thread(executor, inputs, *rest):
+        results = run(executor, inputs, *rest)
+        run(executor, [each.t() for each in inputs], *rest)
+        return results
+
+    compiled = torch.compile(lambda x: x.cumsum(0), backend=Backend())
+    with monkeypatch.context() as patch:
+        patch.setattr(Executor, "run", beside_another_thread)
+        compiled(x)
+    assert_close(compiled(x), x.cumsum(0))
+
+
+def test_autocast_around_the_backward_pass_changes_nothing(device):
+    compiled, inputs = torch.compile(heads, backend=Backend()), operands(device)
+    expected = step(compiled, inputs)[1:]
+    total = compiled(*inputs).sum()
+    with torch.autocast(device, torch.float16):
+        assert_close(list(torch.autograd.grad(total, inputs)), expected)
+
+
+def test_torchs_ops_keep_their_tangents(device):
+    compiled, (x, weight) = torch.compile(lambda x, weight: x @ weight.t(), backend=Backend()), torch.randn(2, 4, 4)
+    with torch.autograd.forward_ad.dual_level():
+        x, dual = x.to(device), torch.autograd.forward_ad.make_dual(weight.to(device), torch.eye(4, device=device))
+        for _ in range(2):
+            assert_close(torch.autograd.forward_ad.unpack_dual(compiled(x, dual)).tangent, x)
+
+
+def test_two_leaves_never_share_a_gradient(device):
+    compiled = torch.compile(lambda a, b: (a + b.view(2, 4)).sin().sum(), backend=Backend())
+    for _ in range(2):
+        a, b = (torch.zeros(shape, device=device, requires_grad=True) for shape in ((2, 4), (8,)))
+        compiled(a, b).backward()
+        a.grad.mul_(2)
+        assert b.grad.tolist() == [1] * 8
+
+
 def test_a_dispatch_mode_sees_the_views_of_a_backward_pass(device):
     seen = set()
 
@@ -160,6 +211,15 @@ def test_a_static_cache_is_written_and_draws_differ_in_each_replay(device, repla
         compiled(cache, torch.tensor([9], device=device), x[:1].clone())
         torch.cuda.synchronize()
         compiled(cache, torch.tensor([0], device=device), x[:1].clone())
+
+
+@on_a_gpu
+def test_a_written_input_may_move_off_a_boundary(device, replayed):
+    rows = torch.zeros(9, 3, device=device)
+    compiled = torch.compile(lambda row: row.add_(1).sum(), backend=Backend(), mode="reduce-overhead")
+    for at in (0, 4, 8, 1, 2, 3, 5, 6, 7):
+        compiled(rows[at])
+    assert rows.unique().tolist() == [1]
 
 
 @on_a_gpu
