@@ -60,7 +60,7 @@ def test_resizing(device, layout):
             F.interpolate(x, size=(4, 19), mode="nearest-exact"),
             F.interpolate(x, scale_factor=2, mode="bilinear"),
             F.interpolate(x, size=(5, 13), mode="bilinear", align_corners=True),
-            F.interpolate(x, size=(11, 8), mode="bicubic"),
+            F.interpolate(x, size=(11, 6), mode="bicubic"),
             F.interpolate(x[0], size=3, mode="linear"),
             F.interpolate(x[None], size=(5, 7, 9), mode="trilinear"),
         )
@@ -71,6 +71,13 @@ def test_resizing(device, layout):
 def test_a_scale_factor_that_gives_no_whole_size_is_left_to_torch(device):
     coverage = compare_with_gradients(lambda x: F.interpolate(x, scale_factor=2.3), image(device, shape=(1, 2, 3, 3)))
     assert "aten.upsample_nearest2d.default" in coverage.left
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_an_infinity_spreads_as_in_eager_along_an_axis_that_keeps_its_size(device, mode):
+    x = torch.ones(1, 2, 3, 3, device=device)
+    x[0, 0, 1, 1] = -torch.inf
+    compare_with_gradients(lambda x: F.interpolate(x, size=(3, 8), mode=mode), x)
 
 
 def test_resizing_with_sizes_that_change(device):

@@ -148,6 +148,10 @@ def _axes(
     for dim, factor in zip(sorted(sizes), factors, strict=False):
         if factor and not align_corners and sizes[dim] * factor != counts[dim]:
             raise UnsupportedError("torch's kernels differ on a scale factor that gives no whole size")
+    if interpolates and any(size == counts[dim] for dim, size in sizes.items()):
+        raise UnsupportedError(
+            "torch's kernels differ on whether an infinity spreads along an axis that keeps its size"
+        )
     dtype = get_computation_dtype(dtype) if interpolates else torch.float32
     return [
         _Axis(mode, dim, size, counts[dim], align_corners, dtype) for dim, size in sizes.items() if size != counts[dim]
