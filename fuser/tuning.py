@@ -53,6 +53,7 @@ LARGE_SHARE = 8  # and this many times its elements would give each a block's wo
 CODE_BUDGET = 4096  # takes NVRTC about a second, and fits the instruction cache
 INDEX_CHECK, LOAD, DIVISION_BY_CONSTANT = 50, 4, 2
 DIVISION_BY_SYMBOL = 20  # as with 64-bit indices, which have no reciprocal
+DEEPEST_DIVISION = 8  # that NVRTC sees through; its time can double with each that is nested in another
 DOUBLE_FACTOR = 3  # how much longer a library function is in Double
 
 # Matmuls of 16-bit floats, whose rows are padded to whole vectors.

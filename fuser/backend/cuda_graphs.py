@@ -15,10 +15,10 @@ from torch._inductor.utils import get_first_incompatible_cudagraph_node
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from fuser.backend.passes import is_gradient
+from fuser.backend.passes import is_gradient, user_results
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
-from fuser.backend.values import Boxed, example, is_tensor
+from fuser.backend.values import Boxed, example, is_plain, is_tensor, storage_of
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
 
@@ -36,7 +36,7 @@ class Replays:
         """`compiled` runs `module`. Its first call, which compiles and checks, is never recorded."""
         if kind == "backward" and self._device is None:
             return compiled
-        if obstacle := next(obstacles(module), None):
+        if obstacle := next(_obstacles(module, kind), None):
             _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
             if kind != "backward":
                 return compiled
@@ -70,13 +70,31 @@ def forget_recordings() -> None:
         trees.reset_cudagraph_trees()
 
 
-def obstacles(module: GraphModule) -> Iterator[str]:
+def _obstacles(module: GraphModule, kind: str) -> Iterator[str]:
     """Reasons why its calls cannot be recorded."""
+    if kind != "backward" and _returns_its_copy_of_an_input(module):
+        yield "it returns a view of an input that torch would not make anew"
     if len(gpus := _gpus(module)) != 1:
         yield f"it uses {len(gpus)} GPUs"
     for inner in module.modules():
         if isinstance(inner, GraphModule):
             yield from _work_on_the_host(inner)
+
+
+def _returns_its_copy_of_an_input(module: GraphModule) -> bool:
+    """A replay works on copies. AOTAutograd makes views again from the real inputs, but for those of `split`, say."""
+
+    def memories(nodes: Sequence[Node]) -> list[object]:
+        return [storage_of(example(node)) for node in nodes if is_tensor(node) and is_plain(example(node))]
+
+    given = set(memories(module.graph.find_nodes(op="placeholder")))
+    remade = [each for each in _metadata().output_info if each.output_type.name in ("alias_of_input", "is_input")]
+    return sum(memory in given for memory in memories(user_results(module))) > len(remade)
+
+
+def _metadata() -> Any:
+    """AOTAutograd's, while it compiles a forward graph."""
+    return torch._guards.TracingContext.get().fw_metadata
 
 
 def _work_on_the_host(module: GraphModule) -> Iterator[str]:
@@ -103,7 +121,7 @@ def _settings(module: GraphModule, kind: str) -> dict[str, Any]:
     if kind == "backward":  # what the forward pass saved lies in the pool
         fixed = [at for at, node in enumerate(arguments) if is_tensor(node) and not is_gradient(node)]
     else:  # parameters, buffers, and what the user has marked
-        fixed = list(torch._guards.TracingContext.get().fw_metadata.static_input_indices)  # type: ignore[union-attr]
+        fixed = list(_metadata().static_input_indices)
     written = {node.all_input_nodes[0] for node in module.graph.nodes if is_write(node) and node.all_input_nodes}
     outputs = module.graph.output_node().args[0]
     assert isinstance(outputs, Sequence)

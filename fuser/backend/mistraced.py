@@ -58,7 +58,7 @@ def refusing_untraceable() -> Iterator[None]:
     """Dynamo has traced the graph, so an error of AOTAutograd's own is its fault. One from under our code is ours."""
     try:
         yield
-    except (ArithmeticError, AssertionError, IndexError, RuntimeError, ValueError) as error:
+    except (ArithmeticError, AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
         below = dropwhile(lambda name: not name.startswith("torch."), modules)
         if isinstance(error, TorchDynamoException) or any(name.startswith("fuser.") for name in below):

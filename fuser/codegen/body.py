@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from fuser.lower.scalars import (
     named_in,
     post_order,
 )
+from fuser.tuning import DEEPEST_DIVISION
 
 UNROLL = "#pragma unroll"
 
@@ -54,6 +56,7 @@ class Body:
         self.reads: dict[Buffer, None] = {}
         self.symbols: list[Symbol] = []
         self.divisors: dict[Expr, str] = {}  # those that vary, with the names of their reciprocals
+        self._nesting = Counter[object]()  # of each division, in others' numerators
         self.arguments: list[Argument] = []
         self.features: set[str] = set()
         self.opcodes: dict[str, None] = {}
@@ -167,6 +170,9 @@ class Body:
                 arguments = [self._spell(item.numerator), self._spell(item.divisor)]
                 if not item.divisor.is_constant:
                     arguments.append(self.divisors.setdefault(item.divisor, f"r{len(self.divisors)}"))
+                depth = self._nesting[item] = 1 + max(map(self._nesting.__getitem__, item.numerator.atoms), default=0)
+                if depth % DEEPEST_DIVISION == 0:
+                    arguments[0] = f"opaque<Index>({arguments[0]})"
                 self._declare(item, "Index", "i", f"{function}<Index>({', '.join(arguments)})")
                 self.features.add("index:division")
             case Clamped():

@@ -34,7 +34,7 @@ def lower_scatters(stores: Sequence[Prim], profile: DeviceProfile, options: Opti
         elif _needs_sorting(same, profile, options.atomic_sums):
             new[prim] = _by_sorting(same)
             rewrites.add("scatter:sorted")
-        elif same.combiner and (not same.updates or (_rounds(same) and same.dtype.is_narrow)):
+        elif same.combiner and (not same.updates or _widens(same, profile)):
             new[prim], copies = _by_atomics(_out_of_place(same), profile)
             if same.updates:
                 new[prim] = Store(same.dtype, same.shape, (new[prim],), same.target, same.place)
@@ -52,10 +52,20 @@ def _needs_sorting(scatter: Scatter, profile: DeviceProfile, atomic_sums: bool) 
         return False
     if not atomic_sums or (scatter.combiner == "mul" and scatter.dtype.itemsize > _SWAPPED_BYTES):
         return True
-    # Atomics would need a copy of the whole tensor in Float.
+    return scatter.dtype.is_narrow and _is_sparse(scatter, profile)
+
+
+def _is_sparse(scatter: Scatter, profile: DeviceProfile) -> bool:
+    """Whether it has too few values to pay for a wider copy of the whole tensor."""
     work = tuning.SPARSE_SCATTER * scatter.operands[0].count + tuning.SORTED_KEY * _keys(scatter).count
-    sparse = scatter.count - work > tuning.SORT_WAVES * profile.multiprocessors * profile.block_elements
-    return scatter.dtype.is_narrow and sparse
+    return scatter.count - work > tuning.SORT_WAVES * profile.multiprocessors * profile.block_elements
+
+
+def _widens(scatter: Scatter, profile: DeviceProfile) -> bool:
+    """Narrow floats would round at each step. Narrow integers add by compare and swap, which crawls in a crowd."""
+    if scatter.dtype.kind is Kind.INT and scatter.dtype.itemsize < 4:
+        return scatter.combiner == "add" and not _is_sparse(scatter, profile)
+    return _rounds(scatter) and scatter.dtype.is_narrow
 
 
 def _is_short(scatter: Scatter) -> bool:
@@ -83,7 +93,7 @@ def _by_atomics(scatter: Scatter, profile: DeviceProfile) -> tuple[Prim, int]:
     room = tuning.ATOMIC_TARGETS * profile.multiprocessors // scatter.count
     copies = min(room, values.count // (tuning.ATOMICS_EACH * scatter.count))
     copies = 1 << copies.bit_length() - 1 if copies > 1 and profile.is_large(values.count) else 1
-    dtype = dtype_within(combiner, scatter.dtype) if copies > 1 or _rounds(scatter) else scatter.dtype
+    dtype = dtype_within(combiner, scatter.dtype) if copies > 1 or _widens(scatter, profile) else scatter.dtype
     base, values = build.cast(scatter.base, dtype), build.cast(values, dtype)
     if copies == 1:
         return build.cast(build.scatter(base, positions, values, dim, scatter.label, combiner), scatter.dtype), 1

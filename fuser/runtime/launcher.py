@@ -221,13 +221,14 @@ class _Writer:
                 self._layouts[buffer] = sizes, strides, dtype
                 self.lines.append(f"{self._declare(buffer)} = empty({sizes}, {strides}, {self._named('dtype', dtype)})")
 
-    def _tensor(self, view: Strided) -> str:
+    def _tensor(self, view: Strided, exact: bool = False) -> str:
+        """Unless it is to be `exact`, an axis of size 1 may have any stride."""
         buffer, how = view.buffer, f"{view.sizes}, {view.strides}, {view.offset}"
         if buffer.position is not None:
             whole = view.sizes == buffer.sizes and _steps_alike(view, _layout(buffer)[1])
             return f"in{buffer.position}.detach()" if whole else f"view_of_input(in{buffer.position}, {how})"
         sizes, strides, _ = self._layouts.get(buffer) or _layout(buffer)
-        if view.sizes == sizes and _steps_alike(view, strides):
+        if view.sizes == sizes and _steps_alike(view, strides) and not (exact and view.strides != strides):
             return self._tensors[buffer]
         return f"reinterpret({self._tensors[buffer]}, {how})"  # ours alone, so autograd need not know of the view
 
@@ -260,7 +261,7 @@ class _Writer:
         self._allocate(step.reads)  # the empty ones
         layouts = {number: _layout(buffer) for number, buffer in step.results.items()}
         call = partial(_call_torch, step.call.function, layouts, self._device, self._processor.empty)
-        operands = ", ".join(map(self._tensor, step.operands))
+        operands = ", ".join(self._tensor(each, exact=True) for each in step.operands)
         self.lines.append(f"{_listed(map(self._declare, step.writes))} = {self._named('call', call)}({operands})")
 
 

@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 import torch
 
 from fuser.codegen.kernel import HEADERS, header_text
@@ -58,7 +59,25 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     if nvrtc.getVersion() >= (12, 4):
         flags.append("--minimal")  # skips declaring textures and the device runtime
     inputs = ("nvrtc", _release(nvrtc), *flags, source, *map(header_text, HEADERS))
-    return cached(inputs, lambda: _compile(nvrtc, source, flags, nvrtc.getCUBIN if native else nvrtc.getPTX))
+
+    def build() -> bytes:
+        code = _compile(nvrtc, source, flags, nvrtc.getCUBIN if native else nvrtc.getPTX)
+        if native and architecture == 90 and has_miscompiled_clamp(code):
+            return _compile(nvrtc, source, [*flags, "--ptxas-options=-O0"], nvrtc.getCUBIN)
+        return code
+
+    return cached(inputs, build)
+
+
+def has_miscompiled_clamp(cubin: bytes) -> bool:
+    """CUDA 13.0 gets `max(min(x, n), 0) == n` wrong on sm_90, for 32-bit integers, unless it does not optimize at all.
+
+    It makes one instruction of the two steps, VIMNMX.RELU, and takes the comparison from a predicate that this sets
+    to something else. The pattern can come from any select, so it is sought in the machine code.
+    """
+    low, high = np.frombuffer(cubin, "<u8", len(cubin) // 16 * 2).reshape(-1, 2).T
+    is_clamp = (low & 0x1FF == 0x48) & (high & 0x1100 == 0x1100)
+    return bool((is_clamp & (high >> 17 & 0x3F != 0x3F)).any())  # all ones would name no predicate
 
 
 @cache

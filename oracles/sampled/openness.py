@@ -59,6 +59,8 @@ def reached(op: OpOverload, named: Named, masks: Masks) -> list[Tensor]:
     def results(real: float, whole: int) -> list[Tensor]:
         def filled(tensor: Tensor) -> Any:
             value = real if tensor.is_floating_point() else whole
+            if "pool" in base_name(op) and tensor.dtype is torch.int64 and id(tensor) in masks:
+                value = min(whole, int(tensor.max()))  # eager writes at these positions without checking them
             return tensor.masked_fill(masks[id(tensor)], value) if id(tensor) in masks else tensor.clone()
 
         given = tree_map_only(Tensor, filled, named)

@@ -39,6 +39,11 @@ def elements(name: str, named: Named) -> Tensor | None:
         return _misfits(named.get("src", subject), named.get("dtype") or subject.dtype)
     if name.endswith("_norm") and not all(each.isfinite().all() for each in tensors_in(named.get("weight"))):
         return torch.tensor(True)  # some kernels scale the value and the mean apart, which makes NaN of an infinity
+    if name in ("prod", "cumprod") and named["self"].is_floating_point():
+        # Where the large factors alone overflow, another order meets the small ones too late.
+        multiply, sizes = getattr(torch.ops.aten, name), named["self"].abs()
+        large, small = (multiply(**named | {"self": part}) for part in (sizes.clamp(min=1), sizes.clamp(max=1)))
+        return (large == torch.inf) & (small < 1) & multiply(**named | {"self": sizes.isfinite().to(sizes)}).bool()
     if name in ("gcd", "lcm"):  # both start from absolute values, and the least integer has none
         first, second = (
             each == torch.iinfo(each.dtype).min if each.is_signed() else each < 0 for each in named.values()

@@ -171,6 +171,16 @@ def test_reduce_overhead_says_why_it_records_nothing(caplog):
     assert "a forward graph runs without CUDA graphs, as it uses 0 GPUs" in caplog.text
 
 
+@pytest.mark.parametrize("view, is_remade", [(lambda x: x.chunk(2)[0], False), (lambda x: x[:2], True)])
+def test_a_view_of_an_input_is_replayed_only_if_torch_makes_it_anew(device, caplog, view, is_remade):
+    compiled = torch.compile(lambda x: (view(x), x.sin()), backend=Backend(), mode="reduce-overhead")
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        x = torch.ones(4, device=device, requires_grad=True)
+        assert compiled(x)[0].data_ptr() == x.data_ptr()
+    assert ("would not make anew" not in caplog.text) == is_remade
+
+
 @pytest.fixture
 def replayed(monkeypatch):
     graphs, replay = [], torch.cuda.CUDAGraph.replay

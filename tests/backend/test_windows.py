@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.backend.helpers import compare_with_gradients
+from tests.backend.helpers import compare, compare_with_gradients
 
 LAYOUTS = pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 
@@ -78,6 +78,10 @@ def test_an_infinity_spreads_as_in_eager_along_an_axis_that_keeps_its_size(devic
     x = torch.ones(1, 2, 3, 3, device=device)
     x[0, 0, 1, 1] = -torch.inf
     compare_with_gradients(lambda x: F.interpolate(x, size=(3, 8), mode=mode), x)
+
+
+def test_resizing_an_empty_batch(device):
+    compare(lambda x: F.interpolate(x, scale_factor=1.0), [torch.ones(0, 1, 1, device=device)])
 
 
 def test_resizing_with_sizes_that_change(device):

@@ -1,6 +1,7 @@
 """Other cards, drivers and compilers than those that the fuser is developed on."""
 
 import gc
+import struct
 import threading
 import weakref
 from contextlib import nullcontext
@@ -51,6 +52,27 @@ def test_another_patch_of_nvrtc_compiles_anew(cupy, monkeypatch):
         monkeypatch.setattr(nvrtc, "_release", lambda _, patch=patch: release + patch)
         nvrtc.compile_cubin(SOURCE, 80)
     assert len(compiled) == 2
+
+
+@pytest.mark.parametrize(("control", "again"), [(0x004FE20003801100, True), (0x004FE20003FE1100, False)])
+def test_a_clamp_that_also_compares_is_compiled_again_without_optimizing(cupy, monkeypatch, control, again):
+    """The words are CUDA 13.0's for VIMNMX.RELU, with a predicate among its results and without."""
+    code, flags = struct.pack("<QQ", 0x0000000302007848, control) + b"\0", []
+    monkeypatch.setattr(nvrtc, "_release", lambda _: hex(control))
+    monkeypatch.setattr(nvrtc, "_compile", lambda _, __, given, ___: flags.append(given) or code)
+    nvrtc.compile_cubin(SOURCE, 90)
+    assert ["--ptxas-options=-O0" in each for each in flags] == [False] + [True] * again
+
+
+def test_a_long_chain_of_transposes_compiles(cupy):
+    def body(ops, x):
+        for _ in range(40):
+            x = ops.reshape(ops.permute(x, [1, 0]), [3, 8])
+        return [x]
+
+    x = torch.ones(3, 16, dtype=torch.bfloat16)[:, ::2]
+    (kernel,) = define(body, x).explain([x], options=Options(vector=4, unaligned=True)).kernels
+    assert "opaque" in kernel.definition and nvrtc.compile_cubin(kernel.source, 90)
 
 
 @pytest.mark.parametrize(("status", "blamed"), [(222, True), (35, True), (700, False)])

@@ -175,10 +175,18 @@ def test_a_short_argsort_is_stable_and_needs_no_torch(device, dtype, descending)
     assert len(plan.steps) == len(plan.kernels)
 
 
-def test_an_axis_of_one_does_not_keep_matmul_from_folding_its_batch(device):
+def test_an_axis_of_one_does_not_keep_matmul_from_folding_its_batch(device, monkeypatch):
+    seen, matmul = [], torch.matmul
+    monkeypatch.setattr(torch, "matmul", lambda x, weight: seen.append(x.stride()) or matmul(x, weight))
     inputs = [torch.ones(4, 1, 8, device=device), torch.ones(8, 8, device=device)]
-    fd = define(lambda ops, x, weight: [ops.matmul(ops.neg(x), weight)], *inputs)
-    assert fd.explain(inputs).steps[-1].operands[0].strides == (8, 8, 1)
+    define(lambda ops, x, weight: [ops.matmul(ops.neg(x), weight)], *inputs).execute(inputs)
+    assert seen == [(8, 8, 1)]
+
+
+def test_a_clamped_integer_equals_its_bound_only_from_there_up(device):
+    x = torch.arange(-2, 6, device=device, dtype=torch.int32)
+    fd = define(lambda ops, x: [(held := ops.clamp(x, 0, 3)), ops.eq(held, 3)], x)
+    assert run_checked(fd, [x])[1].tolist() == [False] * 5 + [True] * 3
 
 
 REFUSED = {

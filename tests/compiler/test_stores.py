@@ -56,6 +56,15 @@ def test_sixteen_bit_sums_into_an_input_need_no_sort(device):
     assert "scatter:sorted" not in fd.explain(inputs, options=ATOMIC).features
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_narrow_integers_add_by_the_hardwares_atomics_and_wrap(device, in_place):
+    x, values = (torch.ones(size, device=device, dtype=torch.int8) for size in (3, 300))
+    inputs = [x, torch.zeros(300, device=device, dtype=torch.int64), values]
+    fd = updating(lambda ops, *given: {0 if in_place else None: ops.scatter_add(*given, 0)}, *inputs)
+    assert "store:compare-and-swap" not in fd.explain(inputs).features
+    assert (fd.execute(inputs) or [x])[0].tolist() == [45, 1, 1]
+
+
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 @pytest.mark.parametrize("op, total", [("scatter_add", 1 + 35j), ("scatter_prod", -1j)])
 def test_complex_scatters_use_atomics_where_there_are_any(device, dtype, op, total):

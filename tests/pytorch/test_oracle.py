@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from oracles.sampled import Expectation, Guard, UndefinedError, with_gradients
+from oracles.sampled import Expectation, Guard, UndefinedError, openness, with_gradients
 from oracles.sampled.calls import copied
 
 RANDOM = torch.randn(6, 40, generator=torch.Generator().manual_seed(0))
@@ -87,6 +87,7 @@ UP, DOWN = [1, 2, 3, 4, 5], [5, 4, 3, 2, 1]
         (lambda x: torch.var_mean(x)[1], lambda x: x.mean(), EXTREMES.flip(0)),
         (lambda x: torch.empty_like(x) + torch.inf, lambda x: x * torch.nan, WHOLE),
         (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
+        (lambda x: x.prod().bool(), lambda x: x.flip(0).prod().bool(), torch.tensor([0, 1e30, 1e30])),
         (lambda x: clashing(x, UP) == -1, lambda x: clashing(x, DOWN) == -1, WHOLE),
         (lambda x: (clashing(x, UP).t() * 2).eq_(-2), lambda x: (clashing(x, DOWN).t() * 2).eq_(-2), WHOLE),
         (lambda x: functional.layer_norm(x, [3]).abs() < 0.1, lambda x: plain_norm(x).abs() < 0.1, HUGE_ROW),
@@ -105,6 +106,22 @@ def test_only_the_open_row_is_undecided(function, x):
     allowed = Expectation(one(function), [x]).allowances()[0]
     assert allowed[0].isinf().all()
     assert not allowed[1:].any()
+
+
+def test_open_positions_of_a_pooling_stay_inside_its_input():
+    seen = []
+
+    class Op:
+        overloadpacket = torch.ops.aten.max_pool2d_with_indices_backward
+        _schema = overloadpacket.default._schema
+
+        def __call__(self, indices):
+            seen.append(indices.tolist())
+            return indices.float()
+
+    indices = torch.tensor([1, 3])
+    openness.reached(Op(), {"indices": indices}, {id(indices): torch.tensor([True, False])})
+    assert seen == [[0, 3], [3, 3]]
 
 
 def test_an_open_element_is_decided_again_once_overwritten():

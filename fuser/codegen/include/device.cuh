@@ -202,6 +202,13 @@ FUSER_INLINE T shuffle_xor(T value, int mask) {
 FUSER_INLINE bool claim(int* flag) { return atomicCAS(flag, 0, 1) == 0; }
 
 // For what the compiler has proved; only the emulator checks it.
+// The compiler knows nothing of the result.
+template <class Index> FUSER_INLINE Index opaque(Index value) {
+  if constexpr (sizeof(Index) == 4) asm("" : "+r"(value));
+  else asm("" : "+l"(value));
+  return value;
+}
+
 FUSER_INLINE void assume(bool holds, const char* otherwise) {}
 
 }  // namespace fuser

@@ -159,6 +159,8 @@ FUSER_INLINE T shuffle_xor(T value, int mask) {
 
 FUSER_INLINE bool claim(int* flag) { return *flag ? false : (*flag = 1); }
 
+template <class Index> FUSER_INLINE Index opaque(Index value) { return value; }
+
 FUSER_INLINE void assume(bool holds, const char* otherwise) {
   if (!holds) fuser_fail(otherwise);
 }

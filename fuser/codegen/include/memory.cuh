@@ -25,8 +25,9 @@ template <class Index> FUSER_INLINE Index index_mod(Index numerator, Index divis
   return numerator - index_div(numerator, divisor, reciprocal) * divisor;
 }
 
+// Not as a signed minimum and maximum, which some compilers get wrong: see runtime/nvrtc.py.
 template <class Index> FUSER_INLINE Index clamp_index(Index position, Index extent) {
-  return position < 0 ? 0 : position < extent ? position : extent - 1;
+  return position < 0 ? 0 : Index(minimum<Unsigned<Index>>(position, extent - 1));
 }
 
 // Stands for a value whose predicate never holds.
