@@ -17,7 +17,7 @@ from oracles.sampled.guard import Named, base_name, tensors_in, written
 
 Masks = dict[int, Tensor]  # of open elements, by the id of an operand that has some
 
-_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge"})
+_COMPARISONS = frozenset({"isinf", "isfinite", "eq", "ne", "lt", "le", "gt", "ge"})
 _OTHER_INTEGER = 101
 
 

@@ -43,7 +43,8 @@ def elements(name: str, named: Named) -> Tensor | None:
         # Where the large factors alone overflow, another order meets the small ones too late.
         multiply, sizes = getattr(torch.ops.aten, name), named["self"].abs()
         large, small = (multiply(**named | {"self": part}) for part in (sizes.clamp(min=1), sizes.clamp(max=1)))
-        return (large == torch.inf) & (small < 1) & multiply(**named | {"self": sizes.isfinite().to(sizes)}).bool()
+        finite = multiply(**named | {"self": sizes.isfinite().to(sizes)})
+        return torch.logical_and((large == torch.inf) & (small < 1), finite)
     if name in ("gcd", "lcm"):  # both start from absolute values, and the least integer has none
         first, second = (
             each == torch.iinfo(each.dtype).min if each.is_signed() else each < 0 for each in named.values()
@@ -64,12 +65,12 @@ def elements(name: str, named: Named) -> Tensor | None:
 
 
 def overflowing(name: str, named: Named) -> dict[int, Tensor]:
-    """By the id of a norm's operand: the elements that may overflow its variance.
+    """By the id of the operand of a norm or a deviation: the elements that may overflow its variance.
 
     Their rows then come out as NaN in eager, as 0 from the usual formula, and right in a wider type.
     """
-    operand = named.get("input")
-    if not (name.startswith("native_") and "_norm" in name and named.get("training", True)):
+    operand, is_norm = named.get("input", named.get("self")), name.startswith("native_") and "_norm" in name
+    if not ((is_norm and named.get("training", True)) or name in ("std", "std_mean")):
         return {}
     if not (isinstance(operand, Tensor) and operand.is_floating_point() and operand.numel()):
         return {}
