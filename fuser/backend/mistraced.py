@@ -20,9 +20,11 @@ from torch.utils._pytree import tree_leaves
 from fuser.backend.prepare import is_draw, is_write
 from fuser.backend.straight import Observed, straightened
 from fuser.backend.values import Boxed, example, is_dense, is_tensor, outermost_first, static
+from fuser.backend.views import VIEWS
 
 Regions = Mapping[Node, Sequence[Node]]  # the nodes that call the fuser, each with the inputs that it writes
 _LOG = logging.getLogger("fuser.backend")
+_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)  # the views that some strides forbid
 _MOST_KEPT = 1 << 28  # bytes of updated inputs that a first call copies; a cache may well fill the device
 
 
@@ -98,6 +100,9 @@ class _FirstCall(Interpreter):
         self.extra_traceback = False  # an op's error reads as it does in later calls
         self._regions = regions
         self._take_any_strides = {*regions, module.graph.output_node()}
+        for node in reversed(module.graph.nodes):
+            if node.target in VIEWS and node.target not in _RESHAPES and node.users.keys() <= self._take_any_strides:
+                self._take_any_strides.add(node)
         self._seen = _seen_by_the_user(module.graph, regions, results) if can_start_again else set()
         self._observed = Observed(results)
         self._unchecked = {node for node in self._seen if is_tensor(node)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node, Proxy
-from torch.fx.proxy import GraphAppendingTracer
+from torch.fx.proxy import GraphAppendingTracer, TraceError
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -60,8 +60,11 @@ def _work_out_sizes(graph: Graph) -> None:
             continue
         if size.node.expr.free_symbols <= symbols.keys():
             before = node.prev
-            with graph.inserting_before(node):
-                node.replace_all_uses_with(sympy_interp(PythonReferenceAnalysis, symbols, size.node.expr).node)
+            try:
+                with graph.inserting_before(node):
+                    node.replace_all_uses_with(sympy_interp(PythonReferenceAnalysis, symbols, size.node.expr).node)
+            except TraceError:  # torch works some functions out by branching; the size is then read off the tensor
+                continue
             while (before := before.next) is not node:
                 before.meta["val"] = size  # of the partial results, only the type is ever asked
             graph.erase_node(node)

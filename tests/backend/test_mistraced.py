@@ -109,3 +109,13 @@ def test_only_the_first_call_is_watched(device, monkeypatch):
     for _ in range(3):
         compiled(x)
     assert len(checked) == 1
+
+
+def test_pieces_of_a_result_keep_the_strides_that_eager_gave_it():
+    def function(sizes, signs):
+        return torch.copysign(sizes, signs).tensor_split(2, 1)
+
+    inputs = [torch.randn(4, 4).t(), torch.ones(1, 1)]
+    compiled = torch.compile(function, backend=Backend())
+    for _ in range(2):
+        torch.testing.assert_close(compiled(*inputs), function(*inputs), check_stride=True)

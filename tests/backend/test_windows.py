@@ -80,6 +80,14 @@ def test_an_infinity_spreads_as_in_eager_along_an_axis_that_keeps_its_size(devic
     compare_with_gradients(lambda x: F.interpolate(x, size=(3, 8), mode=mode), x)
 
 
+def test_a_size_that_torch_works_out_by_branching(device):
+    def function(x):
+        pooled, _ = F.max_pool2d(F.interpolate(x, scale_factor=1.5), 2, [3, 2], 1, 2, return_indices=True)
+        return F.instance_norm(pooled[None])
+
+    compare(lambda x: function(x[None].sin()), [torch.randn(5, 7, device=device)], dynamic=True)
+
+
 def test_resizing_an_empty_batch(device):
     compare(lambda x: F.interpolate(x, scale_factor=1.0), [torch.ones(0, 1, 1, device=device)])
 
