@@ -7,7 +7,7 @@ from fuser.errors import FusionError
 from fuser.tuning import LARGE_FOR_GRAIN
 
 
-def _check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if not any(type(value) is type(choice) and value == choice for choice in choices):
         raise FusionError(f"{name}: expected one of {', '.join(map(repr, choices))}, got {value!r}")
 
@@ -54,8 +54,8 @@ class DeviceProfile:
         return LARGE_FOR_GRAIN * elements >= self.multiprocessors * self.block_elements
 
     def __post_init__(self) -> None:
-        _check_choice("max_block", self.max_block, BLOCK_SIZES)
-        _check_choice("max_cluster", self.max_cluster, CLUSTER_SIZES)
+        check_choice("max_block", self.max_block, BLOCK_SIZES)
+        check_choice("max_cluster", self.max_cluster, CLUSTER_SIZES)
         for name in ("multiprocessors", "row_registers", "block_elements", "shared_bytes", "cache_bytes"):
             _check_positive(name, getattr(self, name))
 
@@ -104,15 +104,15 @@ class Options:
     def __post_init__(self) -> None:
         if self.profile is not None and not isinstance(self.profile, DeviceProfile):
             raise FusionError(f"profile: expected a DeviceProfile, got {self.profile!r}")
-        _check_choice("vector", self.vector, (None, *VECTOR_WIDTHS))
-        _check_choice("block", self.block, (None, *BLOCK_SIZES))
-        _check_choice("steps", self.steps, (None, *STEP_COUNTS))
-        _check_choice("reduction", self.reduction, (None, "inner", "outer"))
-        _check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
-        _check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))
+        check_choice("vector", self.vector, (None, *VECTOR_WIDTHS))
+        check_choice("block", self.block, (None, *BLOCK_SIZES))
+        check_choice("steps", self.steps, (None, *STEP_COUNTS))
+        check_choice("reduction", self.reduction, (None, "inner", "outer"))
+        check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
+        check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))
         for name in ("persistent", "shared", "fitted", "tiled", "unaligned", "inline"):
-            _check_choice(name, getattr(self, name), (None, False, True))
+            check_choice(name, getattr(self, name), (None, False, True))
         for name in ("atomic_sums", "autotune", "wide_index", "reverse"):
-            _check_choice(name, getattr(self, name), (False, True))
+            check_choice(name, getattr(self, name), (False, True))
         if self.splits is not None:
             _check_positive("splits", self.splits)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from fuser.errors import FusionError
-from fuser.options import Options
+from fuser.options import Options, check_choice
 
 _MODES: dict[str | None, dict[str, Any]] = {
     None: {},
@@ -30,8 +29,7 @@ def read_settings(options: Options | None, mode: str | None, given: Mapping[str,
     chosen = {"atomic_sums": True, **_MODES.get(mode, {}), **(given or {})}
     switches = {name: chosen.pop(name, False) for name in ("fused_draws", "cuda_graphs")}
     for name, value in switches.items():
-        if not isinstance(value, bool):
-            raise FusionError(f"{name}: expected one of False, True, got {value!r}")
+        check_choice(name, value, (False, True))
     lacking = [f"mode={mode!r}"] * (mode not in _MODES) + [
         f"option {name!r}" for name in chosen if name not in _OF_REGIONS
     ]

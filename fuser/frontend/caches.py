@@ -1,6 +1,5 @@
 """nvFuser's caches of definitions, through which equal ones share their plans."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from fuser.errors import ArgumentTypeError, FusionError
 from fuser.frontend.definition import ExecutorCache, FusionDefinition, FusionHandle
 from fuser.frontend.recorder import show
+from fuser.runtime.cache import RecentCache
 from fuser.runtime.locks import PREPARING
 
 
@@ -18,7 +18,7 @@ class LRUCache:
         if type(max_fusions) is not int or max_fusions < 1:
             raise FusionError(f"max_fusions: expected an integer of 1 or more, got {show(max_fusions)}")
         self._capacity = max_fusions
-        self._fusions: OrderedDict[str, ExecutorCache] = OrderedDict()
+        self._fusions = RecentCache[ExecutorCache](max_fusions)
         self._lookups = self._hits = 0
 
     def cache_compile(self, fusion: FusionHandle) -> ExecutorCache:
@@ -27,12 +27,8 @@ class LRUCache:
         key = repr(fusion.definition.program)  # as programs, one with 0.0 would equal one with -0.0
         with PREPARING:
             self._lookups += 1
-            self._hits += key in self._fusions
-            found = self._fusions.setdefault(key, fusion.definition.fec)
-            self._fusions.move_to_end(key)
-            if len(self._fusions) > self._capacity:
-                self._fusions.popitem(last=False)
-        return found
+            self._hits += self._fusions.find(key) is not None
+            return self._fusions.get(key, lambda: fusion.definition.fec)
 
     def num_fusions(self) -> int:
         return len(self._fusions)

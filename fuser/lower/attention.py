@@ -130,9 +130,9 @@ class Attention:
         """What dropout multiplies each weight by. To seed a generator instead, the host would wait for the device."""
         words = -(-weights.numel() // 4)  # each draws for four weights
         bits = torch.arange(words, device=weights.device).add_(offset).mul_(_SPLITMIX[0]).add_(seed)
-        for shift, factor in zip((30, 27, 31), (*_SPLITMIX[1:], 1), strict=True):
-            bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(factor)
-        draws = bits.view(torch.int16)[: weights.numel()].view(weights.shape)
+        for shift, factor in zip((30, 27), _SPLITMIX[1:], strict=True):
+            _fold_down(bits, shift).mul_(factor)
+        draws = _fold_down(bits, 31).view(torch.int16)[: weights.numel()].view(weights.shape)
         kept = draws >= int(self.dropout * 2**16) - 2**15
         return kept.to(weights.dtype).div_(1 - self.dropout)
 
@@ -172,6 +172,11 @@ def attention_gradients(operands: Sequence[Prim], attention: Attention) -> tuple
 def _gains_by_fusing(query: Tensor, key: Tensor) -> bool:
     """Fusing saves only the trips of the scores, and for 16 bits a widening. Without those, matmuls are faster."""
     return query.dim() == 4 and (min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4)
+
+
+def _fold_down(bits: Tensor, shift: int) -> Tensor:
+    """In place. torch shifts a sign in, which the mask takes out."""
+    return bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1))
 
 
 def _wide(tensor: Tensor) -> Tensor:

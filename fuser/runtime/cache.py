@@ -19,6 +19,9 @@ class RecentCache(Generic[_Item]):
         self._capacity = capacity
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
 
+    def __len__(self) -> int:
+        return len(self._items)
+
     def find(self, key: Hashable) -> _Item | None:
         """Takes no lock, so that a hit never waits for another thread's compile."""
         try:

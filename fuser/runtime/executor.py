@@ -238,7 +238,7 @@ def _is_elsewhere(device: torch.device) -> bool:
 
 
 def _in_effect(options: Options | None) -> Options | None:
-    repeats = torch._C._get_deterministic_algorithms() and isinstance(options, Options)
+    repeats = isinstance(options, Options) and torch._C._get_deterministic_algorithms()
     return _repeatable(options) if repeats else options
 
 

@@ -166,6 +166,11 @@ def table(rows, backends):
     return text
 
 
+def refuse_unknown(kind, asked, valid):
+    if unknown := set(asked) - set(valid):
+        raise SystemExit(f"Unknown {kind} {min(unknown)!r}; there are {', '.join(valid)}.")
+
+
 def main(
     names: Annotated[list[str] | None, typer.Argument(help="Layers; by default those of --set.")] = None,
     sets: Annotated[str, typer.Option("--set", help=f"Some of {', '.join(_MODULES)}.")] = "usual",
@@ -177,13 +182,9 @@ def main(
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a GPU.")
     known, chosen = layer_sets(), backends.split(",")
-    for kind, asked, valid in (
-        ("layer", names or (), LAYERS),
-        ("set", sets.split(","), known),
-        ("backend", chosen, BACKENDS),
-    ):
-        if unknown := set(asked) - set(valid):
-            raise SystemExit(f"Unknown {kind} {min(unknown)!r}; there are {', '.join(valid)}.")
+    refuse_unknown("layer", names or (), LAYERS)
+    refuse_unknown("set", sets.split(","), known)
+    refuse_unknown("backend", chosen, BACKENDS)
     names = names or [name for each in sets.split(",") for name in known[each]]
     rows = measure(names, chosen, min(jobs, len(names)), kernels)
     if out:

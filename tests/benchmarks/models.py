@@ -22,7 +22,7 @@ import torch
 import typer
 
 from tests.benchmarks.layers import BACKENDS as OF_LAYERS
-from tests.benchmarks.layers import kernel_times
+from tests.benchmarks.layers import kernel_times, refuse_unknown
 from tests.benchmarks.torch_models import MODELS
 
 BACKENDS = {name: OF_LAYERS[name] for name in ("eager", "inductor", "fuser")}
@@ -124,9 +124,8 @@ def main(
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a GPU.")
     chosen = backends.split(",")
-    for kind, asked, valid in (("model", names or (), MODELS), ("backend", chosen, BACKENDS)):
-        if unknown := set(asked) - set(valid):
-            raise SystemExit(f"Unknown {kind} {min(unknown)!r}; there are {', '.join(valid)}.")
+    refuse_unknown("model", names or (), MODELS)
+    refuse_unknown("backend", chosen, BACKENDS)
     rows = measure(names or list(MODELS), chosen, jobs, warm, kernels)
     if out:
         out.write_text(json.dumps(rows), encoding="utf-8")

@@ -201,7 +201,6 @@ FUSER_INLINE T shuffle_xor(T value, int mask) {
 // True for the first caller only.
 FUSER_INLINE bool claim(int* flag) { return atomicCAS(flag, 0, 1) == 0; }
 
-// For what the compiler has proved; only the emulator checks it.
 // The compiler knows nothing of the result.
 template <class Index> FUSER_INLINE Index opaque(Index value) {
   if constexpr (sizeof(Index) == 4) asm("" : "+r"(value));
@@ -209,6 +208,7 @@ template <class Index> FUSER_INLINE Index opaque(Index value) {
   return value;
 }
 
+// For what the compiler has proved; only the emulator checks it.
 FUSER_INLINE void assume(bool holds, const char* otherwise) {}
 
 }  // namespace fuser
