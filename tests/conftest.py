@@ -4,6 +4,7 @@ import os
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from torch._functorch import config as aot_config
 
 from tests.cards import CARDS, pretend
 from tests.reports import folder as reports_folder
@@ -52,8 +53,13 @@ def reports():
 
 @pytest.fixture(scope="session", autouse=True)
 def kernel_cache(tmp_path_factory):
-    """Keeps compiled kernels out of the user's own cache. All of xdist's workers share one."""
+    """Keeps compiled kernels out of the user's own cache. All of xdist's workers share one.
+
+    Traces and plans are not kept, as tests change how they are made.
+    """
     root = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FUSER_CACHE_DIR", str((root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "kernels"))
-        yield
+        patch.setenv("TORCHINDUCTOR_AUTOGRAD_CACHE", "0")
+        with aot_config.patch(enable_autograd_cache=False):
+            yield

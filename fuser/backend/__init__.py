@@ -9,17 +9,18 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config as aot_config
+from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._inductor import config as inductor_config
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, returns_dense, take_over_results
 from fuser.backend.coverage import Coverage, count_graph
-from fuser.backend.cuda_graphs import Replays, forget_recordings
+from fuser.backend.cuda_graphs import Replays, forget_recordings, recording_of
 from fuser.backend.decompositions import decompositions
 from fuser.backend.matmuls import pad_matmuls
-from fuser.backend.mistraced import or_eagerly, refusing_untraceable
-from fuser.backend.partition import Group, partition
+from fuser.backend.mistraced import Assembled, or_eagerly, refusing_untraceable
+from fuser.backend.partition import partition
 from fuser.backend.passes import split_passes
 from fuser.backend.pitfalls import refuse_pitfalls, respell
 from fuser.backend.prepare import is_draw, is_write, prepare
@@ -28,6 +29,7 @@ from fuser.backend.settings import Settings, read_settings
 from fuser.backend.subgraphs import compile_subgraphs
 from fuser.backend.translate import can_fuse
 from fuser.backend.values import Boxed, example, is_tensor, static
+from fuser.backend.warm import Kept, Pass, keeping_passes
 from fuser.backend.windows.resizing import keeping_resizes
 from fuser.backend.writes import is_update
 from fuser.errors import FusionError
@@ -40,7 +42,7 @@ class Backend:
     """For `torch.compile(model, backend=Backend(...))`.
 
     `on_region` is called with each Region before it first runs. `options` go to every region's `execute`.
-    `coverage` adds up the graphs compiled so far; a backward graph compiles when it first runs.
+    `coverage` adds up the graphs compiled so far; a backward graph counts when it first runs.
     """
 
     def __init__(self, *, on_region: OnRegion | None = None, options: Options | None = None) -> None:
@@ -74,41 +76,65 @@ class Backend:
         refuse_own_histories(module)
         refuse_pitfalls(module, example_inputs)
         reason = getattr(module, "compile_subgraph_reason", None)
-        replays = Replays()
+        unfinished = reason is not None and reason.graph_break
+        start = partial(self._start, Replays())
 
-        def compile_pass(kind: str, traced: GraphModule, _: object) -> Boxed:
+        def compile_pass(kind: str, traced: GraphModule, _: object) -> Kept:
             refuse_merged_inputs(traced.graph)
             # Beside a GPU, work on the host is torch's: the emulator is for testing.
             on_a_gpu = any(is_tensor(node) and example(node).is_cuda for node in traced.graph.nodes)
-            compiled = self._compile(settings, kind, "cuda" if on_a_gpu else "cpu", traced)
-            return replays.wrap(compiled, traced, kind) if settings.cuda_graphs else compiled
+            device_type, coverage = "cuda" if on_a_gpu else "cpu", Coverage()
+            assembled = self._compile(settings, coverage, kind, device_type, traced)
+            recording = recording_of(traced, kind) if settings.cuda_graphs else None
+            return Kept(Pass(kind, device_type, assembled, coverage, recording), start)
 
+        is_kept = settings.starts_warm and self._on_region is None  # no function of the user's can be
+        forward = partial(compile_pass, "forward")
         compiler = aot_autograd(
-            fw_compiler=partial(compile_pass, "forward"),
+            fw_compiler=SerializableAOTDispatchCompiler(Kept, forward) if is_kept else forward,
             bw_compiler=partial(compile_pass, "backward"),
             inference_compiler=partial(compile_pass, "inference"),
             decompositions=decompositions(settings.fused_draws),
-            partition_fn=partial(split_passes, unfinished=reason is not None and reason.graph_break),
+            partition_fn=partial(split_passes, unfinished=unfinished),
             keep_inference_input_mutations=True,
         )
         # torch has no symbolic description of some resizings' backward ops.
         resizes = keeping_resizes() if _is_static(module) else nullcontext()
-        with _tracing_settings(module), resizes, refusing_untraceable():
+        keeping = keeping_passes((settings, unfinished), example_inputs, start) if is_kept else nullcontext()
+        with _tracing_settings(module), resizes, keeping, refusing_untraceable():
             return compiler(module, example_inputs)
 
-    def _compile(self, settings: Settings, kind: str, device_type: str, module: GraphModule) -> Boxed:
+    def _compile(
+        self, settings: Settings, coverage: Coverage, kind: str, device_type: str, module: GraphModule
+    ) -> Assembled:
         def fusable(node: Node) -> bool:
             return (settings.fused_draws or not is_draw(node)) and can_fuse(node, device_type)
 
-        compile_subgraphs(module, partial(self._compile, settings, f"{kind} subgraph", device_type))
+        compile_subgraphs(module, partial(self._compile, settings, coverage, f"{kind} subgraph", device_type))
         if device_type == "cuda":
             pad_matmuls(module.graph)
         nodes = prepare(module.graph, fusable)
         steps = partition(nodes, {node for node in nodes if (is_update(node) if is_write(node) else fusable(node))})
-        if device_type == "cpu" and any(isinstance(step, Group) for step in steps):
+        count_graph(coverage, steps)
+        return assemble(module, steps, kind, settings, self._on_region)
+
+    def _start(self, replays: Replays, compiled: Pass) -> Boxed:
+        """Takes up a pass that has just been compiled, or loaded."""
+        if compiled.device_type == "cpu" and compiled.coverage.regions:
             _warn_of_emulation()
-        count_graph(self.coverage, steps)
-        return assemble(module, steps, kind, settings.options, self._on_region)
+        run: Boxed = compiled.assembled
+        if compiled.recording:
+            run = replays.wrap(run, compiled.recording, compiled.kind)
+        uncounted = [compiled.coverage]
+        if compiled.kind != "backward":
+            self.coverage.add(uncounted.pop())
+
+        def counting(arguments: list[Any]) -> Any:
+            if uncounted:
+                self.coverage.add(uncounted.pop())
+            return run(arguments)
+
+        return counting if uncounted else run
 
 
 def _is_static(module: GraphModule) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import torch
 from torch.fx import Node
@@ -28,6 +28,10 @@ class Coverage:
             f"graphs: {self.graphs}, regions: {self.regions}, nodes fused: {self.fused.total()}, "
             f"views outside regions: {self.views.total()}, left to torch: {self.left.total()}{left and f' ({left})'}"
         )
+
+    def add(self, other: "Coverage") -> None:
+        for each in fields(self):
+            setattr(self, each.name, getattr(self, each.name) + getattr(other, each.name))
 
 
 def count_graph(coverage: Coverage, steps: Sequence[Node | Group]) -> None:

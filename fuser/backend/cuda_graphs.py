@@ -7,7 +7,7 @@ another order.
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._inductor.cudagraph_utils import get_placeholder_info
@@ -26,25 +26,37 @@ _LOG = logging.getLogger("fuser.backend")
 _TREES = "torch._inductor.cudagraph_trees"
 
 
+class Recording(NamedTuple):
+    """How a pass is to be recorded."""
+
+    obstacle: str | None  # why it cannot be
+    gpus: set[torch.device]
+    settings: dict[str, Any]
+
+
+def recording_of(module: GraphModule, kind: str) -> Recording:
+    return Recording(next(_obstacles(module, kind), None), _gpus(module), _settings(module, kind))
+
+
 class Replays:
     """For the passes of one graph."""
 
     def __init__(self) -> None:
         self._device: torch.device | None = None  # on which the forward pass is replayed, if it is
 
-    def wrap(self, compiled: Boxed, module: GraphModule, kind: str) -> Boxed:
-        """`compiled` runs `module`. Its first call, which compiles and checks, is never recorded."""
+    def wrap(self, compiled: Boxed, recording: Recording, kind: str) -> Boxed:
+        """The first call of `compiled`, which compiles and checks, is never recorded."""
+        obstacle, gpus, settings = recording
         if kind == "backward" and self._device is None:
             return compiled
-        if obstacle := next(_obstacles(module, kind), None):
+        if obstacle:
             _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
             if kind != "backward":
                 return compiled
-        self._device = self._device or _gpus(module).pop()
+        self._device = self._device or next(iter(gpus))
         from torch._inductor import cudagraph_trees as trees  # which must first be imported outside a backward pass
 
-        device, settings = self._device.index, _settings(module, kind)
-        written = settings["mutated_input_idxs"]
+        device, written = self._device.index, settings["mutated_input_idxs"]
         replay: Boxed | None = None
 
         def run(arguments: list[Any]) -> Any:
@@ -61,7 +73,6 @@ class Replays:
                 replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
             return results
 
-        run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
 

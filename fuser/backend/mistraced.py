@@ -7,22 +7,24 @@ import logging
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import dropwhile
 from traceback import walk_tb
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
 from torch.fx import Graph, GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_leaves
 
-from fuser.backend.prepare import is_draw, is_write
+from fuser.backend.prepare import is_write
 from fuser.backend.straight import Observed, straightened
 from fuser.backend.values import Boxed, example, is_dense, is_tensor, outermost_first, static
 from fuser.backend.views import VIEWS
 
 Regions = Mapping[Node, Sequence[Node]]  # the nodes that call the fuser, each with the inputs that it writes
+# Keys of Node.meta. A region's node has the positions of the inputs that it writes.
+WRITES, IS_RESULT, _TRACED = "fuser_writes", "fuser_is_result", "fuser_traced"
 _LOG = logging.getLogger("fuser.backend")
 _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)  # the views that some strides forbid
 _MOST_KEPT = 1 << 28  # bytes of updated inputs that a first call copies; a cache may well fill the device
@@ -69,46 +71,66 @@ def refusing_untraceable() -> Iterator[None]:
         raise MistracedError(f"torch fails to trace it ({type(error).__name__}: {reason:.200})") from error
 
 
-def watched(module: GraphModule, regions: Regions, results: Sequence[Node], can_start_again: bool) -> Boxed:
-    """Runs `module`, whose `regions` call the fuser. `results` are the outputs that go to the user's code.
+class Traced(NamedTuple):
+    """What tracing has said of a tensor."""
 
-    A backward pass or a subgraph cannot start again eagerly.
-    """
-    repaired: Boxed | None = None
+    kind: str
+    sizes: tuple[int | None, ...]  # None for one that changes
+    order: (
+        list[int] | None
+    )  # of its axes, outermost first. One with gaps is a view, and lies as traced if its base does
+    dtype: torch.dtype
+    device: torch.device
 
-    def run(arguments: list[Any]) -> Any:
-        nonlocal repaired
-        if repaired is not None:
-            return repaired(arguments)
-        call = _FirstCall(module, regions, results, can_start_again)
-        outputs = call.run(arguments, enable_io_processing=False)
-        repaired = straightened(*call.repaired())
-        return outputs
 
-    def without_autocast(arguments: list[Any]) -> Any:
-        """It may be on around `backward`, but the graph has its casts already."""
+def expect(node: Node, traced: Node) -> None:
+    """Has the first call hold `node`'s value to that of `traced`."""
+    if is_tensor(traced):
+        value = example(traced)
+        sizes = () if value.is_nested else tuple(map(static, value.shape))
+        has_order = value.layout is torch.strided and not value.is_nested and is_dense(value)
+        order = outermost_first(value) if has_order else None
+        node.meta[_TRACED] = Traced(_kind(value), sizes, order, value.dtype, value.device)
+
+
+@dataclass
+class Assembled:
+    """Runs `module`. Its nodes say which of them are regions, and which are results for the user's code."""
+
+    module: GraphModule
+    can_start_again: bool  # eagerly, as a backward pass or a subgraph cannot
+    gpus_drawn_on: frozenset[int]
+    _repaired: Boxed | None = None
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        # It may be on around `backward`, but the graph has its casts already.
         with torch._C._DisableAutocast():
-            return run(arguments)
-
-    without_autocast._boxed_call = True  # type: ignore[attr-defined]
-    return without_autocast
+            if self._repaired is not None:
+                return self._repaired(arguments)
+            call = _FirstCall(self)
+            outputs = call.run(arguments, enable_io_processing=False)
+            self._repaired = straightened(*call.repaired())
+            return outputs
 
 
 class _FirstCall(Interpreter):
-    def __init__(self, module: GraphModule, regions: Regions, results: Sequence[Node], can_start_again: bool) -> None:
-        super().__init__(module)
+    def __init__(self, assembled: Assembled) -> None:
+        super().__init__(module := assembled.module)
+        nodes = module.graph.nodes
+        regions = {node: [node.args[0][at] for at in node.meta[WRITES]] for node in nodes if WRITES in node.meta}
+        results = [node for node in nodes if IS_RESULT in node.meta]
         self.extra_traceback = False  # an op's error reads as it does in later calls
         self._regions = regions
         self._take_any_strides = {*regions, module.graph.output_node()}
         for node in reversed(module.graph.nodes):
             if node.target in VIEWS and node.target not in _RESHAPES and node.users.keys() <= self._take_any_strides:
                 self._take_any_strides.add(node)
-        self._seen = _seen_by_the_user(module.graph, regions, results) if can_start_again else set()
+        self._seen = _seen_by_the_user(module.graph, regions, results) if assembled.can_start_again else set()
         self._observed = Observed(results)
-        self._unchecked = {node for node in self._seen if is_tensor(node)}
+        self._unchecked = {node for node in self._seen if _TRACED in node.meta}
         self._overwritten: list[tuple[Tensor, Tensor]] = []  # each with what it held
         self._room = _MOST_KEPT
-        self._rewind = _remember_generators(module.graph)
+        self._rewind = _remember_generators(assembled.gpus_drawn_on)
         self._to_restride: set[Node] = set()  # for torch's ops
         self._to_convert: set[Node] = set()  # for regions. torch's ops get what they would in eager.
 
@@ -130,15 +152,16 @@ class _FirstCall(Interpreter):
             self._observed.launches[n] = runner.for_the_like_of(inputs)
             return results
         value = super().run_node(n)
-        if not is_tensor(n) or not n.users:
+        if (traced := n.meta.get(_TRACED)) is None or not n.users:
             return value
-        if not _is_of_kind(value, example(n)):
+        if not _is_of_kind(value, traced):
             if n in self._seen:
-                self._give_up(f"{_maker(n)} returned {_describe(value)}, traced as {_describe(example(n))}")
+                expected = f"{traced.kind} of shape {list(traced.sizes)}".replace("None", "any")
+                self._give_up(f"{_maker(n)} returned {_describe(value)}, traced as {expected}")
             self._to_convert.add(n)
-        elif not _is_laid_out(value, example(n)) and n.users.keys() - self._take_any_strides:
+        elif not _is_laid_out(value, traced) and n.users.keys() - self._take_any_strides:
             self._to_restride.add(n)
-            return _restride(value, outermost_first(example(n)))
+            return _restride(value, traced.order)
         return value
 
     def _give_up(self, reason: str) -> NoReturn:
@@ -151,7 +174,9 @@ class _FirstCall(Interpreter):
 
     def _for_region(self, node: Node) -> Any:
         value = self.env[node]
-        return _convert(value, example(node).dtype, example(node).device) if node in self._to_convert else value
+        return (
+            _convert(value, node.meta[_TRACED].dtype, node.meta[_TRACED].device) if node in self._to_convert else value
+        )
 
     def repaired(self) -> tuple[GraphModule, Observed]:
         if not self._to_restride and not self._to_convert:
@@ -162,12 +187,12 @@ class _FirstCall(Interpreter):
         def for_region(node: Node) -> Node:
             if node not in self._to_convert:
                 return values[node]
-            return graph.call_function(_convert, (values[node], example(node).dtype, example(node).device))
+            return graph.call_function(_convert, (values[node], node.meta[_TRACED].dtype, node.meta[_TRACED].device))
 
         for node in self.graph.nodes:
             values[node] = graph.node_copy(node, for_region if node in self._regions else values.__getitem__)
             if node in self._to_restride:
-                values[node] = graph.call_function(_restride, (values[node], outermost_first(example(node))))
+                values[node] = graph.call_function(_restride, (values[node], node.meta[_TRACED].order))
         return GraphModule(self.module, graph), self._observed.of_copies(values)
 
 
@@ -180,10 +205,8 @@ def _seen_by_the_user(graph: Graph, regions: Regions, results: Sequence[Node]) -
     return seen
 
 
-def _remember_generators(graph: Graph) -> Callable[[], None]:
-    """Returns a function that takes back the draws that `graph` has made since."""
-    draws = tree_leaves([example(node) for node in graph.nodes if is_draw(node)])
-    gpus = {each.device.index for each in draws if isinstance(each, Tensor) and each.is_cuda}
+def _remember_generators(gpus: frozenset[int]) -> Callable[[], None]:
+    """Returns a function that takes back the draws made since."""
     generators = [torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)]
     states = [generator.get_state() for generator in generators]
 
@@ -200,11 +223,10 @@ def _kind(tensor: Tensor) -> str:
     return f"{' '.join(map(str, words))} on {tensor.device}"
 
 
-def _is_of_kind(real: object, traced: Tensor) -> bool:
-    if not isinstance(real, Tensor) or _kind(real) != _kind(traced):
+def _is_of_kind(real: object, traced: Traced) -> bool:
+    if not isinstance(real, Tensor) or _kind(real) != traced.kind:
         return False
-    sizes = () if traced.is_nested else zip(real.shape, traced.shape, strict=True)
-    return all(static(size) in (None, real_size) for real_size, size in sizes)
+    return all(size in (None, real.size(dim)) for dim, size in enumerate(traced.sizes))
 
 
 def _describe(value: object) -> str:
@@ -215,11 +237,8 @@ def _maker(node: Node) -> object:
     return node.all_input_nodes[0].target if node.target is operator.getitem else node.target
 
 
-def _is_laid_out(real: Tensor, traced: Tensor) -> bool:
-    """A traced tensor with gaps is a view, and lies as traced if its base does."""
-    if traced.layout is not torch.strided or traced.is_nested or not is_dense(traced):
-        return True
-    return real.permute(outermost_first(traced)).is_contiguous()
+def _is_laid_out(real: Tensor, traced: Traced) -> bool:
+    return traced.order is None or real.permute(traced.order).is_contiguous()
 
 
 def _restride(tensor: Tensor, order: list[int]) -> Tensor:

@@ -3,14 +3,18 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_leaves
 
-from fuser.backend.mistraced import in_memory, watched
+from fuser.backend.mistraced import IS_RESULT, WRITES, Assembled, expect, in_memory
 from fuser.backend.partition import Group
 from fuser.backend.passes import is_gradient, user_results
+from fuser.backend.prepare import is_draw
+from fuser.backend.settings import Settings
 from fuser.backend.straight import mark_if_static
 from fuser.backend.translate import translate
 from fuser.backend.values import Boxed, example
@@ -33,9 +37,15 @@ class Region:
 OnRegion = Callable[[Region], object]
 
 
+def definition_of(program: Program, keeps_plan: bool) -> FusionDefinition:
+    definition = FusionDefinition.from_program(program)
+    definition._defined().keeps_plan = keeps_plan
+    return definition
+
+
 def assemble(
-    module: GraphModule, steps: Sequence[Node | Group], kind: str, options: Options | None, on_region: OnRegion | None
-) -> Boxed:
+    module: GraphModule, steps: Sequence[Node | Group], kind: str, settings: Settings, on_region: OnRegion | None
+) -> Assembled:
     """The result takes a list and empties it, so that each saved activation is freed after its last use."""
     graph = Graph()
     is_outermost = kind in ("forward", "inference")  # Dynamo calls it, and has guarded its arguments
@@ -47,30 +57,35 @@ def assemble(
             values[node] = graph.call_function(in_memory, (values[node],))
         mark_if_static(values[node], node)
         if not is_outermost:
-            values[node].meta["val"] = example(node)
+            expect(values[node], node)
     graph.call_method("clear", (arguments,))
     definitions: dict[Program, FusionDefinition] = {}  # the layers of a model share theirs, and so their plans
-    regions: dict[Node, list[Node]] = {}  # with the inputs that each writes
+    numbers = count()
     for step in steps:
         if isinstance(step, Node):
             if step.op != "placeholder":
                 values[step] = graph.node_copy(step, values.__getitem__)
+                values[step].meta = {}
                 mark_if_static(values[step], step)
+                expect(values[step], step)
         elif step.results:
             device = example(step.results[0]).device
             program = translate(step.inputs, step.nodes, step.outputs, device)
             if program not in definitions:
-                definitions[program] = FusionDefinition.from_program(program)
+                definitions[program] = definition_of(program, settings.starts_warm)
             ops = tuple(str(node.target) for node in step.nodes)
-            run = _Runner(f"{kind} {len(regions)}", ops, definitions[program], device, options, on_region)
+            run = _Runner(f"{kind} {next(numbers)}", ops, definitions[program], device, settings.options, on_region)
             results = graph.call_function(run, ([values[node] for node in step.inputs],))
             for position, node in enumerate(step.outputs):
                 values[node] = graph.call_function(operator.getitem, (results, position))
                 mark_if_static(values[node], node)
-            regions[results] = [values[node.all_input_nodes[0]] for node in step.updates]
-            values.update(zip(step.updates, regions[results], strict=True))
-    seen = [] if kind == "backward" else [values[node] for node in user_results(module)]
-    return watched(GraphModule(module, graph), regions, seen, can_start_again=is_outermost)
+            results.meta[WRITES] = [step.inputs.index(node.all_input_nodes[0]) for node in step.updates]
+            values.update((node, values[node.all_input_nodes[0]]) for node in step.updates)
+    for node in () if kind == "backward" else user_results(module):
+        values[node].meta[IS_RESULT] = True
+    draws = tree_leaves([example(node) for node in module.graph.nodes if is_draw(node)])
+    gpus = frozenset(each.device.index for each in draws if isinstance(each, torch.Tensor) and each.is_cuda)
+    return Assembled(GraphModule(module, graph), is_outermost, gpus)
 
 
 @dataclass(eq=False)

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from torch._functorch._aot_autograd.autograd_cache import should_use_local_autograd_cache
+
 from fuser.options import Options, check_choice
+from fuser.runtime.disk_cache import is_caching
 
 _MODES: dict[str | None, dict[str, Any]] = {
     None: {},
@@ -22,6 +25,7 @@ class Settings:
     options: Options  # for every region
     fused_draws: bool  # dropout and `rand` draw inside regions, and so not eager's very numbers
     cuda_graphs: bool
+    starts_warm: bool  # passes and plans are kept on disk
 
 
 def read_settings(options: Options | None, mode: str | None, given: Mapping[str, Any] | None) -> Settings:
@@ -36,4 +40,5 @@ def read_settings(options: Options | None, mode: str | None, given: Mapping[str,
     if lacking:
         warnings.warn(f"the fuser ignores torch.compile's {' and '.join(lacking)}", stacklevel=3)
     known = {name: value for name, value in chosen.items() if name in _OF_REGIONS}
-    return Settings(replace(options or Options(), **known), **switches)
+    starts_warm = is_caching() and should_use_local_autograd_cache()
+    return Settings(replace(options or Options(), **known), **switches, starts_warm=starts_warm)

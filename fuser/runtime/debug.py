@@ -22,13 +22,14 @@ class Debug:
         if level not in _LEVELS:
             raise FusionError(f"FUSER_DEBUG: expected one of {', '.join(_LEVELS)}, got {level!r}")
         self._level = int(level)
+        self.shows_segments = self._level >= 4
 
     def show_program(self, program: Program) -> None:
         if self._level >= 3:
             print(repro_script(program, None), file=sys.stderr)
 
     def show_segments(self, segments: Sequence[Segment]) -> None:
-        if self._level >= 4:
+        if self.shows_segments:
             print(list_segments(segments), file=sys.stderr)
 
     def show_plan(self, plan: Plan) -> None:

@@ -10,6 +10,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from fuser.errors import ToolchainError
@@ -33,6 +34,17 @@ def _capacity() -> int:
     if not (found := re.fullmatch(r"(\d+)\s*([KMG]?)B?", text.strip().upper())):
         raise ToolchainError(f"FUSER_CACHE_SIZE: expected a size such as 512M, or 0 for no cache, got {text!r}")
     return int(found[1]) * _UNITS[found[2]]
+
+
+def is_caching() -> bool:
+    return _capacity() > 0
+
+
+@cache
+def own_source() -> str:
+    """A hash of the compiler, among the inputs of whatever it has worked out."""
+    files = sorted(each for each in Path(__file__).parents[1].rglob("*") if each.suffix in (".py", ".cuh"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 
 def cached(inputs: Iterable[str], build: Callable[[], bytes]) -> bytes:

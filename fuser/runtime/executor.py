@@ -26,6 +26,7 @@ from fuser.runtime.autotune import Picks, tuned
 from fuser.runtime.cache import RecentCache
 from fuser.runtime.debug import Debug
 from fuser.runtime.devices import GPUS, Device, choose_device, processor_for
+from fuser.runtime.kept_plans import kept_plan
 from fuser.runtime.launcher import Launcher, make_launcher
 from fuser.runtime.overlap import Overlap
 from fuser.runtime.tracers import refuse_tracers
@@ -57,6 +58,7 @@ class Executor:
         self._written = set(program.written)
         self._needs_device = all(isinstance(spec, ScalarInput) or spec.is_cpu for spec in program.inputs)
         self.last_plan: Plan | None = None
+        self.keeps_plan = False  # the first, on disk
         self._first_call = ""
         self._should_warn = self._warned = False
 
@@ -186,6 +188,9 @@ class Executor:
         if chosen.autotune and not overlapping and not processor.is_capturing():
             with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
                 plan = tuned(plan_with, launcher_for, arguments, self._written, processor)
+        elif self.keeps_plan and not self._history and not debug.shows_segments:
+            call = (self.program, self._key(arguments), self._shaping_scalars(arguments), profile, chosen)
+            plan = kept_plan(call, self._history, lambda: plan_with({}))
         else:
             plan = plan_with({})
         debug.show_plan(plan)
