@@ -15,9 +15,11 @@ from torch._inductor.utils import get_first_incompatible_cudagraph_node
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from fuser.backend.constants import is_constant
 from fuser.backend.passes import is_gradient, user_results
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
+from fuser.backend.translate import can_fuse
 from fuser.backend.values import Boxed, example, is_plain, is_tensor, storage_of
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
@@ -114,12 +116,17 @@ def _work_on_the_host(module: GraphModule) -> Iterator[str]:
             yield f"{name} waits for the GPU"
         elif is_write(node) and node.target is not torch.ops.aten.copy_.default:
             yield f"{node.target} may give an input other memory"
-        elif is_tensor(node) and example(node).is_cpu and node.users:
+        elif is_tensor(node) and example(node).is_cpu and node.users and not _is_built_in(node):
             yield f"{node.name} is on the CPU"
         elif node.op == "placeholder" and node.users and isinstance(example(node), torch.SymFloat):
             yield f"{node.name} is a float that changes"
     if node := get_first_incompatible_cudagraph_node(module):
         yield f"{node.target} waits for the GPU, or cannot be recorded"
+
+
+def _is_built_in(node: Node) -> bool:
+    """A region takes a number from the host as an argument, which a recording keeps."""
+    return is_constant(node) and all(can_fuse(user, "cuda") for user in node.users)
 
 
 def _gpus(module: GraphModule) -> set[torch.device]:

@@ -17,6 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
+from fuser.backend.constants import fold_constants
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
 from fuser.backend.values import example, is_dense, is_plain, is_tensor, storage_of
 
@@ -37,6 +38,7 @@ def split_passes(
 ) -> tuple[GraphModule, GraphModule]:
     """`unfinished` says that the graph ends at a graph break, so that the forward pass goes on out of sight."""
     graph = joint.graph
+    fold_constants(joint)
     _complete_tags(graph)
     arguments = graph.find_nodes(op="placeholder")
     joint.meta[_NUM_RESULTS] = num_fwd_outputs

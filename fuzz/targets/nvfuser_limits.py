@@ -132,7 +132,7 @@ def _reduction(node: Node, types: Types) -> str | None:
         return "a reduction in 16 bits"  # the exception: its users know to cast to Float first
     if node.op in ("var", "var_mean", "welford") and not operand.rank:
         return "the variance of a 0-d tensor"
-    if node.op in ("var", "welford") and operand.dtype.kind is Kind.COMPLEX:
+    if node.op in ("var", "var_mean", "welford") and operand.dtype.kind is Kind.COMPLEX:
         return f"{node.op} of complex numbers"
     return None
 

@@ -68,12 +68,12 @@ def _run(name, backend, caches, kernels, turns, results):
     results[name, backend] = found
 
 
-def _in_batches(pairs, jobs, caches, kernels, timed):
+def _in_batches(pairs, jobs, caches, kernels):
     context = get_context("fork")  # with the libraries loaded, and no GPU in use yet
     with context.Manager() as manager:
         results = manager.dict()
         for batch in (pairs[start : start + jobs] for start in range(0, len(pairs), jobs)):
-            turns = (context.Barrier(len(batch)), context.Lock()) if timed else None
+            turns = (context.Barrier(len(batch)), context.Lock())
             workers = [context.Process(target=_run, args=(*pair, caches, kernels, turns, results)) for pair in batch]
             for worker in workers:
                 worker.start()
@@ -83,14 +83,24 @@ def _in_batches(pairs, jobs, caches, kernels, timed):
         return {pair: results.get(pair, {"error": "its process died"}) for pair in pairs}
 
 
+def _compile_all(pairs, jobs, caches):
+    """The slowest backend first, so that no core waits long for the last."""
+    context = get_context("fork")
+    with context.Manager() as manager, context.Pool(jobs, maxtasksperchild=1) as pool:
+        results = manager.dict()
+        ordered = sorted(pairs, key=lambda pair: pair[1].startswith("fuser"))
+        pool.starmap(_run, [(*pair, caches, False, None, results) for pair in ordered], chunksize=1)
+        return dict(results)
+
+
 def measure(names, backends, jobs, warm, kernels):
     for library in ("timm", "transformers.modeling_utils", "torch._inductor.compile_fx"):
         import_module(library)
     pairs = list(product(names, backends))
     with tempfile.TemporaryDirectory() as caches:
         compiled = [pair for pair in pairs if warm and pair[1] != "eager"]
-        cold = _in_batches(compiled, jobs, caches, kernels=False, timed=False)
-        found = _in_batches(pairs, jobs, caches, kernels, timed=True)
+        cold = _compile_all(compiled, jobs, caches)
+        found = _in_batches(pairs, jobs, caches, kernels)
     rows = {name: {backend: found[name, backend] for backend in backends} for name in names}
     for pair, each in found.items():
         if "first" in each:

@@ -125,8 +125,8 @@ def overlay(first, second):
         ),
         (
             "var of complex",
-            case_of(lambda ops, x: ops.var(x, [0]), DataType.ComplexFloat),
             case_of(lambda ops, x: ops.var_mean(x, [0])[0], DataType.ComplexFloat),
+            case_of(lambda ops, x: ops.sum(x, [0]), DataType.ComplexFloat),
         ),
         (
             "topk of 8-bit",

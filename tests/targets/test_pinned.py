@@ -40,7 +40,7 @@ def test_each_shipped_finding_is_pinned_and_listed():
 
 def test_shipped_findings_pass_on_the_fuser(pool):
     """A sample. `fusefuzz replay --target fuser` runs them all."""
-    fusions = [entry for entry in FINDINGS.values() if isinstance(entry.case, Case)]
+    fusions = [entry for entry in FINDINGS.values() if isinstance(entry.case, Case) and entry.kind != "slow"]
     assert all(result.outcome.passed for _, result in replay_on(pool, fusions[::8]))
 
 
