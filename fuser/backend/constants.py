@@ -60,7 +60,7 @@ def _is_literal(node: Node) -> bool:
 def _is_foldable(node: Node) -> bool:
     result = example(node)
     return (
-        getattr(node.target, "namespace", None) == "aten"
+        getattr(node.target, "namespace", None) in ("aten", "prims")
         and not (is_draw(node) or is_write(node) or is_left(node) or "empty" in str(node.target))
         and type(result.numel()) is int
         and result.numel() <= _MOST_ELEMENTS

@@ -14,6 +14,7 @@ from torch._decomp import get_decompositions
 from torch._ops import OpOverload
 from torch._prims_common import get_computation_dtype
 from torch.utils._pytree import tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
 from fuser.backend.conform import Decomposition, conforming
 from fuser.backend.foreach import foreach_decompositions
@@ -33,7 +34,7 @@ _FROM_TORCH = """
     log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward
     softplus softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
     addcdiv addcmul deg2rad heaviside logaddexp masked_fill nan_to_num rad2deg rsub sgn xlogy
-    _softmax _softmax_backward_data _log_softmax _log_softmax_backward_data _safe_softmax logsumexp
+    _softmax _softmax_backward_data _log_softmax _safe_softmax logsumexp
     nansum count_nonzero std std_mean
     native_layer_norm_backward native_group_norm_backward _fused_rms_norm _fused_rms_norm_backward
     native_batch_norm native_batch_norm_backward _native_batch_norm_legit_no_training
@@ -50,6 +51,7 @@ _WIDENED = """
     native_layer_norm _native_batch_norm_legit _native_batch_norm_legit_functional
 """.split()  # noqa: SIM905
 _MEAN = 1  # torch's number for reduction="mean"
+_class_sums: Any = WeakIdKeyDictionary()  # of each traced gradient of nll_loss: its sums along axis 1
 
 
 @cache
@@ -63,6 +65,7 @@ def decompositions(fused_draws: bool = False) -> dict[Any, Decomposition]:
         aten.hardsigmoid_backward.default: partial(_widened, _hardsigmoid_backward),
         aten.silu_backward.default: partial(_widened, _silu_backward),
         aten.linalg_vector_norm.default: _vector_norm,
+        aten._log_softmax_backward_data.default: _log_softmax_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
         aten._efficientzerotensor.default: torch.zeros,  # whose own result has no memory for a kernel to read
@@ -191,7 +194,18 @@ def _nll_loss_backward(
         grad = grad * weight.view(along_classes)
     target = target.unsqueeze(1)
     classes = torch.arange(scores.shape[1], device=scores.device).view(along_classes)
-    return torch.where(classes == target, torch.where(target != ignored, grad, 0), 0).contiguous()
+    hits = torch.where(target != ignored, grad, 0)
+    result = torch.where(classes == target, hits, 0).contiguous()
+    if weight is None:
+        _class_sums[result] = hits
+    return result
+
+
+def _log_softmax_backward(grad: Tensor, result: Tensor, dim: int, dtype: torch.dtype) -> Any:
+    """Under a cross entropy, a row's sum is its one value that is not 0, and the whole gradient is pointwise."""
+    wide = get_computation_dtype(grad.dtype)
+    total = _class_sums[grad] if grad in _class_sums and dim % grad.ndim == 1 else grad.to(wide).sum(dim, True)
+    return (grad.to(wide) - result.to(wide).exp() * total.to(wide)).to(dtype)
 
 
 def _extremum(value: Decomposition, position: Decomposition, x: Tensor, dim: int, keepdim: bool = False) -> Any:

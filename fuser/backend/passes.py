@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser.backend.constants import fold_constants
+from fuser.backend.dropouts import restore_results, show_products
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
 from fuser.backend.values import example, is_dense, is_plain, is_tensor, storage_of
 
@@ -54,11 +55,13 @@ def split_passes(
     _respell_detaches(graph, results)
     _keep_clones(graph, exposed)
     _pin_draws(graph)
+    show_products(graph)
     may_merge = aot_config.cse and _count_distinct(fx_graph_cse(graph), exposed) == _count_distinct(graph, exposed)
     with aot_config.patch(cse=may_merge):
         forward, backward = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, static_lifetime_input_indices=free, **keywords
         )
+    restore_results(forward.graph)
     _repeat_draws(joint, forward, backward, num_fwd_outputs)
     _save_copies(forward.graph, backward.graph, num_fwd_outputs, changing)
     _separate_gradients(backward.graph)

@@ -15,6 +15,7 @@ from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
 from torch._inductor.output_code import OutputCode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
+from torch.utils._python_dispatch import _disable_current_modes
 
 from fuser.backend.coverage import Coverage
 from fuser.backend.cuda_graphs import Recording
@@ -84,14 +85,17 @@ class Kept(OutputCode):
     def prepare_for_serialization(self) -> None:
         file = io.BytesIO()
         try:
-            _Pickler(file).dump(self._pass)
+            with _disable_current_modes():  # constants on a GPU go by way of real tensors on the host
+                _Pickler(file).dump(self._pass)
         except (pickle.PicklingError, AttributeError, TypeError, RecursionError) as error:
             raise BypassAOTAutogradCache(f"the fuser cannot store this graph: {error}") from error
         self._stored = file.getvalue()
         del self._pass, self._run
 
     def post_compile(self, example_inputs: object, constants: object, graph_kwargs: object) -> None:
-        self._run = _start.get()(pickle.loads(self._stored))
+        with _disable_current_modes():
+            compiled = pickle.loads(self._stored)
+        self._run = _start.get()(compiled)
 
 
 @dataclass(frozen=True)

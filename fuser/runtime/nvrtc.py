@@ -1,5 +1,6 @@
 """Compiles CUDA C++ to machine code through CuPy's binding of NVRTC. This needs no GPU."""
 
+import struct
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -12,6 +13,8 @@ from fuser.codegen.kernel import HEADERS, header_text
 from fuser.errors import InternalError, ToolchainError
 from fuser.runtime.disk_cache import cached
 from fuser.runtime.host_compiler import first_error
+
+_EXECUTABLE = 4  # among the flags of an ELF section
 
 
 def _cuda_major() -> str:
@@ -75,9 +78,16 @@ def has_miscompiled_clamp(cubin: bytes) -> bool:
     It makes one instruction of the two steps, VIMNMX.RELU, and takes the comparison from a predicate that this sets
     to something else. The pattern can come from any select, so it is sought in the machine code.
     """
-    low, high = np.frombuffer(cubin, "<u8", len(cubin) // 16 * 2).reshape(-1, 2).T
+    low, high = np.frombuffer(_instructions(cubin), "<u8").reshape(-1, 2).T
     is_clamp = (low & 0x1FF == 0x48) & (high & 0x1100 == 0x1100)
     return bool((is_clamp & (high >> 17 & 0x3F != 0x3F)).any())  # all ones would name no predicate
+
+
+def _instructions(cubin: bytes) -> bytes:
+    """Its executable sections. The tables of an ELF file can look like any instruction."""
+    table, size, count = struct.unpack_from("<Q10xHH", cubin, 0x28)
+    sections = (struct.unpack_from("<8xQ8xQQ", cubin, table + size * number) for number in range(count))
+    return b"".join(cubin[start : start + length] for flags, start, length in sections if flags & _EXECUTABLE)
 
 
 @cache

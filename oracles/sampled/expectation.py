@@ -75,10 +75,10 @@ class Expectation:
         for seed, strength in batch:
             inputs = copied(self._before)
             try:
-                with warnings.catch_warnings(action="ignore"), Jitter(seed, strength):
+                with warnings.catch_warnings(action="ignore"), Jitter(seed, strength) as jitter:
                     results = with_gradients(self._function, inputs)
                 tensors = zip([*results, *tensors_in(inputs)], self.values, strict=True)
-                distances = [_distance(_comparable(each), eager) for each, eager in tensors]
+                distances = [_strayed(each, eager, jitter.open_in(each)) for each, eager in tensors]
             except (RuntimeError, IndexError, ValueError):  # as when rounding moves an index out of range
                 distances = [torch.tensor(math.inf)] * len(self.values)
             self._strayed = list(map(torch.maximum, self._strayed, distances))
@@ -134,6 +134,13 @@ def _comparable(tensor: Tensor) -> Tensor:
     tensor = tensor.detach().cpu().resolve_conj()
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _strayed(tensor: Tensor, eager: Tensor, is_open: Tensor) -> Tensor:
+    """Noise alone may miss an open element: a few draws never make a whole row of bools false, say."""
+    return _distance(_comparable(tensor), eager).masked_fill(
+        is_open[..., None] if tensor.is_complex() else is_open, math.inf
+    )
 
 
 def _distance(first: Tensor, second: Tensor) -> Tensor:

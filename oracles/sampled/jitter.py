@@ -91,6 +91,10 @@ class Jitter(Guard):
             tensor.data.copy_(values)  # through `data`, so that autograd sees no write
         return result
 
+    def open_in(self, tensor: Tensor) -> Tensor:
+        """The elements that hang on what torch leaves open."""
+        return self._open.among({"": tensor}).get(id(tensor), torch.tensor(False))
+
     def _widened(self, arg: Any, error: float) -> Any:
         if isinstance(arg, torch.dtype) and arg.is_floating_point:
             return torch.float64

@@ -40,9 +40,7 @@ def test_a_number_is_worked_out_and_stays_on_the_host():
     assert_close(getattr(module, node.target), torch.tensor(3.0))
 
 
-@pytest.mark.parametrize(
-    "made", [lambda: torch.rand(()), lambda: torch.empty(()), lambda: torch.arange(4).sum() // 0]
-)
+@pytest.mark.parametrize("made", [lambda: torch.rand(()), lambda: torch.empty(()), lambda: torch.arange(4).sum() // 0])
 def test_draws_and_errors_happen_in_each_call(made):
     assert folded(lambda x: x * made())[1]
 

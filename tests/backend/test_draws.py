@@ -79,3 +79,21 @@ def test_draws_of_the_backward_pass_stay_there_and_in_order(device):
             return gradient * scale + shift
 
     assert_draws_like_eager(lambda x: Noisy.apply(x), device)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_dropouts_result_is_worked_out_again_and_not_saved(device, dynamic):
+    def function(x, y):
+        return torch.nn.functional.dropout(x.sin(), 0.25) * y
+
+    def run(function):
+        torch.manual_seed(0)
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+            result = function(x, y)
+        return saved, [result, *torch.autograd.grad(result.sum(), [x, y])]
+
+    x, y = (torch.randn(6, 8, device=device, requires_grad=True) for _ in range(2))
+    saved, results = run(torch.compile(function, backend=Backend(), dynamic=dynamic))
+    torch.testing.assert_close(results, run(function)[1])
+    assert {each.data_ptr() for each in saved if each.is_floating_point()} == {x.data_ptr(), y.data_ptr()}

@@ -220,3 +220,27 @@ def test_eager_is_asked_once_and_on_small_tensors(monkeypatch):
     tensors = [each for each in made if isinstance(each, torch.Tensor)]
     assert len(tensors) == 2 and max(map(torch.numel, tensors)) < 1000
     assert torch.get_rng_state().equal(state)
+
+
+def test_a_negative_float_wraps_round_as_a_byte(device):
+    compare(lambda x: x.to(torch.uint8) + 1, (torch.arange(-300.0, 300, 0.75, device=device),))
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3), (5, 7, 2, 3)])
+@pytest.mark.parametrize(
+    ("settings", "sums"),
+    [({}, 0), ({"reduction": "none", "ignore_index": 2}, 0), ({"weight": True}, 1), ({"label_smoothing": 0.1}, 1)],
+)
+def test_a_cross_entropys_gradient_sums_no_row_if_it_has_one_hit(device, shape, settings, sums):
+    scores = torch.randn(shape, device=device, requires_grad=True)
+    labels = torch.arange(scores[:, 0].numel(), device=device).view_as(scores[:, 0]) % 7
+    settings = settings | ({"weight": torch.rand(7, device=device)} if "weight" in settings else {})
+    regions = []
+
+    def loss(scores):
+        return functional.cross_entropy(scores, labels, **settings)
+
+    compiled = torch.compile(loss, backend=Backend(on_region=regions.append))
+    assert_close(*(torch.autograd.grad(run(scores).sum(), scores) for run in (compiled, loss)))
+    if len(shape) != 3:  # which torch reshapes between the two ops
+        assert any("sum" in op for each in regions if "backward" in each.name for op in each.ops) == sums

@@ -151,6 +151,12 @@ _BY_AREA = {
             "if (same && threadIdx.x & mask) offset = -1;",
             "if (same && threadIdx.x & mask) {}",
         ),
+        (
+            "narrow integers add as bools",
+            "dtype = dtype_within(combiner, scatter.dtype) if copies > 1",
+            "dtype = DataType.Bool if scatter.dtype.itemsize < 4 and _widens(scatter, profile) and not _rounds(scatter) "
+            "else dtype_within(combiner, scatter.dtype) if copies > 1",
+        ),
         ("a swap clears the rest of its word", "(seen & ~mask) | bits << shift", "bits << shift"),
         (
             "a maximum goes as a vector of sums",
@@ -174,6 +180,7 @@ _BY_AREA = {
         ("a written-out reduction drops a term", "for term in terms:", "for term in terms[1:]:"),
         ("a coordinate's division rounds a negative down", "and values[0].low >= 0 and", "and"),
         ("a pick may repeat the last", 'apply("lt", keys, picks[-1])', 'apply("le", keys, picks[-1])'),
+        ("a short sort counts equal keys too", 'apply("gt", of_other(keys),', 'apply("ge", of_other(keys),'),
         ("pieces forget the scale of an exponent", "_exponential(far, second)", 'apply("exp", far)'),
         (
             "a log-softmax sum counts the padding",

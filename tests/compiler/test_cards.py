@@ -54,11 +54,16 @@ def test_another_patch_of_nvrtc_compiles_anew(cupy, monkeypatch):
     assert len(compiled) == 2
 
 
-@pytest.mark.parametrize(("control", "again"), [(0x004FE20003801100, True), (0x004FE20003FE1100, False)])
-def test_a_clamp_that_also_compares_is_compiled_again_without_optimizing(cupy, monkeypatch, control, again):
+@pytest.mark.parametrize(
+    ("control", "is_code", "again"),
+    [(0x004FE20003801100, True, True), (0x004FE20003FE1100, True, False), (0x004FE20003801100, False, False)],
+)
+def test_a_clamp_that_also_compares_is_compiled_again_without_optimizing(cupy, monkeypatch, control, is_code, again):
     """The words are CUDA 13.0's for VIMNMX.RELU, with a predicate among its results and without."""
-    code, flags = struct.pack("<QQ", 0x0000000302007848, control) + b"\0", []
-    monkeypatch.setattr(nvrtc, "_release", lambda _: hex(control))
+    code, flags = nvrtc.compile_cubin(SOURCE, 90), []
+    place = code.index(nvrtc._instructions(code)) if is_code else 16  # else in the file's header
+    code = code[:place] + struct.pack("<QQ", 0x0000000302007848, control) + code[place + 16 :]
+    monkeypatch.setattr(nvrtc, "_release", lambda _: f"{control} {is_code}")
     monkeypatch.setattr(nvrtc, "_compile", lambda _, __, given, ___: flags.append(given) or code)
     nvrtc.compile_cubin(SOURCE, 90)
     assert ["--ptxas-options=-O0" in each for each in flags] == [False] + [True] * again

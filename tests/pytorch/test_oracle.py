@@ -89,6 +89,7 @@ UP, DOWN = [1, 2, 3, 4, 5], [5, 4, 3, 2, 1]
         (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
         (lambda x: x.prod().bool(), lambda x: x.flip(0).prod().bool(), torch.tensor([0, 1e30, 1e30])),
         (lambda x: x.std().isinf(), lambda x: x.var().sqrt().isinf(), torch.tensor([0, 1e30, 1])),
+        (lambda x: (x.byte() == 0).all(), lambda x: (x.clamp(min=0).byte() == 0).all(), -torch.ones(40)),
         (lambda x: clashing(x, UP) == -1, lambda x: clashing(x, DOWN) == -1, WHOLE),
         (lambda x: (clashing(x, UP).t() * 2).eq_(-2), lambda x: (clashing(x, DOWN).t() * 2).eq_(-2), WHOLE),
         (lambda x: functional.layer_norm(x, [3]).abs() < 0.1, lambda x: plain_norm(x).abs() < 0.1, HUGE_ROW),

@@ -124,7 +124,7 @@ def overlay(first, second):
             case_of(lambda ops, x: ops.rand_like(x)),
         ),
         (
-            "var of complex",
+            "var_mean of complex",
             case_of(lambda ops, x: ops.var_mean(x, [0])[0], DataType.ComplexFloat),
             case_of(lambda ops, x: ops.sum(x, [0]), DataType.ComplexFloat),
         ),

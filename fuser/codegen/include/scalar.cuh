@@ -27,6 +27,8 @@ FUSER_INLINE float widened(float8_e5m2 x) { return e5m2_to_float(x); }
 
 template <class To> struct As {};
 template <class To, class From> FUSER_INLINE To converted(From x, As<To>) { return static_cast<To>(x); }
+// By way of int64, as in torch: a GPU would stop a negative float at 0.
+template <class From> FUSER_INLINE uint8 converted(From x, As<uint8>) { return uint8(int64(x)); }
 template <class From> FUSER_INLINE half converted(From x, As<half>) { return float_to_half(float(x)); }
 template <class From> FUSER_INLINE bfloat16 converted(From x, As<bfloat16>) { return float_to_bfloat16(float(x)); }
 template <class From> FUSER_INLINE float8_e4m3 converted(From x, As<float8_e4m3>) { return float_to_e4m3(float(x)); }
