@@ -154,7 +154,7 @@ _BY_AREA = {
         (
             "narrow integers add as bools",
             "dtype = dtype_within(combiner, scatter.dtype) if copies > 1",
-            "dtype = DataType.Bool if scatter.dtype.itemsize < 4 and _widens(scatter, profile) and not _rounds(scatter) "
+            "dtype = DataType.Bool if _widens(scatter, profile) and not _rounds(scatter) "
             "else dtype_within(combiner, scatter.dtype) if copies > 1",
         ),
         ("a swap clears the rest of its word", "(seen & ~mask) | bits << shift", "bits << shift"),
