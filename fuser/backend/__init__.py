@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, returns_dense, take_over_results
 from fuser.backend.constants import fold_constants
+from fuser.backend.convolutions import lay_out_images
 from fuser.backend.coverage import Coverage, count_graph
 from fuser.backend.cuda_graphs import Replays, forget_recordings, recording_of
 from fuser.backend.decompositions import decompositions
@@ -82,6 +83,8 @@ class Backend:
 
         def compile_pass(kind: str, traced: GraphModule, _: object) -> Kept:
             refuse_merged_inputs(traced.graph)
+            if kind == "inference":
+                lay_out_images(traced.graph)
             # Beside a GPU, work on the host is torch's: the emulator is for testing.
             on_a_gpu = any(is_tensor(node) and example(node).is_cuda for node in traced.graph.nodes)
             device_type, coverage = "cuda" if on_a_gpu else "cpu", Coverage()

@@ -18,12 +18,12 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser.backend.constants import fold_constants
+from fuser.backend.convolutions import lay_out_images
 from fuser.backend.dropouts import restore_results, show_products
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
-from fuser.backend.values import example, is_dense, is_plain, is_tensor, storage_of
+from fuser.backend.values import Memory, example, is_dense, is_plain, is_tensor, memory_of, storage_of
 
 aten: Any = torch.ops.aten
-Memory = set[StorageWeakRef]
 _TAG = "partitioner_tag"
 _NUM_RESULTS = "fuser_num_results"
 
@@ -44,17 +44,18 @@ def split_passes(
     arguments = graph.find_nodes(op="placeholder")
     joint.meta[_NUM_RESULTS] = num_fwd_outputs
     results = user_results(joint)
-    exposed = _memory([*arguments, *results])
+    exposed = memory_of([*arguments, *results])
     changing = _written(graph)
     if unfinished:
         changing |= exposed - _saved_by_eager(graph)
     # A parameter or a buffer is free to save, unless it has to be copied.
     static = set(static_lifetime_input_indices or ())
-    free = [index for index, node in enumerate(arguments) if index in static and not _memory([node]) & changing]
+    free = [index for index, node in enumerate(arguments) if index in static and not memory_of([node]) & changing]
 
     _respell_detaches(graph, results)
     _keep_clones(graph, exposed)
     _pin_draws(graph)
+    lay_out_images(graph)
     show_products(graph)
     may_merge = aot_config.cse and _count_distinct(fx_graph_cse(graph), exposed) == _count_distinct(graph, exposed)
     with aot_config.patch(cse=may_merge):
@@ -84,12 +85,6 @@ def _outputs(graph: Graph) -> list[Any]:
     return tree_leaves(graph.output_node().args)
 
 
-def _memory(nodes: Iterable[Node]) -> Memory:
-    """The storages that the nodes' tensors had in tracing, where a view shares its base's as it does in eager."""
-    tensors = (example(node) for node in nodes if is_tensor(node))
-    return {storage_of(tensor) for tensor in tensors if tensor.layout is torch.strided}
-
-
 def _in_backward(node: Node) -> bool:
     return node.meta.get(_TAG) in ("is_backward", "must_be_in_backward")
 
@@ -112,7 +107,7 @@ def _written(graph: Graph) -> Memory:
     handed_back = [output.mutated_input for output in outputs if isinstance(output, InputMutationAOTOutput)]
     outside = [node for node in graph.find_nodes(op="placeholder") if whole(node.meta.get("desc")) in handed_back]
     inside = [node.args[0] for node in graph.nodes if is_write(node) and not _in_backward(node)]
-    return _memory([*outside, *(node for node in inside if isinstance(node, Node))])
+    return memory_of([*outside, *(node for node in inside if isinstance(node, Node))])
 
 
 def _saved_by_eager(graph: Graph) -> Memory:
@@ -120,14 +115,14 @@ def _saved_by_eager(graph: Graph) -> Memory:
     readers = (
         node for node in graph.nodes if (_in_backward(node) or must_recompute(node)) and not is_bookkeeping(node)
     )
-    return _memory(operand for node in readers for operand in node.all_input_nodes)
+    return memory_of(operand for node in readers for operand in node.all_input_nodes)
 
 
 def _respell_detaches(graph: Graph, results: Iterable[Node]) -> None:
     """The partitioner recomputes through an alias, but not through a detach. Only the caller can tell them apart."""
     seen: set[Node] = set()
     for node in results:
-        while node.all_input_nodes and _memory([node]) & _memory(node.all_input_nodes[:1]):
+        while node.all_input_nodes and memory_of([node]) & memory_of(node.all_input_nodes[:1]):
             seen.add(node)
             node = node.all_input_nodes[0]
     for node in graph.find_nodes(op="call_function", target=aten.detach.default):
@@ -141,7 +136,7 @@ def _keep_clones(graph: Graph, exposed: Memory) -> None:
     """Whoever clones a tensor that the caller holds may mean to write to it before the backward pass."""
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         only_for_layout = node.kwargs.get("memory_format") not in (None, torch.preserve_format)
-        if not only_for_layout and not _in_backward(node) and _memory(node.all_input_nodes) & exposed:
+        if not only_for_layout and not _in_backward(node) and memory_of(node.all_input_nodes) & exposed:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
@@ -152,7 +147,7 @@ def _draws(graph: Graph) -> list[Node]:
 def _count_distinct(graph: Graph, exposed: Memory) -> int:
     """The nodes that torch merges if they are equal, but must not: some draws, and ops such as `sort` with a result."""
     tuples = (node for node in graph.nodes if isinstance(example(node), tuple | list))
-    return len(_draws(graph)) + sum(bool(_memory(node.users) & exposed) for node in tuples)
+    return len(_draws(graph)) + sum(bool(memory_of(node.users) & exposed) for node in tuples)
 
 
 def _pin_draws(graph: Graph) -> None:
@@ -187,14 +182,14 @@ def _save_copies(forward: Graph, backward: Graph, num_results: int, changing: Me
     saved = [position for position in range(num_results, len(outputs)) if is_tensor(outputs[position])]
     received = filter(is_tensor, backward.find_nodes(op="placeholder"))
     first_write = next(filter(is_write, forward.nodes), forward.output_node())  # writes follow all else
-    addressed = _memory(
+    addressed = memory_of(
         each for node in backward.nodes if "as_strided" in str(node.target) for each in node.all_input_nodes
     )
     for position, argument in reversed(list(zip(saved, received, strict=False))):
         original = outputs[position]
-        if not _memory([original]) & changing:
+        if not memory_of([original]) & changing:
             continue
-        if _memory([original]) & addressed:
+        if memory_of([original]) & addressed:
             clone, value = _clone_storage, example(original)
         else:
             clone, value = aten.clone.default, example(original).clone()

@@ -1,6 +1,6 @@
 """What a traced graph says of its values. Nothing here adds a guard, as a backward graph compiles too late for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from fuser.ir.dtypes import FROM_TORCH
 
 Boxed = Callable[[list[Any]], Any]  # a compiled graph; it empties the list of its arguments
+Memory = set[StorageWeakRef]
 Size = int | torch.SymInt
 SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
 
@@ -46,6 +47,12 @@ def nbytes(node: Node) -> int:
 
 def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+
+
+def memory_of(nodes: Iterable[Node]) -> Memory:
+    """The storages that the nodes' tensors had in tracing, where a view shares its base's as it does in eager."""
+    tensors = (example(node) for node in nodes if is_tensor(node))
+    return {storage_of(tensor) for tensor in tensors if tensor.layout is torch.strided}
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

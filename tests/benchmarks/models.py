@@ -23,10 +23,11 @@ import typer
 
 from tests.benchmarks.layers import BACKENDS as OF_LAYERS
 from tests.benchmarks.layers import kernel_times, refuse_unknown
-from tests.benchmarks.torch_models import MODELS
+from tests.benchmarks.torch_models import CONTIGUOUS_MODELS, MODELS
 
 BACKENDS = {name: OF_LAYERS[name] for name in ("eager", "inductor", "fuser")}
 BACKENDS |= {f"{name}+graphs": partial(OF_LAYERS[name], mode="reduce-overhead") for name in ("inductor", "fuser")}
+_ALL_MODELS = MODELS | CONTIGUOUS_MODELS
 _PEERS = [("fuser", "eager"), ("fuser", "inductor"), ("fuser+graphs", "inductor+graphs")]
 _WARM_UP, _ROUNDS, _STEPS = 5, 5, 3
 
@@ -49,7 +50,7 @@ def _run(name, backend, caches, kernels, turns, results):
     found, call = {}, None
     try:
         torch.manual_seed(0)
-        step = MODELS[name](BACKENDS[backend])
+        step = _ALL_MODELS[name](BACKENDS[backend])
         found["first"] = _seconds(lambda: found.update(result=step()[0].float().abs().mean().item()), 1)
         torch.cuda.reset_peak_memory_stats()
         _seconds(step, _WARM_UP)  # CUDA graphs are recorded here, so the peak has their memory too
@@ -123,7 +124,7 @@ def table(rows, backends, key, heading):
 
 
 def main(
-    names: Annotated[list[str] | None, typer.Argument(help="Models; by default all.")] = None,
+    names: Annotated[list[str] | None, typer.Argument(help="Models; by default the usual twelve.")] = None,
     backends: Annotated[str, typer.Option(help=f"Some of {', '.join(BACKENDS)}.")] = ",".join(BACKENDS),
     jobs: Annotated[int, typer.Option(min=1, help="Processes at once, each with its model on the GPU.")] = 15,
     warm: Annotated[bool, typer.Option(help="Compile a second time, from the caches.")] = True,
@@ -134,7 +135,7 @@ def main(
     if not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a GPU.")
     chosen = backends.split(",")
-    refuse_unknown("model", names or (), MODELS)
+    refuse_unknown("model", names or (), _ALL_MODELS)
     refuse_unknown("backend", chosen, BACKENDS)
     rows = measure(names or list(MODELS), chosen, jobs, warm, kernels)
     if out:

@@ -17,7 +17,7 @@ WIDE = {
 }
 
 
-def training(make, inputs):
+def training(make, inputs, autocast=True):
     """float32 weights under bfloat16 autocast, each library's default dropout; forward and backward."""
 
     def build(wrap):
@@ -27,7 +27,7 @@ def training(make, inputs):
 
         def call():
             model.zero_grad()
-            with torch.autocast(DEVICE, BF):
+            with torch.autocast(DEVICE, BF, enabled=autocast):
                 out = run(**given) if isinstance(given, dict) else run(given)
                 loss = out.loss if isinstance(given, dict) else out.float().square().mean()
             loss.backward()
@@ -47,14 +47,14 @@ def language(config, head, batch, length, **sizes):
     return training(make, lambda: {"input_ids": ids(30000, batch, length), "labels": ids(30000, batch, length)})
 
 
-def vision(name, batch, **more):
+def vision(name, batch, last=True, autocast=True, **more):
     def make():
         import timm
 
         with torch.device("cpu"):
-            return timm.create_model(name, **more).to(DEVICE, memory_format=LAST)
+            return timm.create_model(name, **more).to(DEVICE, memory_format=LAST if last else torch.contiguous_format)
 
-    return training(make, lambda: c(batch, 3, 224, 224, dtype=FP, last=True))
+    return training(make, lambda: c(batch, 3, 224, 224, dtype=FP, last=last), autocast)
 
 
 def decoding(wrap):
@@ -91,4 +91,10 @@ MODELS = {
     "vit": vision("vit_base_patch16_224", 64, depth=4),
     "swin": vision("swin_tiny_patch4_window7_224", 32, depths=(2, 2, 2, 1)),
     "convnext": vision("convnext_tiny", 32, depths=(1, 1, 2, 1)),
+}
+# Not made channels-last by their user. They run only when named.
+CONTIGUOUS_MODELS = {
+    "resnet18_nchw": vision("resnet18", 128, last=False),
+    "resnet18_nchw_float32": vision("resnet18", 128, last=False, autocast=False),
+    "mobilenet_nchw": vision("mobilenetv3_small_100", 128, last=False),
 }

@@ -1,0 +1,98 @@
+"""Lays a network's images out channels-last, as cuDNN's tensor-core kernels want them.
+
+Given another layout, cuDNN transposes each operand and each result. A region reads and writes any layout, so here
+that is done once at each end of the network. The caller and torch's other ops still get eager's strides.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+from fuser.backend.conform import is_left
+from fuser.backend.prepare import is_draw, is_write
+from fuser.backend.results import Result
+from fuser.backend.translate import RULES
+from fuser.backend.values import Memory, example, hint, is_dense, is_plain, is_tensor, memory_of, outermost_first
+from fuser.backend.views import VIEWS
+
+aten: Any = torch.ops.aten
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+_CONTIGUOUS, _CHANNELS_LAST = [0, 1, 2, 3], [0, 2, 3, 1]
+
+
+def lay_out_images(graph: Graph) -> None:
+    """Of an inference graph, or of both passes before they are split, so that what is saved is channels-last too."""
+    convolutions = graph.find_nodes(op="call_function", target=aten.convolution.default)
+    # Around a single one there would be as many transposes as before.
+    if len(convolutions) < 2 or not all(map(_gains, convolutions)):
+        return
+    returned = memory_of(graph.output_node().all_input_nodes)
+    relaid: set[Node] = set()  # nodes that are channels-last now, and were traced otherwise
+    copies: dict[Node, Node] = {}  # of each image, the one in the other layout
+
+    def relay(node: Node) -> None:
+        traced = example(node)
+        with graph.inserting_after(node):
+            copies[node] = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
+        copies[node].meta, node.meta = node.meta, node.meta | {"val": _channels_last(traced)}
+        relaid.add(node)
+
+    def for_cudnn(image: Node, user: Node) -> Node:
+        if image not in copies:
+            with graph.inserting_before(user):
+                copies[image] = graph.call_function(
+                    aten.clone.default, (image,), {"memory_format": torch.channels_last}
+                )
+            copies[image].meta = user.meta | {"val": _channels_last(example(image))}
+        return copies[image]
+
+    for node in list(graph.nodes):
+        maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+        if node.target in _CONVOLUTIONS:
+            for image in filter(_lies_otherwise, node.all_input_nodes):
+                node.replace_input_with(image, for_cudnn(image, node))
+        elif not _takes_any_layout(node, returned):
+            for image in relaid.intersection(node.all_input_nodes):
+                node.replace_input_with(image, copies[image])
+        follows = maker.target in _CONVOLUTIONS or not relaid.isdisjoint(maker.all_input_nodes)
+        if follows and _lies_otherwise(node) and _runs_in_order(example(node), _CONTIGUOUS):
+            relay(node)
+    for copy in copies.values():
+        if not copy.users:
+            graph.erase_node(copy)
+
+
+def _gains(convolution: Node) -> bool:
+    """Whether it runs on tensor cores. With several groups it does not, but one for each channel gains in 16 bits."""
+    result, weight, groups = example(convolution), example(convolution.args[1]), convolution.args[-1]  # type: ignore[arg-type]
+    if result.ndim != 4 or not is_plain(result):
+        return False
+    if result.dtype is torch.float32:
+        return groups == 1 and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return result.dtype in (torch.float16, torch.bfloat16) and (groups == 1 or weight.size(1) == 1)
+
+
+def _takes_any_layout(node: Node, returned: Memory) -> bool:
+    if node.target in (aten.alias.default, aten.detach.default):
+        return not memory_of([node]) & returned  # the caller could tell a copy from an alias
+    has_rule = node.op == "call_function" and (node.target in RULES or Result(node.target, 0) in RULES)
+    return has_rule and not (node.target in VIEWS or is_left(node) or is_write(node) or is_draw(node))
+
+
+def _lies_otherwise(node: Node) -> bool:
+    """Whether `node` is a batch of images, and not channels-last."""
+    if not is_tensor(node) or (image := example(node)).ndim != 4 or not is_plain(image):
+        return False
+    return not _runs_in_order(image, _CHANNELS_LAST)
+
+
+def _runs_in_order(tensor: torch.Tensor, order: list[int]) -> bool:
+    long = [dim for dim in outermost_first(tensor) if hint(tensor.size(dim)) > 1]
+    return is_dense(tensor) and long == [dim for dim in order if dim in long]
+
+
+def _channels_last(image: Any) -> torch.Tensor:
+    with image.fake_mode:
+        return torch.empty_like(image, memory_format=torch.channels_last)
