@@ -14,7 +14,17 @@ from fuser.backend.conform import is_left
 from fuser.backend.prepare import is_draw, is_write
 from fuser.backend.results import Result
 from fuser.backend.translate import RULES
-from fuser.backend.values import Memory, example, hint, is_dense, is_plain, is_tensor, memory_of, outermost_first
+from fuser.backend.values import (
+    Memory,
+    example,
+    hint,
+    is_dense,
+    is_plain,
+    is_tensor,
+    memory_of,
+    outermost_first,
+    static,
+)
 from fuser.backend.views import VIEWS
 
 aten: Any = torch.ops.aten
@@ -66,12 +76,13 @@ def lay_out_images(graph: Graph) -> None:
 
 def _gains(convolution: Node) -> bool:
     """Whether it runs on tensor cores. With several groups it does not, but one for each channel gains in 16 bits."""
-    result, weight, groups = example(convolution), example(convolution.args[1]), convolution.args[-1]  # type: ignore[arg-type]
+    result, weight = example(convolution), example(convolution.args[1])  # type: ignore[arg-type]
     if result.ndim != 4 or not is_plain(result):
         return False
+    is_whole = bool(convolution.args[-1] == 1)  # in one group
     if result.dtype is torch.float32:
-        return groups == 1 and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    return result.dtype in (torch.float16, torch.bfloat16) and (groups == 1 or weight.size(1) == 1)
+        return is_whole and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return result.dtype in (torch.float16, torch.bfloat16) and (is_whole or static(weight.size(1)) == 1)
 
 
 def _takes_any_layout(node: Node, returned: Memory) -> bool:

@@ -91,6 +91,7 @@ def _compile_all(pairs, jobs, caches):
         results = manager.dict()
         ordered = sorted(pairs, key=lambda pair: pair[1].startswith("fuser"))
         pool.starmap(_run, [(*pair, caches, False, None, results) for pair in ordered], chunksize=1)
+        typer.echo(json.dumps([[*pair, found] for pair, found in results.items()]), err=True)
         return dict(results)
 
 
