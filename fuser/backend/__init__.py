@@ -31,7 +31,7 @@ from fuser.backend.settings import Settings, read_settings
 from fuser.backend.subgraphs import compile_subgraphs
 from fuser.backend.translate import can_fuse
 from fuser.backend.values import Boxed, example, is_tensor, static
-from fuser.backend.warm import Kept, Pass, keeping_passes
+from fuser.backend.warm import Kept, Pass, can_keep, keeping_passes
 from fuser.backend.windows.resizing import keeping_resizes
 from fuser.backend.writes import is_update
 from fuser.errors import FusionError
@@ -92,7 +92,7 @@ class Backend:
             recording = recording_of(traced, kind) if settings.cuda_graphs else None
             return Kept(Pass(kind, device_type, assembled, coverage, recording), start)
 
-        is_kept = settings.starts_warm and self._on_region is None  # no function of the user's can be
+        is_kept = settings.starts_warm and self._on_region is None and can_keep(module)
         forward = partial(compile_pass, "forward")
         compiler = aot_autograd(
             fw_compiler=SerializableAOTDispatchCompiler(Kept, forward) if is_kept else forward,

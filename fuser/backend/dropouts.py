@@ -10,13 +10,15 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from fuser.backend.values import example, is_dense, is_plain
+from fuser.backend.values import Memory, example, is_dense, is_plain, memory_of
 
 aten: Any = torch.ops.aten
 _STANDS_IN = "fuser_dropped"  # a key of Node.meta
 
 
-def show_products(joint: Graph) -> None:
+def show_products(joint: Graph, exposed: Memory) -> None:
+    """Not where the caller sees the operand or the result, and so may write to it before the backward pass."""
+
     def product(like: Node, *factors: Any) -> Node:
         node = joint.call_function(aten.mul.Tensor, factors)
         with example(like).fake_mode:
@@ -29,6 +31,8 @@ def show_products(joint: Graph) -> None:
         is_usual = train and isinstance(chance, float) and 0 < chance < 1 and "recompute" not in dropout.meta
         if is_usual and len(results) == 2 and is_plain(example(x)) and is_dense(example(x)):
             dropped, mask = results[0], results[1]
+            if memory_of([x, dropped]) & exposed:
+                continue
             dropout.append(mask)
             with joint.inserting_before(mask.next):
                 scaled = product(dropped, product(dropped, x, mask), 1 / (1 - chance))

@@ -56,7 +56,7 @@ def split_passes(
     _keep_clones(graph, exposed)
     _pin_draws(graph)
     lay_out_images(graph)
-    show_products(graph)
+    show_products(graph, exposed)
     may_merge = aot_config.cse and _count_distinct(fx_graph_cse(graph), exposed) == _count_distinct(graph, exposed)
     with aot_config.patch(cse=may_merge):
         forward, backward = min_cut_rematerialization_partition(

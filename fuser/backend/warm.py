@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -39,12 +40,22 @@ class Pass:
 
 Start = Callable[[Pass], Boxed]
 _start: ContextVar[Start] = ContextVar("start")  # torch hands a pass that it has loaded nothing of ours
+_SOURCE = own_source()  # now, as the files may be edited while this process runs
+
+
+def can_keep(module: GraphModule) -> bool:
+    """No key has the source of a custom op, though its formulas are traced."""
+    targets = (node.target for each in module.modules() if isinstance(each, GraphModule) for node in each.graph.nodes)
+    ops = (each for each in targets if isinstance(each, torch._ops.OpOverload | torch._ops.OpOverloadPacket))
+    return all(str(op).startswith(("aten.", "prims.")) for op in ops)
 
 
 @contextmanager
 def keeping_passes(settings: Hashable, inputs: Sequence[object], start: Start) -> Iterator[None]:
     """Around AOTAutograd. The `repr` of `settings` is what a pass depends on, besides the graph and its `inputs`."""
-    tag = repr((torch.compiler.config.cache_key_tag, own_source(), settings, _placements(inputs)))
+    ranges = [each.node.shape_env.bound_sympy(each.node.expr) for each in inputs if isinstance(each, torch.SymInt)]
+    unkeyed = _SOURCE, settings, _placements(inputs), ranges, _kernel_choices()  # what torch's own key leaves out
+    tag = repr((torch.compiler.config.cache_key_tag, *unkeyed))
     # A backward pass that compiled at its first call would do so outside these settings, and nothing would be kept.
     switches = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
     token = _start.set(start)
@@ -56,7 +67,7 @@ def keeping_passes(settings: Hashable, inputs: Sequence[object], start: Start) -
 
 
 def _placements(inputs: Sequence[object]) -> list[object]:
-    """What a trace depends on, and torch's key leaves out: which inputs share memory, where, and which stay there."""
+    """Which inputs share memory, where, and which stay there."""
     first: dict[object, int] = {}
     return [
         (
@@ -70,6 +81,16 @@ def _placements(inputs: Sequence[object]) -> list[object]:
         for position, each in enumerate(inputs)
         if isinstance(each, torch.Tensor) and torch._C._has_storage(each)
     ]
+
+
+def _kernel_choices() -> list[object]:
+    """The switches that tracing reads, to pick a kernel for attention, a norm or a convolution."""
+    backends: Any = torch.backends
+    attention = [
+        getattr(backends.cuda, f"{name}_sdp_enabled")() for name in ("flash", "mem_efficient", "math", "cudnn")
+    ]
+    others = [backends.cudnn.enabled, backends.mkldnn.enabled, backends.cudnn.conv.fp32_precision]
+    return [*attention, torch._C._get_sdp_priority_order(), *others]
 
 
 class Kept(OutputCode):
@@ -89,12 +110,12 @@ class Kept(OutputCode):
                 _Pickler(file).dump(self._pass)
         except (pickle.PicklingError, AttributeError, TypeError, RecursionError) as error:
             raise BypassAOTAutogradCache(f"the fuser cannot store this graph: {error}") from error
-        self._stored = file.getvalue()
+        self._stored = zlib.compress(file.getvalue(), 1)  # which adds the checksum that torch has not
         del self._pass, self._run
 
     def post_compile(self, example_inputs: object, constants: object, graph_kwargs: object) -> None:
         with _disable_current_modes():
-            compiled = pickle.loads(self._stored)
+            compiled = pickle.loads(zlib.decompress(self._stored))
         self._run = _start.get()(compiled)
 
 

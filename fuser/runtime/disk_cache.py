@@ -43,7 +43,8 @@ def is_caching() -> bool:
 @cache
 def own_source() -> str:
     """A hash of the compiler, among the inputs of whatever it has worked out."""
-    files = sorted(each for each in Path(__file__).parents[1].rglob("*") if each.suffix in (".py", ".cuh"))
+    package = Path(__file__).parents[1]
+    files = sorted(each for each in package.rglob("*") if each.suffix in (".py", ".cuh") and each.is_file())
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 

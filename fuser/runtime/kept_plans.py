@@ -3,6 +3,8 @@
 import pickle
 from collections.abc import Callable, Hashable
 
+import torch
+
 from fuser.lower.sizes import History
 from fuser.plan import Plan
 from fuser.runtime.disk_cache import cached, own_source
@@ -15,10 +17,10 @@ def kept_plan(call: Hashable, history: History, make: Callable[[], Plan]) -> Pla
     def build() -> bytes:
         nonlocal plan
         plan = make()
-        # The other steps hold functions of torch's.
+        # Other steps than kernels hold functions of torch's. An empty file says that the plan cannot be kept.
         return pickle.dumps((plan, history)) if len(plan.steps) == len(plan.kernels) else b""
 
-    stored = cached(("plan", own_source(), repr(call)), build)
+    stored = cached(("plan", own_source(), torch.__version__, repr(call)), build)
     if plan is None and stored:
         plan, sizes = pickle.loads(stored)
         history.update(sizes)

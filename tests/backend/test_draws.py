@@ -97,3 +97,24 @@ def test_a_dropouts_result_is_worked_out_again_and_not_saved(device, dynamic):
     saved, results = run(torch.compile(function, backend=Backend(), dynamic=dynamic))
     torch.testing.assert_close(results, run(function)[1])
     assert {each.data_ptr() for each in saved if each.is_floating_point()} == {x.data_ptr(), y.data_ptr()}
+
+
+def _written_after_a_break(x, weight):
+    y = functional.dropout(x @ weight)
+    z = functional.layer_norm(x + y, [8])
+    torch._dynamo.graph_break()
+    return y.relu_() + z.sin()
+
+
+@pytest.mark.parametrize("function", [_written_after_a_break, lambda x, weight: functional.dropout(x) * weight])
+def test_a_dropouts_operand_or_result_may_be_written_before_the_backward_pass(device, function):
+    def gradients(function):
+        torch.manual_seed(0)
+        leaves = [torch.randn(8, 8, device=device, requires_grad=True) for _ in range(2)]
+        x = leaves[0] * 1
+        result = function(x, leaves[1])
+        if function.__name__ == "<lambda>":
+            x.add_(1)
+        return torch.autograd.grad(result.sum(), leaves)
+
+    torch.testing.assert_close(gradients(torch.compile(function, backend=Backend())), gradients(function))

@@ -1,15 +1,18 @@
 """A second compile of a graph comes from the disk caches, and does what the first did."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
 from torch._dynamo.utils import counters
 from torch._functorch import config as aot_config
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from fuser.backend import Backend
+from fuser.backend.warm import Kept
 from fuser.runtime import executor
 from tests.backend.helpers import compare, compare_with_gradients
 
@@ -124,6 +127,48 @@ def test_inputs_that_lie_elsewhere_get_a_trace_of_their_own(device):
         0,
         1,
     ]
+
+
+def test_a_custom_ops_formula_is_traced_each_time(device):
+    @torch.library.custom_op("warm_test::same", mutates_args=())
+    def same(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    same.register_fake(torch.empty_like)
+    for factor in (2, 3):
+        same.register_autograd(lambda _, gradient, factor=factor: gradient * factor)
+        assert hits(lambda: compare_with_gradients(lambda x: same(x).sin(), torch.randn(4, device=device))) == 0
+
+
+def test_another_choice_of_attention_gets_a_trace_of_its_own(device):
+    def run():
+        compare(lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x) + 1, [x], atol=1e-4, rtol=1e-4)
+
+    x = torch.randn(1, 2, 8, 16, device=device)
+    assert hits(run) == 0
+    with sdpa_kernel(SDPBackend.MATH):
+        assert [hits(run), hits(run)] == [0, 1]
+
+
+def test_a_range_of_sizes_can_be_widened(device):
+    def run(least):
+        x = torch.randn(9, 9, device=device)
+        torch._dynamo.mark_dynamic(x, 0, min=least, max=99)
+        compare(lambda x: x @ x.t(), [x], dynamic=None)
+
+    assert [hits(partial(run, least)) for least in (8, 3, 3)] == [0, 0, 1]
+
+
+def test_a_damaged_pass_is_traced_again(device, monkeypatch):
+    def damaging(self):
+        store(self)
+        self._stored = self._stored[:-1] + bytes([self._stored[-1] ^ 1])
+
+    store, run = Kept.prepare_for_serialization, partial(compare, torch.sin, [torch.randn(4, device=device)])
+    monkeypatch.setattr(Kept, "prepare_for_serialization", damaging)
+    hits(run)
+    hits(run)
+    assert counters["aot_autograd"]["autograd_cache_bypass"]
 
 
 def test_nothing_is_kept_without_a_cache(device, monkeypatch, tmp_path):
