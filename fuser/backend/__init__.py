@@ -156,9 +156,9 @@ def _is_static(module: GraphModule) -> bool:
 def _tracing_settings(module: GraphModule) -> Iterator[None]:
     # No saved tensor's memory is reused here, so there is no reason to forbid a second backward pass.
     settings = {"donated_buffer": False}
-    # A gradient mostly comes laid out like its result. Some releases of torch would copy it to be contiguous.
-    if hasattr(aot_config, like_results := "guess_tangent_strides_as_outputs") and returns_dense(module):
-        settings[like_results] = True
+    # A gradient mostly comes laid out like its result. But copied into the layout of overlapping windows, it is lost.
+    if hasattr(aot_config, like_results := "guess_tangent_strides_as_outputs"):
+        settings[like_results] = returns_dense(module)
     # This pass refuses draws under a checkpoint, even in inference. It serves only graphs that call autograd.
     if hasattr(aot_config, remat := "remat_using_tags_for_fwd_loss_bwd_graph"):
         settings[remat] = getattr(aot_config, remat) and getattr(torch._dynamo.config, "trace_autograd_ops", False)

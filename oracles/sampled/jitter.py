@@ -110,13 +110,17 @@ class Jitter(Guard):
     def _rounded(self, values: Tensor, actual: Tensor, exact: bool, term: float, signed: bool) -> Tensor:
         values, info = values.to(_widest(actual)), torch.finfo(actual.dtype)
         moved = values * (1 + self._noise(actual, _own_error(actual)))
-        moved += self._noise(actual, term * _working_error(actual))
+        moved += self._noise(actual, cancelled := term * _working_error(actual))
         # Subnormals may be flushed, or kept in a wider type.
         moved += self._noise(actual, info.tiny * (info.eps if actual.itemsize < 4 else 1)) * (values != 0)
+        heads = self._noise(actual, 1) > 0
+        # What is left of terms that cancel may be exactly 0, which noise never hits and a cast to bool tells apart.
+        moved = torch.where(heads & (values.abs() < cancelled), 0, moved)
         values = torch.where(values == actual.to(values.dtype), values, moved) if exact else moved
         if actual.is_complex():
             return values
-        heads = self._noise(actual, 1) > 0
+        # In float64 another kernel may run, such as a convolution that multiplies its padding by an infinity.
+        values = torch.where(heads & values.isnan(), actual.to(values.dtype), values)
         # What overflows here may not in a wider type.
         values = torch.where(heads & values.isfinite(), values.clamp(-info.max, info.max), values)
         return torch.where(heads & ((values == 0) | values.isnan()), -values, values) if signed else values

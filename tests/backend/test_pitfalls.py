@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.backend.helpers import compare
+from tests.backend.helpers import compare, compare_with_gradients
 
 
 def cached_keys(cache, x):
@@ -49,3 +49,8 @@ def test_a_written_input_is_returned_in_its_own_place():
         return torch.tensor(2.0, requires_grad=True), torch.full((1, 1), 5.0), torch.full((1, 1), 7.0)
 
     torch.testing.assert_close(torch.compile(function, backend="fuser")(*inputs()), function(*inputs()))
+
+
+@pytest.mark.parametrize("windows", [lambda y: y.unfold(1, 2, 1), lambda y: y.as_strided([2, 5], [1, 1])])
+def test_a_result_of_overlapping_windows_gets_its_whole_gradient(device, windows):
+    assert compare_with_gradients(lambda x: windows(x * 2), torch.randn(2, 3, device=device)).regions

@@ -67,6 +67,13 @@ def plain_norm(x):
     return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt()
 
 
+def padded(x):
+    """Whether an infinite weight meets the padding depends on the kernel, and so on the dtype."""
+    weight = torch.ones(4, 1, 1, 3)
+    weight[2, 0, 0, :2] = torch.tensor([-torch.inf, -3e38])
+    return functional.conv2d(x, weight, x[0].flatten(), stride=[2, 1], padding=[0, 2], groups=4)
+
+
 UP, DOWN = [1, 2, 3, 4, 5], [5, 4, 3, 2, 1]
 
 
@@ -85,6 +92,8 @@ UP, DOWN = [1, 2, 3, 4, 5], [5, 4, 3, 2, 1]
         (lambda x: 1 / (-x).relu(), lambda x: 1 / (-x).relu().abs(), WHOLE),
         (lambda x: x.cosh(), lambda x: x.double().cosh().float(), torch.full([64], -89)),
         (lambda x: torch.var_mean(x)[1], lambda x: x.mean(), EXTREMES.flip(0)),
+        (lambda x: functional.group_norm(x, 40, x[0]).bool(), lambda x: (x - x).bool(), RANDOM),
+        (lambda x: torch.var_mean(padded(x), 1)[1], lambda x: padded(x).mean(1), RANDOM[:2, :4, None, None] * 1e15),
         (lambda x: torch.empty_like(x) + torch.inf, lambda x: x * torch.nan, WHOLE),
         (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
         (lambda x: x.prod().bool(), lambda x: x.flip(0).prod().bool(), torch.tensor([0, 1e30, 1e30])),
