@@ -15,7 +15,7 @@ from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, returns_dense, take_over_results
-from fuser.backend.constants import fold_constants
+from fuser.backend.constants import fold_constants, send_constants
 from fuser.backend.convolutions import lay_out_images
 from fuser.backend.coverage import Coverage, count_graph
 from fuser.backend.cuda_graphs import Replays, forget_recordings, recording_of
@@ -117,6 +117,7 @@ class Backend:
         compile_subgraphs(module, partial(self._compile, settings, coverage, f"{kind} subgraph", device_type))
         if device_type == "cuda":
             fold_constants(module)
+            send_constants(module)
             pad_matmuls(module.graph)
         nodes = prepare(module.graph, fusable)
         steps = partition(nodes, {node for node in nodes if (is_update(node) if is_write(node) else fusable(node))})

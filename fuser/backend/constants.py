@@ -5,6 +5,7 @@ in every call, and no CUDA graph could hold it.
 """
 
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import torch
@@ -19,12 +20,11 @@ from fuser.backend.values import example, is_tensor
 
 aten: Any = torch.ops.aten
 _MOST_ELEMENTS = 1 << 16  # as they are kept for good
-# These send their operands to the GPU anyway. Other ops may need theirs on the host, as a packed sequence's lengths.
-_SENDING = (aten.index.Tensor, aten.index_put.default, aten.copy.default)
 _PREFIX = "_host_constant"
 
 
 def fold_constants(module: GraphModule) -> None:
+    """The results stay on the host: torch's cache pickles a backward graph in a mode that cannot read a GPU."""
     known: dict[Node, Tensor] = {}
     for node in list(module.graph.nodes):
         if node.op == "get_attr" and is_tensor(node) and example(node).is_cpu and _is_literal(node):
@@ -35,22 +35,40 @@ def fold_constants(module: GraphModule) -> None:
             if _is_foldable(node) and known.keys() >= set(node.all_input_nodes):
                 with suppress(RuntimeError, IndexError):  # it is then raised by each call, as in eager
                     known[node] = _evaluated(node, known)
-        elif node.target is aten._to_copy.default and node.args[0] in known:
-            sent = _held(module, _evaluated(node, known), node)
-            node.target, node.args, node.kwargs = aten.clone.default, (sent,), {}
         else:
             for operand in filter(known.__contains__, node.all_input_nodes):
-                if not known[operand].ndim or (node.target in _SENDING and known[operand].dtype is not torch.bool):
-                    with _disable_current_modes():
-                        value = known[operand].to(example(node).device if known[operand].ndim else "cpu")
-                    node.replace_input_with(operand, _held(module, value, node))
+                if not known[operand].ndim or _sends(node, known[operand]):
+                    node.replace_input_with(operand, _held(module, known[operand], node))
     for node in reversed(known):
+        if not node.users:
+            module.graph.erase_node(node)
+
+
+def send_constants(module: GraphModule) -> None:
+    """Makes once the copies to the GPU that each call would make, of what `fold_constants` has left."""
+    for node in list(filter(is_constant, module.graph.nodes)):
+        value = getattr(module, str(node.target))
+        for user in list(node.users):
+            if user.target is aten._to_copy.default:
+                sent = _held(module, _evaluated(user, {node: value}), user)
+                user.target, user.args, user.kwargs = aten.clone.default, (sent,), {}
+            elif value.ndim and _sends(user, value):
+                with _disable_current_modes():
+                    moved = value.to(example(user).device)
+                user.replace_input_with(node, _held(module, moved, user))
         if not node.users:
             module.graph.erase_node(node)
 
 
 def is_constant(node: Node) -> bool:
     return node.op == "get_attr" and str(node.target).startswith(_PREFIX)
+
+
+def _sends(user: Node, operand: Tensor) -> bool:
+    """Other ops may need their operands on the host, as a packed sequence's lengths."""
+    if user.target in (aten.index.Tensor, aten.index_put.default, aten.copy.default):
+        return operand.dtype is not torch.bool
+    return user.target is aten._to_copy.default
 
 
 def _is_literal(node: Node) -> bool:
@@ -75,7 +93,7 @@ def _evaluated(node: Node, known: dict[Node, Tensor]) -> Any:
 
 def _held(module: GraphModule, value: Tensor, user: Node) -> Node:
     """Each use has a node of its own, so that no constant is saved for the backward pass."""
-    name = f"{_PREFIX}_{user.name}_{len(module._buffers)}"
+    name = next(name for number in count() if not hasattr(module, name := f"{_PREFIX}_{user.name}_{number}"))
     module.register_buffer(name, value)
     with module.graph.inserting_before(user):
         node = module.graph.get_attr(name)

@@ -1,12 +1,16 @@
 """What a graph computes on the host from literals is worked out once. Without a GPU, the meta device stands for one."""
 
+from functools import partial
+
 import pytest
 import torch
+from torch._dynamo.backends.common import aot_autograd
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from fuser.backend import Backend
-from fuser.backend.constants import fold_constants
+from fuser.backend.constants import fold_constants, is_constant, send_constants
+from fuser.backend.passes import split_passes
 from tests.backend.helpers import compare_with_gradients
 
 
@@ -25,6 +29,7 @@ def picked(x):
 def folded(function):
     module = make_fx(function, tracing_mode="fake")(torch.empty(4, 4, device="meta"))
     fold_constants(module)
+    send_constants(module)
     on_host = [node for node in module.graph.nodes if node.op == "call_function" and node.meta["val"].is_cpu]
     return module, on_host
 
@@ -43,6 +48,24 @@ def test_a_number_is_worked_out_and_stays_on_the_host():
 @pytest.mark.parametrize("made", [lambda: torch.rand(()), lambda: torch.empty(()), lambda: torch.arange(4).sum() // 0])
 def test_draws_and_errors_happen_in_each_call(made):
     assert folded(lambda x: x * made())[1]
+
+
+@pytest.mark.parametrize("function", [masked, picked])
+def test_a_constant_is_sent_only_once_the_passes_are_split_and_is_never_saved(function):
+    passes = []
+
+    def note(module, _):
+        assert all(each.is_cpu for each in module.buffers())  # or torch could not keep the pass in its cache
+        send_constants(module)
+        passes.append(module.graph)
+        module.recompile()
+        return torch._functorch.aot_autograd.make_boxed_func(module)
+
+    backend = aot_autograd(fw_compiler=note, partition_fn=partial(split_passes, unfinished=False))
+    torch.compile(function, backend=backend)(torch.empty(4, 4, device="meta", requires_grad=True)).sum().backward()
+    assert [any(map(is_constant, graph.nodes)) for graph in passes] == [True, True]
+    values = [node.meta.get("val") for graph in passes for node in graph.nodes]
+    assert not any(each.is_cpu for each in values if isinstance(each, torch.Tensor))
 
 
 @pytest.mark.gpu
