@@ -57,7 +57,7 @@ def images(device, *shapes):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_network_is_transposed_only_at_its_ends(device, in_any_dtype, operands, dynamic):
+def test_a_network_trains_as_in_eager(device, in_any_dtype, operands, dynamic):
     seen, backend = operands
     eager = Network().to(device, torch.float64)
     mine, (x,) = copy.deepcopy(eager), images(device, (2, 3, 8, 10))
@@ -71,8 +71,14 @@ def test_a_network_is_transposed_only_at_its_ends(device, in_any_dtype, operands
         torch.testing.assert_close(one.grad, other.grad, **CLOSE)
     assert len(seen["convolutions"]) == 3 * 2 + 3 * 3
     assert all(seen["convolutions"])
-    if not dynamic:  # or torch does the pooling
-        assert seen["regions"].count(False) == 4  # the input, two weights and the result's gradient
+
+
+def test_a_network_is_transposed_only_at_its_ends(device, operands):
+    """Not in float64, whose results cuDNN makes contiguous whatever it is given."""
+    seen, backend = operands
+    model = torch.compile(Network().to(device, torch.bfloat16), backend=backend)
+    model(torch.randn(2, 3, 8, 10, device=device, dtype=torch.bfloat16)).square().sum().backward()
+    assert seen["regions"].count(False) == 4  # the input, two weights and the result's gradient
 
 
 @pytest.mark.parametrize(
