@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
 
 from fuser.backend.conform import is_left
 from fuser.backend.prepare import is_draw, is_write
@@ -39,24 +40,23 @@ def lay_out_images(graph: Graph) -> None:
     if len(convolutions) < 2 or not all(map(_gains, convolutions)):
         return
     returned = memory_of(graph.output_node().all_input_nodes)
-    relaid: set[Node] = set()  # nodes that are channels-last now, and were traced otherwise
-    copies: dict[Node, Node] = {}  # of each image, the one in the other layout
+    as_traced: dict[Node, Node] = {}  # for each node that is channels-last now, a copy with its traced strides
+    transposed: dict[Node, Node] = {}  # for each other image that a convolution reads, a channels-last copy
 
     def relay(node: Node) -> None:
-        traced = example(node)
         with graph.inserting_after(node):
-            copies[node] = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
-        copies[node].meta, node.meta = node.meta, node.meta | {"val": _channels_last(traced)}
-        relaid.add(node)
+            copy = graph.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
+        # The copy takes over the traced value, since the views of that will be views of the copy.
+        copy.meta, node.meta = node.meta, node.meta | {"val": _channels_last(example(node))}
+        as_traced[node] = copy
 
     def for_cudnn(image: Node, user: Node) -> Node:
-        if image not in copies:
+        if image not in transposed:
             with graph.inserting_before(user):
-                copies[image] = graph.call_function(
-                    aten.clone.default, (image,), {"memory_format": torch.channels_last}
-                )
-            copies[image].meta = user.meta | {"val": _channels_last(example(image))}
-        return copies[image]
+                copy = graph.call_function(aten.clone.default, (image,), {"memory_format": torch.channels_last})
+            copy.meta = user.meta | {"val": _channels_last(example(image))}
+            transposed[image] = copy
+        return transposed[image]
 
     for node in list(graph.nodes):
         maker = node.all_input_nodes[0] if node.target is operator.getitem else node
@@ -64,12 +64,15 @@ def lay_out_images(graph: Graph) -> None:
             for image in filter(_lies_otherwise, node.all_input_nodes):
                 node.replace_input_with(image, for_cudnn(image, node))
         elif not _takes_any_layout(node, returned):
-            for image in relaid.intersection(node.all_input_nodes):
-                node.replace_input_with(image, copies[image])
-        follows = maker.target in _CONVOLUTIONS or not relaid.isdisjoint(maker.all_input_nodes)
-        if follows and _lies_otherwise(node) and _runs_in_order(example(node), _CONTIGUOUS):
+            for image in as_traced.keys() & node.all_input_nodes:
+                node.replace_input_with(image, as_traced[image])
+        follows = maker.target in _CONVOLUTIONS or as_traced.keys() & maker.all_input_nodes
+        # With one channel or one pixel an image lies both ways, but torch still picks layouts by its strides.
+        # Only a convolution's gradients are spared that copy, or each 1 x 1 weight would cost one.
+        changes = _lies_otherwise if maker.target is aten.convolution_backward.default else _is_image
+        if follows and changes(node) and _runs_in_order(example(node), _CONTIGUOUS):
             relay(node)
-    for copy in copies.values():
+    for copy in as_traced.values():
         if not copy.users:
             graph.erase_node(copy)
 
@@ -88,15 +91,18 @@ def _gains(convolution: Node) -> bool:
 def _takes_any_layout(node: Node, returned: Memory) -> bool:
     if node.target in (aten.alias.default, aten.detach.default):
         return not memory_of([node]) & returned  # the caller could tell a copy from an alias
+    if not all(is_plain(each) for each in tree_leaves(example(node)) if isinstance(each, torch.Tensor)):
+        return False  # its layout could not be restored
     has_rule = node.op == "call_function" and (node.target in RULES or Result(node.target, 0) in RULES)
     return has_rule and not (node.target in VIEWS or is_left(node) or is_write(node) or is_draw(node))
 
 
+def _is_image(node: Node) -> bool:
+    return is_tensor(node) and example(node).ndim == 4 and is_plain(example(node))
+
+
 def _lies_otherwise(node: Node) -> bool:
-    """Whether `node` is a batch of images, and not channels-last."""
-    if not is_tensor(node) or (image := example(node)).ndim != 4 or not is_plain(image):
-        return False
-    return not _runs_in_order(image, _CHANNELS_LAST)
+    return _is_image(node) and not _runs_in_order(example(node), _CHANNELS_LAST)
 
 
 def _runs_in_order(tensor: torch.Tensor, order: list[int]) -> bool:

@@ -143,3 +143,20 @@ def test_aliases_writes_and_dropouts_are_as_in_eager(device, in_any_dtype, gradi
         start = results[0].untyped_storage().data_ptr()
         assert [result.untyped_storage().data_ptr() == start for result in results] == [True, True, True, False]
     torch.testing.assert_close(*found, check_stride=True, **CLOSE)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("head", [(1, 4, 1, 1), (4, 4, 5, 6)], ids=["one channel", "one pixel"])
+def test_an_image_that_lies_both_ways_has_eagers_strides(device, head, dynamic, gradients):
+    """torch's next op would turn its result channels-last, and a `view` of that would fail."""
+
+    def function(x, first, second):
+        y = F.conv2d(hidden := F.conv2d(x, first).relu(), second)
+        larger = F.interpolate(y, scale_factor=3.0, mode="bilinear", antialias=True)
+        return y, y.sigmoid(), larger, F.max_pool2d(hidden, (5, 6))
+
+    shapes = (2, 3, 7, 8), (4, 3, 3, 3), head
+    inputs = [each.float().requires_grad_(gradients) for each in images(device, *shapes)]
+    mine = torch.compile(function, backend=Backend(), dynamic=dynamic, fullgraph=True)(*inputs)
+    assert [each.stride() for each in mine] == [each.stride() for each in function(*inputs)]
