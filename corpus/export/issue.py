@@ -27,6 +27,7 @@ _FRAMES = re.compile(
     r"|^(?:Traceback \(|frame #|Current thread|Extension modules|During handling|The above).*",
     re.MULTILINE,
 )
+_RESULT = re.compile(r": (passes|differs|raises \w+)$", re.MULTILINE)  # after a backend's name, or a function's repr
 _TELLING = re.compile(r"^Exception raised from |\berror\b.{0,20}:")
 _WRONG = {
     "nan": "Wrong NaNs", "input-changed": "Wrong write to an input", "sharing": "Wrong aliasing",
@@ -131,12 +132,12 @@ def _trial(script: str, backends: Sequence[str]) -> list[str]:
             )
             printed, fate = done.stdout, f"the process ended with status {done.returncode}"
             crashed = done.returncode < 0
+            if not crashed and done.stderr.strip():
+                fate += f" ({done.stderr.strip().splitlines()[-1]:.{_TITLE_WIDTH}})"
         except subprocess.TimeoutExpired as error:
             printed, fate = (error.stdout or b"").decode(errors="replace"), f"no result in {_TRIAL_SECONDS} seconds"
             crashed = True
-    results = {
-        name: rest for name, _, rest in (line.partition(": ") for line in printed.splitlines()) if name in backends
-    }
+    results = dict(zip(backends, _RESULT.findall(printed), strict=False))
     unfinished = [backend for backend in backends if backend not in results]
     results |= dict.fromkeys(unfinished[1:], "not run") | dict.fromkeys(unfinished[:1], fate)
     told = "; ".join(f"{inline(backend)}: {_as_text(results[backend])}" for backend in backends)

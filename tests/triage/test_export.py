@@ -199,6 +199,8 @@ def test_an_issue_shows_no_stack_frame():
         ("passes passes differs", "", "while keeping PyTorch's rules"),
         ("passes passes", "import os; os.abort()", "while keeping PyTorch's rules"),
         ("", "raise SystemExit(1)", "did not finish"),
+        ("", "import a_backend_elsewhere", "No module named 'a_backend_elsewhere'"),
+        ("passes passes", "print(f'{print}: differs')", "while keeping PyTorch's rules"),
     ],
 )
 def test_an_inductor_issue_says_whether_it_keeps_the_rules(results, ending, phrase):
