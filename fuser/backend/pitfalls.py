@@ -7,7 +7,6 @@ Each is respelled, or else the graph runs eagerly.
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
 from inspect import signature
 from math import prod
 from typing import Any
@@ -15,12 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.mistraced import MistracedError
-from fuser.backend.values import hint, static, storage_of
+from fuser.backend.values import Memory, hint, static, storage_of
 from fuser.ir.layout import may_overlap
 
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
@@ -31,13 +29,15 @@ _WITHOUT_WRITING = ("requires_grad_", "detach_", "t_", "transpose_", "squeeze_",
 # Functionalization takes a write back through these by arithmetic, or loses the elements that they leave out.
 _WITHOUT_INVERSE = ("unfold", "expand", "expand_as", "broadcast_to", "broadcast_tensors")
 _INTO_PIECES = ("unbind", "split", "split_with_sizes", "chunk")
+_STANDS_FOR = "fuser_stands_for"  # a key of Node.meta: the copies that were taken out, in which views were traced
 
 
 def respell(module: GraphModule) -> None:
     graph = module.graph
     for node in list(graph.nodes):
         if _is_idle_dropout(node):  # it would be traced as a copy
-            node.replace_all_uses_with(node.all_input_nodes[0])
+            node.replace_all_uses_with(source := node.all_input_nodes[0])
+            source.meta.setdefault(_STANDS_FOR, set()).update(_memory(node))
             graph.erase_node(node)
         elif node.target is operator.pow and isinstance(node.args[0], int | float) and _is_strided(node):
             node.target = torch.pow  # a graph that runs eagerly is printed, and `-2 ** x` is not `(-2) ** x`
@@ -54,7 +54,7 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
     """Raises MistracedError. `inputs` are the real ones."""
     written = [target for node in module.graph.nodes for target in _written(node)]
     for view in _views_behind(written):
-        if _name(view) in _WITHOUT_INVERSE or _changes_dtype(view):
+        if _name(view) in _WITHOUT_INVERSE or _views_as_dtype(view):
             raise MistracedError(f"it writes through {_name(view)}")
     sharing = defaultdict(list)
     for node, real in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
@@ -82,7 +82,7 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
         if storage in viewed and any(map(_is_part_and_dynamic, fakes)):
             raise MistracedError("it returns a view of a written input that has dynamic shapes, and gaps or an offset")
     shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
-    if any(map(_changes_dtype, _views_behind(shared))):
+    if any(map(_views_as_dtype, _views_behind(shared))):
         raise MistracedError("it returns a view of an input, or of another result, as another dtype")
 
 
@@ -130,20 +130,25 @@ def _views_behind(nodes: Sequence[Node]) -> Iterator[Node]:
     """The calls that lead to each of `nodes` from the tensor whose memory it lies in."""
     seen = set()
     for step in nodes:
-        lies_there = partial(_lies_in, storage_of(_value(step)))
-        while step not in seen and (source := next(filter(lies_there, step.all_input_nodes), None)):
+        while step not in seen and (source := _source(step)):
             seen.add(step)
             yield step
             step = source
 
 
-def _lies_in(storage: StorageWeakRef, node: Node) -> bool:
-    return any(_has_strides(each) and storage_of(each) == storage for each in tree_leaves(_value(node)))
+def _source(step: Node) -> Node | None:
+    memory = _memory(step)
+    return next((node for node in step.all_input_nodes if _memory(node) & memory), None)
 
 
-def _changes_dtype(view: Node) -> bool:
-    source = view.all_input_nodes[0]
-    return _name(view) == "view" and _is_strided(source) and _value(view).dtype != _value(source).dtype
+def _memory(node: Node) -> Memory:
+    own = {storage_of(each) for each in tree_leaves(_value(node)) if _has_strides(each)}
+    return own | node.meta.get(_STANDS_FOR, set())
+
+
+def _views_as_dtype(view: Node) -> bool:
+    """Even as the one that it has: autograd does not follow such a view."""
+    return _name(view) == "view" and any(isinstance(each, torch.dtype) for each in (*view.args, *view.kwargs.values()))
 
 
 def _is_part_and_dynamic(fake: Tensor) -> bool:

@@ -60,7 +60,11 @@ class Jitter(Guard):
 
     def run(self, op: OpOverload, named: Named) -> Any:
         name = "floor_divide" if named.get("rounding_mode") else base_name(op)
-        exact = name in MOVING or name in SELECTING or (name in EXACT_IF_COARSE and _is_coarse(named))
+        # A gradient's parts add in any order, so a fine one may get between two coarse ones that cancel.
+        accumulates = name == "add" and torch._C._current_graph_task_id() >= 0
+        exact = (
+            name in MOVING or name in SELECTING or (name in EXACT_IF_COARSE and not accumulates and _is_coarse(named))
+        )
         operands = [each for each in tensors_in(list(named.values())) if _is_inexact(each)]
         # Inside anything but a pointwise op, partial results may be kept in 16 bits.
         inside = _working_error if torch.Tag.pointwise in op.tags else _own_error

@@ -65,12 +65,12 @@ def elements(name: str, named: Named) -> Tensor | None:
 
 
 def overflowing(name: str, named: Named) -> dict[int, Tensor]:
-    """By the id of the operand of a norm or a deviation: the elements that may overflow its variance.
+    """By the id of the operand of a norm, a variance or a deviation: the elements that may overflow its squares' sum.
 
     Their rows then come out as NaN in eager, as 0 from the usual formula, and right in a wider type.
     """
     operand, is_norm = named.get("input", named.get("self")), name.startswith("native_") and "_norm" in name
-    if not ((is_norm and named.get("training", True)) or name in ("std", "std_mean")):
+    if not ((is_norm and named.get("training", True)) or name in ("std", "std_mean", "var", "var_mean")):
         return {}
     if not (isinstance(operand, Tensor) and operand.is_floating_point() and operand.numel()):
         return {}

@@ -18,6 +18,7 @@ def cached_keys(cache, x):
         lambda x, y: (x.view(torch.int32) | 1) + (y.view(torch.int32) & 3),
         lambda x, y: (x.unfold(1, 2, 2) * 2).add_(1),
         lambda x, y: torch.nn.functional.dropout(x + y, 0.5, training=False) * 2,
+        lambda x, y: torch.nn.functional.linear(x.expand(2, -1, -1), y, y[:, 0]).relu_(),
         cached_keys,
     ],
 )
@@ -54,3 +55,25 @@ def test_a_written_input_is_returned_in_its_own_place():
 @pytest.mark.parametrize("windows", [lambda y: y.unfold(1, 2, 1), lambda y: y.as_strided([2, 5], [1, 1])])
 def test_a_result_of_overlapping_windows_gets_its_whole_gradient(device, windows):
     assert compare_with_gradients(lambda x: windows(x * 2), torch.randn(2, 3, device=device)).regions
+
+
+def test_a_write_through_windows_is_seen_behind_an_idle_dropout():
+    def function(x):
+        kept = torch.nn.functional.dropout(x, training=False)
+        kept.unfold(-1, 1, 3).zero_()
+        return kept
+
+    torch.testing.assert_close(torch.compile(function, backend="fuser")(torch.ones(3)), torch.tensor([0.0, 1, 1]))
+
+
+def test_a_view_as_its_own_dtype_takes_a_write_as_in_eager():
+    def function(x, source):
+        whole = (base := x * 2).view(x.dtype)
+        part = whole[1:]
+        whole.put_(torch.tensor([1]), source, True)
+        return part, base
+
+    x, source = torch.ones(3), torch.ones(1, requires_grad=True)
+    results = [each(x, source) for each in (torch.compile(function, backend="fuser"), function)]
+    torch.testing.assert_close(*results)
+    assert [each.requires_grad for each in results[0]] == [each.requires_grad for each in results[1]]

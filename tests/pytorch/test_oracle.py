@@ -98,6 +98,7 @@ UP, DOWN = [1, 2, 3, 4, 5], [5, 4, 3, 2, 1]
         (lambda x: x.prod(), lambda x: x.flip(0).prod(), EXTREMES),
         (lambda x: x.prod().bool(), lambda x: x.flip(0).prod().bool(), torch.tensor([0, 1e30, 1e30])),
         (lambda x: x.std().isinf(), lambda x: x.var().sqrt().isinf(), torch.tensor([0, 1e30, 1])),
+        (lambda x: x.var(), lambda x: x.square().sum() / 9, torch.tensor([7e18, -7e18] * 5)),
         (lambda x: (x.byte() == 0).all(), lambda x: (x.clamp(min=0).byte() == 0).all(), -torch.ones(40)),
         (lambda x: clashing(x, UP) == -1, lambda x: clashing(x, DOWN) == -1, WHOLE),
         (lambda x: (clashing(x, UP).t() * 2).eq_(-2), lambda x: (clashing(x, DOWN).t() * 2).eq_(-2), WHOLE),
@@ -107,6 +108,15 @@ UP, DOWN = [1, 2, 3, 4, 5], [5, 4, 3, 2, 1]
 )
 def test_it_allows(function, other, x):
     assert verdict(one(function), one(other), x)
+
+
+def test_the_parts_of_a_gradient_may_add_in_any_order():
+    def weighted(*factors):
+        return one(lambda x: sum(x * each for each in factors))
+
+    zeros = torch.zeros(8)
+    assert verdict(weighted(1e-5, 4, -4), weighted(4, -4, 1e-5), leaf(zeros))
+    assert verdict(weighted(1e-5, 4, -4), weighted(1e-2, 4, -4), leaf(zeros)).symptom == "gradient"
 
 
 @pytest.mark.parametrize(
