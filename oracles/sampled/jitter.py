@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.weak import WeakIdKeyDictionary
 
 from oracles.sampled import openness, unspecified
 from oracles.sampled.guard import Guard, Named, base_name, tensors_in, written
@@ -57,14 +58,11 @@ class Jitter(Guard):
         self._random, self._strength = torch.Generator().manual_seed(seed), strength
         self._moves_extremes, self._outward = seed % 2 == 1, seed % 4 == 1
         self._open = openness.OpenElements()
+        self._parts = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # of a sum of gradients, its terms' sizes
 
     def run(self, op: OpOverload, named: Named) -> Any:
         name = "floor_divide" if named.get("rounding_mode") else base_name(op)
-        # A gradient's parts add in any order, so a fine one may get between two coarse ones that cancel.
-        accumulates = name == "add" and torch._C._current_graph_task_id() >= 0
-        exact = (
-            name in MOVING or name in SELECTING or (name in EXACT_IF_COARSE and not accumulates and _is_coarse(named))
-        )
+        exact = name in MOVING or name in SELECTING or (name in EXACT_IF_COARSE and _is_coarse(named))
         operands = [each for each in tensors_in(list(named.values())) if _is_inexact(each)]
         # Inside anything but a pointwise op, partial results may be kept in 16 bits.
         inside = _working_error if torch.Tag.pointwise in op.tags else _own_error
@@ -78,8 +76,11 @@ class Jitter(Guard):
         # It fails if, say, an operand has just left the op's domain.
         with suppress(RuntimeError), _float64_by_default():
             precise = [unspecified.another_way(op, wide, self._random), written(op, wide)]
+        parts = self._sizes(operands) if name == "add" and torch._C._current_graph_task_id() >= 0 else None
         result = op(**named)
-        term = 0.0 if exact or name in RELATIVE or name in EXACT_IF_COARSE else _typical_size(operands)
+        term: float | Tensor = 0.0 if exact or name in RELATIVE or name in EXACT_IF_COARSE else _typical_size(operands)
+        if parts is not None:  # autograd adds in any order, so a fine term may get between two that cancel exactly
+            term = self._parts[result] = parts
         pairs = {id(pair[0]): pair for pair in _paired([result, written(op, named)], precise)}
         hanging = dict(zip(map(id, tensors_in([result, written(op, named)])), reached, strict=False))
         for tensor, values in pairs.values():
@@ -99,6 +100,9 @@ class Jitter(Guard):
         """The elements that hang on what torch leaves open."""
         return self._open.among({"": tensor}).get(id(tensor), torch.tensor(False))
 
+    def _sizes(self, terms: list[Tensor]) -> float | Tensor:
+        return sum(self._parts.get(each, each.detach().abs().double().nan_to_num(0, 0)) for each in terms)
+
     def _widened(self, arg: Any, error: float) -> Any:
         if isinstance(arg, torch.dtype) and arg.is_floating_point:
             return torch.float64
@@ -111,7 +115,7 @@ class Jitter(Guard):
             copy = _extremes_moved(copy, torch.promote_types(arg.dtype, torch.float32), self._outward)
         return copy * (1 + self._noise(arg, error))
 
-    def _rounded(self, values: Tensor, actual: Tensor, exact: bool, term: float, signed: bool) -> Tensor:
+    def _rounded(self, values: Tensor, actual: Tensor, exact: bool, term: float | Tensor, signed: bool) -> Tensor:
         values, info = values.to(_widest(actual)), torch.finfo(actual.dtype)
         moved = values * (1 + self._noise(actual, _own_error(actual)))
         moved += self._noise(actual, cancelled := term * _working_error(actual))
@@ -129,7 +133,7 @@ class Jitter(Guard):
         values = torch.where(heads & values.isfinite(), values.clamp(-info.max, info.max), values)
         return torch.where(heads & ((values == 0) | values.isnan()), -values, values) if signed else values
 
-    def _noise(self, like: Tensor, size: float) -> Tensor:
+    def _noise(self, like: Tensor, size: float | Tensor) -> Tensor:
         reach = size * self._strength
         return torch.rand(like.shape, dtype=torch.float64, generator=self._random).mul_(2 * reach).sub_(reach)
 
