@@ -143,7 +143,7 @@ def _source(step: Node) -> Node | None:
 
 def _memory(node: Node) -> Memory:
     own = {storage_of(each) for each in tree_leaves(_value(node)) if _has_strides(each)}
-    return own | node.meta.get(_STANDS_FOR, set())
+    return own.union(node.meta.get(_STANDS_FOR, ()))
 
 
 def _views_as_dtype(view: Node) -> bool:

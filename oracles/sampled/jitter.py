@@ -58,7 +58,7 @@ class Jitter(Guard):
         self._random, self._strength = torch.Generator().manual_seed(seed), strength
         self._moves_extremes, self._outward = seed % 2 == 1, seed % 4 == 1
         self._open = openness.OpenElements()
-        self._parts = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # of a sum of gradients, its terms' sizes
+        self._parts: Any = WeakIdKeyDictionary()  # of a sum of gradients, its terms' sizes
 
     def run(self, op: OpOverload, named: Named) -> Any:
         name = "floor_divide" if named.get("rounding_mode") else base_name(op)
