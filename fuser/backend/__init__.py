@@ -20,8 +20,9 @@ from fuser.backend.convolutions import lay_out_images
 from fuser.backend.coverage import Coverage, count_graph
 from fuser.backend.cuda_graphs import Replays, forget_recordings, recording_of
 from fuser.backend.decompositions import decompositions
+from fuser.backend.fallback import or_eagerly, refusing_untraceable
 from fuser.backend.matmuls import pad_matmuls
-from fuser.backend.mistraced import Assembled, or_eagerly, refusing_untraceable
+from fuser.backend.mistraced import Assembled
 from fuser.backend.partition import partition
 from fuser.backend.passes import split_passes
 from fuser.backend.pitfalls import refuse_pitfalls, respell

@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
-from fuser.backend.mistraced import MistracedError
+from fuser.backend.fallback import MistracedError
 from fuser.backend.values import is_dense, storage_of
 
 Remake = Callable[[list[Any]], Tensor]  # one result, from all of them

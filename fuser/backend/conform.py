@@ -16,6 +16,7 @@ from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils._pytree import tree_leaves
 
+from fuser.backend.fallback import refusing_untraceable
 from fuser.backend.probe import RefusedError, Result, probe
 from fuser.backend.values import hint, innermost_first, is_dense, is_plain
 from fuser.errors import UnsupportedError
@@ -58,12 +59,12 @@ def _trace(op: OpOverload, decomposition: Decomposition | None, /, *args: Any, *
             expected = probe(op, args, keywords)
         except UnsupportedError as reason:
             _LOG.debug("%s is left to torch: %s", op, reason)
-            return _left(op(*args, **keywords), isinstance(reason, RefusedError))
+            return _left(partial(op, *args, **keywords), isinstance(reason, RefusedError))
         try:
             results = (decomposition or op)(*args, **keywords)
         except (ValueError, TypeError) as reason:  # torch's decompositions check some arguments more than eager does
             _LOG.debug("%s is left to torch: %s", op, reason)
-            return _left(op(*args, **keywords), may_raise=False)
+            return _left(partial(op, *args, **keywords), may_raise=False)
         if isinstance(results, tuple | list):
             return tuple(map(_conformed, results, expected))
         eager = expected[0]
@@ -85,7 +86,9 @@ def _was_in_place(op: OpOverload) -> bool:
     return getattr(_tracer().torch_fn_metadata, "__name__", None) == f"{op.overloadpacket.__name__}_"
 
 
-def _left(results: Any, may_raise: bool) -> Any:
+def _left(call: Callable[[], Any], may_raise: bool) -> Any:
+    with refusing_untraceable():
+        results = call()
     tensors = [each for each in tree_leaves(results) if isinstance(each, Tensor)]
     for tensor in tensors:
         get_proxy_slot(tensor, _tracer()).proxy.node.meta[_LEFT] = True

@@ -3,20 +3,16 @@
 A graph's first call is watched. Later calls run the same graph, with only the repairs that the first one needed.
 """
 
-import logging
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
-from traceback import walk_tb
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
-from torch._dynamo.exc import TorchDynamoException
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
+from fuser.backend.fallback import MistracedError
 from fuser.backend.prepare import is_write
 from fuser.backend.straight import Observed, straightened
 from fuser.backend.values import Boxed, example, is_dense, is_tensor, outermost_first, static
@@ -25,50 +21,9 @@ from fuser.backend.views import VIEWS
 Regions = Mapping[Node, Sequence[Node]]  # the nodes that call the fuser, each with the inputs that it writes
 # Keys of Node.meta. A region's node has the positions of the inputs that it writes.
 WRITES, IS_RESULT, _TRACED = "fuser_writes", "fuser_is_result", "fuser_traced"
-_LOG = logging.getLogger("fuser.backend")
-_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)  # the views that some strides forbid
+aten: Any = torch.ops.aten
+_OF_ANY_STRIDES = {*VIEWS, aten.diagonal.default, aten.unfold.default} - {aten.view.default, aten._unsafe_view.default}
 _MOST_KEPT = 1 << 28  # bytes of updated inputs that a first call copies; a cache may well fill the device
-
-
-class MistracedError(Exception):
-    """What torch traced is not what the user's code does, and cannot be repaired."""
-
-
-def or_eagerly(compile_: Callable[[], Callable[..., Any]], eager: Callable[..., Any]) -> Callable[..., Any]:
-    """Runs what `compile_` returns, unless that proves mistraced: at once, or in a first call that is undone."""
-
-    def give_up(reason: MistracedError) -> Callable[..., Any]:
-        _LOG.warning("a graph runs eagerly, as %s", reason)
-        return eager
-
-    try:
-        current = compile_()
-    except MistracedError as reason:
-        return give_up(reason)
-
-    def run(*arguments: Any) -> Any:
-        nonlocal current
-        try:
-            return current(*arguments)
-        except MistracedError as reason:
-            current = give_up(reason)
-        return eager(*arguments)
-
-    return run
-
-
-@contextmanager
-def refusing_untraceable() -> Iterator[None]:
-    """Dynamo has traced the graph, so an error of AOTAutograd's own is its fault. One from under our code is ours."""
-    try:
-        yield
-    except (ArithmeticError, AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
-        below = dropwhile(lambda name: not name.startswith("torch."), modules)
-        if isinstance(error, TorchDynamoException) or any(name.startswith("fuser.") for name in below):
-            raise
-        reason = str(error).strip().partition("\n")[0]
-        raise MistracedError(f"torch fails to trace it ({type(error).__name__}: {reason:.200})") from error
 
 
 class Traced(NamedTuple):
@@ -123,7 +78,7 @@ class _FirstCall(Interpreter):
         self._regions = regions
         self._take_any_strides = {*regions, module.graph.output_node()}
         for node in reversed(module.graph.nodes):
-            if node.target in VIEWS and node.target not in _RESHAPES and node.users.keys() <= self._take_any_strides:
+            if node.target in _OF_ANY_STRIDES and node.users.keys() <= self._take_any_strides:
                 self._take_any_strides.add(node)
         self._seen = _seen_by_the_user(module.graph, regions, results) if assembled.can_start_again else set()
         self._observed = Observed(results)

@@ -17,7 +17,7 @@ from torch.fx import GraphModule, Node
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
-from fuser.backend.mistraced import MistracedError
+from fuser.backend.fallback import MistracedError
 from fuser.backend.values import Memory, hint, static, storage_of
 from fuser.ir.layout import may_overlap
 

@@ -77,3 +77,13 @@ def test_a_view_as_its_own_dtype_takes_a_write_as_in_eager():
     results = [each(x, source) for each in (torch.compile(function, backend="fuser"), function)]
     torch.testing.assert_close(*results)
     assert [each.requires_grad for each in results[0]] == [each.requires_grad for each in results[1]]
+
+
+@pytest.mark.parametrize("loss", [torch.nn.functional.huber_loss, torch.nn.functional.mse_loss])
+def test_the_mean_loss_of_an_empty_batch_has_a_gradient(loss):
+    compare_with_gradients(lambda x: loss(x, x * 2), torch.ones(0))
+
+
+@pytest.mark.parametrize("view", [lambda y: y.diagonal(1), lambda y: y.unfold(1, 2, 2)])
+def test_a_view_of_a_result_with_other_strides_than_traced_has_eagers(view):
+    compare(lambda x, y: view(torch.special.xlog1py(x, y)), [torch.rand(4, 3).t(), torch.rand(3, 4)])
