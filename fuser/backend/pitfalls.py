@@ -81,6 +81,9 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
             raise MistracedError("it returns one of several pieces of a written input, with gradients")
         if storage in viewed and any(map(_is_part_and_dynamic, fakes)):
             raise MistracedError("it returns a view of a written input that has dynamic shapes, and gaps or an offset")
+    tracked_writes = [each for each in written if _value(each).requires_grad and returned[storage_of(_value(each))] > 1]
+    if any(_name(view) == "detach" for view in _views_behind(tracked_writes)):
+        raise MistracedError("it writes a value with a gradient through detach, to memory that it returns twice")
     shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
     if any(map(_views_as_dtype, _views_behind(shared))):
         raise MistracedError("it returns a view of an input, or of another result, as another dtype")

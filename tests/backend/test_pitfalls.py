@@ -87,3 +87,17 @@ def test_the_mean_loss_of_an_empty_batch_has_a_gradient(loss):
 @pytest.mark.parametrize("view", [lambda y: y.diagonal(1), lambda y: y.unfold(1, 2, 2)])
 def test_a_view_of_a_result_with_other_strides_than_traced_has_eagers(view):
     compare(lambda x, y: view(torch.special.xlog1py(x, y)), [torch.rand(4, 3).t(), torch.rand(3, 4)])
+
+
+@pytest.mark.parametrize("write", [lambda whole, y: whole[1].copy_(y), lambda whole, y: whole.__setitem__(1, y)])
+def test_a_gradient_that_is_written_through_detach_reaches_its_source(write):
+    def function(x, y):
+        base = x.detach() * 2
+        part = (whole := base.detach())[1]
+        write(whole, y)
+        return part, base
+
+    y = torch.ones(3, requires_grad=True)
+    part, base = torch.compile(function, backend="fuser")(torch.ones(2, 3), y)
+    assert not base.requires_grad
+    assert torch.autograd.grad(part.sum(), y)[0].tolist() == [1, 1, 1]
