@@ -32,7 +32,8 @@ class FusionOp(CustomOpDef):
     def __call__(self, *inputs: Any) -> list[torch.Tensor]:
         if torch.is_grad_enabled() and any(getattr(inputs[at], "requires_grad", False) for at in self.written):
             raise FusionError(f"{self}: expected no gradient to pass through an input that it writes: use no_grad")
-        results = super().__call__(*inputs, digest=self.digest)  # type: ignore[no-untyped-call]
+        # By name, as torch frees the operator that this holds once another takes its name.
+        results = getattr(getattr(torch.ops, self._namespace), self._name).default(*inputs, digest=self.digest)
         return [results] if isinstance(results, torch.Tensor) else list(results or ())
 
     def __deepcopy__(self, memo: object) -> "FusionOp":

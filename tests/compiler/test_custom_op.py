@@ -149,6 +149,13 @@ def test_an_edited_fusion_traces_to_another_graph():
         ops[0](x)
 
 
+def test_an_op_that_was_defined_again_calls_the_one_that_is_registered():
+    x = torch.ones(3)
+    first, second = (define(lambda _, x: x * 2, x).as_custom_op("fuser_tests::again") for _ in range(2))
+    del first._opoverload  # freed by torch, so whether a use of it fails is a matter of chance
+    assert first(x)[0].tolist() == second(x)[0].tolist() == [2] * 3
+
+
 def test_a_whole_graph_with_execute_points_here():
     fd = define(lambda ops, x: -x, torch.ones(3))
     with pytest.raises(torch._dynamo.exc.Unsupported, match="as_custom_op"):
