@@ -93,7 +93,8 @@ def _evaluated(node: Node, known: dict[Node, Tensor]) -> Any:
 
 def _held(module: GraphModule, value: Tensor, user: Node) -> Node:
     """Each use has a node of its own, so that no constant is saved for the backward pass."""
-    name = next(name for number in count() if not hasattr(module, name := f"{_PREFIX}_{user.name}_{number}"))
+    names = (f"{_PREFIX}_{user.name}_{number}" for number in count())
+    name = next(each for each in names if not hasattr(module, each))
     module.register_buffer(name, value)
     with module.graph.inserting_before(user):
         node = module.graph.get_attr(name)

@@ -79,9 +79,9 @@ def lay_out_images(graph: Graph) -> None:
 
 def _gains(convolution: Node) -> bool:
     """Whether it runs on tensor cores. With several groups it does not, but one for each channel gains in 16 bits."""
-    result, weight = example(convolution), example(convolution.args[1])  # type: ignore[arg-type]
-    if result.ndim != 4 or not is_plain(result):
+    if not _is_image(convolution):
         return False
+    result, weight = example(convolution), example(convolution.args[1])  # type: ignore[arg-type]
     is_whole = bool(convolution.args[-1] == 1)  # in one group
     if result.dtype is torch.float32:
         return is_whole and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]

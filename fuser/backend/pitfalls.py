@@ -86,7 +86,7 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
         raise MistracedError("it writes a value with a gradient through detach, to memory that it returns twice")
     shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
     if any(map(_views_as_dtype, _views_behind(shared))):
-        raise MistracedError("it returns a view of an input, or of another result, as another dtype")
+        raise MistracedError("it returns a view(dtype) of an input, or of another result")
 
 
 def _value(node: object) -> Any:
