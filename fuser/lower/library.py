@@ -37,10 +37,20 @@ def in_memory(prim: Prim) -> Prim:
     return prim if isinstance(prim, LibraryResult | Store) or strided_view(prim) else build.stored(prim)
 
 
+def _for_blas(factor: Tensor) -> Tensor:
+    """cuBLAS takes a stride of 32 bits, and torch passes it any."""
+    is_far = max(factor.stride(), default=0) >= 2**31 - 1
+    return factor.clone(memory_format=torch.contiguous_format) if is_far else factor
+
+
 def matmul(lhs: Prim, rhs: Prim, shape: Index) -> Prim:
     if not lhs.count:
         return build.fill(0, lhs.dtype, shape)
-    return torch_call("matmul", lambda *factors: [torch.matmul(*factors)], (lhs, rhs), [(lhs.dtype, shape)])[0]
+
+    def run(lhs: Tensor, rhs: Tensor) -> list[Tensor]:
+        return [torch.matmul(_for_blas(lhs), _for_blas(rhs))]
+
+    return torch_call("matmul", run, (lhs, rhs), [(lhs.dtype, shape)])[0]
 
 
 def linear(arg: Prim, weight: Prim, bias: Prim | None, shape: Index) -> Prim:
@@ -48,7 +58,8 @@ def linear(arg: Prim, weight: Prim, bias: Prim | None, shape: Index) -> Prim:
         return build.fill(0, arg.dtype, shape) if bias is None else build.broadcast(bias, shape)
 
     def run(arg: Tensor, weight: Tensor, *bias: Tensor) -> list[Tensor]:
-        result = functional.linear(arg, weight.reshape(-1, arg.shape[-1]), bias[0].reshape(-1) if bias else None)
+        rows = _for_blas(weight).reshape(-1, arg.shape[-1])
+        result = functional.linear(_for_blas(arg), rows, bias[0].reshape(-1) if bias else None)
         return [result.squeeze(-1) if weight.dim() == 1 else result]
 
     return torch_call("linear", run, (arg, weight) if bias is None else (arg, weight, bias), [(arg.dtype, shape)])[0]

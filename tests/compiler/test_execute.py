@@ -204,6 +204,19 @@ def test_more_elements_than_32_bits_count():
     assert count.item() == 1 and flipped[-4:].tolist() == [True, False, True, True]
 
 
+@pytest.mark.parametrize("stride", [2**31 - 1, 2**31])
+def test_a_product_of_rows_too_far_apart_for_cublas(device, stride):
+    dense = whole_numbers(2, 8, device=device).bfloat16()
+    # The host never gives it more than two pages.
+    far = torch.empty_strided((2, 8), (stride, 1), dtype=dense.dtype, device=device).copy_(dense)
+
+    def body(ops, far, columns, near):
+        return ops.linear(far, near), ops.linear(near, far), ops.matmul(far, columns), ops.matmul(near, columns)
+
+    inputs = [far, far.t(), dense]
+    assert all(torch.equal(each, dense @ dense.t()) for each in define(body, *inputs).execute(inputs))
+
+
 def test_precompiled_calls_need_no_compiler(monkeypatch):
     calls = [[whole_numbers(rows, 1239)] for rows in (2, 3, 5)]  # a width that no other test has compiled
     fd = define(lambda ops, x: ops.sum(x, [1]), *calls[0], static=False)
