@@ -1,7 +1,7 @@
 """Works out once what a graph computes on the host from literals alone, where a GPU is to use it.
 
-torch traces `torch.tensor(0.0, device="cuda")` as a constant on the CPU and a copy. That copy would wait for the GPU
-in every call, and no CUDA graph could hold it.
+torch traces `torch.tensor(0.0).to("cuda")` as a constant on the CPU and a copy. That copy would wait for the GPU in
+every call, and no CUDA graph could hold it.
 """
 
 from contextlib import suppress
@@ -23,8 +23,23 @@ _MOST_ELEMENTS = 1 << 16  # as they are kept for good
 _PREFIX = "_host_constant"
 
 
+def fetch_literals(module: GraphModule) -> None:
+    """Spells a literal on the GPU as one on the host and a copy.
+
+    torch's cache pickles a backward graph in a mode that cannot read a GPU.
+    """
+    for node in module.graph.find_nodes(op="get_attr"):
+        if is_tensor(node) and example(node).is_cuda and _is_literal(node):
+            with _disable_current_modes():
+                value = getattr(module, node.target).cpu()
+            for user in list(node.users):
+                user.target, user.args = aten._to_copy.default, (_held(module, value, user),)
+                user.kwargs = {"device": example(node).device}
+            module.graph.erase_node(node)
+
+
 def fold_constants(module: GraphModule) -> None:
-    """The results stay on the host: torch's cache pickles a backward graph in a mode that cannot read a GPU."""
+    """The results stay on the host, until `send_constants`."""
     known: dict[Node, Tensor] = {}
     for node in list(module.graph.nodes):
         if node.op == "get_attr" and is_tensor(node) and example(node).is_cpu and _is_literal(node):

@@ -17,7 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fuser.backend.constants import fold_constants
+from fuser.backend.constants import fetch_literals, fold_constants
 from fuser.backend.convolutions import lay_out_images
 from fuser.backend.dropouts import restore_results, show_products
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
@@ -39,6 +39,7 @@ def split_passes(
 ) -> tuple[GraphModule, GraphModule]:
     """`unfinished` says that the graph ends at a graph break, so that the forward pass goes on out of sight."""
     graph = joint.graph
+    fetch_literals(joint)
     fold_constants(joint)
     _complete_tags(graph)
     arguments = graph.find_nodes(op="placeholder")

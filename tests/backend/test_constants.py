@@ -26,6 +26,10 @@ def picked(x):
     return x[torch.tensor([2, 0]) + 1].exp()
 
 
+def placed(x):
+    return torch.where(x > 0, torch.tensor(0.5, device=x.device), x * torch.tensor([1.0, 2, 3, 4], device=x.device))
+
+
 def folded(function):
     module = make_fx(function, tracing_mode="fake")(torch.empty(4, 4, device="meta"))
     fold_constants(module)
@@ -69,7 +73,7 @@ def test_a_constant_is_sent_only_once_the_passes_are_split_and_is_never_saved(fu
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("function", [scaled, masked, picked])
+@pytest.mark.parametrize("function", [scaled, masked, picked, placed])
 def test_literals_give_eagers_results_and_are_no_obstacle_to_cuda_graphs(function, caplog):
     x = torch.randn(4, 4, device="cuda")
     assert not compare_with_gradients(function, x).left
