@@ -90,7 +90,17 @@ def decompositions(fused_draws: bool = False) -> dict[Any, Decomposition]:
         table[op] = partial(_max_pool, op, axes)
     whole = {op.op if isinstance(op, Result) else op for op in RULES}
     draws = {aten.native_dropout.default: _dropout} if fused_draws else {}
-    return conforming(table, whole) | foreach_decompositions() | draws
+    table = conforming(table, whole)
+    for op, position in ((aten._fused_rms_norm.default, 1), (aten._fused_rms_norm_backward.default, 2)):
+        table[op] = partial(_with_normalized_shape, table[op], position)
+    return table | foreach_decompositions() | draws
+
+
+def _with_normalized_shape(trace: Decomposition, position: int, *args: Any, **keywords: Any) -> Any:
+    """`rms_norm` hands on a symbolic size as the bits of its address, which make a negative number."""
+    x, shape = args[position - 1 : position + 1]
+    mended = [x.shape[dim] if size < 0 else size for dim, size in enumerate(shape, -len(shape))]
+    return trace(*args[:position], mended, *args[position + 1 :], **keywords)
 
 
 def _dropout(x: Tensor, chance: Any, train: bool | None) -> Any:

@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from fuser.backend import Backend
-from tests.backend.helpers import compare
+from fuser.backend.decompositions import decompositions
+from tests.backend.helpers import compare, compare_with_gradients
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -120,6 +122,23 @@ def test_one_graph_serves_all_sizes(device):
     calls = [[whole(*shape, device=device), index] for shape in ((7, 11), (9, 14))]
     coverage = compare(movement, *calls, dynamic=True, **EXACT)
     assert coverage.graphs == 1 and coverage.left.keys() <= host_constants(device)
+
+
+def test_an_rms_norm_over_a_dynamic_size(device):
+    def function(x, weight):
+        return functional.rms_norm(x, x.shape[-1:], weight)
+
+    assert not compare_with_gradients(
+        function, *(torch.randn(size, device=device) for size in ((3, 6), 6)), dynamic=True
+    ).left
+
+
+def test_an_address_in_place_of_a_norms_size_is_read_off_the_operand():
+    """As torch gives it on a GPU."""
+    norm, x = decompositions()[torch.ops.aten._fused_rms_norm.default], torch.randn(3, 2, 6)
+    traced = make_fx(lambda x: norm(x, [2, -6917529025186006816], None, 0.1)[0], tracing_mode="symbolic")(x)
+    for each in (x, torch.randn(4, 2, 9)):
+        torch.testing.assert_close(traced(each), functional.rms_norm(each, each.shape[1:], eps=0.1))
 
 
 def test_gradients_with_dynamic_sizes(device):
