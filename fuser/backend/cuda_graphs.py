@@ -6,6 +6,7 @@ another order.
 
 import logging
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ from fuser.runtime.executor import raise_faults
 
 _LOG = logging.getLogger("fuser.backend")
 _TREES = "torch._inductor.cudagraph_trees"
+_WAITED = "called a synchronizing CUDA operation"  # torch's warning
 
 
 class Recording(NamedTuple):
@@ -52,7 +54,7 @@ class Replays:
         if kind == "backward" and self._device is None:
             return compiled
         if obstacle:
-            _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
+            self._give_up(kind, obstacle)
             if kind != "backward":
                 return compiled
         self._device = self._device or next(iter(gpus))
@@ -62,20 +64,48 @@ class Replays:
         replay: Boxed | None = None
 
         def run(arguments: list[Any]) -> Any:
-            nonlocal replay
+            nonlocal replay, obstacle
+            if self._device is None:
+                return compiled(arguments)
             # The trees would give a tensor that has moved off a boundary a copy, and lose the write to that.
             if replay is not None and not any(arguments[at].data_ptr() % VECTOR_BYTES for at in written):
                 raise_faults()
                 return replay(arguments)
             if kind == "backward" and (manager := trees.get_manager(device, create_if_none_exists=False)):
                 manager.set_to_running_backward()  # or it would take the next step for part of this one
+            if obstacle or replay:
+                return compiled(arguments)
             sizes = [each if isinstance(each, int) else None for each in arguments]  # each set has its own recording
-            results = compiled(arguments)
-            if not (obstacle or replay):
+            results, has_waited = _watched(compiled, arguments)
+            if has_waited:
+                self._give_up(kind, obstacle := "one of torch's ops in it waits for the GPU")
+            else:
                 replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
             return results
 
         return run
+
+    def _give_up(self, kind: str, obstacle: str) -> None:
+        _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
+        if kind != "backward":
+            self._device = None
+
+
+def _watched(compiled: Boxed, arguments: list[Any]) -> tuple[Any, bool]:
+    """The results, and whether the call waited for the GPU. No graph shows that `index_fill` reads a value, say."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _WAITED)
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode(before or "warn")
+        try:
+            results = compiled(arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    others = [each for each in caught if _WAITED not in str(each.message)]
+    for each in others:
+        warnings.showwarning(each.message, each.category, each.filename, each.lineno)
+    return results, len(others) < len(caught)
 
 
 def forget_recordings() -> None:

@@ -1,9 +1,12 @@
 """What a graph does after its first call: the straight-line code, and CUDA graphs."""
 
 import logging
+import warnings
+from functools import partial
 
 import pytest
 import torch
+from torch._inductor import cudagraph_trees
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -242,3 +245,45 @@ def test_a_graph_that_waits_for_the_gpu_runs_as_usual(device, replayed, caplog):
         x = torch.full((4,), sign, device=device).float()
         assert_close(compiled(x), (x.sin() if sign > 0 else x.cos()) * 2)
     assert not replayed and "cond waits for the GPU" in caplog.text
+
+
+@on_a_gpu
+@pytest.mark.parametrize(
+    "function, passes",
+    [
+        (lambda x: x.trace().exp(), 1),
+        (lambda x: x.sin().masked_scatter(x > 0, x.exp()), 1),
+        (lambda x: x.index_fill(0, (x[0] > 0).long(), x.sum()).sin(), 0),
+    ],
+)
+def test_a_pass_with_a_kernel_of_torchs_that_waits_runs_as_usual(device, replayed, caplog, function, passes):
+    compiled = torch.compile(function, backend=Backend(), mode="reduce-overhead")
+    for _ in range(5):
+        replayed.clear()
+        inputs = [torch.randn(4, 4, device=device, requires_grad=True)]
+        assert_close(step(compiled, inputs), step(function, inputs))
+    assert len(replayed) == passes and "waits for the GPU" in caplog.text
+
+
+@pytest.mark.parametrize("waits, recorded", [(None, 2), ("backward", 1), ("forward", 0)])
+def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, waits, recorded):
+    modes, recordings = [0], []
+    monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: modes[-1])
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
+    monkeypatch.setattr(cudagraph_trees, "get_manager", lambda *_, **__: None)
+    monkeypatch.setattr(cudagraph_trees, "cudagraphify_impl", lambda run, *_, **__: recordings.append(run) or run)
+
+    def compiled(kind, arguments):
+        if kind == waits and modes[-1] == "warn":
+            warnings.warn("called a synchronizing CUDA operation (Triggered internally)", stacklevel=1)
+        warnings.warn(f"another warning, {kind}", stacklevel=1)
+
+    replays, recording = cuda_graphs.Replays(), cuda_graphs.Recording(None, {torch.device("cuda:0")}, {})
+    recording.settings["mutated_input_idxs"] = ()
+    passes = [replays.wrap(partial(compiled, kind), recording, kind) for kind in ("forward", "backward")]
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("always")
+        for run in passes * 2:
+            run([])
+    assert len(recordings) == recorded and modes[-1] == 0
+    assert [str(each.message) for each in shown] == ["another warning, forward", "another warning, backward"] * 2
