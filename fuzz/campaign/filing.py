@@ -60,9 +60,14 @@ class Filing:
         self._commit([suspect.entry, *self._withdraw(suspect)])
 
     def repeated(self, suspect: Suspect, entry: Entry, minimized: bool) -> Finding | None:
-        """The finding that `entry`, the best form of a failure without a cause, would count toward."""
-        finding = same_finding(self._ledger, suspect.symptom, _signature(suspect, entry, minimized), _tested(entry))
-        return None if finding and finding.signature in (suspect.counted_as, suspect.symptom) else finding
+        """The finding that `entry`, the best form of a failure without a cause, would count toward.
+
+        Not one of a bare symptom: its pattern would be the whole program, and each cut would take off a single op.
+        """
+        if (signature := _signature(suspect, entry, minimized)) == suspect.symptom:
+            return None
+        finding = same_finding(self._ledger, suspect.symptom, signature, _tested(entry))
+        return None if finding and finding.signature == suspect.counted_as else finding
 
     def file(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool = False) -> Finding | None:
         """Counts `entry`, the best form of `suspect`, toward a finding. With `again`, minimizing will go on.
