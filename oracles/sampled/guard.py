@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fuser.ir.layout import may_overlap
+from oracles.sampled.calls import overlapping_pairs
 
 Named = dict[str, Any]
 
@@ -28,6 +29,8 @@ class Guard(TorchDispatchMode):  # type: ignore[no-untyped-call]
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | (kwargs or {})
         if any(may_overlap(each.shape, each.stride()) for each in written(op, named) if each.numel()):
             raise UndefinedError("a write to a tensor whose elements share memory")
+        if op.__name__.startswith("_foreach") and _races(op, named):
+            raise UndefinedError("a write to one of a list's tensors while a GPU works on the same memory for another")
         if base_name(op) in _DIVISIONS and _may_trap(named):
             raise UndefinedError("a division of the least integer")
         return self.run(op, named)
@@ -54,6 +57,18 @@ def written(op: OpOverload, named: Named) -> list[Tensor]:
     if base_name(op).endswith("batch_norm") and named.get("training"):
         names += _STATISTICS
     return tensors_in([named.get(name) for name in names])
+
+
+def _races(op: OpOverload, named: Named) -> bool:
+    """A GPU takes all places of the lists at once, and a CPU takes them in order."""
+    lists = [tensors_in(each) for each in named.values() if isinstance(each, list | tuple)]
+    return any(
+        place != other_place and overlapping_pairs([target, other])
+        for place, target in enumerate(written(op, named))
+        if target.is_cuda
+        for operands in lists
+        for other_place, other in enumerate(operands)
+    )
 
 
 def _may_trap(named: Named) -> bool:

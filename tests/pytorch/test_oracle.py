@@ -1,5 +1,7 @@
 """The sampled oracle: what it must catch, and what it must allow."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.nn import functional
@@ -174,3 +176,13 @@ def test_inputs_are_left_unchanged_and_keep_their_common_memory():
 def test_what_has_no_meaning_is_refused_before_it_runs(undefined):
     with pytest.raises(UndefinedError), Guard():
         undefined()
+
+
+@pytest.mark.parametrize("lists", [lambda x, y: ([x, x], [y, y]), lambda x, y: ([x, y], [y, x[:1]])])
+def test_a_list_op_with_a_race_has_a_meaning_only_on_a_cpu(device, lists):
+    x, y = torch.ones(2, 4, device=device)
+    with Guard():
+        torch._foreach_add_([x, y], [x, y])
+        with pytest.raises(UndefinedError) if device == "cuda" else nullcontext():
+            torch._foreach_add_(*lists(x, y))
+    assert x.tolist() == [2] * 4 if device == "cuda" else x.min() >= 4
