@@ -166,14 +166,7 @@ class Body:
                 self.bind(item, item.name)
                 self.arguments.append(item)
             case Division():
-                function = "index_div" if isinstance(item, Div) else "index_mod"
-                arguments = [self._spell(item.numerator), self._spell(item.divisor)]
-                if not item.divisor.is_constant:
-                    arguments.append(self.divisors.setdefault(item.divisor, f"r{len(self.divisors)}"))
-                depth = self._nesting[item] = 1 + max(map(self._nesting.__getitem__, item.numerator.atoms), default=0)
-                if depth % DEEPEST_DIVISION == 0:
-                    arguments[0] = f"opaque<Index>({arguments[0]})"
-                self._declare(item, "Index", "i", f"{function}<Index>({', '.join(arguments)})")
+                self._declare(item, "Index", "i", self._division(item))
                 self.features.add("index:division")
             case Clamped():
                 self._declare(
@@ -232,6 +225,20 @@ class Body:
             self.line(f"{total} = {combined(item.combiner, total, self.text(item.term), item.dtype)};")
         self._scopes[depth].names[item] = total
         self._scopes += inner
+
+    def _division(self, item: Division) -> str:
+        numerator, divisor = self._spell(item.numerator), self._spell(item.divisor)
+        depth = self._nesting[item] = 1 + max(map(self._nesting.__getitem__, item.numerator.atoms), default=0)
+        if depth % DEEPEST_DIVISION == 0:
+            numerator = f"opaque<Index>({numerator})"
+        arguments = f"{numerator}, {divisor}"
+        if not item.divisor.is_constant:
+            arguments += f", {self.divisors.setdefault(item.divisor, f'r{len(self.divisors)}')}"
+        elif not isinstance(item, Div) and item.divisor.value.bit_count() > 1:
+            # NVRTC 13 crashes on some loops whose addresses have both the `/` and the `%` of a small number. It would
+            # make a `%` of this difference again, if that stood in a function of its own.
+            return f"{numerator} - index_div<Index>({arguments}) * {divisor}"
+        return f"{'index_div' if isinstance(item, Div) else 'index_mod'}<Index>({arguments})"
 
     def _declare(self, item: Item, c_type: str, prefix: str, code: str) -> None:
         scope = next((scope for scope in reversed(self._scopes) if scope.variable in item.variables), self._scopes[0])

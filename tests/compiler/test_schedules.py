@@ -85,6 +85,19 @@ def test_workloads_compile_for_real_gpus(name, architecture):
     assert compile_cubin(module_source(workload_plan(name).kernels), architecture).startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize(("shape", "rows"), [((5, 6, 3), 6), ((7, 9, 12), 252)])
+def test_a_loop_over_a_small_quotient_and_remainder_does_not_crash_nvrtc(shape, rows):
+    pytest.importorskip("cupy")
+
+    def body(ops, x):
+        flat = ops.reshape(ops.permute(x, [2, 0, 1]), [rows, -1])
+        return flat, ops.max(flat, [1])
+
+    x = torch.empty(shape)
+    plan = define(body, x).explain([x], options=Options(persistent=False))
+    assert compile_cubin(module_source(plan.kernels), 90).startswith(b"\x7fELF")
+
+
 def test_vectors_need_proven_alignment():
     storage = torch.zeros(1024)
     fd = define(lambda ops, x: ops.neg(x), storage[:512])
