@@ -18,7 +18,7 @@ def is_short_topk(dtype: DataType, length: int, count: int) -> bool:
 
 
 def is_short_sort(dtype: DataType, length: int) -> bool:
-    return _has_keys(dtype) and length <= tuning.SHORT_AXIS
+    return dtype.kind is not Kind.COMPLEX and length <= tuning.SHORT_AXIS
 
 
 def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
@@ -39,11 +39,8 @@ def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Pri
 
 
 def argsort(source: Prim, dim: int, descending: bool) -> Prim:
-    """An element's place is the number of greater keys in its row. Each place then looks for its element."""
+    """An element's place is the number of those in its row that come before it. Each place looks for its element."""
     source = build.cast(source, working_dtype(source.dtype))
-    if source.dtype is DataType.Float:  # the two zeros tie
-        zero = build.fill(0, source.dtype)
-        source = build.select(source.shape, apply("eq", source, zero), zero, source)
     rank, pairs = len(source.shape), (*source.shape, source.shape[dim])
 
     def of_other(each: Prim) -> Prim:
@@ -52,10 +49,21 @@ def argsort(source: Prim, dim: int, descending: bool) -> Prim:
     def total(terms: Prim) -> Prim:
         return build.reduce(build.cast(terms, DataType.Int32), [rank], "add")
 
-    keys = _keys(source, dim, descending)
-    places = total(apply("gt", of_other(keys), build.broadcast(keys, pairs, range(rank))))
-    found = apply("eq", of_other(places), build.cast(build.coordinate(pairs, dim), DataType.Int32))
-    return build.cast(total(build.select(pairs, found, build.coordinate(pairs, rank), _number(0))), DataType.Int)
+    first, second = of_other(source), build.broadcast(source, pairs, range(rank))
+    if not descending:
+        first, second = second, first
+    position, other_position = build.coordinate(pairs, dim), build.coordinate(pairs, rank)
+    wins, ties_or_wins = _exceeds(first, second), apply("logical_not", _exceeds(second, first))
+    places = total(build.select(pairs, apply("lt", other_position, position), ties_or_wins, wins))
+    found = apply("eq", of_other(places), build.cast(position, DataType.Int32))
+    return build.cast(total(build.select(pairs, found, other_position, _number(0))), DataType.Int)
+
+
+def _exceeds(first: Prim, second: Prim) -> Prim:
+    """NaN is the greatest."""
+    if first.dtype.kind is not Kind.FLOAT:
+        return apply("gt", first, second)
+    return apply("logical_not", apply("logical_or", apply("le", first, second), apply("isnan", second)))
 
 
 def _has_keys(dtype: DataType) -> bool:

@@ -180,7 +180,7 @@ _BY_AREA = {
         ("a written-out reduction drops a term", "for term in terms:", "for term in terms[1:]:"),
         ("a coordinate's division rounds a negative down", "and values[0].low >= 0 and", "and"),
         ("a pick may repeat the last", 'apply("lt", keys, picks[-1])', 'apply("le", keys, picks[-1])'),
-        ("a short sort counts equal keys too", 'apply("gt", of_other(keys),', 'apply("ge", of_other(keys),'),
+        ("a short sort counts equal keys too", "ties_or_wins, wins))", "ties_or_wins, ties_or_wins))"),
         ("pieces forget the scale of an exponent", "_exponential(far, second)", 'apply("exp", far)'),
         (
             "a log-softmax sum counts the padding",

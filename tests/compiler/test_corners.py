@@ -124,3 +124,15 @@ def test_telling_constant_rows_apart_costs_a_long_variance_no_second_reading(dim
     x = torch.empty(*[(2**20, 64), (64, 2**21 + 5)][dim])
     first, second = define(lambda ops, x: ops.var_mean(x, [dim], 0), x).explain([x]).kernels
     assert len(first.schedules) == 1 and all(buffer.position is None for buffer in second.reads)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.int64, torch.bool])
+def test_a_short_row_of_any_width_is_sorted_without_torch(device, dtype, descending):
+    values = [1.0, 0.0, -0.0, torch.nan, 2.0**-30 + 1, -torch.inf, -torch.nan, torch.inf, 0.0]
+    x = torch.tensor(values if dtype.is_floating_point else [2**40, 0, -3, 2**40 + 1, 0, -(2**63)], dtype=torch.float64)
+    x = torch.stack([x, x.flip(0)]).to(dtype)
+    fd = define(lambda ops, x: ops.argsort(x, 1, descending, True), given := x.to(device))
+    plan = fd.explain([given])
+    assert len(plan.steps) == len(plan.kernels)
+    assert fd.execute([given])[0].tolist() == x.argsort(dim=1, descending=descending, stable=True).tolist()
