@@ -12,6 +12,7 @@ MOST_PICKS, LONGEST_FOR_PICKS = 10, 4096  # of a topk that is one reduction for 
 SHORT_SCATTER = 8  # up to this many positions in a row, each element compares itself with them all
 ATOMIC_TARGETS = 1024  # for each multiprocessor: a smaller target of atomics gets copies, up to so many elements,
 ATOMICS_EACH = 16  # as long as each element still gets this many values
+ATOMIC_CROWD = 1024  # values for each element that pay for the copies even in a small scatter
 ATOMIC_RUN = 128  # adjacent positions that go to the same copy, so that a warp can still merge equal ones
 SPARSE_SCATTER = 4  # 16-bit sums sort their positions if the target has this many times the values,
 SORTED_KEY = 48  # this many elements for each position to sort,

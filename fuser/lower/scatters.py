@@ -91,8 +91,10 @@ def _by_atomics(scatter: Scatter, profile: DeviceProfile) -> tuple[Prim, int]:
     (values, positions), shape, dim, combiner = scatter.operands, scatter.shape, scatter.dim, scatter.combiner
     assert combiner is not None
     room = tuning.ATOMIC_TARGETS * profile.multiprocessors // scatter.count
-    copies = min(room, values.count // (tuning.ATOMICS_EACH * scatter.count))
-    copies = 1 << copies.bit_length() - 1 if copies > 1 and profile.is_large(values.count) else 1
+    crowd = values.count // scatter.count
+    copies = min(room, crowd // tuning.ATOMICS_EACH)
+    pays = profile.is_large(values.count) or crowd >= tuning.ATOMIC_CROWD
+    copies = 1 << copies.bit_length() - 1 if copies > 1 and pays else 1
     dtype = dtype_within(combiner, scatter.dtype) if copies > 1 or _widens(scatter, profile) else scatter.dtype
     base, values = build.cast(scatter.base, dtype), build.cast(values, dtype)
     if copies == 1:

@@ -192,3 +192,11 @@ def test_a_small_target_of_many_atomics_has_copies(device):
     fd = define(lambda ops, x, at: ops.scatter_add(x, at, 1.0, 0), *inputs)
     assert fd.execute(inputs, options=options)[0].tolist() == [668, 668, 667, 1]
     assert "scatter:copies" in fd.explain(inputs, options=options).features
+
+
+@pytest.mark.parametrize(("rows", "has_copies"), [(1, True), (64, False)])
+def test_a_small_scatter_has_copies_only_for_a_crowd(device, rows, has_copies):
+    inputs = [torch.zeros(rows, 8, device=device), torch.zeros(4096, 8, dtype=torch.int64, device=device)]
+    fd, options = define(lambda ops, x, at: ops.scatter_add(x, at, 1.0, 0), *inputs), Options(atomic_sums=True)
+    assert fd.execute(inputs, options=options)[0][0].tolist() == [4096] * 8
+    assert ("scatter:copies" in fd.explain(inputs, options=options).features) == has_copies
