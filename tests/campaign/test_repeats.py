@@ -11,13 +11,14 @@ from corpus.layouts import dense_strides
 from corpus.store import find_entries, save_entry
 from fuser import DataType, FusionDefinition
 from fuser.ir.layout import row_major
-from fuzz.campaign import ledger
+from fuzz.campaign import findings, ledger
 from fuzz.campaign.avoidance import Rule, Sample, learn
 from fuzz.languages import kin, op_names, outline_of
 from fuzz.languages.fusion.shrinking.sampling import constant
+from fuzz.minimize import Minimizer
 from fuzz.minimize.patterns import pattern_of, without
 from fuzz.workers.worker import DISK_FULL
-from tests.campaign.helpers import chain
+from tests.campaign.helpers import FAULTY, chain
 
 
 def outline(*ops):
@@ -112,6 +113,18 @@ def test_known_findings_are_counted_and_only_news_fails(run, plant, fusefuzz, tm
     kept = find_entries(out / "entries")
     assert run("--cases", 5, "--known", out, "--known", tmp_path / "last night").status == 0
     assert find_entries(out / "entries") == kept
+
+
+def test_a_failure_that_stays_large_is_not_cut_down_an_op_at_a_time(run, plant, tmp_path, monkeypatch, out):
+    def at_once(*arguments, **keywords):
+        return Minimizer(*arguments, **keywords | {"max_attempts": 1})
+
+    plant("*:wrong")
+    monkeypatch.setattr(findings, "Minimizer", at_once)
+    monkeypatch.setattr(findings, "without", lambda *_: pytest.fail("it was cut"))
+    save_entry(Entry(chain(*["exp"] * 9), FAULTY, "failing", "wrong-result: shape", "wrong-result"), tmp_path / "known")
+    finished = run("--cases", 3, "--min-ops", 8, "--workers", 1, "--known", tmp_path / "known", "--json")
+    assert [(each["signature"], each["hits"]) for each in finished.json["findings"]] == [("wrong-result: shape #2", 3)]
 
 
 def test_known_findings_of_another_target_hide_nothing(run, plant, tmp_path):
