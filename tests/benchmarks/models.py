@@ -99,7 +99,7 @@ def measure(names, backends, jobs, warm, kernels):
     for library in ("timm", "transformers.modeling_utils", "torch._inductor.compile_fx"):
         import_module(library)
     pairs = list(product(names, backends))
-    with tempfile.TemporaryDirectory() as caches:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:  # a compiler may still be writing
         compiled = [pair for pair in pairs if warm and pair[1] != "eager"]
         cold = _compile_all(compiled, jobs, caches)
         found = _in_batches(pairs, jobs, caches, kernels)

@@ -2,35 +2,21 @@
 
 import statistics
 import time
-from functools import cache
 
 import torch
 
-REPEATS = 25
+from oracles.timing import time_calls
+
+_REPEATS = 25
 _HOST_CALLS = 100
 
 
-@cache
-def _larger_than_the_cache():
-    return torch.zeros(64 << 20, device="cuda")
-
-
 def device_microseconds(call):
-    """The median between CUDA events, with L2 emptied before each call and the launch queue ahead of the device."""
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
-    call()
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    call()
-    queueing = REPEATS * (time.perf_counter() - start + 1e-4)
-    torch.cuda._sleep(int(3e9 * queueing))
-    for before, after in events:
-        _larger_than_the_cache().sum()
-        before.record()
+    """The median of the calls that were queued in full before the device began them, if there are any."""
+    for _ in range(2):
         call()
-        after.record()
-    torch.cuda.synchronize()
-    return statistics.median(before.elapsed_time(after) for before, after in events) * 1000
+    times, _ = time_calls(lambda: call, "cuda", _REPEATS)
+    return statistics.median(times)
 
 
 def _queueing_seconds(call):
