@@ -7,7 +7,7 @@ another order.
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -93,19 +93,27 @@ class Replays:
 
 def _watched(compiled: Boxed, arguments: list[Any]) -> tuple[Any, bool]:
     """The results, and whether the call waited for the GPU. No graph shows that `index_fill` reads a value, say."""
-    before = torch.cuda.get_sync_debug_mode()
+    before, results = torch.cuda.get_sync_debug_mode(), []
     with warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", _WAITED)
         warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
         torch.cuda.set_sync_debug_mode(before or "warn")
         try:
-            results = compiled(arguments)
+            _Heard.apply(lambda: results.append(compiled(arguments)))  # type: ignore[no-untyped-call]
         finally:
             torch.cuda.set_sync_debug_mode(before)
     others = [each for each in caught if _WAITED not in str(each.message)]
     for each in others:
         warnings.showwarning(each.message, each.category, each.filename, each.lineno)
-    return results, len(others) < len(caught)
+    return results.pop(), len(others) < len(caught)
+
+
+class _Heard(torch.autograd.Function):
+    """The warnings of `torch.ops` reach Python only when an enclosing call, such as this `apply`, returns."""
+
+    @staticmethod
+    def forward(_: Any, call: Callable[[], None]) -> None:
+        call()
 
 
 def forget_recordings() -> None:

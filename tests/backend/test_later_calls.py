@@ -272,10 +272,11 @@ def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, wa
     monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
     monkeypatch.setattr(cudagraph_trees, "get_manager", lambda *_, **__: None)
     monkeypatch.setattr(cudagraph_trees, "cudagraphify_impl", lambda run, *_, **__: recordings.append(run) or run)
+    monkeypatch.setattr(cuda_graphs, "_WAITED", "An output with one or more elements was resized")
 
     def compiled(kind, arguments):
-        if kind == waits and modes[-1] == "warn":
-            warnings.warn("called a synchronizing CUDA operation (Triggered internally)", stacklevel=1)
+        if kind == waits and modes[-1] == "warn":  # as a wait does, this warns from C++
+            torch.ops.aten.neg.out(torch.ones(2), out=torch.ones(3))
         warnings.warn(f"another warning, {kind}", stacklevel=1)
 
     replays, recording = cuda_graphs.Replays(), cuda_graphs.Recording(None, {torch.device("cuda:0")}, {})
