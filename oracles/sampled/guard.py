@@ -29,8 +29,10 @@ class Guard(TorchDispatchMode):  # type: ignore[no-untyped-call]
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | (kwargs or {})
         if any(may_overlap(each.shape, each.stride()) for each in written(op, named) if each.numel()):
             raise UndefinedError("a write to a tensor whose elements share memory")
-        if op.__name__.startswith("_foreach") and _races(op, named):
-            raise UndefinedError("a write to one of a list's tensors while a GPU works on the same memory for another")
+        if op.__name__.startswith("_foreach") and _are_parallel(written(op, named)) and _races(op, named):
+            raise UndefinedError(
+                "a write to a list's tensor, whose memory a GPU reads or writes for other elements too"
+            )
         if base_name(op) in _DIVISIONS and _may_trap(named):
             raise UndefinedError("a division of the least integer")
         return self.run(op, named)
@@ -59,16 +61,25 @@ def written(op: OpOverload, named: Named) -> list[Tensor]:
     return tensors_in([named.get(name) for name in names])
 
 
+def _are_parallel(targets: Sequence[Tensor]) -> bool:
+    """A GPU takes all elements of a list at once, and a CPU takes them in order."""
+    return any(each.is_cuda for each in targets)
+
+
 def _races(op: OpOverload, named: Named) -> bool:
-    """A GPU takes all places of the lists at once, and a CPU takes them in order."""
-    lists = [tensors_in(each) for each in named.values() if isinstance(each, list | tuple)]
+    """Whether the result depends on the order in which the lists' elements are taken."""
+    targets = written(op, named)
+    lists = [[each] * len(targets) if isinstance(each, Tensor) else tensors_in(each) for each in named.values()]
     return any(
-        place != other_place and overlapping_pairs([target, other])
-        for place, target in enumerate(written(op, named))
-        if target.is_cuda
+        overlapping_pairs([target, other]) and not (place == other_place and _elements(target) == _elements(other))
+        for place, target in enumerate(targets)
         for operands in lists
         for other_place, other in enumerate(operands)
     )
+
+
+def _elements(tensor: Tensor) -> object:
+    return tensor.data_ptr(), tensor.itemsize, tensor.shape, tensor.stride()
 
 
 def _may_trap(named: Named) -> bool:

@@ -1,7 +1,5 @@
 """The sampled oracle: what it must catch, and what it must allow."""
 
-from contextlib import nullcontext
-
 import pytest
 import torch
 from torch.nn import functional
@@ -178,11 +176,26 @@ def test_what_has_no_meaning_is_refused_before_it_runs(undefined):
         undefined()
 
 
-@pytest.mark.parametrize("lists", [lambda x, y: ([x, x], [y, y]), lambda x, y: ([x, y], [y, x[:1]])])
-def test_a_list_op_with_a_race_has_a_meaning_only_on_a_cpu(device, lists):
-    x, y = torch.ones(2, 4, device=device)
+@pytest.mark.parametrize(
+    "operands",
+    [
+        lambda x, y: ([x, x], [y, y]),
+        lambda x, y: ([x, y], [y, x[:1]]),
+        lambda x, y: ([x[1:]], [x[:-1]]),
+        lambda x, y: ([x, y], y[0]),
+    ],
+)
+def test_a_list_op_with_a_race_is_refused_where_it_runs_in_parallel(monkeypatch, operands):
+    monkeypatch.setattr("oracles.sampled.guard._are_parallel", bool)
+    x, y = torch.ones(2, 4)
     with Guard():
-        torch._foreach_add_([x, y], [x, y])
-        with pytest.raises(UndefinedError) if device == "cuda" else nullcontext():
-            torch._foreach_add_(*lists(x, y))
-    assert x.tolist() == [2] * 4 if device == "cuda" else x.min() >= 4
+        torch._foreach_mul_([x, y], [x, y])
+        with pytest.raises(UndefinedError):
+            torch._foreach_mul_(*operands(x, y))
+
+
+def test_a_list_op_runs_in_order_on_a_cpu():
+    x = torch.ones(4)
+    with Guard():
+        torch._foreach_add_([x, x], [x, x])
+    assert x.tolist() == [4] * 4
