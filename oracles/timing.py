@@ -48,8 +48,9 @@ def time_calls(ready: Ready, device: str, calls: int) -> tuple[list[float], bool
         is_late, queueing = before.query(), time.perf_counter() - start  # type: ignore[no-untyped-call]
         after.synchronize()
         (waited if is_late else clean).append(before.elapsed_time(after) * 1000)
-        # Two misses with no hit mean that it waits, and a longer sleep would be wasted.
-        lead = 0.0 if len(waited) > 1 and not clean else min(2 * queueing, _LONGEST_LEAD)
+        lead = _LONGEST_LEAD if is_late else min(2 * queueing, _LONGEST_LEAD)
+        if len(waited) > 2 and not clean:  # it waits, so a sleep would be wasted
+            lead = 0.0
     return clean or waited, not clean
 
 

@@ -69,7 +69,7 @@ def slowdowns(name):
     expectation = oracles.expect(static.program, inputs)
     if not all(expectation.judge(fd.execute(inputs)).ok for fd in changing):
         raise SystemExit(f"The fuser gave a wrong result on {name}.")
-    first, *others = (device_microseconds(partial(fd.execute, inputs)) for fd in (static, *changing))
+    first, *others = (device_microseconds(partial(fd.execute, inputs), name) for fd in (static, *changing))
     return first, *(other / first for other in others)
 
 

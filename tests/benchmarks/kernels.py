@@ -95,7 +95,7 @@ def _time(row, functions):
     row["copy"] = copy_microseconds(row["bytes"])
     calls = {peer: partial(function, inputs) for peer, function in functions.items()}
     for peer, call in calls.items():
-        row["peers"][peer]["device"] = device_microseconds(call)
+        row["peers"][peer]["device"] = device_microseconds(call, f"{row['name']}, {peer}")
     compared = [peer for peer in ("fuser", "nvfuser") if peer in calls and row["name"] not in SWEEP]
     for peer, microseconds in zip(compared, host_microseconds([calls[peer] for peer in compared]), strict=True):
         row["peers"][peer]["host"] = microseconds

@@ -113,7 +113,7 @@ def _measure(names, backends, kernels, compiled, timing):
     with timing:
         for row, calls in found:
             for backend, call in calls.items():
-                row[backend]["device"] = device_microseconds(call)
+                row[backend]["device"] = device_microseconds(call, f"{row['name']}, {backend}")
                 if kernels and backend != "eager":
                     row[backend]["kernels"] = kernel_times(call)
             torch.cuda.empty_cache()

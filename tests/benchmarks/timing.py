@@ -11,11 +11,13 @@ _REPEATS = 25
 _HOST_CALLS = 100
 
 
-def device_microseconds(call):
-    """The median of the calls that were queued in full before the device began them, if there are any."""
+def device_microseconds(call, name):
+    """The median of the calls that were queued in full before the device began them. It says so if there are none."""
     for _ in range(2):
         call()
-    times, _ = time_calls(lambda: call, "cuda", _REPEATS)
+    times, waits = time_calls(lambda: call, "cuda", _REPEATS)
+    if waits:
+        print(f"{name}: no call could be queued ahead, so its time includes some of the host's")
     return statistics.median(times)
 
 
@@ -37,4 +39,4 @@ def copy_microseconds(moved):
     """A copy reads and writes each byte, so one of half that many moves as much."""
     source = torch.randint(256, (moved // 2,), dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
-    return device_microseconds(lambda: target.copy_(source))
+    return device_microseconds(lambda: target.copy_(source), "a copy")
