@@ -2,22 +2,22 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
 
 from corpus.entry import Entry, EntryError
-from corpus.store import entry_name, read_checked, write_entry
+from corpus.store import entry_name, find_entries, read_checked, write_entry
 from corpus.targets import same_target
-from fuzz.campaign.files import Warn
+from fuzz.campaign.files import Files, Warn
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.known import finding_in
 from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Settings, Tally
 from fuzz.campaign.repeats import free_signature, remember
 from fuzz.campaign.standing import Standing, standings_of
 from fuzz.errors import UsageError
-from fuzz.layout import ENTRIES, LEDGER, SAMPLES
+from fuzz.layout import BACKLOG, ENTRIES, LEDGER, SAMPLES
 from fuzz.minimize.patterns import conflict, is_broader
 from fuzz.signatures import unnumbered
 from fuzz.sources import load
@@ -66,6 +66,8 @@ def merge(paths: Sequence[Path], out: Path, warn: Warn) -> Merged:
             by_target[target].append(item.finding)
         ledger.findings = [finding for findings in by_target.values() for finding in findings]
         folder.save(ledger)
+        for entry in _unminimized(ledgers, set(items).difference(kept), warn):
+            folder.save_entry(entry, BACKLOG)
     groups = [
         standing
         for target, findings in by_target.items()
@@ -128,6 +130,14 @@ def _is_other_bug(item: _Item, kept: _Item) -> bool:
         if any(is_broader(*pair, item.finding.symptom) for pair in patterns):
             return True
     return conflict(kept.entry.cures, item.entry.cures)
+
+
+def _unminimized(campaigns: Iterable[Path], duplicates: Iterable[_Item], warn: Warn) -> Iterator[Entry]:
+    """Cases that have only their symptom in common with a finding. Any of them may be another bug."""
+    yield from (item.entry for item in duplicates if item.finding and item.finding.is_bare)
+    files = Files(warn)
+    for campaign in campaigns:
+        yield from filter(None, map(files.entry, find_entries(campaign / BACKLOG)))
 
 
 def _add_hits(finding: Finding, other: Finding) -> None:

@@ -46,11 +46,11 @@ def _patterns(ledger: Ledger, symptom: str) -> list[tuple[Finding, Outline]]:
 def same_finding(ledger: Ledger, symptom: str, signature: str, pattern: Outline | None) -> Finding | None:
     """The one with that signature, unless the `pattern` of a minimal case shows it to be another bug.
 
-    A bare symptom says too little to take a failure for a known one.
+    A bare symptom says too little to take a failure for one that is known, or has been decided on.
     """
     for finding in _namesakes(ledger, signature):
         is_known = ledger.is_known(finding)
-        if signature == symptom and is_known:
+        if signature == symptom and (is_known or finding.mark):
             continue
         if pattern is None or not finding.outlines:
             return finding

@@ -73,6 +73,28 @@ def test_a_known_failure_that_was_never_minimized_stands_for_no_other(night, tmp
     assert later.status == 1 and "is not minimized" in later.err
 
 
+def test_a_marked_failure_that_was_never_minimized_stands_for_no_other(night, fusefuzz):
+    [first] = night("first", [("neg", "wrong")], "neg,abs", "--no-minimize", cases=4).json["findings"]
+    assert fusefuzz("mark", first["entry"], "--as", "reported").status == 0
+    assert night("first", [], "neg,abs", "--no-minimize", cases=4).status == 0
+    assert news_in(night("first", [("abs", "wrong")], "neg,abs", "--no-minimize", cases=4)) == [
+        f"{first['signature']} #2"
+    ]
+
+
+def test_merge_keeps_every_failure_that_was_never_minimized(night, fusefuzz, tmp_path):
+    def cases_in(folder):
+        paths = [*find_entries(tmp_path / folder / "entries"), *find_entries(tmp_path / folder / "unminimized")]
+        return [read_entry(path).case for path in paths]
+
+    for op in ("neg", "abs"):
+        night(op, [(op, "wrong")], op, "--no-minimize", cases=2)
+    save_entry(failing("exp"), tmp_path / "abs" / "unminimized")
+    merged = fusefuzz("merge", tmp_path / "neg", tmp_path / "abs", "--out", tmp_path / "all", "--json")
+    given, kept = cases_in("neg") + cases_in("abs"), cases_in("all")
+    assert merged.json["duplicates"] == 1 and len(given) == len(kept) and all(case in kept for case in given)
+
+
 def test_another_face_of_a_known_cause_is_kept_and_is_no_news(night, tmp_path):
     night("first", [("neg if Int", "assert Index of a loop is unbound")], "neg")
     later = night("second", [("abs if Int", "assert Index of a tile is unbound")], "abs", "--known", tmp_path / "first")
