@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from corpus.entry import Entry
+from corpus.entry import Entry, Mark
+from corpus.store import write_entry
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Suspect
 from fuzz.campaign.repeats import contained_patterns, free_signature, remember, same_finding
@@ -51,6 +52,11 @@ class Filing:
         if len(finding.samples) < KEPT_SAMPLES and finding in self._ledger.known:
             finding.samples.append(self._folder.save_entry(entry, SAMPLES))
 
+    def keep_unminimized(self, finding: Finding, entry: Entry) -> None:
+        """A hit that is not going to be minimized, and so may be another bug."""
+        if finding.hits < _KEPT_UNMINIMIZED:
+            self._folder.save_entry(entry, BACKLOG)
+
     def file_repeat(self, suspect: Suspect, entry: Entry, finding: Finding) -> None:
         finding.hit(suspect.index)
         self.keep_sample(finding, entry)
@@ -94,6 +100,7 @@ class Filing:
         return finding
 
     def _file_causeless(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding:
+        entry = replace(entry, mark=self._mark_on(suspect, entry) or entry.mark)
         stale = [suspect.entry, *self._withdraw(suspect)]
         ops = op_names(entry.case)
         name = _signature(suspect, entry, minimized)
@@ -105,6 +112,8 @@ class Filing:
                 del stale[0]  # it may be another bug, so its case stays where it is
             elif telling and self._would_improve(finding, entry, minimized):
                 stale.append(self._improve(finding, entry, minimized))
+            elif telling and entry.mark and finding in self._ledger.findings:
+                self._hand_on(entry.mark, finding)
         else:
             finding = self._open(suspect, entry, self._folder.save_entry(entry, ENTRIES), minimized)
         if again:
@@ -114,6 +123,16 @@ class Filing:
             remember(finding, pattern_of(entry.case, entry.cures))
         self._commit(stale)
         return finding
+
+    def _mark_on(self, suspect: Suspect, entry: Entry) -> Mark | None:
+        """What was decided about this very case, while its finding was provisional."""
+        provisional = self._ledger.finding(suspect.counted_as)
+        filed = provisional and self._folder.read_entry(provisional.entry, provisional.ops)
+        return filed.mark if filed and filed.origin.get("case") == entry.origin.get("case") else None
+
+    def _hand_on(self, mark: Mark, finding: Finding) -> None:
+        if (entry := self._folder.read_entry(finding.entry, finding.ops)) and entry.mark is None:
+            write_entry(replace(entry, mark=mark), self._folder.path / finding.entry)
 
     def _withdraw(self, suspect: Suspect) -> list[str]:
         """Takes `suspect` off the backlog, with its provisional hit. Returns the entry of a finding that this ends."""
@@ -155,7 +174,7 @@ class Filing:
     def _improve(self, finding: Finding, entry: Entry, minimized: bool) -> str:
         """Makes `entry` the finding's own. Returns the one that it had."""
         if earlier := self._folder.read_entry(finding.entry, finding.ops):
-            entry = replace(entry, mark=earlier.mark)
+            entry = replace(entry, mark=earlier.mark or entry.mark)
         before, finding.entry = finding.entry, self._folder.save_entry(entry, ENTRIES)
         finding.message, finding.ops, finding.minimized = entry.message, len(op_names(entry.case)), minimized
         finding.notes = list(entry.notes)

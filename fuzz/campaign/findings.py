@@ -113,8 +113,8 @@ class Findings:
             self._familiar.add(index)
         elif minimize:
             self._outlines[index] = outline
-        else:
-            finding = same_finding(self._ledger, failure.symptom, failure.symptom, None)
+        elif finding := same_finding(self._ledger, failure.symptom, failure.symptom, None):
+            self._filing.keep_unminimized(finding, with_failure(entry, failure, failure.symptom))
         if finding:
             self._filing.keep_sample(finding, with_failure(entry, failure, failure.symptom))
         else:

@@ -78,10 +78,9 @@ class Folder:
             draft.unlink()
         paths = [path for name in (ENTRIES, BACKLOG, UNCONFIRMED) for path in find_entries(self.path / name)]
         paths += [self.path / name for name in ledger.entries]
-        marks = {path: entry.mark for path in dict.fromkeys(paths) if (entry := self._files.entry(path))}
+        damaged = {path for path in dict.fromkeys(paths) if self._files.entry(path) is None}
         for finding in ledger.findings:
-            finding.minimized &= self.path / finding.entry in marks  # if it is damaged, a later hit replaces its entry
-            finding.mark = marks.get(self.path / finding.entry)
+            finding.minimized &= self.path / finding.entry not in damaged  # so that a later hit replaces its entry
         last = epoch_of(max(ledger.next_index - 1, 0))
         if last >= 2 and ledger.settings.steering and is_missing(counts := self._of_epoch(_COUNTS, last)):
             self._warn(f"{counts} is missing, so later cases may differ from the seed's")

@@ -124,6 +124,8 @@ def _tie(plain: _Evidence, other: _Evidence, kinds: Kin) -> _Tie | None:
     first, second = plain.finding, other.finding
     if _original(second):
         return _Tie(_Strength.MARK, (), "marked as a duplicate") if _original(second) == first.signature else None
+    if first.is_bare or second.is_bare:  # its ops and traits are a whole program's, and so no evidence
+        return None
     if plain.stage != other.stage or (
         {"crash", "slow"} & {first.kind, second.kind} and first.symptom != second.symptom
     ):

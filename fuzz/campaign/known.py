@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from corpus.entry import Entry
 from corpus.targets import same_target
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger
-from fuzz.campaign.repeats import MAX_OUTLINED_OPS, remember
+from fuzz.campaign.repeats import MAX_OUTLINED_OPS, free_signature, remember, stands_for
 from fuzz.errors import UsageError
 from fuzz.languages import op_names
-from fuzz.layout import LEDGER
+from fuzz.layout import ENTRIES, LEDGER
 from fuzz.minimize.patterns import pattern_of
-from fuzz.signatures import current_signature, symptom_in
+from fuzz.signatures import current_signature, symptom_in, unnumbered
 from fuzz.sources import load
 from oracles.failures import classify_text
 
@@ -57,6 +58,23 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
         now.hits, now.presumed, now.first_case = before.hits, before.presumed, before.first_case
         now.samples = before.samples
     ledger.known = list(known.values())
+
+
+def renumber_namesakes(ledger: Ledger, folder: Folder) -> None:
+    """A finding made before a known one with its signature was given may be another bug. It then gets a new number."""
+    known = {finding.signature: finding for finding in ledger.known}
+    for finding in [each for each in ledger.findings if each.signature in known]:
+        if (entry := folder.read_entry(finding.entry, finding.ops)) is None:
+            continue
+        old, outlines = finding.signature, finding_in(entry, finding.entry).outlines
+        if not stands_for(known[old], replace(finding, outlines=outlines)):
+            new, stale = free_signature(ledger, unnumbered(old)), finding.entry
+            finding.signature, finding.entry = new, folder.save_entry(replace(entry, signature=new), ENTRIES)
+            ledger.backlog = [
+                replace(each, counted_as=new) if each.counted_as == old else each for each in ledger.backlog
+            ]
+            folder.save(ledger)
+            folder.remove_entry(stale)
 
 
 def finding_in(entry: Entry, file: str) -> Finding:

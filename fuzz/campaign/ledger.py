@@ -34,6 +34,7 @@ SEVERITY = (
     "wrong-result", "device-fault", "crash", "hang", "compile-error", "internal-assert", "exception", "rejected",
     "slow",
 )  # fmt: skip
+_SILENT_KINDS = ("wrong-result", "device-fault", "crash", "hang", "slow")
 
 
 def epoch_of(index: int) -> int:
@@ -158,7 +159,12 @@ class Finding:
     @property
     def is_bare(self) -> bool:
         """Whether it is signed by a symptom that any bug may have, as it was never minimized."""
-        return self.kind in ("wrong-result", "device-fault", "crash", "hang", "slow") and "(" not in self.signature
+        return self.kind in _SILENT_KINDS and not self.minimized and "(" not in self.signature
+
+    @property
+    def has_untested_hits(self) -> bool:
+        """Any of them may be another bug than its entry's, so no decision on that entry covers them."""
+        return self.is_bare and self.hits > 1
 
     def hit(self, index: int, presumed: bool = False) -> None:
         self.first_case = min(self.first_case, index) if self.hits else index

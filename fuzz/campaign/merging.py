@@ -2,19 +2,20 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
+from typing import NamedTuple
 
 from corpus.entry import Entry, EntryError
 from corpus.store import entry_name, find_entries, read_checked, write_entry
 from corpus.targets import same_target
-from fuzz.campaign.files import Files, Warn
+from fuzz.campaign.files import Warn
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.known import finding_in
 from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Settings, Tally
-from fuzz.campaign.repeats import free_signature, remember
+from fuzz.campaign.repeats import free_signature, remember, stands_for
 from fuzz.campaign.standing import Standing, standings_of
 from fuzz.errors import UsageError
 from fuzz.layout import BACKLOG, ENTRIES, LEDGER, SAMPLES
@@ -31,6 +32,16 @@ class _Item:
     entry: Entry
     finding: Finding | None
     is_in_place: bool
+    duplicate_of: Finding | None = None
+
+    @property
+    def kept(self) -> Finding | None:
+        return self.duplicate_of or self.finding
+
+
+class _Read(NamedTuple):
+    path: Path
+    entry: Entry
 
 
 @dataclass(frozen=True)
@@ -48,55 +59,54 @@ def merge(paths: Sequence[Path], out: Path, warn: Warn) -> Merged:
         paths = list({path.resolve(): path for path in paths}.values())
         ledgers = {path: Folder(path, warn).read_ledger() for path in paths if os.path.lexists(path / LEDGER)}
         items = _items(paths, out, ledgers)
+        unminimized = _entries_in([path / BACKLOG for path in ledgers if find_entries(path / BACKLOG)])
         kept = _distinct(items)
         ledger = _joined(ledgers, kept, folder, warn)
-        others = []
-        by_target: dict[str, list[Finding]] = defaultdict(list)
-        for item in kept:
-            target = next((each for each in by_target if same_target(each, item.entry.target)), item.entry.target)
-            if item.finding is None:
-                others.append(_place(item, out))
-                continue
-            if not item.is_in_place:
-                peers = Ledger(settings=ledger.settings, findings=by_target[target], known=ledger.known)
-                if peers.finding(item.finding.signature) in peers.findings:
-                    item.finding.signature = free_signature(peers, unnumbered(item.finding.signature))
-                    item.entry = replace(item.entry, signature=item.finding.signature)
-            item.finding.entry = _place(item, out)
-            by_target[target].append(item.finding)
+        originals = {(item.path.parent, item.finding.signature): item.kept for item in items if item.finding}
+        by_target = _signed_apart(kept, ledger)
+        _redirect_marks(items, originals)
+        places = {item: _place(item, out) for item in kept}
+        for item, name in places.items():
+            if item.finding:
+                item.finding.entry = name
+        for source in unminimized:
+            folder.save_entry(source.entry, BACKLOG)
         ledger.findings = [finding for findings in by_target.values() for finding in findings]
         folder.save(ledger)
-        for entry in _unminimized(ledgers, set(items).difference(kept), warn):
-            folder.save_entry(entry, BACKLOG)
     groups = [
         standing
         for target, findings in by_target.items()
         for standing in standings_of(findings, ledger.known if same_target(target, ledger.settings.target) else [])
     ]
-    return Merged(groups, others, len(items) - len(kept))
+    return Merged(groups, [name for item, name in places.items() if item.finding is None], len(items) - len(kept))
 
 
-def _items(paths: Sequence[Path], out: Path, ledgers: dict[Path, Ledger]) -> list[_Item]:
+def _entries_in(paths: Iterable[Path]) -> list[_Read]:
     """Raises UsageError if any cannot be read, since leaving it out would lose a finding."""
-    counted = {(path / each.entry).resolve(): each for path, ledger in ledgers.items() for each in ledger.findings}
-    items, errors = {}, []
-    for path in (*[out] * out.is_dir(), *paths):
+    found, errors = [], []
+    for path in paths:
         if not path.exists():
             raise UsageError(f"{path}: no such file or folder")
         for source in load(path):
-            if source.entry is None or source.script is not None:
-                is_empty = source.path == path and path.is_dir() and os.access(path, os.R_OK)  # as after a quiet night
-                errors += [] if is_empty else [source.error or f"{path}: expected an entry, got a report; import it"]
-                continue
-            finding = finding_in(source.entry, "") if source.entry.status == "failing" else None
-            if finding and (theirs := counted.get(source.path.resolve())):
-                finding = replace(theirs, outlines=finding.outlines, place=finding.place, mark=finding.mark)
-                for pattern in theirs.outlines:
-                    remember(finding, pattern)
-            is_in_place = out.resolve() in source.path.resolve().parents
-            items[source.path.resolve()] = _Item(source.path, source.entry, finding, is_in_place)
+            if source.entry is not None and source.script is None:
+                found.append(_Read(source.path, source.entry))
+            elif not (source.path == path and path.is_dir() and os.access(path, os.R_OK)):  # empty after a quiet night
+                errors.append(source.error or f"{path}: expected an entry, got a report; import it")
     if errors:
         raise UsageError("\n".join(dict.fromkeys([*errors, "Nothing was merged."])))
+    return found
+
+
+def _items(paths: Sequence[Path], out: Path, ledgers: dict[Path, Ledger]) -> list[_Item]:
+    counted = {(path / each.entry).resolve(): each for path, ledger in ledgers.items() for each in ledger.findings}
+    items = {}
+    for path, entry in _entries_in([*[out] * out.is_dir(), *paths]):
+        finding = finding_in(entry, "") if entry.status == "failing" else None
+        if finding and (theirs := counted.get(path.resolve())):
+            finding = replace(theirs, outlines=finding.outlines, place=finding.place, mark=finding.mark)
+            for pattern in theirs.outlines:
+                remember(finding, pattern)
+        items[path.resolve()] = _Item(path, entry, finding, out.resolve() in path.resolve().parents)
     return list(items.values())
 
 
@@ -115,6 +125,7 @@ def _distinct(items: list[_Item]) -> list[_Item]:
         if first is None or item.is_in_place:
             namesakes.append(item)
         elif first.finding and item.finding:
+            item.duplicate_of = first.finding
             _add_hits(first.finding, item.finding)
             if item.finding.mark and (first.finding.mark is None or first.finding.mark.state == "new"):
                 first.finding.mark = item.finding.mark
@@ -124,7 +135,7 @@ def _distinct(items: list[_Item]) -> list[_Item]:
 def _is_other_bug(item: _Item, kept: _Item) -> bool:
     """As a campaign would judge it, with the entries in place as known."""
     if item.finding and item.finding.is_bare and item.entry.case != kept.entry.case:
-        return kept.is_in_place or bool(item.entry.mark or kept.entry.mark)
+        return True
     if kept.is_in_place and kept.finding and item.finding and item.entry.cures is not None:
         patterns = zip(item.finding.outlines[:1], kept.finding.outlines[:1], strict=False)
         if any(is_broader(*pair, item.finding.symptom) for pair in patterns):
@@ -132,12 +143,28 @@ def _is_other_bug(item: _Item, kept: _Item) -> bool:
     return conflict(kept.entry.cures, item.entry.cures)
 
 
-def _unminimized(campaigns: Iterable[Path], duplicates: Iterable[_Item], warn: Warn) -> Iterator[Entry]:
-    """Cases that have only their symptom in common with a finding. Any of them may be another bug."""
-    yield from (item.entry for item in duplicates if item.finding and item.finding.is_bare)
-    files = Files(warn)
-    for campaign in campaigns:
-        yield from filter(None, map(files.entry, find_entries(campaign / BACKLOG)))
+def _signed_apart(items: Sequence[_Item], ledger: Ledger) -> dict[str, list[Finding]]:
+    """Their findings by target. One whose signature is another bug's gets a new number."""
+    by_target: dict[str, list[Finding]] = defaultdict(list)
+    for item in items:
+        if (finding := item.finding) is None:
+            continue
+        target = next((each for each in by_target if same_target(each, item.entry.target)), item.entry.target)
+        peers = Ledger(settings=ledger.settings, findings=by_target[target], known=ledger.known)
+        namesake = peers.finding(finding.signature)
+        if namesake and not item.is_in_place and (namesake in peers.findings or not stands_for(namesake, finding)):
+            finding.signature = free_signature(peers, unnumbered(finding.signature))
+            item.entry = replace(item.entry, signature=finding.signature)
+        by_target[target].append(finding)
+    return by_target
+
+
+def _redirect_marks(items: Sequence[_Item], originals: dict[tuple[Path, str], Finding | None]) -> None:
+    """A duplicate names its original by the signature that this had in their own folder."""
+    for item in items:
+        mark, finding = item.entry.mark, item.kept
+        if mark and finding and finding.mark is mark and (original := originals.get((item.path.parent, mark.of))):
+            finding.mark = replace(mark, of=original.signature)
 
 
 def _add_hits(finding: Finding, other: Finding) -> None:

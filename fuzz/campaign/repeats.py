@@ -46,18 +46,33 @@ def _patterns(ledger: Ledger, symptom: str) -> list[tuple[Finding, Outline]]:
 def same_finding(ledger: Ledger, symptom: str, signature: str, pattern: Outline | None) -> Finding | None:
     """The one with that signature, unless the `pattern` of a minimal case shows it to be another bug.
 
-    A bare symptom says too little to take a failure for one that is known, or has been decided on.
+    A bare symptom says too little to take a failure for a known one.
     """
     for finding in _namesakes(ledger, signature):
         is_known = ledger.is_known(finding)
-        if signature == symptom and (is_known or finding.mark):
+        if signature == symptom and is_known:
             continue
-        if pattern is None or not finding.outlines:
+        if _admits(finding, pattern, symptom, is_known):
             return finding
-        for each in finding.outlines:
-            if not (conflict(each.cures, pattern.cures) or (is_known and is_broader(pattern, each, symptom))):
-                return finding
     return None
+
+
+def stands_for(known: Finding, finding: Finding) -> bool:
+    """Whether `finding`, which got the same signature elsewhere, would have counted as a hit on `known`."""
+    pattern = next(iter(finding.outlines), None)
+    if finding.is_bare:
+        return pattern in known.outlines and not finding.has_untested_hits
+    is_tested = pattern is not None and pattern.cures is not None and finding.signature != finding.symptom
+    return _admits(known, pattern if is_tested else None, finding.symptom, is_known=True)
+
+
+def _admits(finding: Finding, pattern: Outline | None, symptom: str, is_known: bool) -> bool:
+    if pattern is None or not finding.outlines:
+        return True
+    return any(
+        not (conflict(each.cures, pattern.cures) or (is_known and is_broader(pattern, each, symptom)))
+        for each in finding.outlines
+    )
 
 
 def free_signature(ledger: Ledger, signature: str) -> str:

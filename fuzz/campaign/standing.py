@@ -9,6 +9,11 @@ from corpus.store import read_checked
 from fuzz.campaign.groups import Group, grouped
 from fuzz.campaign.known import finding_in
 from fuzz.campaign.ledger import Finding, Ledger
+from fuzz.layout import BACKLOG
+
+_UNTESTED = (
+    f"its other hits may be other bugs, so it is news even if marked; `fusefuzz minimize` takes those in {BACKLOG}/"
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ def standings_of(own: list[Finding], elsewhere: list[Finding]) -> list[Standing]
     for group in grouped(own, elsewhere):
         if members := [each for each in group.findings if each in ours]:
             known = next((each for each in group.findings if each not in ours or _is_settled(each, members)), None)
-            is_reopened = any(each.mark and each.mark.state == "new" for each in members)
+            is_reopened = any(each.has_untested_hits or (each.mark and each.mark.state == "new") for each in members)
             found.append(Standing(group, members, None if is_reopened else known))
     return sorted(found, key=lambda each: not each.is_news)
 
@@ -52,5 +57,6 @@ def _as_its_entry_says(finding: Finding, folder: Path) -> Finding:
     with suppress(EntryError):
         if (entry := read_checked(folder / finding.entry)).status == "failing":
             read = finding_in(entry, finding.entry)
-            return replace(finding, outlines=read.outlines, place=read.place, mark=read.mark)
+            notes = [*finding.notes, *[_UNTESTED] * finding.has_untested_hits]
+            return replace(finding, outlines=read.outlines, place=read.place, mark=read.mark, notes=notes)
     return replace(finding, outlines=[])

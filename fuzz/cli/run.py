@@ -21,7 +21,7 @@ from corpus.store import shipped_corpus
 from corpus.targets import same_target
 from fuser.ir import DTYPES, OPS, Family
 from fuzz.campaign.folder import Folder
-from fuzz.campaign.known import load_known
+from fuzz.campaign.known import load_known, renumber_namesakes
 from fuzz.campaign.ledger import MAX_SHARDS, Ledger, Settings, Shard, Tally
 from fuzz.campaign.loop import Budget, Campaign
 from fuzz.campaign.standing import standings
@@ -170,6 +170,7 @@ def command(
             raise UsageError("--corpus: a campaign with --speed mutates no entries; leave out one of the two")
         seeds = [] if ledger.settings.speed else _seeds(ledger.settings.corpus, ledger.settings.target)
         load_known(ledger, print_warning)
+        renumber_namesakes(ledger, folder)
         make_pool = Pool if ray is None else partial(ClusterPool, ray, warn=print_warning)
         with make_pool(ledger.settings.target, device, workers, timeout, limits=limits) as pool:
             if not pool.limits:

@@ -73,26 +73,71 @@ def test_a_known_failure_that_was_never_minimized_stands_for_no_other(night, tmp
     assert later.status == 1 and "is not minimized" in later.err
 
 
-def test_a_marked_failure_that_was_never_minimized_stands_for_no_other(night, fusefuzz):
-    [first] = night("first", [("neg", "wrong")], "neg,abs", "--no-minimize", cases=4).json["findings"]
+@pytest.mark.parametrize("later", ["wrong", "plain register spill"])
+def test_a_marked_failure_that_was_never_minimized_stands_for_no_other(night, fusefuzz, later):
+    options = ["--no-minimize", "--min-ops", 2, "--max-ops", 2]
+    [first] = night("first", [("neg", "wrong")], "neg", *options, cases=1).json["findings"]
     assert fusefuzz("mark", first["entry"], "--as", "reported").status == 0
-    assert night("first", [], "neg,abs", "--no-minimize", cases=4).status == 0
-    assert news_in(night("first", [("abs", "wrong")], "neg,abs", "--no-minimize", cases=4)) == [
-        f"{first['signature']} #2"
-    ]
+    assert night("first", [], "neg", *options, cases=4).status == 0
+    assert night("first", [("neg", later)], "neg", *options, cases=4).status == 1
 
 
-def test_merge_keeps_every_failure_that_was_never_minimized(night, fusefuzz, tmp_path):
-    def cases_in(folder):
-        paths = [*find_entries(tmp_path / folder / "entries"), *find_entries(tmp_path / folder / "unminimized")]
-        return [read_entry(path).case for path in paths]
+def cases_in(folder):
+    return [read_entry(path).case for name in ("entries", "unminimized") for path in find_entries(folder / name)]
 
-    for op in ("neg", "abs"):
-        night(op, [(op, "wrong")], op, "--no-minimize", cases=2)
-    save_entry(failing("exp"), tmp_path / "abs" / "unminimized")
-    merged = fusefuzz("merge", tmp_path / "neg", tmp_path / "abs", "--out", tmp_path / "all", "--json")
-    given, kept = cases_in("neg") + cases_in("abs"), cases_in("all")
-    assert merged.json["duplicates"] == 1 and len(given) == len(kept) and all(case in kept for case in given)
+
+def test_no_failure_that_was_never_minimized_is_lost_or_buried(night, fusefuzz, tmp_path):
+    hits = sum(
+        each["hits"]
+        for op in ("neg", "abs")
+        for each in night(op, [(op, "wrong")], op, "--no-minimize", cases=3).json["findings"]
+    )
+    given = cases_in(tmp_path / "neg") + cases_in(tmp_path / "abs")
+    for _ in range(2):
+        merged = fusefuzz("merge", tmp_path / "neg", tmp_path / "abs", "--out", tmp_path / "all", "--json")
+        kept = cases_in(tmp_path / "all")
+        assert len(given) == len(kept) == hits > 2 and all(case in kept for case in given)
+        assert [each["news"] for each in merged.json["groups"]] == [True, True]
+        fusefuzz("mark", *find_entries(tmp_path / "all" / "entries"), "--as", "reported")
+    fusefuzz("report", tmp_path / "all")
+    assert "may be other bugs" in (tmp_path / "all" / "report.html").read_text()
+    (tmp_path / "abs" / "unminimized" / "torn.json").write_text("{")
+    refused = fusefuzz("merge", tmp_path / "abs", "--out", tmp_path / "other")
+    assert refused.status == 2 and "torn.json" in refused.err and not (tmp_path / "other").exists()
+
+
+@pytest.mark.parametrize("options", [[], ["--no-minimize"]])
+def test_a_finding_is_not_taken_for_a_namesake_that_becomes_known_later(night, fusefuzz, tmp_path, options):
+    cases = 1 if options else 15
+    night("first", [("remainder", "wrong") if options else LARGE_REMAINDER], "remainder", *options, cases=cases)
+    [own] = night("second", [("remainder", "wrong")], "remainder", *options, cases=cases).json["findings"]
+    known = ["--known", tmp_path / "first"]
+    night("the third", [], "remainder", *options, *known, cases=1)
+    merged = fusefuzz("merge", tmp_path / "second", tmp_path / "the third", "--out", tmp_path / "all", "--json")
+    resumed = night("second", [], "remainder", *options, *known, cases=1)
+    assert news_in(resumed) == news_in(merged) == [f"{own['signature']} #2"]
+    assert [read_entry(path).signature for path in find_entries(tmp_path / "second" / "entries")] == news_in(resumed)
+
+
+@pytest.mark.parametrize("cases", [1, 3])
+def test_a_mark_follows_its_case_when_that_is_minimized_later(night, fusefuzz, tmp_path, monkeypatch, cases):
+    with monkeypatch.context() as hurried:
+        hurried.setattr("fuzz.campaign.findings.Findings.submit", lambda *_: None)
+        hurried.setattr("fuzz.campaign.findings.Findings.busy", False)
+        [early] = night("first", [("neg", "wrong")], "neg", cases=cases).json["findings"]
+    fusefuzz("mark", early["entry"], "--as", "reported", "--link", "https://example.invalid/1")
+    resumed = night("first", [("neg", "wrong")], "neg", cases=1)
+    [late] = resumed.json["findings"]
+    assert resumed.status == 0 and late["minimized"] and late["mark"]["link"] == "https://example.invalid/1"
+
+
+def test_a_duplicate_stays_with_its_original_when_a_merge_renumbers_that(fusefuzz, tmp_path):
+    save_entry(failing("neg", cures={}), tmp_path / "known")
+    save_entry(original := failing("neg", "abs", cures={"no gaps": True}), tmp_path / "night")
+    save_entry(failing("exp", cures={}, mark=Mark("duplicate", of=original.signature)), tmp_path / "night")
+    groups = fusefuzz("merge", tmp_path / "night", "--out", tmp_path / "known", "--json").json["groups"]
+    sizes = {each["group"]: len(each["entries"]) for each in groups}
+    assert sizes == {original.signature: 1, f"{original.signature} #2": 2}
 
 
 def test_another_face_of_a_known_cause_is_kept_and_is_no_news(night, tmp_path):
