@@ -166,8 +166,11 @@ def _fit_pixels(given: Arguments, small: dict[int, int]) -> Arguments:
 
 def _fit_padding(given: Arguments, _: dict[int, int]) -> Arguments:
     shape, pad = given["self"].shape, given["pad"]
-    if not all(statically_known_true(shape[-1 - side // 2] + width >= 0) for side, width in enumerate(pad)):
-        raise RefusedError("it may crop past the end")
+    for side, width in enumerate(pad):
+        left = shape[-1 - side // 2] + width
+        # Tracing guards the result's size, which is enough unless the other side makes up for a crop.
+        if hint(left) < 0 or not (statically_known_true(left >= 0) or statically_known_true(pad[side ^ 1] <= 0)):
+            raise RefusedError("it may crop past the end")
     return {"pad": [int(hint(width) > 0) for width in pad]}
 
 

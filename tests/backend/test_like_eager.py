@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from fuser.backend import Backend, probe
-from tests.backend.helpers import compare, layout
+from tests.backend.helpers import compare, compare_with_gradients, layout
 
 aten = torch.ops.aten
 
@@ -158,10 +158,12 @@ def test_what_eager_refuses_is_refused(name, device):
     ("function", "good", "bad"),
     [
         (lambda x: functional.pad(x, (-5, 4)), 8, 4),
+        (lambda x: functional.pad(x, (0, -5)), 8, 4),
+        (lambda x: functional.pad(x, (-3, -2)), 8, 4),
         (lambda x: x.long() ** (x.shape[0] - 5), 8, 4),
         (lambda x: x.to(torch.int8).masked_fill(x > 0, x.shape[0]), 8, 300),
     ],
-    ids=["pad", "power", "masked_fill"],
+    ids=["pad", "crop", "two crops", "power", "masked_fill"],
 )
 def test_a_later_size_that_eager_refuses_is_refused(function, good, bad, device):
     compiled = torch.compile(function, backend=Backend(), dynamic=True)
@@ -169,6 +171,13 @@ def test_a_later_size_that_eager_refuses_is_refused(function, good, bad, device)
     for run in (function, compiled):
         with pytest.raises(RuntimeError):
             run(torch.ones(bad, device=device))
+
+
+def test_the_gradient_of_padding_to_whole_blocks_is_fused(device):
+    def function(x):
+        return functional.pad(x, (0, -x.shape[1] % 4)).view(len(x), -1, 4).softmax(-1)
+
+    assert not compare_with_gradients(function, torch.randn(3, 13, device=device), dynamic=True).left
 
 
 def test_a_filler_that_fits_is_fused(device):
