@@ -8,18 +8,22 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from inspect import signature
+from itertools import chain
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.fallback import MistracedError
 from fuser.backend.values import Memory, hint, static, storage_of
 from fuser.ir.layout import may_overlap
+
+_Inputs = dict[StorageWeakRef, list[tuple[Tensor, Tensor]]]  # by their memory; each as traced, and the real one
 
 _DROPOUTS = (functional.dropout, functional.dropout1d, functional.dropout2d, functional.dropout3d)
 _SUMS = ("add", "add_", "sub", "sub_", "subtract", "subtract_", "rsub")
@@ -53,40 +57,50 @@ def respell(module: GraphModule) -> None:
 def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
     """Raises MistracedError. `inputs` are the real ones."""
     written = [target for node in module.graph.nodes for target in _written(node)]
-    for view in _views_behind(written):
-        if _name(view) in _WITHOUT_INVERSE or _views_as_dtype(view):
-            raise MistracedError(f"it writes through {_name(view)}")
-    sharing = defaultdict(list)
+    results = list(filter(_is_strided, module.graph.output_node().all_input_nodes))
+    given: _Inputs = defaultdict(list)
     for node, real in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
         if _is_strided(node):
-            sharing[storage_of(_value(node))].append((_value(node), real))
-    results = list(filter(_is_strided, module.graph.output_node().all_input_nodes))
-    returned = Counter(storage_of(_value(result)) for result in results)
-    viewed = {storage_of(_value(result)) for result in results if result.op != "placeholder"}
-    tracked = {storage_of(_value(target)) for target in written if _value(target).requires_grad} & sharing.keys()
-    for storage in {storage_of(_value(target)) for target in written} & sharing.keys():
-        fakes, reals = zip(*sharing[storage], strict=True)
-        if len(reals) > 1 and torch._C._dynamo.guards.compute_overlapping_tensors(list(reals), symbolic=False):
-            raise MistracedError("an input that is written overlaps another")
-        if any(may_overlap(real.shape, real.stride()) for real in reals if real.numel()):
-            raise MistracedError("the elements of an input that is written share memory")
-        if any(real.dtype is torch.float64 and real.is_cpu and not real.ndim for real in reals):
-            raise MistracedError("it writes to a 0-d float64 input")  # which is taken for a Python number
-        if any(_value(each) is fake for each in results for fake in fakes) and tracked - {storage}:
-            raise MistracedError("it returns a written input itself, beside a write that has a gradient")
-        returned_here = [each for each in results if storage_of(_value(each)) == storage]
-        if any(_value(each).requires_grad for each in returned_here) and any(
-            _name(view) in _INTO_PIECES for view in _views_behind(returned_here)
-        ):
-            raise MistracedError("it returns one of several pieces of a written input, with gradients")
-        if storage in viewed and any(map(_is_part_and_dynamic, fakes)):
-            raise MistracedError("it returns a view of a written input that has dynamic shapes, and gaps or an offset")
-    tracked_writes = [each for each in written if _value(each).requires_grad and returned[storage_of(_value(each))] > 1]
-    if any(_name(view) == "detach" for view in _views_behind(tracked_writes)):
-        raise MistracedError("it writes a value with a gradient through detach, to memory that it returns twice")
-    shared = [each for each in results if (storage := storage_of(_value(each))) in sharing or returned[storage] > 1]
+            given[_storage(node)].append((_value(node), real))
+    if reason := next(chain(_of_views(written, results, given), _of_written_inputs(written, results, given)), None):
+        raise MistracedError(reason)
+
+
+def _of_views(written: Sequence[Node], results: Sequence[Node], given: _Inputs) -> Iterator[str]:
+    for view in _views_behind(written):
+        if _name(view) in _WITHOUT_INVERSE or _views_as_dtype(view):
+            yield f"it writes through {_name(view)}"
+    returned = Counter(map(_storage, results))
+    tracked = [each for each in written if _value(each).requires_grad and returned[_storage(each)] > 1]
+    if any(_name(view) == "detach" for view in _views_behind(tracked)):
+        yield "it writes a value with a gradient through detach, to memory that it returns twice"
+    shared = [each for each in results if _storage(each) in given or returned[_storage(each)] > 1]
     if any(map(_views_as_dtype, _views_behind(shared))):
-        raise MistracedError("it returns a view(dtype) of an input, or of another result")
+        yield "it returns a view(dtype) of an input, or of another result"
+
+
+def _of_written_inputs(written: Sequence[Node], results: Sequence[Node], given: _Inputs) -> Iterator[str]:
+    tracked = {_storage(target) for target in written if _value(target).requires_grad} & given.keys()
+    for storage in set(map(_storage, written)) & given.keys():
+        fakes, reals = zip(*given[storage], strict=True)
+        if len(reals) > 1 and torch._C._dynamo.guards.compute_overlapping_tensors(list(reals), symbolic=False):
+            yield "an input that is written overlaps another"
+        if any(may_overlap(real.shape, real.stride()) for real in reals if real.numel()):
+            yield "the elements of an input that is written share memory"
+        if any(real.dtype is torch.float64 and real.is_cpu and not real.ndim for real in reals):
+            yield "it writes to a 0-d float64 input"  # which is taken for a Python number
+        returned = [each for each in results if _storage(each) == storage]
+        if any(_value(each) is fake for each in returned for fake in fakes) and tracked - {storage}:
+            yield "it returns a written input itself, beside a write that has a gradient"
+        is_in_pieces = any(_name(view) in _INTO_PIECES for view in _views_behind(returned))
+        if is_in_pieces and any(_value(each).requires_grad for each in returned):
+            yield "it returns one of several pieces of a written input, with gradients"
+        if any(each.op != "placeholder" for each in returned) and any(map(_is_part_and_dynamic, fakes)):
+            yield "it returns a view of a written input that has dynamic shapes, and gaps or an offset"
+
+
+def _storage(node: Node) -> StorageWeakRef:
+    return storage_of(_value(node))
 
 
 def _value(node: object) -> Any:
