@@ -60,6 +60,7 @@ class Filing:
     def file_repeat(self, suspect: Suspect, entry: Entry, finding: Finding) -> None:
         finding.hit(suspect.index)
         self.keep_sample(finding, entry)
+        self._hand_on(self._mark_on(suspect, entry), finding)
         self.drop(suspect)
 
     def drop(self, suspect: Suspect) -> None:
@@ -100,7 +101,7 @@ class Filing:
         return finding
 
     def _file_causeless(self, suspect: Suspect, entry: Entry, minimized: bool, again: bool) -> Finding:
-        entry = replace(entry, mark=self._mark_on(suspect, entry) or entry.mark)
+        entry = replace(entry, mark=self._mark_on(suspect, entry))
         stale = [suspect.entry, *self._withdraw(suspect)]
         ops = op_names(entry.case)
         name = _signature(suspect, entry, minimized)
@@ -112,7 +113,7 @@ class Filing:
                 del stale[0]  # it may be another bug, so its case stays where it is
             elif telling and self._would_improve(finding, entry, minimized):
                 stale.append(self._improve(finding, entry, minimized))
-            elif telling and entry.mark and finding in self._ledger.findings:
+            elif telling:
                 self._hand_on(entry.mark, finding)
         else:
             finding = self._open(suspect, entry, self._folder.save_entry(entry, ENTRIES), minimized)
@@ -128,9 +129,11 @@ class Filing:
         """What was decided about this very case, while its finding was provisional."""
         provisional = self._ledger.finding(suspect.counted_as)
         filed = provisional and self._folder.read_entry(provisional.entry, provisional.ops)
-        return filed.mark if filed and filed.origin.get("case") == entry.origin.get("case") else None
+        return filed.mark if filed and filed.origin.get("case") == entry.origin.get("case") else entry.mark
 
-    def _hand_on(self, mark: Mark, finding: Finding) -> None:
+    def _hand_on(self, mark: Mark | None, finding: Finding) -> None:
+        if mark is None or finding not in self._ledger.findings:
+            return
         if (entry := self._folder.read_entry(finding.entry, finding.ops)) and entry.mark is None:
             write_entry(replace(entry, mark=mark), self._folder.path / finding.entry)
 
@@ -161,6 +164,7 @@ class Filing:
             first_seconds=suspect.seconds,
             minimized=minimized,
             notes=list(entry.notes),
+            names_cause=suspect.names_cause,
         )
         self._ledger.findings.append(finding)
         self.new.append(finding)

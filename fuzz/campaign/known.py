@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from corpus.entry import Entry
+from corpus.store import write_entry
 from corpus.targets import same_target
 from fuzz.campaign.folder import Folder
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.campaign.repeats import MAX_OUTLINED_OPS, free_signature, remember, stands_for
 from fuzz.errors import UsageError
 from fuzz.languages import op_names
-from fuzz.layout import ENTRIES, LEDGER
+from fuzz.layout import LEDGER
 from fuzz.minimize.patterns import pattern_of
 from fuzz.signatures import current_signature, symptom_in, unnumbered
 from fuzz.sources import load
@@ -61,26 +62,48 @@ def load_known(ledger: Ledger, warn: Callable[[str], None]) -> None:
 
 
 def renumber_namesakes(ledger: Ledger, folder: Folder) -> None:
-    """A finding made before a known one with its signature was given may be another bug. It then gets a new number."""
-    known = {finding.signature: finding for finding in ledger.known}
-    for finding in [each for each in ledger.findings if each.signature in known]:
-        if (entry := folder.read_entry(finding.entry, finding.ops)) is None:
-            continue
-        old, outlines = finding.signature, finding_in(entry, finding.entry).outlines
-        if not stands_for(known[old], replace(finding, outlines=outlines)):
-            new, stale = free_signature(ledger, unnumbered(old)), finding.entry
-            finding.signature, finding.entry = new, folder.save_entry(replace(entry, signature=new), ENTRIES)
-            ledger.backlog = [
-                replace(each, counted_as=new) if each.counted_as == old else each for each in ledger.backlog
-            ]
-            folder.save(ledger)
-            folder.remove_entry(stale)
+    """Findings made before the known ones were given get the numbers that they would have had after."""
+    verdicts = {each: _standing_for(each, ledger, folder) for each in ledger.findings}
+    for finding, fitting in verdicts.items():
+        if ledger.is_known(finding) and finding.signature not in fitting:
+            _rename(finding, free_signature(ledger, unnumbered(finding.signature)), ledger, folder)
+    for finding, fitting in verdicts.items():
+        free = [name for name in fitting if ledger.finding(name) not in ledger.findings]
+        if free and finding.signature not in fitting:
+            _rename(finding, free[0], ledger, folder)
+
+
+def _standing_for(finding: Finding, ledger: Ledger, folder: Folder) -> list[str]:
+    """The signatures of the known findings that are this one."""
+    namesakes = [each for each in ledger.known if unnumbered(each.signature) == unnumbered(finding.signature)]
+    if not namesakes or (entry := folder.read_entry(finding.entry, finding.ops)) is None:
+        return [finding.signature]
+    read = replace(finding_in(entry, finding.entry), hits=finding.hits, symptom=finding.symptom)
+    if read.signature == read.symptom and not read.is_bare:  # its message is all that tells it from another
+        return [finding.signature]
+    path = (folder.path / finding.entry).resolve()
+    return [each.signature for each in namesakes if Path(each.entry).resolve() == path or stands_for(each, read)]
+
+
+def _rename(finding: Finding, signature: str, ledger: Ledger, folder: Folder) -> None:
+    """Also where its duplicates and its waiting cases name it."""
+    old, finding.signature = finding.signature, signature
+    for each in ledger.findings:
+        entry = folder.read_entry(each.entry, each.ops)
+        if entry and each is finding:
+            write_entry(replace(entry, signature=signature), folder.path / each.entry)
+        elif entry and entry.mark and entry.mark.of == old:
+            write_entry(replace(entry, mark=replace(entry.mark, of=signature)), folder.path / each.entry)
+    ledger.backlog = [
+        replace(each, counted_as=signature) if each.counted_as == old else each for each in ledger.backlog
+    ]
+    folder.save(ledger)
 
 
 def finding_in(entry: Entry, file: str) -> Finding:
     """What a failing entry records, with no hits."""
     signature, ops = current_signature(entry) or entry.title or file, len(op_names(entry.case))
-    raised = classify_text(entry.details) if entry.kind in ("internal-assert", "rejected") else None
+    raised = classify_text(entry.details) if entry.kind in ("internal-assert", "rejected", "crash") else None
     return Finding(
         signature=signature,
         kind=entry.kind or signature.partition(":")[0],
@@ -96,6 +119,7 @@ def finding_in(entry: Entry, file: str) -> Finding:
         notes=list(entry.notes),
         place=f"{raised.file}:{raised.function}" if raised and raised.function else None,
         mark=entry.mark,
+        names_cause=bool(raised and raised.names_cause and raised.kind == entry.kind),
     )
 
 

@@ -155,11 +155,12 @@ class Finding:
     samples: list[Name] = field(default_factory=list)  # of a known finding's hits
     place: str | None = None  # the file and the function of its assert
     mark: Mark | None = None
+    names_cause: bool = False  # as a crash may, by an uncaught exception
 
     @property
     def is_bare(self) -> bool:
         """Whether it is signed by a symptom that any bug may have, as it was never minimized."""
-        return self.kind in _SILENT_KINDS and not self.minimized and "(" not in self.signature
+        return self.kind in _SILENT_KINDS and not (self.names_cause or self.minimized) and "(" not in self.signature
 
     @property
     def has_untested_hits(self) -> bool:

@@ -57,6 +57,7 @@ def _as_its_entry_says(finding: Finding, folder: Path) -> Finding:
     with suppress(EntryError):
         if (entry := read_checked(folder / finding.entry)).status == "failing":
             read = finding_in(entry, finding.entry)
-            notes = [*finding.notes, *[_UNTESTED] * finding.has_untested_hits]
-            return replace(finding, outlines=read.outlines, place=read.place, mark=read.mark, notes=notes)
+            now = replace(finding, outlines=read.outlines, place=read.place, mark=read.mark)
+            now.names_cause |= read.names_cause  # which the first release did not record
+            return replace(now, notes=[*now.notes, _UNTESTED]) if now.has_untested_hits else now
     return replace(finding, outlines=[])

@@ -46,6 +46,11 @@ def _plain(words):
     raise ValueError(words)
 
 
+def _uncaught(words):
+    os.write(2, f"terminate called after throwing an instance of 'std::runtime_error'\n  what():  {words}\n".encode())
+    os.abort()
+
+
 def _assert(words):
     raise RuntimeError(
         f' INTERNAL ASSERT FAILED at "/src/lower.cpp":7, please report a bug to PyTorch. {words}\n'

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import product
 from xml.etree import ElementTree
 
 import pytest
@@ -82,6 +83,24 @@ def test_a_marked_failure_that_was_never_minimized_stands_for_no_other(night, fu
     assert night("first", [("neg", later)], "neg", *options, cases=4).status == 1
 
 
+def test_a_crash_that_names_its_cause_is_settled_without_minimizing(night, fusefuzz, tmp_path):
+    bugs = [("neg", "uncaught no tile fits the loop nest")]
+    [first] = night("first", bugs, "neg", "--no-minimize", cases=3).json["findings"]
+    fusefuzz("mark", first["entry"], "--as", "reported")
+    assert first["hits"] > 1 and night("first", [], "neg", "--no-minimize", cases=1).status == 0
+    fusefuzz("merge", tmp_path / "first", "--out", tmp_path / "known")
+    resumed = night("first", [], "neg", "--no-minimize", "--known", tmp_path / "known", cases=1)
+    assert resumed.status == 0 and [each["signature"] for each in resumed.json["known"]] == [first["signature"]]
+
+
+def test_a_finding_stays_known_under_the_number_that_a_merge_gave_it(night, fusefuzz, tmp_path):
+    for op in ("neg", "abs"):
+        assert night(op, [(op, "wrong")], op, "--no-minimize", cases=1).status == 1
+    fusefuzz("merge", tmp_path / "neg", tmp_path / "abs", "--out", tmp_path / "known")
+    for op, known in product(("neg", "abs"), ("known", "known", None)):
+        assert night(op, [], op, "--no-minimize", "--known", tmp_path / (known or op), cases=1).status == 0
+
+
 def cases_in(folder):
     return [read_entry(path).case for name in ("entries", "unminimized") for path in find_entries(folder / name)]
 
@@ -115,17 +134,27 @@ def test_a_finding_is_not_taken_for_a_namesake_that_becomes_known_later(night, f
     night("the third", [], "remainder", *options, *known, cases=1)
     merged = fusefuzz("merge", tmp_path / "second", tmp_path / "the third", "--out", tmp_path / "all", "--json")
     resumed = night("second", [], "remainder", *options, *known, cases=1)
-    assert news_in(resumed) == news_in(merged) == [f"{own['signature']} #2"]
-    assert [read_entry(path).signature for path in find_entries(tmp_path / "second" / "entries")] == news_in(resumed)
+    assert news_in(resumed) == news_in(merged) == [f"{own['signature']} #2"] == [read_entry(own["entry"]).signature]
 
 
-@pytest.mark.parametrize("cases", [1, 3])
-def test_a_mark_follows_its_case_when_that_is_minimized_later(night, fusefuzz, tmp_path, monkeypatch, cases):
+def test_a_duplicate_stays_with_its_original_when_resuming_renumbers_that(night, fusefuzz, tmp_path):
+    bugs, ops = [("remainder", "wrong"), ("neg", "plain no such index")], "remainder,neg"
+    night("first", [LARGE_REMAINDER], "remainder", cases=15)
+    wrong, loud = (each["entry"] for each in night("second", bugs, ops, cases=25).json["findings"])
+    fusefuzz("mark", loud, "--as", "duplicate", "--of", wrong)
+    [group] = night("second", [], ops, "--known", tmp_path / "first", cases=1).json["groups"]
+    assert group["news"] and group["group"].endswith("#2") and group["entries"] == [wrong, loud]
+
+
+@pytest.mark.parametrize("others", [0, 4])
+def test_a_mark_follows_its_case_when_that_is_minimized_later(night, fusefuzz, monkeypatch, others):
     with monkeypatch.context() as hurried:
         hurried.setattr("fuzz.campaign.findings.Findings.submit", lambda *_: None)
         hurried.setattr("fuzz.campaign.findings.Findings.busy", False)
-        [early] = night("first", [("neg", "wrong")], "neg", cases=cases).json["findings"]
-    fusefuzz("mark", early["entry"], "--as", "reported", "--link", "https://example.invalid/1")
+        [early] = night("first", [("neg", "wrong")], "neg", cases=1).json["findings"]
+        fusefuzz("mark", early["entry"], "--as", "reported", "--link", "https://example.invalid/1")
+        if others:
+            night("first", [("neg", "wrong")], "neg", cases=others)
     resumed = night("first", [("neg", "wrong")], "neg", cases=1)
     [late] = resumed.json["findings"]
     assert resumed.status == 0 and late["minimized"] and late["mark"]["link"] == "https://example.invalid/1"
