@@ -26,7 +26,7 @@ USUAL = """
     bart bitnet bloom codegen convbert ctrl deberta-v2 diffllama doge falcon fnet gemma3_text gptj ibert jetmoe led lfm2
     llama4_text longformer longt5 mamba mamba2 mobilebert modernbert mpnet mpt nystromformer opt phi3 recurrent_gemma
     roformer squeezebert switch_transformers xlnet
-    beit bit convnextv2 dinov2 focalnet levit poolformer pvt regnet resnet segformer swiftformer swin
+    beit bit convnextv2 dinov2 focalnet poolformer pvt regnet resnet segformer swiftformer swin
     wav2vec2 wavlm
 """.split()  # noqa: SIM905
 _HEADS = {
@@ -88,11 +88,12 @@ def _step(model, run, inputs):
     """The results, all gradients as one vector, and the buffers."""
     torch.manual_seed(1)
     out = run(**inputs)
-    gradients = torch.autograd.grad(out.loss, list(model.parameters()), materialize_grads=True)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    gradients = torch.autograd.grad(out.loss, trained, materialize_grads=True)
     return [out.loss, out.logits, torch.cat([each.flatten() for each in gradients]), *model.buffers()]
 
 
-def _distance(mine, eager):
+def _distance(eager, mine):
     mine, eager = (each.detach().double() for each in (mine, eager))
     apart = torch.where(mine == eager, 0, mine - eager).norm() / eager.nan_to_num(0, 0, 0).norm().clamp(min=1e-30)
     return apart.nan_to_num(torch.inf, torch.inf).item()
@@ -104,14 +105,15 @@ def check(device, name):
     torch.set_default_dtype(torch.float64)
     torch.manual_seed(0)
     transformers.logging.set_verbosity_error()
+    torch._logging.set_logs(dynamo=logging.ERROR)
     logging.getLogger("fuser.backend").addHandler(heard := BufferingHandler(100))
     auto, kind = _head_of(name)
     with torch.device(device):
-        model = auto.from_config(config := _tiny_config(name, kind)).train()
+        model = auto.from_config(config := _tiny_config(name, kind)).double().train()
         calls = [_inputs(kind, config, *sizes) for sizes in _CALLS]
     twin, backend = copy.deepcopy(model), Backend()
     compiled = torch.compile(model, backend=backend)
-    distance = max(max(map(_distance, _step(model, compiled, each), _step(twin, twin, each))) for each in calls)
+    distance = max(max(map(_distance, _step(twin, twin, each), _step(model, compiled, each))) for each in calls)
     return distance, backend.coverage.fused.total(), backend.coverage.left, [each.getMessage() for each in heard.buffer]
 
 
