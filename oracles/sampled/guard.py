@@ -15,6 +15,7 @@ from oracles.sampled.calls import overlapping_pairs
 Named = dict[str, Any]
 
 _DIVISIONS = frozenset({"div", "floor_divide", "fmod", "remainder", "gcd", "lcm"})
+_POOLED_AXES = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3}
 _STATISTICS = ("running_mean", "running_var")  # batch norm's schema does not admit that it writes them
 
 
@@ -35,6 +36,8 @@ class Guard(TorchDispatchMode):  # type: ignore[no-untyped-call]
             )
         if base_name(op) in _DIVISIONS and _may_trap(named):
             raise UndefinedError("a division of the least integer")
+        if base_name(op) in _POOLED_AXES and named["self"].requires_grad and _has_empty_window(op, named):
+            raise UndefinedError("a window that holds only padding, whose gradient eager writes out of bounds")
         return self.run(op, named)
 
     def run(self, op: OpOverload, named: Named) -> Any:
@@ -80,6 +83,14 @@ def _races(op: OpOverload, named: Named) -> bool:
 
 def _elements(tensor: Tensor) -> object:
     return tensor.data_ptr(), tensor.itemsize, tensor.shape, tensor.stride()
+
+
+def _has_empty_window(op: OpOverload, named: Named) -> bool:
+    """A dilated one can step over the whole tensor."""
+    if max(named.get("dilation", [1])) == 1:
+        return False
+    plane = torch.zeros(1, *named["self"].shape[-_POOLED_AXES[base_name(op)] :], device="cpu")
+    return bool(op(**named | {"self": plane})[0].isinf().any())
 
 
 def _may_trap(named: Named) -> bool:

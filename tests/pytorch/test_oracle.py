@@ -169,7 +169,12 @@ def test_inputs_are_left_unchanged_and_keep_their_common_memory():
 
 @pytest.mark.parametrize(
     "undefined",
-    [lambda: torch.ones(4).unfold(0, 2, 1).add_(1), lambda: torch.tensor([-(2**63)]).div(-1, rounding_mode="trunc")],
+    [
+        lambda: torch.ones(4).unfold(0, 2, 1).add_(1),
+        lambda: torch.tensor([-(2**63)]).div(-1, rounding_mode="trunc"),
+        lambda: functional.max_pool1d(torch.ones(2, 1, requires_grad=True), 2, 2, 1, 2),
+        lambda: functional.max_pool3d(torch.ones(8, 1, 6, 1, requires_grad=True), 2, 2, 1, 2, ceil_mode=True),
+    ],
 )
 def test_what_has_no_meaning_is_refused_before_it_runs(undefined):
     with pytest.raises(UndefinedError), Guard():
@@ -192,6 +197,13 @@ def test_a_list_op_with_a_race_is_refused_where_it_runs_in_parallel(monkeypatch,
         torch._foreach_mul_([x, y], [x, y])
         with pytest.raises(UndefinedError):
             torch._foreach_mul_(*operands(x, y))
+
+
+def test_a_dilated_window_with_one_element_has_a_gradient():
+    x = torch.ones(1, 2, requires_grad=True)
+    with Guard():
+        functional.max_pool1d(x, 2, 1, 1, 2).sum().backward()
+    assert x.grad.tolist() == [[1, 1]]
 
 
 def test_a_list_op_runs_in_order_on_a_cpu():
