@@ -111,7 +111,8 @@ def _is_firm(tie: _Tie, known: _Evidence, other: _Evidence, kinds: Kin) -> bool:
         return tie.strength > _Strength.CONTAINED
     if known.symptom == other.symptom and is_broader(other.pattern, known.pattern, other.finding.symptom):
         return False
-    own_ops = needs(other.pattern.cures) - other.traits - needs(known.pattern.cures)
+    may_need = {name for name, cured in (known.pattern.cures or {}).items() if cured is not False}  # or never tried
+    own_ops = needs(other.pattern.cures) - other.traits - may_need
     return not own_ops and (bool(known.core.ops) or any(True for _ in other.pattern.placements(known.pattern, kinds)))
 
 

@@ -405,4 +405,6 @@ def test_one_bug_met_in_both_languages_is_one_group():
         fusion, signature="wrong-result: nan [backend] (remainder)", symptom="wrong-result: nan [backend]"
     )
     traced = replace(program, signature=program.signature.replace("backend", "Dynamo"))
-    assert [[each.is_news for each in standings_of([own], [fusion])] for own in (program, traced)] == [[False], [True]]
+    tried = replace(program, outlines=[replace(program.outlines[0], cures={"another op than remainder": True})])
+    is_news = [[each.is_news for each in standings_of([own], [fusion])] for own in (program, tried, traced)]
+    assert is_news == [[False], [False], [True]]
