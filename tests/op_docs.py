@@ -60,7 +60,7 @@ def page():
         "",
         "The families matmul and sort run in torch, each as a segment of its own. The exception is a `topk` of at most",
         "10 results from a row of at most 4,096 elements of at most 32 bits, which is a generated kernel; so is an",
-        "`argsort` of at most 16 such elements.",
+        "`argsort` of at most 16 elements.",
         "",
         "nvFuser has no `scatter_add`, `scatter_prod`, `scatter_max` or `scatter_min`.",
         "",
