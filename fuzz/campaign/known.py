@@ -78,7 +78,7 @@ def _standing_for(finding: Finding, ledger: Ledger, folder: Folder) -> list[str]
     namesakes = [each for each in ledger.known if unnumbered(each.signature) == unnumbered(finding.signature)]
     if not namesakes or (entry := folder.read_entry(finding.entry, finding.ops)) is None:
         return [finding.signature]
-    read = replace(finding_in(entry, finding.entry), hits=finding.hits, symptom=finding.symptom)
+    read = as_entry_says(finding, entry)
     if read.signature == read.symptom and not read.is_bare:  # its message is all that tells it from another
         return [finding.signature]
     path = (folder.path / finding.entry).resolve()
@@ -98,6 +98,13 @@ def _rename(finding: Finding, signature: str, ledger: Ledger, folder: Folder) ->
         replace(each, counted_as=signature) if each.counted_as == old else each for each in ledger.backlog
     ]
     folder.save(ledger)
+
+
+def as_entry_says(finding: Finding, entry: Entry) -> Finding:
+    """A ledger's finding, with what its entry may have gained since, or what the first release did not record."""
+    read = finding_in(entry, finding.entry)
+    names_cause = finding.names_cause or read.names_cause
+    return replace(finding, outlines=read.outlines, place=read.place, mark=read.mark, names_cause=names_cause)
 
 
 def finding_in(entry: Entry, file: str) -> Finding:

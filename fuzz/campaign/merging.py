@@ -6,14 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
 
 from corpus.entry import Entry, EntryError
 from corpus.store import entry_name, find_entries, read_checked, write_entry
 from corpus.targets import same_target
 from fuzz.campaign.files import Warn
 from fuzz.campaign.folder import Folder
-from fuzz.campaign.known import finding_in
+from fuzz.campaign.known import as_entry_says, finding_in
 from fuzz.campaign.ledger import KEPT_SAMPLES, Finding, Ledger, Settings, Tally
 from fuzz.campaign.repeats import free_signature, remember, stands_for
 from fuzz.campaign.standing import Standing, standings_of
@@ -39,11 +38,6 @@ class _Item:
         return self.duplicate_of or self.finding
 
 
-class _Read(NamedTuple):
-    path: Path
-    entry: Entry
-
-
 @dataclass(frozen=True)
 class Merged:
     groups: list[Standing]
@@ -65,12 +59,14 @@ def merge(paths: Sequence[Path], out: Path, warn: Warn) -> Merged:
         originals = {(item.path.parent, item.finding.signature): item.kept for item in items if item.finding}
         by_target = _signed_apart(kept, ledger)
         _redirect_marks(items, originals)
-        places = {item: _place(item, out) for item in kept}
-        for item, name in places.items():
+        others = []
+        for item in kept:
             if item.finding:
-                item.finding.entry = name
-        for source in unminimized:
-            folder.save_entry(source.entry, BACKLOG)
+                item.finding.entry = _place(item, out)
+            else:
+                others.append(_place(item, out))
+        for _, entry in unminimized:
+            folder.save_entry(entry, BACKLOG)
         ledger.findings = [finding for findings in by_target.values() for finding in findings]
         folder.save(ledger)
     groups = [
@@ -78,10 +74,10 @@ def merge(paths: Sequence[Path], out: Path, warn: Warn) -> Merged:
         for target, findings in by_target.items()
         for standing in standings_of(findings, ledger.known if same_target(target, ledger.settings.target) else [])
     ]
-    return Merged(groups, [name for item, name in places.items() if item.finding is None], len(items) - len(kept))
+    return Merged(groups, others, len(items) - len(kept))
 
 
-def _entries_in(paths: Iterable[Path]) -> list[_Read]:
+def _entries_in(paths: Iterable[Path]) -> list[tuple[Path, Entry]]:
     """Raises UsageError if any cannot be read, since leaving it out would lose a finding."""
     found, errors = [], []
     for path in paths:
@@ -89,7 +85,7 @@ def _entries_in(paths: Iterable[Path]) -> list[_Read]:
             raise UsageError(f"{path}: no such file or folder")
         for source in load(path):
             if source.entry is not None and source.script is None:
-                found.append(_Read(source.path, source.entry))
+                found.append((source.path, source.entry))
             elif not (source.path == path and path.is_dir() and os.access(path, os.R_OK)):  # empty after a quiet night
                 errors.append(source.error or f"{path}: expected an entry, got a report; import it")
     if errors:
@@ -101,11 +97,14 @@ def _items(paths: Sequence[Path], out: Path, ledgers: dict[Path, Ledger]) -> lis
     counted = {(path / each.entry).resolve(): each for path, ledger in ledgers.items() for each in ledger.findings}
     items = {}
     for path, entry in _entries_in([*[out] * out.is_dir(), *paths]):
-        finding = finding_in(entry, "") if entry.status == "failing" else None
-        if finding and (theirs := counted.get(path.resolve())):
-            finding = replace(theirs, outlines=finding.outlines, place=finding.place, mark=finding.mark)
+        if entry.status != "failing":
+            finding = None
+        elif theirs := counted.get(path.resolve()):
+            finding = as_entry_says(theirs, entry)
             for pattern in theirs.outlines:
                 remember(finding, pattern)
+        else:
+            finding = finding_in(entry, "")
         items[path.resolve()] = _Item(path, entry, finding, out.resolve() in path.resolve().parents)
     return list(items.values())
 

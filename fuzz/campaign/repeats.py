@@ -62,8 +62,7 @@ def stands_for(known: Finding, finding: Finding) -> bool:
     pattern = next(iter(finding.outlines), None)
     if finding.is_bare:
         return pattern in known.outlines and not finding.has_untested_hits
-    is_tested = pattern is not None and pattern.cures is not None and finding.signature != finding.symptom
-    return _admits(known, pattern if is_tested else None, finding.symptom, is_known=True)
+    return finding.signature == finding.symptom or _admits(known, pattern, finding.symptom, is_known=True)
 
 
 def _admits(finding: Finding, pattern: Outline | None, symptom: str, is_known: bool) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from corpus.entry import EntryError
 from corpus.store import read_checked
 from fuzz.campaign.groups import Group, grouped
-from fuzz.campaign.known import finding_in
+from fuzz.campaign.known import as_entry_says
 from fuzz.campaign.ledger import Finding, Ledger
 from fuzz.layout import BACKLOG
 
@@ -35,7 +35,7 @@ class Standing:
 
 def standings(ledger: Ledger, folder: Path) -> list[Standing]:
     """The news first, and the worst of it first. Marks and cures are read from the entries as they are now."""
-    return standings_of([_as_its_entry_says(finding, folder) for finding in ledger.news], ledger.known)
+    return standings_of([_read_again(finding, folder) for finding in ledger.news], ledger.known)
 
 
 def standings_of(own: list[Finding], elsewhere: list[Finding]) -> list[Standing]:
@@ -53,11 +53,9 @@ def _is_settled(finding: Finding, beside: list[Finding]) -> bool:
     return finding.mark is not None and all(each.signature != finding.mark.of for each in beside)
 
 
-def _as_its_entry_says(finding: Finding, folder: Path) -> Finding:
+def _read_again(finding: Finding, folder: Path) -> Finding:
     with suppress(EntryError):
         if (entry := read_checked(folder / finding.entry)).status == "failing":
-            read = finding_in(entry, finding.entry)
-            now = replace(finding, outlines=read.outlines, place=read.place, mark=read.mark)
-            now.names_cause |= read.names_cause  # which the first release did not record
+            now = as_entry_says(finding, entry)
             return replace(now, notes=[*now.notes, _UNTESTED]) if now.has_untested_hits else now
     return replace(finding, outlines=[])
