@@ -28,9 +28,10 @@ class Guard(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if op.is_view or torch.Tag.inplace_view in op.tags:
             return op(*args, **kwargs or {})
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | (kwargs or {})
-        if any(may_overlap(each.shape, each.stride()) for each in written(op, named) if each.numel()):
+        targets = written(op, named)
+        if any(may_overlap(each.shape, each.stride()) for each in targets if each.numel()):
             raise UndefinedError("a write to a tensor whose elements share memory")
-        if op.__name__.startswith("_foreach") and _are_parallel(written(op, named)) and _races(op, named):
+        if op.__name__.startswith("_foreach") and _are_parallel(targets) and _races(targets, named):
             raise UndefinedError(
                 "a write to a list's tensor, whose memory a GPU reads or writes for other elements too"
             )
@@ -69,9 +70,8 @@ def _are_parallel(targets: Sequence[Tensor]) -> bool:
     return any(each.is_cuda for each in targets)
 
 
-def _races(op: OpOverload, named: Named) -> bool:
+def _races(targets: Sequence[Tensor], named: Named) -> bool:
     """Whether the result depends on the order in which the lists' elements are taken."""
-    targets = written(op, named)
     lists = [[each] * len(targets) if isinstance(each, Tensor) else tensors_in(each) for each in named.values()]
     return any(
         overlapping_pairs([target, other]) and not (place == other_place and _elements(target) == _elements(other))
