@@ -35,7 +35,7 @@ MAX_USES = 6  # a value wanted at more indices is stored, so diamonds cannot dou
 INLINED_CODE = 768  # all its copies take no more instructions than this,
 ROUND_TRIP = 48  # and repeat no more for each element than storing and loading it would take the time of
 SHORT_AXIS = 16  # a reduction of up to this many terms is written out as an expression
-TRANSCENDENTAL_INSTRUCTIONS = 20  # about what one such function takes to run
+COSTLY_INSTRUCTIONS = 20  # about what a division, a square root or a transcendental function takes to run
 LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
 LONE_NUMBER_SHARE = 2  # times that, for a single number, which a thread works out once for all its elements
 

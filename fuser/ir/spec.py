@@ -113,7 +113,7 @@ class Cost(NamedTuple):
 
     floats: int = 0
     ints: int = 0
-    transcendental: bool = False  # on floats; a table of such values may be worth storing
+    transcendental: bool = False  # on floats
 
 
 DIVISION, INTEGER_LOOP = Cost(25, 50), Cost(ints=50)

@@ -74,6 +74,7 @@ def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: De
     cost: dict[Prim, int] = {}  # of one element, along its costliest path
     origin: dict[Prim, Prim] = {}  # the value that a chain of views, pads and widening casts shows
     padded: dict[Prim, int] = {}  # its elements, with the padding
+    data: set[Prim] = set()  # what comes from the inputs' elements, and is more than one number
     for prim in ordered:
         shows = (isinstance(prim, View) or _only_enlarges(prim)) and prim not in cuts
         table = origin[prim] = origin[prim.operands[0]] if shows else prim
@@ -88,9 +89,17 @@ def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: De
         for number in (each for each in prim.operands if each.count == 1 and isinstance(each, Map)):
             if cost[origin[number]] * prim.count > tuning.LONE_NUMBER_SHARE * launch_instructions:
                 cuts.add(origin[number])
-        costly = isinstance(prim, Map) and prim.dtype.kind is Kind.FLOAT and cost_of(prim.op).transcendental
+        if prim.count > 1 and (isinstance(prim, Source) or not data.isdisjoint(prim.operands)):
+            data.add(prim)
+        costly = isinstance(prim, Map) and _is_costly(prim, data)
         inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
-        cost[prim] = 0 if prim in cuts else inherited + costly * tuning.TRANSCENDENTAL_INSTRUCTIONS
+        cost[prim] = 0 if prim in cuts else inherited + costly * tuning.COSTLY_INSTRUCTIONS
+
+
+def _is_costly(prim: Map, data: set[Prim]) -> bool:
+    """Not a division by a count: storing a mean would part it from the variance that is folded in the same pass."""
+    cost = cost_of(prim.op)
+    return prim.dtype.kind is Kind.FLOAT and (cost.transcendental or (cost.floats > 0 and prim.operands[-1] in data))
 
 
 def _cut_large_expressions(ordered: Sequence[Prim], cuts: set[Prim]) -> None:

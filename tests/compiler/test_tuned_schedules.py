@@ -124,6 +124,12 @@ def test_a_costly_table_is_computed_once():
     assert "cosf" in first.source and "cosf" not in second.source
 
 
+def test_columns_are_divided_by_norms_whose_roots_are_taken_once():
+    x = torch.empty(8192, 4096)
+    plan = define(lambda ops, x: ops.div(x, ops.sqrt(ops.sum(ops.mul(x, x), [0], keepdim=True))), x).explain([x])
+    assert ["sqrtf" in kernel.source for kernel in plan.kernels] == [False, True, False]
+
+
 @pytest.mark.parametrize(("name", "axis"), [("softmax", 0), ("softmax", 1), ("column sums", 1)])
 def test_a_changing_extent_compiles_few_kernels(name, axis):
     assert variants(DYNAMIC[name], axis, Dice(0).sample(range(1, 16385), 24)) <= 8
