@@ -93,7 +93,7 @@ def decompositions(fused_draws: bool = False) -> dict[Any, Decomposition]:
     table = conforming(table, whole)
     for op, position in ((aten._fused_rms_norm.default, 1), (aten._fused_rms_norm_backward.default, 2)):
         table[op] = partial(_with_normalized_shape, table[op], position)
-    return table | foreach_decompositions() | draws
+    return table | {aten._unique.default: _unique} | foreach_decompositions() | draws
 
 
 def _with_normalized_shape(trace: Decomposition, position: int, *args: Any, **keywords: Any) -> Any:
@@ -101,6 +101,11 @@ def _with_normalized_shape(trace: Decomposition, position: int, *args: Any, **ke
     x, shape = args[position - 1 : position + 1]
     mended = [x.shape[dim] if size < 0 else size for dim, size in enumerate(shape, -len(shape))]
     return trace(*args[:position], mended, *args[position + 1 :], **keywords)
+
+
+def _unique(x: Tensor, *args: Any, **keywords: Any) -> Any:
+    """torch 2.11 traces it on zeros, and so takes one value for all. The gradient of `index_fill` has it."""
+    return aten._unique2(x, *args, **keywords)[:2]
 
 
 def _dropout(x: Tensor, chance: Any, train: bool | None) -> Any:

@@ -8,6 +8,7 @@ from traceback import walk_tb
 from typing import Any
 
 from torch._dynamo.exc import TorchDynamoException
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
 _LOG = logging.getLogger("fuser.backend")
 
@@ -47,7 +48,10 @@ def refusing_untraceable() -> Iterator[None]:
     except (ArithmeticError, AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
         modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
         below = dropwhile(lambda name: not name.startswith("torch."), modules)
-        if isinstance(error, TorchDynamoException) or any(name.startswith("fuser.") for name in below):
+        is_ours = any(name.startswith("fuser.") for name in below) and not isinstance(
+            error, DynamicOutputShapeException
+        )
+        if isinstance(error, TorchDynamoException) or is_ours:
             raise
         reason = str(error).strip().partition("\n")[0]
         raise MistracedError(f"torch fails to trace it ({type(error).__name__}: {reason:.200})") from error

@@ -42,6 +42,15 @@ def assert_like_eager(function, *calls, dynamic=False):
     assert_close(*outcomes)
 
 
+def test_the_gradient_of_a_value_filled_in_at_several_indices(device):
+    def function(x, value):
+        return x.index_fill(0, (x[0] > 0).long(), value).sin()
+
+    x, value = torch.eye(4, device=device), torch.ones((), device=device, requires_grad=True)
+    runs = (torch.compile(function, backend=Backend()), function)
+    assert_close(*(torch.autograd.grad(run(x, value).sum(), value) for run in runs))
+
+
 def test_normal_of_half_mean_and_float_std(device):
     mean, std = torch.zeros(4, device=device).half(), torch.ones(4, device=device)
     assert_like_eager(lambda mean, std: torch.normal(mean, std) * 2, (mean, std))
