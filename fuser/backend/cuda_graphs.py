@@ -7,21 +7,22 @@ another order.
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import get_first_incompatible_cudagraph_node
 from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.constants import is_constant
-from fuser.backend.passes import is_gradient, user_results
+from fuser.backend.passes import is_gradient, result_positions
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
 from fuser.backend.translate import can_fuse
-from fuser.backend.values import Boxed, example, is_plain, is_tensor, storage_of
+from fuser.backend.values import Boxed, example, is_tensor, storage_of
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
 
@@ -36,10 +37,16 @@ class Recording(NamedTuple):
     obstacle: str | None  # why it cannot be
     gpus: set[torch.device]
     settings: dict[str, Any]
+    results: tuple[int, ...] = ()  # the positions of the outputs that the user's code gets
+    remade: int = 0  # how many of those AOTAutograd makes anew, as views of the real inputs
 
 
 def recording_of(module: GraphModule, kind: str) -> Recording:
-    return Recording(next(_obstacles(module, kind), None), _gpus(module), _settings(module, kind))
+    recording = Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind))
+    if kind == "backward":
+        return recording
+    remade = sum(each.output_type.name in ("alias_of_input", "is_input") for each in _metadata().output_info)
+    return recording._replace(results=tuple(result_positions(module)), remade=remade)
 
 
 class Replays:
@@ -50,7 +57,7 @@ class Replays:
 
     def wrap(self, compiled: Boxed, recording: Recording, kind: str) -> Boxed:
         """The first call of `compiled`, which compiles and checks, is never recorded."""
-        obstacle, gpus, settings = recording
+        obstacle, gpus, settings, *_ = recording
         if kind == "backward" and self._device is None:
             return compiled
         if obstacle:
@@ -76,9 +83,13 @@ class Replays:
             if obstacle or replay:
                 return compiled(arguments)
             sizes = [each if isinstance(each, int) else None for each in arguments]  # each set has its own recording
+            given = set(_memories(arguments))
             results, has_waited = _watched(compiled, arguments)
             if has_waited:
                 self._give_up(kind, obstacle := "one of torch's ops in it waits for the GPU")
+            # A replay works on copies of the inputs. No graph shows that `channel_shuffle` may return a view, say.
+            elif sum(each in given for each in _memories(results[at] for at in recording.results)) > recording.remade:
+                self._give_up(kind, obstacle := "it returns a view of an input that torch would not make anew")
             else:
                 replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
             return results
@@ -89,6 +100,10 @@ class Replays:
         _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
         if kind != "backward":
             self._device = None
+
+
+def _memories(values: Iterable[object]) -> list[StorageWeakRef]:
+    return [storage_of(each) for each in values if isinstance(each, torch.Tensor) and each.layout is torch.strided]
 
 
 def _watched(compiled: Boxed, arguments: list[Any]) -> tuple[Any, bool]:
@@ -121,26 +136,13 @@ def forget_recordings() -> None:
         trees.reset_cudagraph_trees()
 
 
-def _obstacles(module: GraphModule, kind: str) -> Iterator[str]:
+def _obstacles(module: GraphModule) -> Iterator[str]:
     """Reasons why its calls cannot be recorded."""
-    if kind != "backward" and _returns_its_copy_of_an_input(module):
-        yield "it returns a view of an input that torch would not make anew"
     if len(gpus := _gpus(module)) != 1:
         yield f"it uses {len(gpus)} GPUs"
     for inner in module.modules():
         if isinstance(inner, GraphModule):
             yield from _work_on_the_host(inner)
-
-
-def _returns_its_copy_of_an_input(module: GraphModule) -> bool:
-    """A replay works on copies. AOTAutograd makes views again from the real inputs, but for those of `split`, say."""
-
-    def memories(nodes: Sequence[Node]) -> list[object]:
-        return [storage_of(example(node)) for node in nodes if is_tensor(node) and is_plain(example(node))]
-
-    given = set(memories(module.graph.find_nodes(op="placeholder")))
-    remade = [each for each in _metadata().output_info if each.output_type.name in ("alias_of_input", "is_input")]
-    return sum(memory in given for memory in memories(user_results(module))) > len(remade)
 
 
 def _metadata() -> Any:

@@ -174,12 +174,20 @@ def test_reduce_overhead_says_why_it_records_nothing(caplog):
     assert "a forward graph runs without CUDA graphs, as it uses 0 GPUs" in caplog.text
 
 
-@pytest.mark.parametrize("view, is_remade", [(lambda x: x.chunk(2)[0], False), (lambda x: x[:2], True)])
-def test_a_view_of_an_input_is_replayed_only_if_torch_makes_it_anew(device, caplog, view, is_remade):
+@on_a_gpu
+@pytest.mark.parametrize(
+    "view, has_gradient, is_remade",
+    [
+        (lambda x: x.chunk(2)[0], True, False),
+        (lambda x: torch.channel_shuffle(x, 1), False, False),
+        (lambda x: x[:2], True, True),
+    ],
+)
+def test_a_view_of_an_input_is_replayed_only_if_torch_makes_it_anew(device, caplog, view, has_gradient, is_remade):
     compiled = torch.compile(lambda x: (view(x), x.sin()), backend=Backend(), mode="reduce-overhead")
     for _ in range(4):
         torch.compiler.cudagraph_mark_step_begin()
-        x = torch.ones(4, device=device, requires_grad=True)
+        x = torch.ones(4, 2, 3, device=device, requires_grad=has_gradient)
         assert compiled(x)[0].data_ptr() == x.data_ptr()
     assert ("would not make anew" not in caplog.text) == is_remade
 
@@ -253,7 +261,7 @@ def test_a_graph_that_waits_for_the_gpu_runs_as_usual(device, replayed, caplog):
     [
         (lambda x: x.trace().exp(), 1),
         (lambda x: x.sin().masked_scatter(x > 0, x.exp()), 1),
-        (lambda x: x.index_fill(0, (x[0] > 0).long(), x.sum()).sin(), 0),
+        (lambda x: x.index_fill(0, (x[0] > 0).long(), x.detach().sum()).sin(), 0),
     ],
 )
 def test_a_pass_with_a_kernel_of_torchs_that_waits_runs_as_usual(device, replayed, caplog, function, passes):
@@ -265,13 +273,34 @@ def test_a_pass_with_a_kernel_of_torchs_that_waits_runs_as_usual(device, replaye
     assert len(replayed) == passes and "waits for the GPU" in caplog.text
 
 
-@pytest.mark.parametrize("waits, recorded", [(None, 2), ("backward", 1), ("forward", 0)])
-def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, waits, recorded):
+@pytest.fixture
+def mock_trees(monkeypatch):
+    """The modes of torch's watch for waits, as they are set, and the passes that are given to be recorded."""
     modes, recordings = [0], []
     monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: modes[-1])
     monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", modes.append)
     monkeypatch.setattr(cudagraph_trees, "get_manager", lambda *_, **__: None)
     monkeypatch.setattr(cudagraph_trees, "cudagraphify_impl", lambda run, *_, **__: recordings.append(run) or run)
+    return modes, recordings
+
+
+def mock_recording(**fields):
+    return cuda_graphs.Recording(None, {torch.device("cuda:0")}, {"mutated_input_idxs": ()}, **fields)
+
+
+@pytest.mark.parametrize("results, remade, recorded", [((0,), 0, 1), ((0, 1), 0, 0), ((0, 1), 1, 1)])
+def test_a_first_call_shows_which_results_are_views_of_inputs(mock_trees, results, remade, recorded):
+    def compiled(arguments):
+        x = arguments.pop()
+        return [x.sin(), x[1:]]
+
+    cuda_graphs.Replays().wrap(compiled, mock_recording(results=results, remade=remade), "forward")([torch.ones(2)])
+    assert len(mock_trees[1]) == recorded
+
+
+@pytest.mark.parametrize("waits, recorded", [(None, 2), ("backward", 1), ("forward", 0)])
+def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, mock_trees, waits, recorded):
+    modes, recordings = mock_trees
     monkeypatch.setattr(cuda_graphs, "_WAITED", "An output with one or more elements was resized")
 
     def compiled(kind, arguments):
@@ -279,9 +308,8 @@ def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, wa
             torch.ops.aten.neg.out(torch.ones(2), out=torch.ones(3))
         warnings.warn(f"another warning, {kind}", stacklevel=1)
 
-    replays, recording = cuda_graphs.Replays(), cuda_graphs.Recording(None, {torch.device("cuda:0")}, {})
-    recording.settings["mutated_input_idxs"] = ()
-    passes = [replays.wrap(partial(compiled, kind), recording, kind) for kind in ("forward", "backward")]
+    replays = cuda_graphs.Replays()
+    passes = [replays.wrap(partial(compiled, kind), mock_recording(), kind) for kind in ("forward", "backward")]
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
         for run in passes * 2:
