@@ -17,6 +17,7 @@ from torch._inductor.output_code import OutputCode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._sympy.symbol import SymT, symbol_is_type
 
 from fuser.backend.coverage import Coverage
 from fuser.backend.cuda_graphs import Recording
@@ -93,17 +94,26 @@ def _kernel_choices() -> list[object]:
     return [*attention, torch._C._get_sdp_priority_order(), *others]
 
 
+def _guards_a_float() -> bool:
+    """Tracing fixes the value of a float that changes, for some of its uses. torch's cache keeps no such guard."""
+    mode = torch._guards.detect_fake_mode()
+    guards = mode.shape_env.guards if mode and mode.shape_env else []
+    return any(symbol_is_type(symbol, SymT.FLOAT) for guard in guards for symbol in guard.expr.free_symbols)
+
+
 class Kept(OutputCode):
     """A pass, as AOTAutograd calls it, stores it and loads it."""
 
     def __init__(self, compiled: Pass, start: Start) -> None:
-        self._boxed_call = True
+        self._boxed_call, self._relies_on_a_float = True, _guards_a_float()
         self._pass, self._run = compiled, start(compiled)
 
     def __call__(self, inputs: Any) -> Any:
         return self._run(inputs)
 
     def prepare_for_serialization(self) -> None:
+        if self._relies_on_a_float:
+            raise BypassAOTAutogradCache("this graph holds for only some values of a float")
         file = io.BytesIO()
         try:
             with _disable_current_modes():  # constants on a GPU go by way of real tensors on the host

@@ -159,6 +159,26 @@ def test_a_range_of_sizes_can_be_widened(device):
     assert [hits(partial(run, least)) for least in (8, 3, 3)] == [0, 0, 1]
 
 
+@pytest.mark.parametrize("has_gradient", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, rate: x.mul(1 - rate).add(x, alpha=-rate),
+        lambda x, rate: (x * rate).clamp(max=rate / 2),
+        lambda x, rate: torch._foreach_add([x * rate], [x], alpha=rate)[0],
+    ],
+)
+def test_a_float_that_tracing_fixes_is_not_kept_for_its_other_values(device, function, has_gradient):
+    x = torch.ones(4, device=device, requires_grad=has_gradient)
+    for rates in ((0.5, 0.4, 0.3), (0.1, 0.2)):
+        hits(partial(compare, function, *((x, rate) for rate in rates), dynamic=None))
+
+
+def test_a_float_that_stays_an_argument_is_kept(device):
+    calls = [(torch.ones(4, device=device), rate) for rate in (0.5, 0.4, 0.3)]
+    assert [hits(lambda: compare(lambda x, rate: x * rate, *calls, dynamic=None)) for _ in range(2)] == [0, 2]
+
+
 def test_a_damaged_pass_is_traced_again(device, monkeypatch):
     def damaging(self):
         store(self)
