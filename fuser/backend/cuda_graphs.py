@@ -14,15 +14,14 @@ import torch
 from torch._inductor.cudagraph_utils import get_placeholder_info
 from torch._inductor.utils import get_first_incompatible_cudagraph_node
 from torch.fx import GraphModule, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from fuser.backend.constants import is_constant
-from fuser.backend.passes import is_gradient, result_positions
+from fuser.backend.passes import is_gradient
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
 from fuser.backend.translate import can_fuse
-from fuser.backend.values import Boxed, example, is_tensor, storage_of
+from fuser.backend.values import Boxed, Memory, example, is_tensor, storage_of
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
 
@@ -37,16 +36,12 @@ class Recording(NamedTuple):
     obstacle: str | None  # why it cannot be
     gpus: set[torch.device]
     settings: dict[str, Any]
-    results: tuple[int, ...] = ()  # the positions of the outputs that the user's code gets
-    remade: int = 0  # how many of those AOTAutograd makes anew, as views of the real inputs
+    results: tuple[int, ...] = ()  # the positions of the outputs that the user's code gets as they are
 
 
 def recording_of(module: GraphModule, kind: str) -> Recording:
-    recording = Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind))
-    if kind == "backward":
-        return recording
-    remade = sum(each.output_type.name in ("alias_of_input", "is_input") for each in _metadata().output_info)
-    return recording._replace(results=tuple(result_positions(module)), remade=remade)
+    results = () if kind == "backward" else _passed_on()
+    return Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind), results)
 
 
 class Replays:
@@ -83,12 +78,12 @@ class Replays:
             if obstacle or replay:
                 return compiled(arguments)
             sizes = [each if isinstance(each, int) else None for each in arguments]  # each set has its own recording
-            given = set(_memories(arguments))
+            given = _memories(arguments)
             results, has_waited = _watched(compiled, arguments)
             if has_waited:
                 self._give_up(kind, obstacle := "one of torch's ops in it waits for the GPU")
             # A replay works on copies of the inputs. No graph shows that `channel_shuffle` may return a view, say.
-            elif sum(each in given for each in _memories(results[at] for at in recording.results)) > recording.remade:
+            elif given & _memories(results[at] for at in recording.results):
                 self._give_up(kind, obstacle := "it returns a view of an input that torch would not make anew")
             else:
                 replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
@@ -102,8 +97,8 @@ class Replays:
             self._device = None
 
 
-def _memories(values: Iterable[object]) -> list[StorageWeakRef]:
-    return [storage_of(each) for each in values if isinstance(each, torch.Tensor) and each.layout is torch.strided]
+def _memories(values: Iterable[object]) -> Memory:
+    return {storage_of(each) for each in values if isinstance(each, torch.Tensor) and each.layout is torch.strided}
 
 
 def _watched(compiled: Boxed, arguments: list[Any]) -> tuple[Any, bool]:
@@ -143,6 +138,13 @@ def _obstacles(module: GraphModule) -> Iterator[str]:
     for inner in module.modules():
         if isinstance(inner, GraphModule):
             yield from _work_on_the_host(inner)
+
+
+def _passed_on() -> tuple[int, ...]:
+    """The positions of a forward graph's results, but for those that AOTAutograd makes anew from the real inputs."""
+    known = _metadata()
+    results = enumerate(known.output_info, len(known.tokens) + known.num_mutated_inp_runtime_indices)
+    return tuple(at for at, each in results if each.output_type.name not in ("alias_of_input", "is_input"))
 
 
 def _metadata() -> Any:

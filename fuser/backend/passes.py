@@ -75,12 +75,7 @@ def split_passes(
 
 def user_results(module: GraphModule) -> list[Node]:
     """The outputs of a forward or inference graph, but for those that are only saved for the backward pass."""
-    outputs = _outputs(module.graph)
-    return [outputs[at] for at in result_positions(module) if isinstance(outputs[at], Node)]
-
-
-def result_positions(module: GraphModule) -> range:
-    return range(module.meta.get(_NUM_RESULTS, len(_outputs(module.graph))))
+    return [node for node in _outputs(module.graph)[: module.meta.get(_NUM_RESULTS)] if isinstance(node, Node)]
 
 
 def is_gradient(argument: Node) -> bool:

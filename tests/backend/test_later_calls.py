@@ -284,17 +284,16 @@ def mock_trees(monkeypatch):
     return modes, recordings
 
 
-def mock_recording(**fields):
-    return cuda_graphs.Recording(None, {torch.device("cuda:0")}, {"mutated_input_idxs": ()}, **fields)
+@pytest.mark.parametrize("is_tracked", [False, True])
+@pytest.mark.parametrize("view, recorded", [(lambda x: x.chunk(2)[0], 0), (lambda x: x[:2], 1), (torch.sin, 1)])
+def test_a_first_call_shows_which_results_are_views_of_inputs(monkeypatch, mock_trees, view, recorded, is_tracked):
+    def function(x, y):
+        return y.mul_(2)[1:], view(x), y, x.cos()
 
-
-@pytest.mark.parametrize("results, remade, recorded", [((0,), 0, 1), ((0, 1), 0, 0), ((0, 1), 1, 1)])
-def test_a_first_call_shows_which_results_are_views_of_inputs(mock_trees, results, remade, recorded):
-    def compiled(arguments):
-        x = arguments.pop()
-        return [x.sin(), x[1:]]
-
-    cuda_graphs.Replays().wrap(compiled, mock_recording(results=results, remade=remade), "forward")([torch.ones(2)])
+    monkeypatch.setattr(cuda_graphs, "_obstacles", lambda _: iter(()))
+    monkeypatch.setattr(cuda_graphs, "_gpus", lambda _: {torch.device("cuda:0")})
+    compiled = torch.compile(function, backend=Backend(), mode="reduce-overhead")
+    compiled(torch.ones(4, requires_grad=True), torch.ones(4, requires_grad=is_tracked) * 1)
     assert len(mock_trees[1]) == recorded
 
 
@@ -309,7 +308,8 @@ def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, mo
         warnings.warn(f"another warning, {kind}", stacklevel=1)
 
     replays = cuda_graphs.Replays()
-    passes = [replays.wrap(partial(compiled, kind), mock_recording(), kind) for kind in ("forward", "backward")]
+    recording = cuda_graphs.Recording(None, {torch.device("cuda:0")}, {"mutated_input_idxs": ()})
+    passes = [replays.wrap(partial(compiled, kind), recording, kind) for kind in ("forward", "backward")]
     with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("always")
         for run in passes * 2:
