@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._library.custom_ops import CustomOpDef
+from torch.autograd import forward_ad
 
 from fuser.errors import ArgumentTypeError, FusionError
 from fuser.ir import OPS, Family, Kind, Program, ScalarInput, TensorInput, TensorType, verify
@@ -32,6 +33,8 @@ class FusionOp(CustomOpDef):
     def __call__(self, *inputs: Any) -> list[torch.Tensor]:
         if torch.is_grad_enabled() and any(getattr(inputs[at], "requires_grad", False) for at in self.written):
             raise FusionError(f"{self}: expected no gradient to pass through an input that it writes: use no_grad")
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):  # torch.func.jvp would give zeros
+            raise FusionError(f"{self}: expected no forward-mode gradient, for which it has no rule: use reverse mode")
         # By name, as torch frees the operator that this holds once another takes its name.
         results = getattr(getattr(torch.ops, self._namespace), self._name).default(*inputs, digest=self.digest)
         return [results] if isinstance(results, torch.Tensor) else list(results or ())
@@ -39,6 +42,10 @@ class FusionOp(CustomOpDef):
     def __deepcopy__(self, memo: object) -> "FusionOp":
         """A copy of a module keeps its operators, as it does its functions."""
         return self
+
+
+def _has_tangent(given: object) -> bool:
+    return isinstance(given, torch.Tensor) and forward_ad.unpack_dual(given).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def as_custom_op(program: Program, name: str, backward: Program | Backward | None, options: Options | None) -> FusionOp:

@@ -200,3 +200,11 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(FusionError, match=message):
             call()
+
+
+def test_forward_mode_is_refused(device):
+    op, (x, *others) = scaled(gradient_function()), inputs(device)
+    with pytest.raises(FusionError, match="no forward-mode gradient"):
+        torch.func.jvp(lambda x: op(x, *others)[0], (x,), (x,))
+    _, tangent = torch.func.jvp(lambda y: y * op(x, *others)[0], (x,), (x,))
+    assert_close(tangent, x * op(x, *others)[0])
