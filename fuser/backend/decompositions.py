@@ -35,7 +35,7 @@ _FROM_TORCH = """
     softplus softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
     addcdiv addcmul deg2rad heaviside logaddexp masked_fill nan_to_num rad2deg rsub sgn xlogy
     _softmax _softmax_backward_data _log_softmax _safe_softmax logsumexp
-    nansum count_nonzero std std_mean
+    aminmax nansum count_nonzero std std_mean linalg_cross
     native_layer_norm_backward native_group_norm_backward _fused_rms_norm _fused_rms_norm_backward
     native_batch_norm native_batch_norm_backward _native_batch_norm_legit_no_training
     binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
@@ -65,6 +65,9 @@ def decompositions(fused_draws: bool = False) -> dict[Any, Decomposition]:
         aten.hardsigmoid_backward.default: partial(_widened, _hardsigmoid_backward),
         aten.silu_backward.default: partial(_widened, _silu_backward),
         aten.linalg_vector_norm.default: _vector_norm,
+        aten.norm.ScalarOpt_dim: _norm,
+        aten._weight_norm_interface.default: partial(_widened, _weight_norm),
+        aten._weight_norm_interface_backward.default: partial(_widened, _weight_norm_backward),
         aten._log_softmax_backward_data.default: _log_softmax_backward,
         aten.nll_loss_backward.default: _nll_loss_backward,
         aten.nll_loss2d_backward.default: _nll_loss_backward,
@@ -193,6 +196,31 @@ def _vector_norm(x: Tensor, order: float = 2, dims: Any = None, *args: Any, **ke
     """In some releases, torch's own keeps an axis of size 1 that is counted from the end."""
     dims = dims and [dim % max(x.ndim, 1) for dim in dims]
     return _from_torch(["linalg_vector_norm"])[aten.linalg_vector_norm.default](x, order, dims, *args, **keywords)
+
+
+def _norm(x: Tensor, order: float | None, dims: Sequence[int], keepdim: bool = False) -> Any:
+    return _vector_norm(x, 2 if order is None else order, dims or None, keepdim)
+
+
+def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Any:
+    if not (others := _axes_of_weight_norm(direction, length, dim)):
+        return NotImplemented
+    norms = direction.square().sum(others, True).sqrt()
+    return direction * (length / norms), norms
+
+
+def _weight_norm_backward(grad: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int) -> Any:
+    if not (others := _axes_of_weight_norm(direction, length, dim)):
+        return NotImplemented
+    along = (grad * direction).sum(others, True) / norms
+    return length / norms * (grad - direction * (along / norms)), along
+
+
+def _axes_of_weight_norm(direction: Tensor, length: Tensor, dim: int) -> list[int] | None:
+    """Those that it reduces. Eager's kernel takes lengths of any shape, which might not broadcast."""
+    others = [each for each in range(direction.ndim) if each != dim]
+    is_usual = length.ndim == direction.ndim and all(static(length.shape[each]) == 1 for each in others)
+    return others if is_usual else None
 
 
 def _nll_loss_backward(

@@ -164,6 +164,11 @@ def _fit_pixels(given: Arguments, small: dict[int, int]) -> Arguments:
     return {}
 
 
+def _fit_triples(_: Arguments, small: dict[int, int]) -> Arguments:
+    small |= {size: min(size, 4) for size in small}
+    return {}
+
+
 def _fit_padding(given: Arguments, _: dict[int, int]) -> Arguments:
     shape, pad = given["self"].shape, given["pad"]
     for side, width in enumerate(pad):
@@ -216,6 +221,7 @@ _FITS: dict[str, Callable[[Arguments, dict[int, int]], Arguments]] = {
     "glu_backward": _fit_halves,
     "pixel_shuffle": _fit_pixels,
     "pixel_unshuffle": _fit_pixels,
+    "linalg_cross": _fit_triples,
     "constant_pad_nd": _fit_padding,
     "arange": _fit_range,
     "masked_fill": _fit_filler,

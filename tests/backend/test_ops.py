@@ -196,3 +196,21 @@ def test_host_tensors_beside_a_gpu_are_not_emulated():
 
     coverage = compare(function, [torch.randn(8, device="cuda"), torch.tensor(2.0)])
     assert coverage.fused.keys() == {"aten.mul.Tensor"}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_distances_cross_products_and_ranges_fuse(device, dynamic):
+    def function(x, y):
+        losses = functional.pairwise_distance(x, y, 1.0), functional.triplet_margin_loss(x, y, x * y)
+        return *losses, torch.linalg.cross(x, y), *x.detach().aminmax(dim=0)
+
+    inputs = torch.randn(2, 5, 3, device=device)
+    assert not compare_with_gradients(function, *inputs, dynamic=dynamic).left
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
+@pytest.mark.parametrize("dim, lengths", [(0, (4, 1, 1)), (2, (1, 1, 5))])
+def test_weight_norm_fuses(device, dim, lengths, dtype, tolerance):
+    inputs = [torch.randn(shape, device=device, dtype=dtype) for shape in ((4, 3, 5), lengths)]
+    close = {"rtol": tolerance, "atol": tolerance}
+    assert not compare_with_gradients(lambda v, g: torch._weight_norm(v, g, dim), *inputs, **close).left
