@@ -29,8 +29,8 @@ class Settings:
 
 
 def read_settings(options: Options | None, mode: str | None, given: Mapping[str, Any] | None) -> Settings:
-    """`options` are the backend's own. Scatters add in any order, as eager's do, unless `given` says otherwise."""
-    chosen = {"atomic_sums": True, **_MODES.get(mode, {}), **(given or {})}
+    """`options` are the backend's own. Without them, scatters add in any order, as eager's do."""
+    chosen = {**_MODES.get(mode, {}), **(given or {})}
     switches = {name: chosen.pop(name, False) for name in ("fused_draws", "cuda_graphs")}
     for name, value in switches.items():
         check_choice(name, value, (False, True))
@@ -41,4 +41,4 @@ def read_settings(options: Options | None, mode: str | None, given: Mapping[str,
         warnings.warn(f"the fuser ignores torch.compile's {' and '.join(lacking)}", stacklevel=3)
     known = {name: value for name, value in chosen.items() if name in _OF_REGIONS}
     starts_warm = is_caching() and should_use_local_autograd_cache()
-    return Settings(replace(options or Options(), **known), **switches, starts_warm=starts_warm)
+    return Settings(replace(options or Options(atomic_sums=True), **known), **switches, starts_warm=starts_warm)

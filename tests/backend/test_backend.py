@@ -107,6 +107,12 @@ def test_modes_and_options_reach_the_regions(settings):
     assert [region.options for region in regions] == [fuser.Options(autotune=True, atomic_sums=True)]
 
 
+def test_a_backends_own_options_reach_the_regions_as_they_are():
+    regions, options = [], fuser.Options(atomic_sums=False, vector=2)
+    torch.compile(lambda x: x + 1, backend=Backend(on_region=regions.append, options=options))(torch.ones(2))
+    assert [region.options for region in regions] == [options]
+
+
 def test_a_view_made_without_gradients_of_a_padding_requires_none():
     def function(x):
         with torch.no_grad():
