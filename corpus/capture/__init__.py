@@ -71,8 +71,11 @@ def _has_gradient(values: Any) -> bool:
 
 def _ask_for_gradients(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
     """Of each floating-point argument that a trial call leaves alone, unless its results have gradients anyway."""
-    if isinstance(function, torch.nn.Module) and _has_gradient(list(function.parameters())):
-        return
+    if isinstance(module := function, torch.nn.Module):
+        if _has_gradient(list(module.parameters())):
+            return
+        buffers = {name: each.clone() for name, each in module.named_buffers()}
+        function = lambda *given: torch.func.functional_call(module, buffers, given)  # noqa: E731
     trial = _copied(arguments)
     pairs = zip(tree_leaves(arguments), tree_leaves(trial), strict=True)
     floats = [(each, copy, copy._version) for each, copy in pairs if torch.is_tensor(each) and each.is_floating_point()]

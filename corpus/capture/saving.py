@@ -118,7 +118,8 @@ class _Graph(NamedTuple):
         return case
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None)
+        """Without its cache, as torch.compile traces: a weight that is used twice is cast twice."""
+        return torch.autocast(self.device.type, self.autocast, self.autocast is not None, cache_enabled=False)
 
     def _run(self, *inputs: Any) -> list[Tensor]:
         with torch.set_grad_enabled(self.grad_enabled), self._autocast():

@@ -19,6 +19,12 @@ from corpus.pytorch.transcript import Transcript, Value, held_by
 from fuser import FusionError
 
 _AUTOCAST = ("_enter_autocast", "_exit_autocast")
+_DATA = "._get_data_attr"  # how Dynamo spells `tensor.data`
+# The calls by which Dynamo enters the modes that an entry has no spelling for.
+_MODES = {
+    "_enter_inference_mode": "enters inference_mode; use no_grad instead",
+    **{f"_{name}_increment_nesting": f"uses torch.func.{name}" for name in ("vmap", "grad", "jvp")},
+}
 
 
 def check_graph(graph: fx.GraphModule) -> None:
@@ -30,6 +36,8 @@ def check_graph(graph: fx.GraphModule) -> None:
         )
         if is_foreign or isinstance(target, HigherOrderOperator) or node.op == "call_module":
             raise FusionError(f"{target} is not among the operators that an entry may name")
+        if mode := _MODES.get(getattr(target, "__name__", "")):
+            raise FusionError(f"it {mode}")
 
 
 class Translation(Transcript):
@@ -59,6 +67,9 @@ class Translation(Transcript):
         tensors = _tensors_in((args, keywords))
         if path.endswith(_AUTOCAST):
             return function(*args, **keywords)
+        if path.endswith(_DATA):
+            self._notes.append("`.data` is saved as `.detach()`")
+            return self.call(".detach", args, {})
         if path == ".item" and not tensors:  # a Python float, which Dynamo had wrapped in a tensor
             return args[0]
         if torch.is_autocast_enabled(self._device.type) and tensors and path not in ("operator.getitem", ".size"):
@@ -98,7 +109,11 @@ class Translation(Transcript):
             results.append(function(*actual[0], **actual[1]))
             return list(results[0]) if isinstance(results[0], tuple | list) else [results[0]]
 
-        graph = make_fx(of_tensors, pre_dispatch=depth == 1)(*copies(held_by(tensors)))
+        graph = make_fx(of_tensors, pre_dispatch=depth == 1)(*(given := copies(held_by(tensors))))
+        constants = (attrgetter(node.target)(graph) for node in graph.graph.find_nodes(op="get_attr"))
+        addresses = {each.data_ptr() for each in given if each.numel()}
+        if any(torch.is_tensor(each) and each.data_ptr() in addresses for each in constants):
+            raise FusionError(f"tracing cannot follow {getattr(function, '__name__', function)}")
         for node in reversed(graph.graph.nodes):
             if not node.users and node.target is torch.ops.aten.detach.default:  # autograd's own
                 graph.graph.erase_node(node)

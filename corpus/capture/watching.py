@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
@@ -46,12 +47,16 @@ def _target(wrapper: Any, script: Path, notes: list[str]) -> str:
         (module, attribute)
         for module, loaded in list(sys.modules.items())
         for attribute, held in list(getattr(loaded, "__dict__", {}).items())
-        if held is backend and module != "__mp_main__"
+        if held is backend and module != "__mp_main__" and (module != "__main__" or script.stem.isidentifier())
     ]
     if not holders:
-        notes.append(f"the backend {name:.80} is no attribute of a module, so the target is inductor; use --target")
+        notes.append(
+            f"the backend {name:.80} is in no module that can be imported, so the target is inductor; use --target"
+        )
         return INDUCTOR
     module, attribute = min(holders, key=lambda holder: (holder[0] == "__main__", holder[0] != home))
+    if module == "__main__" or PathFinder.find_spec(module.partition(".")[0], [str(script.resolve().parent)]):
+        notes.append(f"run this entry in the folder of {script.name}, where its backend is")
     if module == "__main__":
         module = script.stem
         notes.append(f"the backend is defined in {script.name}, which running this entry imports")

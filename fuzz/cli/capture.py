@@ -6,6 +6,8 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, redirect_stdout
+from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Annotated
 from unittest.mock import patch
@@ -56,9 +58,9 @@ def command(
 
 def _run(script: Path, arguments: list[str]) -> None:
     """A script that shows a bug may well end in an error."""
-    search_path = [str(script.resolve().parent), *sys.path]
+    search_path = [folder := str(script.resolve().parent), *sys.path]
     try:
-        with patch.multiple(sys, argv=[str(script), *arguments], path=search_path), chdir("."):
+        with patch.multiple(sys, argv=[str(script), *arguments], path=search_path), _making_way(folder), chdir("."):
             runpy.run_path(str(script), run_name="__main__")
     except SystemExit as stop:
         if stop.code not in (None, 0):
@@ -66,6 +68,18 @@ def _run(script: Path, arguments: list[str]) -> None:
     except Exception:
         traceback.print_exc()
         print_warning(f"{script} ended with that error")
+
+
+@contextmanager
+def _making_way(folder: str) -> Iterator[None]:
+    """For the script's own modules that are named like a package of ours, which is imported already."""
+    found = filter(None, (PathFinder.find_spec(name, [folder]) for name in ("corpus", "fuzz", "oracles")))
+    taken = {spec.name for spec in found if spec.origin not in (None, import_module(spec.name).__file__)}
+    ours = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in taken}
+    try:
+        yield
+    finally:
+        sys.modules.update(ours)
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import json
+import sys
 import warnings
 
 import pytest
@@ -59,6 +60,7 @@ FUNCTIONS = {
     "constants": lambda x, y: x.half() * torch.tensor([1, 2, 3, 4]) + x.new_tensor([0.5]) - torch.ones(4).to("cpu"),
     "numbers first": lambda x, y: (2 - x, 3 / y, 2**x, ~(x > y), -x // 2),
     "aten": lambda x, y: torch.ops.aten.addcmul(x, y, torch.ops.prims.rev.default(y, [0]), value=2),
+    "data": lambda x, y: (x.sin().data * 2, x.data.mul_(3) + y),
     "idle dropout": lambda x, y: F.dropout(F.relu(x, inplace=False), 0.5, training=False) + y,
 }
 
@@ -152,6 +154,11 @@ def logged(x: torch.Tensor) -> torch.Tensor:
 logged.register_fake(torch.empty_like)
 
 
+def inferring(x):
+    with torch.inference_mode():
+        return x.sin()
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
@@ -159,6 +166,8 @@ logged.register_fake(torch.empty_like)
         (lambda x: x + torch.rand_like(x), "aten.rand_like"),
         (lambda x: torch.linalg.inv(x), "aten.linalg_inv_ex"),
         (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond is not among"),
+        (inferring, "enters inference_mode"),
+        (lambda x: torch.vmap(torch.sin)(x), "uses torch.func.vmap"),
     ],
 )
 def test_a_graph_that_no_entry_can_hold_is_refused_by_name(function, cause, tmp_path):
@@ -183,6 +192,26 @@ def test_a_wrong_translation_is_not_saved(tmp_path, monkeypatch):
     monkeypatch.setattr(Translation, "call", lambda self, path, *rest: call(self, path.replace("sin", "cos"), *rest))
     with pytest.raises(FusionError, match="would differ"):
         capture(lambda x: x.sin(), (ramp(3),), tmp_path)
+
+
+def test_data_is_no_constant(tmp_path, monkeypatch):
+    assert ops_of(captured(lambda x: x.sin().data * 2, (ramp(3),), tmp_path)) == ["sin", "detach", "mul"]
+    monkeypatch.setattr("corpus.capture.translation._DATA", "some other op")
+    with pytest.raises(FusionError, match="tracing cannot follow _get_data_attr"):
+        capture(lambda x: x.sin().data * 2, (ramp(3),), tmp_path)
+
+
+def test_a_weight_may_be_used_twice_under_autocast(tmp_path):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(8, 8)
+    with torch.autocast("cpu"):
+        case = captured(lambda x: layer(layer(x).relu()), (torch.randn(4, 8),), tmp_path, grad=True)
+    assert sum(spec.requires_grad for spec in case.program.inputs) == 2
+
+
+def test_the_trial_call_leaves_a_modules_buffers_alone(tmp_path):
+    capture(norm := torch.nn.BatchNorm1d(3, affine=False), (ramp(4, 3),), tmp_path, grad=True)
+    assert norm.num_batches_tracked == 1
 
 
 def test_bad_arguments(tmp_path):
@@ -223,6 +252,24 @@ torch.compile(lambda x: x.sin(), backend=broken, options={"unroll": 4, "cxx": "/
     assert (first.target, first.case.calls[0][0].shape) == ("compile:aot_eager", (7,))
     assert (last.target, last.case.settings) == ("compile:train:broken", (("unroll", 4),))
     assert any("cxx is left out" in note for note in last.notes)
+
+
+def test_a_script_may_have_a_module_named_like_one_of_ours(tmp_path, capfd):
+    (tmp_path / "corpus.py").write_text("SIZE = 3")
+    text = "from corpus import SIZE; torch.compile(lambda x: x.sin(), backend='eager')(torch.ones(SIZE))"
+    assert command(capfd, script_of(tmp_path, text), "--out", tmp_path / "out")[0] == 0
+    assert sys.modules["corpus"].capture.capture is capture
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "note"),
+    [("own.py", "compile:own:mine", "in the folder of own.py"), ("own-2.py", "inductor", "use --target")],
+)
+def test_a_scripts_own_backend_is_named_if_it_can_be_imported(name, target, note, tmp_path, capfd):
+    text = "mine = lambda graph, _: graph; torch.compile(lambda x: x.sin(), backend=mine)(torch.ones(2))"
+    script = script_of(tmp_path, text).rename(tmp_path / name)
+    entry = read_entry(json.loads(command(capfd, script, "--out", tmp_path, "--json")[1])[0]["entry"])
+    assert entry.target == target and note in entry.notes[0]
 
 
 def test_the_command_keeps_inductors_settings(tmp_path, capfd, monkeypatch):
