@@ -103,26 +103,38 @@ def _is_even(recipe: TensorRecipe) -> bool:
 
 
 def _checks(program: Program, call: Call) -> Iterator[str]:
-    """One line, unless rounding can move some element further than torch's own tolerance, or anywhere."""
-    inputs = make_inputs(program, call, "cpu")
+    """One line, unless rounding can move some element anywhere, or some results further than others."""
+    inputs, written = make_inputs(program, call, "cpu"), make_inputs(program, call, "cpu")
     try:
         with Guard():  # type: ignore[no-untyped-call]
-            as_function(program, "cpu")(*make_inputs(program, call, "cpu"))
+            as_function(program, "cpu")(*written)
         expectation = Expectation(as_function(program, "cpu"), inputs)
     except Exception as error:
         raise EntryError(f"torch eager refuses it: {str(error).strip().splitlines()[0]:.400}") from None
-    leaves = [at for at, spec in enumerate(program.inputs) if spec.requires_grad]
-    places = [f'["outputs"][{at}]' for at in range(len(program.outputs))]
-    places += [f'["gradients"][{at}]' for at in range(len(leaves))]
-    places += [f'["inputs"][{at}]' for at, each in enumerate(inputs) if torch.is_tensor(each)]
-    largest = 0.0
-    for place, allowed in zip(places, expectation.allowances(), strict=True):
-        if skipped := allowed.isinf().flatten().nonzero().flatten().tolist():
-            # Past the limit, the whole tensor goes unchecked.
-            whole = len(skipped) > _MOST_SKIPPED or len(skipped) == allowed.numel()
-            yield "for results in (expected, actual):  # correct compilers may differ here"
-            masked = f"results{place}.detach().flatten().index_fill(0, torch.tensor({skipped}, device=device), 0)"
-            yield f"    results{place} = {f'results{place}.shape' if whole else masked}"
-        largest = max([largest, *allowed.nan_to_num(posinf=0).flatten().topk(min(allowed.numel(), 1)).values.tolist()])
-    atol = f"{math.ldexp(1, math.frexp(largest)[1]):.1e}" if largest else "0"
-    yield f"torch.testing.assert_close(actual, expected, rtol=0, atol={atol}, equal_nan=True)"
+    places = [("outputs", at) for at in range(len(program.outputs))]
+    places += [("gradients", at) for at in range(sum(spec.requires_grad for spec in program.inputs))]
+    places += [("inputs", at) for at, each in enumerate(inputs) if torch.is_tensor(each)]
+    tolerances = {}
+    for (part, at), allowed in zip(places, expectation.allowances(), strict=True):
+        yield from _skipping(f'results["{part}"][{at}]', allowed)
+        tolerances[part, at] = _tolerance(allowed)
+    widest = max(tolerances.values(), key=float, default="0")
+    yield f"torch.testing.assert_close(actual, expected, rtol=0, atol={widest}, equal_nan=True)"
+    made = ((part, at) for part, at in places if part != "inputs" or written[at]._version != inputs[at]._version)
+    if closer := [f'("{part}", {at}, {tolerances[part, at]})' for part, at in made if tolerances[part, at] != widest]:
+        yield f"for part, at, atol in [{', '.join(closer)}]:  # rounding moves these less"
+        yield "    torch.testing.assert_close(actual[part][at], expected[part][at], rtol=0, atol=atol, equal_nan=True)"
+
+
+def _skipping(place: str, allowed: torch.Tensor) -> Iterator[str]:
+    if skipped := allowed.isinf().flatten().nonzero().flatten().tolist():
+        # Past the limit, the whole tensor goes unchecked.
+        whole = len(skipped) > _MOST_SKIPPED or len(skipped) == allowed.numel()
+        yield "for results in (expected, actual):  # correct compilers may differ here"
+        masked = f"{place}.detach().flatten().index_fill(0, torch.tensor({skipped}, device=device), 0)"
+        yield f"    {place} = {f'{place}.shape' if whole else masked}"
+
+
+def _tolerance(allowed: torch.Tensor) -> str:
+    largest = allowed.nan_to_num(posinf=0).max().item() if allowed.numel() else 0
+    return f"{math.ldexp(1, math.frexp(largest)[1]):.1e}" if largest else "0"

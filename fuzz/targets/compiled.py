@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
@@ -90,7 +91,12 @@ class CompiledTarget(Target):
         return "random ops" if any(OPS[node.op].family is Family.RANDOM for node in case.program.nodes) else None
 
     def knows_setting(self, key: str) -> bool:
-        """Beside `dynamic` and `threads`. Another backend gets whatever it is given, as `mode` or in `options`."""
+        """Beside `dynamic` and `threads`. Another backend gets it as `mode` or in `options`, if it takes that."""
+        backend = torch._dynamo.lookup_backend(self.backend)
+        try:
+            signature(backend).bind(None, [], **{"mode" if key == "mode" else "options": None})
+        except TypeError:
+            return False
         return True
 
     def unknown_setting(self, settings: Mapping[str, Setting]) -> str | None:

@@ -67,6 +67,7 @@ def test_by_default_a_campaign_takes_each_language_of_its_target(tmp_path, capsy
         ("--config threads", "expected KEY=VALUE"),
         ("--config cpp.cxx=clang++", "could name a program"),
         ("--target fuser-backend --config freezing=true", "does not support the setting freezing"),
+        (f"--target {PLANTED}sigmoid_gradient_off --config mode=max-autotune", "does not support the setting mode"),
     ],
 )
 def test_bad_usage_is_named(tmp_path, capsys, flags, words):
@@ -108,6 +109,14 @@ def test_a_stage_owns_a_wrong_gradient_that_its_own_error_hides():
 def test_what_eager_refuses_is_invalid_and_no_finding():
     case = case_of([Node("view", (X, (3,)), results=Y)], [Y], torch.ones(4))
     assert "v1 = v0.view([3]): torch eager refuses it" in run_case(load_target("compile:eager", "cpu"), case).invalid
+
+
+def test_a_large_result_hides_no_error_in_a_small_one():
+    nodes = [Node("exp", (X,), results=Z), Node("sigmoid", (Y,), results=W)]
+    case = case_of(nodes, [Z, W], torch.tensor([20.0]), torch.tensor([0.5]).requires_grad_())
+    exec(as_repro(Entry(case, "compile:aot_eager")).replace("torch.set_num_threads(1)", ""), {})
+    with pytest.raises(AssertionError, match="not close"):
+        exec(as_repro(Entry(case, f"{PLANTED}sigmoid_gradient_off")).replace("torch.set_num_threads(1)", ""), {})
 
 
 def test_a_repro_passes_where_only_rounding_and_ties_differ():
