@@ -19,7 +19,7 @@ from corpus.entry import Entry, EntryError
 from corpus.large import make_large
 from corpus.pytorch.case import Input, Node, Program, Ref, TorchCase
 from corpus.store import read_checked, write_entry
-from fuser import DataType
+from fuser import DataType, Options
 from fuzz.campaign.groups import grouped
 from fuzz.campaign.known import finding_in
 from fuzz.campaign.ledger import Settings
@@ -123,6 +123,15 @@ def test_minimizing_stops_well_above_eagers_floor(make, fusefuzz, tmp_path, monk
     done = fusefuzz("minimize", tmp_path / "big.json", "--out", tmp_path / "small.json", "--device", "cpu")
     case = read_checked(tmp_path / "small.json").case
     assert done.status == 0 and op_names(case) == ["abs"] and 2000 <= sum(sizes(case)) <= 4096
+
+
+def test_minimizing_leaves_a_timed_case_its_atomic_sums(fusefuzz, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLIFFS", "abs")
+    case = replace(timed("neg", "abs"), options=Options(atomic_sums=True))
+    write_entry(Entry(case, SLUGGISH), tmp_path / "big.json")
+    fusefuzz("minimize", tmp_path / "big.json", "--out", tmp_path / "small.json", "--device", "cpu")
+    small = read_checked(tmp_path / "small.json").case
+    assert op_names(small) == ["abs"] and small.options == case.options
 
 
 def test_what_is_slow_only_beside_others_or_is_too_quick_is_no_finding(monkeypatch):

@@ -115,8 +115,8 @@ def separate(subject: Subject) -> Draft:
 
 
 def drop_options(subject: Subject) -> Iterator[Edit]:
-    """Leaves forced scheduling choices to the heuristics."""
-    if subject.draft.options is not None:
+    """Leaves forced scheduling choices to the heuristics. Without its `atomic_sums`, a timed case is slow by design."""
+    if subject.draft.options is not None and not subject.draft.timed:
         yield from (Edit(unforce, name) for name in (None, *forced_options(subject.draft.options)))
 
 
