@@ -6,7 +6,6 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 
 from corpus.encoding import checked, decode_entry, encode_entry
@@ -17,7 +16,7 @@ from corpus.jsontext import MAX_FILE_BYTES
 
 def shipped_corpus() -> Path:
     """The folder of entries that comes with fusefuzz, in a checkout and in an installed wheel alike."""
-    return Path(str(files("corpus") / "entries"))
+    return Path(__file__).parent / "entries"
 
 
 def find_entries(folder: Path) -> list[Path]:
