@@ -110,7 +110,10 @@ def _over_rows(host: Segment, stage: Stage, profile: DeviceProfile) -> Iterator[
             yield from _beside(host, stage)
         return
     if isinstance(stage.prim, Bands) and _takes_bands(host, stage.prim, profile):
-        yield _down_columns(stage)
+        down = _down_columns(stage)
+        banded = Segment(host.rows, {**host.members, stage: down})
+        if all(_suits_rows(banded, member, profile) for member in host.members.values()):  # bands rule tiles out
+            yield down
         return
     rows = host.rows.value
     if stage.prim.count != rows if stage.reduction else stage.count % rows:

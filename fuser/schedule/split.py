@@ -28,6 +28,7 @@ def split_reductions(
     roots: Sequence[Prim], grains: Grains, profile: DeviceProfile, forced: int | None
 ) -> tuple[list[Prim], set[str]]:
     """What to compute in the place of `roots`, and the names of the rewrites made."""
+    roots, rewrites = _split_scans(roots, grains, profile, forced)  # first, as that can turn what a reduction reads
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
     cutters = {prim: _Cutter(prim, grains, profile, bool(forced)) for prim in reductions}
@@ -44,17 +45,11 @@ def split_reductions(
     sweeps = {cutter.sweep for prim, cutter in cutters.items() if prim.operands[0].count not in torn}
     crowded = len({each.origin for each in cutters.values() if each.wants_cluster}) >= tuning.SIBLINGS
     new: dict[Prim, Prim] = {}
-    rewrites = set()
     for prim in ordered:
         if prim in new:
             continue
-        same = new[prim] = prim.over(new)
-        operands = same.operands
-        if isinstance(same, Scan) and _crosses_its_result(same, grains, profile):
-            same = new[prim] = replace(same, operands=(build.stored(operands[0]),))
-        if isinstance(same, Scan) and (cut := _scan(same, grains, profile, forced)):
-            new[prim] = cut
-            rewrites.add("split:scan")
+        new[prim] = prim.over(new)
+        operands = new[prim].operands
         if not isinstance(prim, Reduce):
             continue
         cutter, rows = cutters[prim], _rows_of(prim)
@@ -92,6 +87,23 @@ def _widest_uses(ordered: Sequence[Prim], rewritten: Container[Prim]) -> Mapping
         for operand in prim.operands:
             widest[operand] = max(widest.get(operand, 0), mine)
     return widest
+
+
+def _split_scans(
+    roots: Sequence[Prim], grains: Grains, profile: DeviceProfile, forced: int | None
+) -> tuple[list[Prim], set[str]]:
+    new: dict[Prim, Prim] = {}
+    rewrites = set()
+    for prim in in_order(roots):
+        same = new[prim] = prim.over(new)
+        if not isinstance(same, Scan):
+            continue
+        if _crosses_its_result(same, grains, profile):
+            same = new[prim] = replace(same, operands=(build.stored(same.operands[0]),))
+        if cut := _scan(same, grains, profile, forced):
+            new[prim] = cut
+            rewrites.add("split:scan")
+    return [new[root] for root in roots], rewrites
 
 
 def _crosses_its_result(scan: Scan, grains: Grains, profile: DeviceProfile) -> bool:

@@ -85,4 +85,8 @@ def _choose(
         return inner.schedule()
     if options.reduction != "inner" and (tiled := outer.in_tiles(along_rows, along_columns)):
         return tiled
-    return outer.schedule(along_rows) if kind == "outer" else inner.schedule()
+    if kind == "outer":
+        across = outer.schedule(along_rows)
+        if options.reduction or not outer.idles(across):
+            return across
+    return inner.schedule()

@@ -25,7 +25,7 @@ def _rows_in_a_run(row_bytes: int) -> int:
 
 
 class OuterChooser(Chooser):
-    def schedule(self, along_rows: list[Access]) -> Schedule:
+    def schedule(self, along_rows: list[Access]) -> Outer:
         options, profile, columns = self._options, self._profile, self._column_count
         widest, runs = self._widest(along_rows), [run for access in along_rows for run in access.row_runs]
         if (results := self._stored([each for each in self._accesses if each.row_step == 1])) and not options.vector:
@@ -66,6 +66,12 @@ class OuterChooser(Chooser):
             and steps_in_registers(self._columns, threads, self._columns.value) * vector <= self._held
         )
         return replace(self._plain(vector, block, threads), persistent=persistent, unaligned=unaligned, run=width)
+
+    def idles(self, schedule: Outer) -> bool:
+        """Whether a few blocks would work through long rows that were not cut, which clusters can still spread."""
+        blocks = parts_needed(parts_needed(self._row_count, schedule.vector) * schedule.row_threads, schedule.block)
+        few = tuning.IDLE_SHARE * blocks < self._profile.multiprocessors
+        return few and self._count > tuning.IDLE_BLOCKS * blocks * self._profile.block_elements
 
     def in_tiles(self, along_rows: list[Access], along_columns: list[Access]) -> Schedule | None:
         """Each thread takes several columns of several rows, where vectors along the rows alone would not do."""
