@@ -106,5 +106,6 @@ def moved_bytes(inputs: Sequence[Any], outputs: Sequence[torch.Tensor], written:
     """Of reading every input once, and of writing each `written` one and each output that is new memory."""
     sizes: dict[int, int] = {}
     for each in filter(torch.is_tensor, (*inputs, *outputs)):
-        sizes.setdefault(each.untyped_storage().data_ptr(), min(each.nbytes, each.untyped_storage().nbytes()))
+        if not each._is_zerotensor():  # a gradient that is known to be 0, as of `sgn`, has no memory
+            sizes.setdefault(each.untyped_storage().data_ptr(), min(each.nbytes, each.untyped_storage().nbytes()))
     return sum(sizes.values()) + sum(each.nbytes for each in written)

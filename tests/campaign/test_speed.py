@@ -178,6 +178,7 @@ def test_eager_does_the_work_that_the_target_must():
     view, expanded, plain = timing.with_views_copied(lambda x: [x[1:], x.sum().expand(9), made])(x)
     assert view.storage_offset() == 0 and expanded.stride() == (1,) and plain is made
     assert timing.moved_bytes([x, x, 2.0], [x[1:], made], written=[x]) == 3 * 12
+    assert timing.moved_bytes([x], timing.with_backward(lambda x: [x.sgn()])(x), written=[]) == 2 * 12
 
 
 def test_a_case_on_which_eager_stalls_is_skipped(monkeypatch):
