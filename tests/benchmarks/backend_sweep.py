@@ -27,9 +27,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fuser.backend import Backend
 from fuser.backend.decompositions import decompositions
-from fuser.backend.prepare import prepare
+from fuser.backend.prepare import is_draw, is_write, prepare
 from fuser.backend.translate import can_fuse
 from fuser.backend.values import example
+from fuser.backend.views import VIEWS
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 DTYPES = [*FLOATS, torch.int64, torch.int32, torch.uint8, torch.bool]
@@ -41,12 +42,14 @@ class DryBackend(Backend):
     """Builds no kernel. A node that would fuse gives what a region would: no error, and the traced layout."""
 
     def __init__(self, device):
-        super().__init__()
+        super().__init__(on_region=print)  # never called, but it keeps these passes out of the disk cache
         self.device = device
 
-    def _compile(self, kind, module, *_):
-        fused = {node for node in prepare(module.graph) if can_fuse(node, self.device)}
-        fused = {node for node in fused if not node.target.is_view}
+    def _compile(self, settings, coverage, kind, device_type, module):
+        def fusable(node):
+            return not (is_write(node) or is_draw(node)) and can_fuse(node, self.device)
+
+        fused = {node for node in prepare(module.graph, fusable) if fusable(node) and node.target not in VIEWS}
 
         class Dry(Interpreter):
             def run_node(self, node):
