@@ -14,7 +14,14 @@ from torch._inductor import config as inductor_config
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from fuser.backend.aliases import refuse_merged_inputs, refuse_own_histories, remaking, returns_dense, take_over_results
+from fuser.backend.aliases import (
+    refuse_merged_inputs,
+    refuse_own_histories,
+    remaking,
+    result_positions,
+    returns_dense,
+    take_over_results,
+)
 from fuser.backend.constants import fold_constants, send_constants
 from fuser.backend.convolutions import lay_out_images
 from fuser.backend.coverage import Coverage, count_graph
@@ -120,7 +127,7 @@ class Backend:
             fold_constants(module)
             send_constants(module)
             pad_matmuls(module.graph)
-        nodes = prepare(module.graph, fusable)
+        nodes = prepare(module.graph, fusable, result_positions(True) if kind in ("forward", "inference") else ())
         steps = partition(nodes, {node for node in nodes if (is_update(node) if is_write(node) else fusable(node))})
         count_graph(coverage, steps)
         return assemble(module, steps, kind, settings, self._on_region)

@@ -20,6 +20,18 @@ from fuser.backend.values import is_dense, storage_of
 Remake = Callable[[list[Any]], Tensor]  # one result, from all of them
 
 
+def forward_metadata() -> Any:
+    """AOTAutograd's, while it compiles a forward or inference graph."""
+    return torch._guards.TracingContext.get().fw_metadata
+
+
+def result_positions(in_inputs: bool) -> tuple[int, ...]:
+    """Among that graph's outputs: of the results that AOTAutograd makes anew from the real inputs, or of the others."""
+    known = forward_metadata()
+    results = enumerate(known.output_info, len(known.tokens) + known.num_mutated_inp_runtime_indices)
+    return tuple(at for at, each in results if (each.output_type.name in ("alias_of_input", "is_input")) is in_inputs)
+
+
 def refuse_merged_inputs(traced: Graph) -> None:
     """AOTAutograd passes overlapping inputs as one base if it sees a write, and then mixes up views and gradients."""
     descriptions = (node.meta.get("desc") for node in traced.find_nodes(op="placeholder"))

@@ -26,7 +26,7 @@ Decomposition = Callable[..., Any]
 # Like views, these take any dtype and are traced by eager's own logic. No stand-in would fit their positions.
 _TRUSTED = """
     copy copy_ lift_fresh_copy new_empty new_empty_strided select_backward select_scatter slice_backward slice_scatter
-    _efficientzerotensor _unsafe_view rand
+    diagonal_scatter _efficientzerotensor _unsafe_view rand
 """.split()  # noqa: SIM905
 _LEFT = "fuser_left"  # a key of Node.meta
 _LOG = logging.getLogger("fuser.backend")
@@ -45,8 +45,12 @@ def conforming(decompositions: Mapping[Any, Decomposition], whole: Collection[An
 
 
 def is_left(node: Node) -> bool:
-    """Whether torch has to run `node`, so that it raises its own error."""
+    """Whether torch has to run `node`, as it must to raise its own error."""
     return _LEFT in node.meta
+
+
+def leave(node: Node) -> None:
+    node.meta[_LEFT] = True
 
 
 def _trace(op: OpOverload, decomposition: Decomposition | None, /, *args: Any, **keywords: Any) -> Any:
@@ -91,7 +95,7 @@ def _left(call: Callable[[], Any], may_raise: bool) -> Any:
         results = call()
     tensors = [each for each in tree_leaves(results) if isinstance(each, Tensor)]
     for tensor in tensors:
-        get_proxy_slot(tensor, _tracer()).proxy.node.meta[_LEFT] = True
+        leave(get_proxy_slot(tensor, _tracer()).proxy.node)
     if may_raise and tensors:
         torch.ops.aten._assert_tensor_metadata.default(tensors[0])  # a use, so that the op is not dropped as dead
     return results

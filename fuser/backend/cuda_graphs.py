@@ -16,12 +16,14 @@ from torch._inductor.utils import get_first_incompatible_cudagraph_node
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from fuser.backend.aliases import forward_metadata, result_positions
 from fuser.backend.constants import is_constant
 from fuser.backend.passes import is_gradient
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
 from fuser.backend.translate import can_fuse
 from fuser.backend.values import Boxed, Memory, example, is_tensor, storage_of
+from fuser.backend.writes import written_input
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
 
@@ -40,7 +42,7 @@ class Recording(NamedTuple):
 
 
 def recording_of(module: GraphModule, kind: str) -> Recording:
-    results = () if kind == "backward" else _passed_on()
+    results = () if kind == "backward" else result_positions(in_inputs=False)
     return Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind), results)
 
 
@@ -140,18 +142,6 @@ def _obstacles(module: GraphModule) -> Iterator[str]:
             yield from _work_on_the_host(inner)
 
 
-def _passed_on() -> tuple[int, ...]:
-    """The positions of a forward graph's results, but for those that AOTAutograd makes anew from the real inputs."""
-    known = _metadata()
-    results = enumerate(known.output_info, len(known.tokens) + known.num_mutated_inp_runtime_indices)
-    return tuple(at for at, each in results if each.output_type.name not in ("alias_of_input", "is_input"))
-
-
-def _metadata() -> Any:
-    """AOTAutograd's, while it compiles a forward graph."""
-    return torch._guards.TracingContext.get().fw_metadata
-
-
 def _work_on_the_host(module: GraphModule) -> Iterator[str]:
     for node in module.graph.nodes:
         if (name := higher_order_name(node)) in CONTROL_FLOW:
@@ -181,8 +171,8 @@ def _settings(module: GraphModule, kind: str) -> dict[str, Any]:
     if kind == "backward":  # what the forward pass saved lies in the pool
         fixed = [at for at, node in enumerate(arguments) if is_tensor(node) and not is_gradient(node)]
     else:  # parameters, buffers, and what the user has marked
-        fixed = list(_metadata().static_input_indices)
-    written = {node.all_input_nodes[0] for node in module.graph.nodes if is_write(node) and node.all_input_nodes}
+        fixed = list(forward_metadata().static_input_indices)
+    written = {written_input(node) for node in module.graph.nodes if is_write(node) and node.all_input_nodes}
     outputs = module.graph.output_node().args[0]
     assert isinstance(outputs, Sequence)
     return {

@@ -112,6 +112,19 @@ def _select_scatter(b: Builder, x: Operand, src: Operand, dim: int, index: Exten
     return _replaced(b, x, b.cast(unsqueeze(b, src, dim), b.dtype), dim, index, index + 1)
 
 
+@MOVEMENT.of("diagonal_scatter")
+def _diagonal_scatter(b: Builder, x: Operand, src: Operand, offset: Extent = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    """Spreads each element of `src` along its row, and keeps it where that meets the diagonal."""
+    if not isinstance(offset, int) or static(src.example.size(-1)) == 0:
+        raise UnsupportedError("its diagonal varies, or is empty")
+    dim1, dim2, start = dim1 % x.rank, dim2 % x.rank, max(-offset, 0)
+    placed = b.ops.pad(b.cast(src, b.dtype), [start, x.size(dim1) - start - src.size(-1)])
+    dims = [*(dim for dim in range(x.rank) if dim not in (dim1, dim2)), dim1]
+    spread = b.ops.broadcast_in_dim(b.ops.permute(placed, [*map(dims.index, sorted(dims))]), x.shape, sorted(dims))
+    rows, columns = b.ops.iota(x.size(dim1), offset), b.ops.iota(x.size(dim2))
+    return b.ops.where(b.ops.eq(b.along(rows, dim1, x.rank), b.along(columns, dim2, x.rank)), spread, x.handle)
+
+
 def _replaced(b: Builder, x: Operand, middle: Any, dim: int, start: Extent, end: Extent) -> Any:
     return b.ops.cat([slice_(b, x, dim, None, start), middle, slice_(b, x, dim, end, None)], dim)
 

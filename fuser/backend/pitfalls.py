@@ -45,6 +45,8 @@ def respell(module: GraphModule) -> None:
             graph.erase_node(node)
         elif node.target is operator.pow and isinstance(node.args[0], int | float) and _is_strided(node):
             node.target = torch.pow  # a graph that runs eagerly is printed, and `-2 ** x` is not `(-2) ** x`
+        elif (node.op, node.target) == ("call_method", "fill_diagonal_"):
+            node.op, node.target = "call_function", fill_diagonal_
         elif _name(node) in _SUMS and "alpha" in node.kwargs and _has_symbolic_float(node):
             (first, second), is_reversed = node.args, _name(node) == "rsub"
             with graph.inserting_before(node):  # as the number becomes a tensor, keywords are dropped
@@ -52,6 +54,18 @@ def respell(module: GraphModule) -> None:
             node.args = (scaled, second) if is_reversed else (first, scaled)
             node.kwargs = {name: given for name, given in node.kwargs.items() if name != "alpha"}
     module.recompile()
+
+
+def fill_diagonal_(tensor: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    """torch's is traced with the tensor's offset built in, which Dynamo does not guard."""
+    if wrap and tensor.ndim == 2:  # the diagonal starts again after each row that it leaves out
+        rows, columns = (torch.arange(size, device=tensor.device) for size in tensor.shape)
+        return tensor.masked_fill_((rows % (tensor.size(1) + 1))[:, None] == columns, fill_value)
+    diagonal = tensor
+    while diagonal.ndim > 1:
+        diagonal = diagonal.diagonal()
+    diagonal.fill_(fill_value)
+    return tensor
 
 
 def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:

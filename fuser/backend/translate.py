@@ -23,7 +23,10 @@ from fuser.frontend.handles import Scalar
 from fuser.ir import DataType, Program
 
 RULES = {**POINTWISE, **VIEWS, **MOVEMENT, **REDUCTIONS, **SCATTERS, **WINDOWS}
-_COPIES = [getattr(torch.ops.aten, name).default for name in ("slice_scatter", "select_scatter", "copy", "copy_")]
+_COPIES = [
+    getattr(torch.ops.aten, name).default
+    for name in ("slice_scatter", "select_scatter", "diagonal_scatter", "copy", "copy_")
+]
 _UPDATE = torch.ops.aten.copy_.default
 _EMPTIES = (torch.ops.aten.new_empty.default, torch.ops.aten.new_empty_strided.default)
 _LOG = logging.getLogger("fuser.backend")

@@ -1,6 +1,7 @@
 """Scatters, writes in place and optimizers: eager's results, in few launches."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -88,6 +89,86 @@ def test_a_write_to_a_part_touches_only_that_part(device, function):
     assert "aten.copy_.default" not in coverage.left
     written = [each for kernel in plans[0].kernels for each in kernel.writes]
     assert all(each.position is not None for each in written) and "update:in-place" not in plans[0].features
+
+
+# Each write, and the elements of a 16 x 16 input that it changes.
+THROUGH_VIEWS = {
+    "step": (lambda x: x[1::2].fill_(3), 128),
+    "inner step": (lambda x: x[:, 1::4].mul_(2), 64),
+    "step, then block": (lambda x: x[1::2, 8:].add_(1), 64),
+    "block, then step": (lambda x: x[12:, ::2].sin_(), 32),
+    "rows of a step": (lambda x: x[::4].index_fill_(0, torch.arange(2, device=x.device), 5), 64),
+    "diagonal": (lambda x: x.diagonal(-2).add_(1), 14),
+    "fill_diagonal_": (lambda x: x.fill_diagonal_(7), 16),
+    "as_strided": (lambda x: x.as_strided([3, 5], [1, 10]).neg_(), 15),
+}
+
+
+@pytest.mark.parametrize("name", THROUGH_VIEWS)
+def test_a_write_through_a_view_with_gaps_touches_only_that_view(device, name):
+    write, changed = THROUGH_VIEWS[name]
+
+    def function(x):
+        before = x @ x
+        write(x)
+        return before, x.sum(0), x @ x
+
+    x = torch.randn(16, 16, device=device)
+    twin = x.clone()
+    results, plans, coverage = planned(function, x)
+    torch.testing.assert_close([results, x], [function(twin), twin])
+    assert set(coverage.left) == {"aten.mm.default"}
+    assert [math.prod(each.sizes) for kernel in plans[0].kernels for each in kernel.writes] == [changed]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_write_with_a_step_may_read_the_rest_of_its_input(device, dynamic):
+    def function(x, y):
+        x[1::2] += x[:-1:2] * x.sum(0)
+        y.diagonal().copy_(x[0])
+        return x * y
+
+    compiled = torch.compile(function, backend=Backend(), dynamic=dynamic)
+    for size in (6, 6, 9):
+        inputs = [torch.randn(size, size, device=device) for _ in range(2)]
+        twins = copy.deepcopy(inputs)
+        torch.testing.assert_close([compiled(*inputs), inputs], [function(*twins), twins])
+
+
+@pytest.mark.parametrize("write", [lambda x: x[:, 2:4].neg_(), lambda x: x.neg_(), lambda x: x[::2].neg_()])
+def test_a_returned_view_of_a_written_input_costs_no_copy(device, write):
+    def function(x):
+        write(x)
+        return x[1:, :4]
+
+    x = torch.randn(8, 8, device=device)
+    twin = x.clone()
+    result, (plan,), _ = planned(function, x)
+    torch.testing.assert_close([result, x], [function(twin), twin])
+    assert result.data_ptr() == x[1].data_ptr()
+    assert all(each.position is not None for kernel in plan.kernels for each in kernel.writes)
+
+
+@pytest.mark.parametrize(("offset", "dims"), [(0, (0, 1)), (2, (2, 0)), (-1, (-1, 1)), (-3, (0, 2))])
+def test_a_write_to_a_diagonal_of_an_intermediate_fuses(device, offset, dims):
+    def function(x):
+        y = x * 2
+        y.diagonal(offset, *dims).fill_(-9)
+        return y.softmax(-1)
+
+    coverage = compare_with_gradients(function, torch.randn(5, 4, 6, device=device))
+    assert coverage.fused["aten.diagonal_scatter.default"] and not coverage.left
+
+
+@pytest.mark.parametrize(("shape", "wrap"), [((3, 3), False), ((9, 3), False), ((9, 3), True), ((3, 3, 3), False)])
+def test_a_diagonal_is_filled_in_each_matrix_of_a_batch(device, shape, wrap):
+    compiled = torch.compile(lambda x: x.fill_diagonal_(7, wrap=wrap), backend=Backend())
+    batch = torch.randn(3, *shape, device=device)
+    twin = batch.clone()
+    for mine, eagers in zip(batch, twin, strict=True):
+        assert compiled(mine) is mine
+        eagers.fill_diagonal_(7, wrap=wrap)
+    assert torch.equal(batch, twin)
 
 
 def test_the_old_value_is_read_before_it_is_written(device):
