@@ -117,7 +117,7 @@ COSTLY_UNROLLED = 64  # code that allows no more elements is bound by arithmetic
 TILE_ELEMENTS = 32  # of a thread's tile of rows and columns; more would not fit in registers
 ROW_BYTES = 32  # the least that a thread loads where it takes several short rows whole
 OUTER_WAVES = 4  # of busy threads; past it, a row gets fewer threads, and vectors and smaller blocks pay
-IDLE_SHARE = 8  # an inner schedule takes over if this many times the blocks would still leave multiprocessors idle,
+IDLE_SHARE = 4  # an inner schedule takes over if this many times the blocks would still leave multiprocessors idle,
 IDLE_BLOCKS = 2  # and each has more than this many times `block_elements`
 SCAN_ROWS = 32  # a scan gives each row one thread if this many times the rows would fill the device
 

@@ -15,6 +15,7 @@ from fuser.lower.scalars import Compute, Lane, Literal, Load, Picked, Scalar, Sc
 from fuser.tuning import LONGEST_STRIDE
 
 VECTOR_BYTES = 16
+ATOMIC_LANES = 4  # floats that one instruction adds
 _REGISTER_BYTES = 4
 _LAST_PLACE = 255  # a kernel keeps the places of its lanes as bytes
 

@@ -1,15 +1,16 @@
 """How a segment walks through memory, which is most of what the heuristics go by."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fuser.lower.access import VECTOR_BYTES, Lanes, load
+from fuser.ir import DataType
+from fuser.lower.access import ATOMIC_LANES, VECTOR_BYTES, Lanes, load
 from fuser.lower.evaluate import Evaluator
-from fuser.lower.graph import Buffer, Prim
-from fuser.lower.index import Div, Expr, Index, Mod, Var, divisions_in
+from fuser.lower.graph import Buffer, Prim, Scatter
+from fuser.lower.index import ONE, ZERO, Div, Expr, Index, Mod, Var, divisions_in, variable
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Compute, DataIndex, Load, Scalar, ScalarPool, post_order
-from fuser.schedule.members import Segment
+from fuser.schedule.members import Member, Segment
 from fuser.schedule.stages import Stage
 from fuser.tuning import SECTOR, SHORT_AXIS
 
@@ -26,6 +27,7 @@ class Access:
     row_runs: tuple[Expr, ...]  # and of these rows
     transposed_at: Expr | None  # the step in columns that takes it to the next element in memory, if that is far
     transposed_run: Expr | None  # how many such steps it takes before it jumps, if it does
+    most_lanes: int = VECTOR_BYTES  # that are worth having, if it is atomic
 
     @property
     def itemsize(self) -> int:
@@ -72,8 +74,26 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
         stored = stage.is_output or stage not in used
         if stored and stage.count > 1 and not (stage.reduction and stage.reduction.terms > SHORT_AXIS):
             stores.append(access(stage.buffer, stage.own_trail.offset(member.result_index(row.expr, column)), False))
+            if isinstance(stage.prim, Scatter) and stage.prim.combiner:
+                stores[-1] = replace(stores[-1], most_lanes=_atomic_lanes(stage.prim, member, row, staged))
     loads = [access(each.buffer, each.offset, True) for each in pool if isinstance(each, Load)]
     return stores + loads, [each for each in pool if not each.variables.isdisjoint(next_column)]
+
+
+def _atomic_lanes(scatter: Scatter, member: Member, row: Var, staged: Mapping[Prim, Stage]) -> int:
+    """Neighbours in the target are best left to adjacent threads, unless one instruction adds a vector of them."""
+    if scatter.dtype.itemsize > 4:
+        return 1
+    lane = Var("lane", ATOMIC_LANES)
+    first, second = (member.locate(ZERO, column) for column in (ZERO, ONE))
+    if first[scatter.dim] != second[scatter.dim]:  # they go far apart anyway
+        return VECTOR_BYTES // scatter.dtype.itemsize
+    if (scatter.combiner, scatter.dtype) != ("add", DataType.Float) or member.columns.content % ATOMIC_LANES:
+        return 1
+    index = member.locate(row.expr, variable("chunk", member.columns.value // ATOMIC_LANES) * ATOMIC_LANES + lane.expr)
+    evaluator = Evaluator(ScalarPool(), Lanes(), staged, lambda prim, index, _: Scalar(prim.dtype, *index))
+    _, wanted = evaluator.destination(scatter, index, ALWAYS)
+    return 1 if lane in wanted.variables else ATOMIC_LANES
 
 
 def _transposed(offset: Expr, itemsize: int, step: int, runs: Iterable[Expr]) -> tuple[Expr | None, Expr | None]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from fuser.ir import DataType
-from fuser.lower.access import Granules, aligned_start, granules_of, load, offset_in
+from fuser.lower.access import ATOMIC_LANES, Granules, aligned_start, granules_of, load, offset_in
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
 from fuser.lower.index import ONE, ZERO, Expr, Index
@@ -19,8 +19,6 @@ from fuser.schedule.kinds import ByRows, Schedule
 from fuser.schedule.layout import Columns, RowLayout, layout_of
 from fuser.schedule.members import Member, Segment
 from fuser.schedule.stages import Stage
-
-_ATOMIC_LANES = 4  # floats that one instruction adds
 
 
 class Writing(IntEnum):
@@ -94,7 +92,7 @@ class Pass:
         if isinstance(stage.prim, Scatter):
             combiner = stage.prim.combiner
             how = Writing.ATOMIC if combiner else Writing.SCATTER
-        one_atomic = (combiner, buffer.dtype) == ("add", DataType.Float) and lane and lane.high < _ATOMIC_LANES
+        one_atomic = (combiner, buffer.dtype) == ("add", DataType.Float) and lane and lane.high < ATOMIC_LANES
         as_vectors = (wanted is None or lane not in wanted.variables) and (combiner is None or one_atomic)
         vector_at = aligned_start(buffer, offset, lane) if lane and as_vectors else None
         granules = None

@@ -125,3 +125,56 @@ def test_a_row_of_two_vectors_of_halves(device):
     whole_rows = replace(TINY, tiled=True)
     run_checked(fd, [x], options=whole_rows)
     assert "load_vector<16>" in fd.explain([x], options=whole_rows).kernels[0].definition
+
+
+def planned_for_h100(body, *layouts):
+    """Its plan for large inputs, each given as a shape, strides and a dtype. Their memory is never touched."""
+    inputs = [torch.empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
+    return define(body, *inputs).explain(inputs, options=Options(atomic_sums=True))
+
+
+@pytest.mark.parametrize(
+    ("body", "layouts"),
+    [
+        (lambda ops, x: ops.max(ops.cumsum(x, 1), [0]), [((16384, 63), (1, 16384), torch.double)]),
+        (
+            lambda ops, x, y: ops.sum(ops.mul(x, y), [0]),
+            [((65536, 2, 8), (8, 2, 0), torch.half), ((65536, 2, 8), (1, 0, 65536), torch.half)],
+        ),
+        (
+            lambda ops, x: [in_order(ops, x, [0, 2, 1]), ops.sum(x, [2])],
+            [((77, 3, 16384), (49152, 16384, 1), torch.int64)],
+        ),
+    ],
+)
+def test_long_rows_are_not_left_to_a_few_blocks(body, layouts):
+    plan = planned_for_h100(body, *layouts)
+    assert all(each.grid >= 32 for each in plan.kernels if max(read.nbytes for read in each.reads) > 2**19), plan
+
+
+@pytest.mark.parametrize(
+    ("body", "layout"),
+    [
+        (lambda ops, x: [ops.neg(x), ops.sum(x, [0]), ops.sum(x, [1])], ((64, 1 << 18), (1, 64), torch.float)),
+        (lambda ops, x: ops.lt(x, ops.sum(x, [0], True)), ((512, 16384), (1, 512), torch.double)),
+    ],
+)
+def test_a_transposed_store_beside_a_reduction_gets_tiles(body, layout):
+    assert "reduce:in-tiles" in planned_for_h100(body, layout).features
+
+
+@pytest.mark.parametrize(
+    ("width", "index_shape", "dtype", "lanes"),
+    [
+        (64, (4096,), torch.float, 4),
+        (77, (4096,), torch.float, 1),
+        (64, (4096, 64), torch.float, 1),
+        (64, (4096,), torch.int32, 1),
+    ],
+)
+def test_atomics_to_neighbours_go_in_a_vector_or_by_adjacent_threads(width, index_shape, dtype, lanes):
+    index = (index_shape, torch.empty(index_shape).stride(), torch.int64)
+    rows = ((4096, width), (width, 1), dtype)
+    plan = planned_for_h100(lambda ops, x, at, y: ops.scatter_add(x, at, y, 0), rows, index, rows)
+    (schedule,) = plan.kernels[-1].schedules
+    assert f"vector {lanes}" in str(schedule) and ("store:atomic-vector" in plan.features) == (lanes > 1), plan

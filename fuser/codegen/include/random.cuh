@@ -3,9 +3,9 @@
 
 namespace fuser {
 
-// Half WORD of the block for the counter (offset, position). torch lays its counters out so too, and gives each draw
+// One half of the block for the counter (offset, position). torch lays its counters out so too, and gives each draw
 // offsets of its own, so no two draws share a block. Each stream has a key of its own.
-template <int WORD> FUSER_INLINE int64 philox(int64 seed, int64 stream, int64 offset, int64 position) {
+FUSER_INLINE int64 philox(int64 seed, int64 stream, int64 offset, int64 position, bool upper) {
   using Wide = unsigned long long;
   const Wide key = Wide(seed) + Wide(stream) * 0x9e3779b97f4a7c15ull;
   unsigned key0 = key, key1 = key >> 32;
@@ -20,12 +20,12 @@ template <int WORD> FUSER_INLINE int64 philox(int64 seed, int64 stream, int64 of
     key0 += 0x9e3779b9u;
     key1 += 0xbb67ae85u;
   }
-  return WORD ? Wide(d) << 32 | c : Wide(b) << 32 | a;
+  return upper ? Wide(d) << 32 | c : Wide(b) << 32 | a;
 }
 
 // Once lanes are unrolled, `word` is a constant, and four lanes share the work of one block.
 FUSER_INLINE int64 philox_word(int64 seed, int64 stream, int64 offset, int64 position, int64 word) {
-  const Unsigned<int64> half = word & 2 ? philox<1>(seed, stream, offset, position) : philox<0>(seed, stream, offset, position);
+  const Unsigned<int64> half = philox(seed, stream, offset, position, word & 2);
   return word & 1 ? half >> 32 << 32 : half << 32;
 }
 

@@ -83,10 +83,6 @@ def _choose(
         return (outer.scan() if kind == "outer" else None) or inner.scan()
     if segment.band is not None:
         return inner.schedule()
-    if options.reduction != "inner" and (tiled := outer.in_tiles(along_rows, along_columns)):
-        return tiled
-    if kind == "outer":
-        across = outer.schedule(along_rows)
-        if options.reduction or not outer.idles(across):
-            return across
-    return inner.schedule()
+    across = outer.in_tiles(along_rows, along_columns) if options.reduction != "inner" else None
+    across = across or (outer.schedule(along_rows) if kind == "outer" else None)
+    return across if across and (options.reduction or options.tiled or not outer.idles(across)) else inner.schedule()

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from fuser import tuning
 from fuser.lower.access import VECTOR_BYTES
-from fuser.lower.graph import Scatter
 from fuser.lower.index import Expr
 from fuser.options import VECTOR_WIDTHS, DeviceProfile, Options
 from fuser.schedule.accesses import Access
@@ -51,18 +50,14 @@ class Chooser:
         self._unaligned = either(options.unaligned, count >= self._busy)
         self._tiny = count <= min(tuning.TINY_SEGMENT, profile.max_block) and not options.unaligned
         self._along_columns = [access for access in accesses if access.column_step == 1]
-        self._atomic_sizes = [
-            each.prim.dtype.itemsize if each.prim.dtype.itemsize <= 4 else VECTOR_BYTES  # only floats go in vectors
-            for each in segment.members
-            if isinstance(each.prim, Scatter) and each.prim.combiner
-        ]
+        self._most_lanes = min([VECTOR_WIDTHS[-1], *(access.most_lanes for access in accesses)])
         self._strided = [each for each in accesses if each.is_load and 1 < each.column_step <= tuning.LONGEST_STRIDE]
         self._reach = max((each.column_step * each.itemsize for each in self._strided), default=1)  # bytes a column
 
     def _widest(self, accesses: list[Access]) -> int:
         narrowest = min((access.itemsize for access in accesses), default=VECTOR_BYTES)
-        # A store or an atomic goes straight to the last cache, so those of adjacent threads should fill whole sectors.
-        widest = min(VECTOR_WIDTHS[-1], VECTOR_BYTES // max(narrowest, self._stored(accesses), *self._atomic_sizes))
+        # A store goes straight to the last cache, so those of adjacent threads should fill whole sectors.
+        widest = min(self._most_lanes, VECTOR_BYTES // max(narrowest, self._stored(accesses)))
         return min(self._options.vector or (1 if self._tiny else widest), self._unrolled)
 
     def _stored(self, accesses: list[Access]) -> int:
@@ -70,9 +65,14 @@ class Chooser:
         return max((each.itemsize for each in self._heavy(accesses) if not each.is_load), default=0)
 
     def _heavy(self, accesses: list[Access]) -> list[Access]:
-        """Those whose buffers are too large, beside the segment's largest, to be served by a cache."""
-        most = max((access.buffer.nbytes for access in self._accesses), default=0)
-        return [each for each in accesses if tuning.GRAIN_SHARE * each.buffer.nbytes >= most]
+        """Those whose buffers are too large, beside the segment's largest, to be served by a cache.
+
+        No cache gathers stores, so there it is the elements that count, however narrow.
+        """
+        largest = max(self._accesses, key=lambda access: access.buffer.nbytes, default=None)
+        most, size = (largest.buffer.nbytes, largest.itemsize) if largest else (0, 1)
+        weights = (each.buffer.nbytes * (1 if each.is_load else max(size // each.itemsize, 1)) for each in accesses)
+        return [each for each, weight in zip(accesses, weights, strict=True) if tuning.GRAIN_SHARE * weight >= most]
 
     def _widest_along_columns(self) -> int:
         """Loads that step by a few elements take whole vectors too, but so many more bytes."""

@@ -28,8 +28,10 @@ class OuterChooser(Chooser):
     def schedule(self, along_rows: list[Access]) -> Outer:
         options, profile, columns = self._options, self._profile, self._column_count
         widest, runs = self._widest(along_rows), [run for access in along_rows for run in access.row_runs]
-        if (results := self._stored([each for each in self._accesses if each.row_step == 1])) and not options.vector:
-            widest = min(widest, VECTOR_BYTES // results)
+        for each in () if options.vector else self._heavy(self._accesses):
+            # A thread stores about one vector side by side, gaps included.
+            if not each.is_load and 0 < each.row_step <= (1 if each.column_step else tuning.SHORT_STRIDE):
+                widest = min(widest, power_of_two_below(max(VECTOR_BYTES // (each.row_step * each.itemsize), 1)))
         if self._stored(along_rows) and not (options.vector or options.unaligned):
             widest = gcd(widest, self._rows.content, *(run.content for run in runs))  # no store is shifted into place
         width = self._odd_run(runs, self._rows, widest)
@@ -73,7 +75,7 @@ class OuterChooser(Chooser):
         few = tuning.IDLE_SHARE * blocks < self._profile.multiprocessors
         return few and self._count > tuning.IDLE_BLOCKS * blocks * self._profile.block_elements
 
-    def in_tiles(self, along_rows: list[Access], along_columns: list[Access]) -> Schedule | None:
+    def in_tiles(self, along_rows: list[Access], along_columns: list[Access]) -> Outer | None:
         """Each thread takes several columns of several rows, where vectors along the rows alone would not do."""
         options, profile = self._options, self._profile
         if not either(options.tiled, profile.is_large(self._count) and options.reduction is None):
@@ -116,7 +118,7 @@ class OuterChooser(Chooser):
         unroll = min(2, self._unrolled // (vector * depth))
         return Outer(vector=vector, block=block, row_threads=threads, depth=depth, persistent=persistent, unroll=unroll)
 
-    def _of_whole_rows(self, along_columns: list[Access]) -> Schedule | None:
+    def _of_whole_rows(self, along_columns: list[Access]) -> Outer | None:
         """A thread takes as many short rows as make whole vectors, unless it would then store too long a run."""
         width = self._columns.value
         row_bytes = width * min((access.itemsize for access in along_columns), default=4)
