@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,11 +25,18 @@ def forward_metadata() -> Any:
     return torch._guards.TracingContext.get().fw_metadata
 
 
-def result_positions(in_inputs: bool) -> tuple[int, ...]:
-    """Among that graph's outputs: of the results that AOTAutograd makes anew from the real inputs, or of the others."""
+class Positions(NamedTuple):
+    """Of the user's results, among a forward or inference graph's outputs."""
+
+    input_views: tuple[int, ...]  # which AOTAutograd makes anew from the real inputs
+    others: tuple[int, ...]
+
+
+def result_positions() -> Positions:
     known = forward_metadata()
-    results = enumerate(known.output_info, len(known.tokens) + known.num_mutated_inp_runtime_indices)
-    return tuple(at for at, each in results if (each.output_type.name in ("alias_of_input", "is_input")) is in_inputs)
+    results = dict(enumerate(known.output_info, len(known.tokens) + known.num_mutated_inp_runtime_indices))
+    views = tuple(at for at, each in results.items() if each.output_type.name in ("alias_of_input", "is_input"))
+    return Positions(views, tuple(sorted(results.keys() - views)))
 
 
 def refuse_merged_inputs(traced: Graph) -> None:

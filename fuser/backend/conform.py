@@ -45,7 +45,7 @@ def conforming(decompositions: Mapping[Any, Decomposition], whole: Collection[An
 
 
 def is_left(node: Node) -> bool:
-    """Whether torch has to run `node`, as it must to raise its own error."""
+    """Whether torch has to run `node`: to raise its own error, or to make a view that a region takes as an input."""
     return _LEFT in node.meta
 
 

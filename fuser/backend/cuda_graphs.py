@@ -23,7 +23,7 @@ from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
 from fuser.backend.translate import can_fuse
 from fuser.backend.values import Boxed, Memory, example, is_tensor, storage_of
-from fuser.backend.writes import written_input
+from fuser.backend.view_writes import written_input
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
 
@@ -42,7 +42,7 @@ class Recording(NamedTuple):
 
 
 def recording_of(module: GraphModule, kind: str) -> Recording:
-    results = () if kind == "backward" else result_positions(in_inputs=False)
+    results = () if kind == "backward" else result_positions().others
     return Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind), results)
 
 

@@ -29,6 +29,11 @@ def _new_empty(b: Builder, x: Operand, size: Sequence[Extent], *_: object, **__:
     return _full(b, size, 0)
 
 
+@MOVEMENT.of("zero")
+def _zero(b: Builder, x: Operand) -> Any:
+    return _full(b, x.shape, 0)
+
+
 @MOVEMENT.of("scalar_tensor")
 def _scalar_tensor(b: Builder, value: Any, **_: object) -> Any:
     return _full(b, [], value)
@@ -115,8 +120,10 @@ def _select_scatter(b: Builder, x: Operand, src: Operand, dim: int, index: Exten
 @MOVEMENT.of("diagonal_scatter")
 def _diagonal_scatter(b: Builder, x: Operand, src: Operand, offset: Extent = 0, dim1: int = 0, dim2: int = 1) -> Any:
     """Spreads each element of `src` along its row, and keeps it where that meets the diagonal."""
-    if not isinstance(offset, int) or static(src.example.size(-1)) == 0:
+    if not isinstance(offset, int) or 0 in map(static, src.example.shape):
         raise UnsupportedError("its diagonal varies, or is empty")
+    if str(src.example.shape) != str(x.example.diagonal(offset, dim1, dim2).shape):
+        raise UnsupportedError("the source may have another shape than the diagonal")
     dim1, dim2, start = dim1 % x.rank, dim2 % x.rank, max(-offset, 0)
     placed = b.ops.pad(b.cast(src, b.dtype), [start, x.size(dim1) - start - src.size(-1)])
     dims = [*(dim for dim in range(x.rank) if dim not in (dim1, dim2)), dim1]

@@ -45,7 +45,7 @@ def respell(module: GraphModule) -> None:
             graph.erase_node(node)
         elif node.target is operator.pow and isinstance(node.args[0], int | float) and _is_strided(node):
             node.target = torch.pow  # a graph that runs eagerly is printed, and `-2 ** x` is not `(-2) ** x`
-        elif (node.op, node.target) == ("call_method", "fill_diagonal_"):
+        elif _name(node) == "fill_diagonal_" and not _wraps(node):
             node.op, node.target = "call_function", fill_diagonal_
         elif _name(node) in _SUMS and "alpha" in node.kwargs and _has_symbolic_float(node):
             (first, second), is_reversed = node.args, _name(node) == "rsub"
@@ -57,10 +57,7 @@ def respell(module: GraphModule) -> None:
 
 
 def fill_diagonal_(tensor: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
-    """torch's is traced with the tensor's offset built in, which Dynamo does not guard."""
-    if wrap and tensor.ndim == 2:  # the diagonal starts again after each row that it leaves out
-        rows, columns = (torch.arange(size, device=tensor.device) for size in tensor.shape)
-        return tensor.masked_fill_((rows % (tensor.size(1) + 1))[:, None] == columns, fill_value)
+    """torch's is traced with the tensor's offset built in, which nothing guards. The name marks it as a write."""
     diagonal = tensor
     while diagonal.ndim > 1:
         diagonal = diagonal.diagonal()
@@ -76,6 +73,8 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
     for node, real in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
         if _is_strided(node):
             given[_storage(node)].append((_value(node), real))
+    if any(_name(node) == "fill_diagonal_" and _wraps(node) for node in module.graph.nodes):
+        raise MistracedError("it fills a diagonal that wraps")
     if reason := next(chain(_of_views(written, results, given), _of_written_inputs(written, results, given)), None):
         raise MistracedError(reason)
 
@@ -137,6 +136,10 @@ def _name(node: Node) -> str:
 
 def _has_symbolic_float(node: Node) -> bool:
     return len(node.args) == 2 and isinstance(_value(node.args[1]), torch.SymFloat)
+
+
+def _wraps(fill: Node) -> bool:
+    return any((*fill.args[2:], fill.kwargs.get("wrap")))
 
 
 def _is_idle_dropout(node: Node) -> bool:

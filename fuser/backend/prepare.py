@@ -19,15 +19,15 @@ aten: Any = torch.ops.aten
 _MEASURES = (aten.sym_size.int, aten.sym_numel.default, aten.sym_stride.int, aten.sym_storage_offset.default)
 
 
-def prepare(graph: Graph, fusable: Callable[[Node], bool], in_inputs: Container[int] = ()) -> list[Node]:
+def prepare(graph: Graph, fusable: Callable[[Node], bool], input_views: Container[int] = ()) -> list[Node]:
     """The nodes to run, in order: torch's, but with bookkeeping as early as its operands allow.
 
-    `in_inputs` has the positions of the outputs that are views of inputs in eager.
+    `input_views` has the positions of the outputs that are views of inputs in eager.
     """
     split_results(graph, RULES.__contains__, fusable)
     _work_out_sizes(graph)
     graph.eliminate_dead_code(Node.is_impure)  # which, unlike the default, keeps unused draws
-    place_updates(graph, fusable, in_inputs)
+    place_updates(graph, fusable, input_views)
     after: dict[Node, int] = {}
     for position, node in enumerate(graph.nodes):
         moves = is_bookkeeping(node) or node.op == "placeholder"

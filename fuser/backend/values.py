@@ -46,7 +46,8 @@ def nbytes(node: Node) -> int:
 
 
 def storage_of(tensor: torch.Tensor) -> StorageWeakRef:
-    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+    """Under `vmap` or `grad`, that of the tensor which it wraps."""
+    return StorageWeakRef(torch.func.debug_unwrap(tensor).untyped_storage())  # type: ignore[no-untyped-call]
 
 
 def memory_of(nodes: Iterable[Node]) -> Memory:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch._functorch import config as aot_config
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
+from torch._inductor import config as inductor_config
 from torch._inductor.output_code import OutputCode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
@@ -22,6 +23,7 @@ from torch.utils._sympy.symbol import SymT, symbol_is_type
 from fuser.backend.coverage import Coverage
 from fuser.backend.cuda_graphs import Recording
 from fuser.backend.mistraced import Assembled
+from fuser.backend.pitfalls import fill_diagonal_
 from fuser.backend.regions import definition_of
 from fuser.backend.values import Boxed, storage_of
 from fuser.frontend.definition import FusionDefinition
@@ -59,9 +61,14 @@ def keeping_passes(settings: Hashable, inputs: Sequence[object], start: Start) -
     tag = repr((torch.compiler.config.cache_key_tag, *unkeyed))
     # A backward pass that compiled at its first call would do so outside these settings, and nothing would be kept.
     switches = {"bundled_autograd_cache": True, "force_non_lazy_backward_lowering": True}
+    # The tag covers our source, and so what a respelled op does.
+    ours = {f"{fill_diagonal_.__module__}.{fill_diagonal_.__name__}": ""}
+    cacheable = inductor_config.patch(
+        unsafe_marked_cacheable_functions=inductor_config.unsafe_marked_cacheable_functions | ours
+    )
     token = _start.set(start)
     try:
-        with aot_config.patch(switches), torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
+        with aot_config.patch(switches), cacheable, torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
             yield
     finally:
         _start.reset(token)

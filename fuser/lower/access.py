@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from fuser.ir import Kind
+from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import convert
 from fuser.lower.graph import Buffer
 from fuser.lower.index import ZERO, Expr, Index, Var, as_expr, dot, flatten, is_multiple, substituted, unclamped
@@ -195,3 +195,7 @@ def _load_granule(
             last = pool.make(Straddling, buffer, tail, width)
     either = first and last and pool.make(Vector, width, Own.SELECT, ALWAYS.requiring(start), last, first)
     return pool.make(Load, buffer, start, predicate, width, either or first or last)
+
+
+def has_vector_atomic(combiner: str | None, dtype: DataType) -> bool:
+    return (combiner, dtype) == ("add", DataType.Float)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from fuser.ir import DataType
-from fuser.lower.access import ATOMIC_LANES, VECTOR_BYTES, Lanes, load
+from fuser.lower.access import ATOMIC_LANES, VECTOR_BYTES, Lanes, has_vector_atomic, load
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Scatter
 from fuser.lower.index import ONE, ZERO, Div, Expr, Index, Mod, Var, divisions_in, variable
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Compute, DataIndex, Load, Scalar, ScalarPool, post_order
+from fuser.options import VECTOR_WIDTHS
 from fuser.schedule.members import Member, Segment
 from fuser.schedule.stages import Stage
 from fuser.tuning import SECTOR, SHORT_AXIS
@@ -27,7 +27,7 @@ class Access:
     row_runs: tuple[Expr, ...]  # and of these rows
     transposed_at: Expr | None  # the step in columns that takes it to the next element in memory, if that is far
     transposed_run: Expr | None  # how many such steps it takes before it jumps, if it does
-    most_lanes: int = VECTOR_BYTES  # that are worth having, if it is atomic
+    most_lanes: int = VECTOR_WIDTHS[-1]  # that are worth having; fewer for an atomic
 
     @property
     def itemsize(self) -> int:
@@ -88,7 +88,7 @@ def _atomic_lanes(scatter: Scatter, member: Member, row: Var, staged: Mapping[Pr
     first, second = (member.locate(ZERO, column) for column in (ZERO, ONE))
     if first[scatter.dim] != second[scatter.dim]:  # they go far apart anyway
         return VECTOR_BYTES // scatter.dtype.itemsize
-    if (scatter.combiner, scatter.dtype) != ("add", DataType.Float) or member.columns.content % ATOMIC_LANES:
+    if not has_vector_atomic(scatter.combiner, scatter.dtype) or member.columns.content % ATOMIC_LANES:
         return 1
     index = member.locate(row.expr, variable("chunk", member.columns.value // ATOMIC_LANES) * ATOMIC_LANES + lane.expr)
     evaluator = Evaluator(ScalarPool(), Lanes(), staged, lambda prim, index, _: Scalar(prim.dtype, *index))

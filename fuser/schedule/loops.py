@@ -6,8 +6,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from fuser.ir import DataType
-from fuser.lower.access import ATOMIC_LANES, Granules, aligned_start, granules_of, load, offset_in
+from fuser.lower.access import ATOMIC_LANES, Granules, aligned_start, granules_of, has_vector_atomic, load, offset_in
 from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
 from fuser.lower.index import ONE, ZERO, Expr, Index
@@ -92,7 +91,7 @@ class Pass:
         if isinstance(stage.prim, Scatter):
             combiner = stage.prim.combiner
             how = Writing.ATOMIC if combiner else Writing.SCATTER
-        one_atomic = (combiner, buffer.dtype) == ("add", DataType.Float) and lane and lane.high < ATOMIC_LANES
+        one_atomic = has_vector_atomic(combiner, buffer.dtype) and lane and lane.high < ATOMIC_LANES
         as_vectors = (wanted is None or lane not in wanted.variables) and (combiner is None or one_atomic)
         vector_at = aligned_start(buffer, offset, lane) if lane and as_vectors else None
         granules = None

@@ -91,6 +91,10 @@ def test_a_write_to_a_part_touches_only_that_part(device, function):
     assert all(each.position is not None for each in written) and "update:in-place" not in plans[0].features
 
 
+def added_to(x, *subscripts):
+    x[subscripts] += 1
+
+
 # Each write, and the elements of a 16 x 16 input that it changes.
 THROUGH_VIEWS = {
     "step": (lambda x: x[1::2].fill_(3), 128),
@@ -98,6 +102,10 @@ THROUGH_VIEWS = {
     "step, then block": (lambda x: x[1::2, 8:].add_(1), 64),
     "block, then step": (lambda x: x[12:, ::2].sin_(), 32),
     "rows of a step": (lambda x: x[::4].index_fill_(0, torch.arange(2, device=x.device), 5), 64),
+    "augmented": (lambda x: added_to(x, slice(None, None, 2)), 128),
+    "augmented, nested": (lambda x: added_to(x, slice(1, None, 2), slice(8, None)), 64),
+    "twice": (lambda x: x[:, ::2].add_(1).mul_(2), 128),
+    "cleared diagonal": (lambda x: x.diagonal().zero_(), 16),
     "diagonal": (lambda x: x.diagonal(-2).add_(1), 14),
     "fill_diagonal_": (lambda x: x.fill_diagonal_(7), 16),
     "as_strided": (lambda x: x.as_strided([3, 5], [1, 10]).neg_(), 15),
@@ -133,6 +141,30 @@ def test_a_write_with_a_step_may_read_the_rest_of_its_input(device, dynamic):
         inputs = [torch.randn(size, size, device=device) for _ in range(2)]
         twins = copy.deepcopy(inputs)
         torch.testing.assert_close([compiled(*inputs), inputs], [function(*twins), twins])
+
+
+@pytest.mark.parametrize("second", [lambda y, w: y[::2].zero_(), lambda y, w: y.copy_(w), lambda y, w: y.add_(1)])
+def test_two_written_inputs_may_be_parts_of_one_buffer(device, second):
+    def function(x, y, w):
+        x[::2].sin_()
+        second(y, w)
+        return x @ y, x + y
+
+    both, w = torch.randn(2, 4, 4, device=device), torch.randn(4, 4, device=device)
+    twin = both.clone()
+    torch.testing.assert_close([planned(function, *both, w)[0], both], [function(*twin, w), twin])
+
+
+@pytest.mark.parametrize("shape", [(2,), ()])
+def test_a_source_that_does_not_fit_its_diagonal_is_refused(device, shape):
+    compiled = torch.compile(lambda x, y: torch.diagonal_scatter(x, y), backend=Backend())
+    with pytest.raises(RuntimeError, match="expected src to have a size equal to"):
+        compiled(torch.ones(4, 4, device=device), torch.ones(shape, device=device))
+
+
+@pytest.mark.parametrize("transform", [torch.vmap, torch.func.grad])
+def test_a_write_under_a_function_transform(device, transform):
+    compare(transform(lambda x: (x * x - 1).relu_().sum()), [torch.randn(3, 4, device=device)])
 
 
 @pytest.mark.parametrize("write", [lambda x: x[:, 2:4].neg_(), lambda x: x.neg_(), lambda x: x[::2].neg_()])

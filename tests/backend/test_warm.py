@@ -39,6 +39,10 @@ def constants(x, weight):
     return (x * torch.tensor([1.0, 2, 3, 4, 5, 6, 7, 8], device=x.device)) @ weight, x.sort().values
 
 
+def off_diagonal(x, weight):
+    return (x @ weight).fill_diagonal_(0)
+
+
 def recomputed(x, weight):
     return checkpoint(layer, x, weight, use_reentrant=False)
 
@@ -48,7 +52,7 @@ def branches(x, weight):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("function", [layer, constants])
+@pytest.mark.parametrize("function", [layer, constants, off_diagonal])
 def test_a_second_compile_neither_traces_nor_plans(device, function, dynamic, monkeypatch):
     inputs, coverages = (torch.randn(6, 8, device=device), torch.randn(8, 8, device=device)), []
 

@@ -84,5 +84,8 @@ def _choose(
     if segment.band is not None:
         return inner.schedule()
     across = outer.in_tiles(along_rows, along_columns) if options.reduction != "inner" else None
-    across = across or (outer.schedule(along_rows) if kind == "outer" else None)
-    return across if across and (options.reduction or options.tiled or not outer.idles(across)) else inner.schedule()
+    if across is None and kind == "outer":
+        across = outer.schedule(along_rows)
+    if across is None or (outer.idles(across) and not (options.reduction or options.tiled)):
+        return inner.schedule()
+    return across

@@ -28,10 +28,8 @@ class OuterChooser(Chooser):
     def schedule(self, along_rows: list[Access]) -> Outer:
         options, profile, columns = self._options, self._profile, self._column_count
         widest, runs = self._widest(along_rows), [run for access in along_rows for run in access.row_runs]
-        for each in () if options.vector else self._heavy(self._accesses):
-            # A thread stores about one vector side by side, gaps included.
-            if not each.is_load and 0 < each.row_step <= (1 if each.column_step else tuning.SHORT_STRIDE):
-                widest = min(widest, power_of_two_below(max(VECTOR_BYTES // (each.row_step * each.itemsize), 1)))
+        if (spacing := self._stored_spacing()) and not options.vector:
+            widest = min(widest, power_of_two_below(max(VECTOR_BYTES // spacing, 1)))
         if self._stored(along_rows) and not (options.vector or options.unaligned):
             widest = gcd(widest, self._rows.content, *(run.content for run in runs))  # no store is shifted into place
         width = self._odd_run(runs, self._rows, widest)
@@ -68,6 +66,12 @@ class OuterChooser(Chooser):
             and steps_in_registers(self._columns, threads, self._columns.value) * vector <= self._held
         )
         return replace(self._plain(vector, block, threads), persistent=persistent, unaligned=unaligned, run=width)
+
+    def _stored_spacing(self) -> int:
+        """The most bytes from one row's element to the next one's, in a large store that runs across the rows; or 0."""
+        stores = (each for each in self._heavy(self._accesses) if not each.is_load)
+        across = (each for each in stores if each.row_step <= (1 if each.column_step else tuning.SHORT_STRIDE))
+        return max((each.row_step * each.itemsize for each in across), default=0)
 
     def idles(self, schedule: Outer) -> bool:
         """Whether a few blocks would work through long rows that were not cut, which clusters can still spread."""
