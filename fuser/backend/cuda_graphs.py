@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from fuser.backend.aliases import forward_metadata, result_positions
 from fuser.backend.constants import is_constant
+from fuser.backend.in_place import writes_elements
 from fuser.backend.passes import is_gradient
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
@@ -146,7 +147,7 @@ def _work_on_the_host(module: GraphModule) -> Iterator[str]:
     for node in module.graph.nodes:
         if (name := higher_order_name(node)) in CONTROL_FLOW:
             yield f"{name} waits for the GPU"
-        elif is_write(node) and node.target is not torch.ops.aten.copy_.default:
+        elif is_write(node) and not writes_elements(node):
             yield f"{node.target} may give an input other memory"
         elif is_tensor(node) and example(node).is_cpu and node.users and not _is_built_in(node):
             yield f"{node.name} is on the CPU"

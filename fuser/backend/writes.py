@@ -9,6 +9,7 @@ from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
+from fuser.backend.in_place import copies_in, restore_in_place
 from fuser.backend.scatters import SCATTERS
 from fuser.backend.values import example, is_tensor, memory_of, storage_of
 from fuser.backend.view_writes import VIEW_OF, can_update, narrow, skip_round_trips, view_after
@@ -36,10 +37,10 @@ def place_updates(graph: Graph, fusable: Callable[[Node], bool], input_views: Co
     Where only a part changes, as of a cache, later nodes then read the input, and no whole new value is ever made.
     Nor is one made for the outputs at the positions `input_views`, which may lie in the input's memory.
     """
-    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    if not writes:
+    if not (written := memory_of(copies_in(graph))):
         return
-    written, outputs = memory_of(writes), list(enumerate(tree_leaves(graph.output_node().args)))
+    restore_in_place(graph, fusable, written)
+    writes, outputs = copies_in(graph), list(enumerate(tree_leaves(graph.output_node().args)))
     returned = {_memory(each) for at, each in outputs if at not in input_views}
     viewed = {_memory(each) for at, each in outputs if at in input_views}
     skip_round_trips(graph, fusable, written)

@@ -235,6 +235,23 @@ def test_a_static_cache_is_written_and_draws_differ_in_each_replay(device, repla
 
 
 @on_a_gpu
+@pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.parametrize("write", [lambda x, y: x.diagonal().add_(y[0]), lambda x, y: x.addmm_(y, y)])
+def test_writes_through_a_view_or_by_torch_reach_the_input_in_each_call(device, replayed, write, is_static):
+    def function(x, y):
+        write(x, y)
+        return y + 1
+
+    x, y = torch.zeros(8, 8, device=device), torch.ones(8, 8, device=device)
+    if is_static:
+        torch._dynamo.mark_static_address(x)
+    compiled, twin = torch.compile(function, backend=Backend(), mode="reduce-overhead"), x.clone()
+    for _ in range(6):
+        assert_close([compiled(x, y), x], [function(twin, y), twin])
+    assert bool(replayed) == is_static
+
+
+@on_a_gpu
 def test_a_written_input_may_move_off_a_boundary(device, replayed):
     rows = torch.zeros(9, 3, device=device)
     compiled = torch.compile(lambda row: row.add_(1).sum(), backend=Backend(), mode="reduce-overhead")

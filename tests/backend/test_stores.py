@@ -155,6 +155,31 @@ def test_two_written_inputs_may_be_parts_of_one_buffer(device, second):
     torch.testing.assert_close([planned(function, *both, w)[0], both], [function(*twin, w), twin])
 
 
+@pytest.mark.parametrize(
+    ("write", "op"),
+    [
+        (lambda x, y: x.addmm_(y, y, beta=2), "addmm_.default"),
+        (lambda x, y: x.put_(y.argmax(), y.amin()), "put_.default"),
+        (lambda x, y: x.masked_scatter_(y > 0, y), "masked_scatter_.default"),
+        (lambda x, y: x.hypot_(y), "hypot_.default"),
+        (lambda x, y: x.hypot_(y.double()), "hypot.default"),
+        (lambda x, y: x.copy_(x.addmm(x, y)), "addmm.default"),
+        (lambda x, y: (x.hypot_(y), y.zero_()), "hypot.default"),
+    ],
+)
+def test_an_op_of_torchs_writes_in_place_where_that_is_the_same(device, write, op):
+    def function(x, y):
+        before = x.sum(0)
+        write(x, y)
+        return before, x
+
+    inputs = [torch.randn(4, 4, device=device) for _ in range(2)]
+    twins = copy.deepcopy(inputs)
+    results, _, coverage = planned(function, *inputs)
+    torch.testing.assert_close([results, inputs], [function(*twins), twins])
+    assert f"aten.{op}" in coverage.left, coverage
+
+
 @pytest.mark.parametrize("shape", [(2,), ()])
 def test_a_source_that_does_not_fit_its_diagonal_is_refused(device, shape):
     compiled = torch.compile(lambda x, y: torch.diagonal_scatter(x, y), backend=Backend())
