@@ -160,8 +160,8 @@ _BY_AREA = {
         ("a swap clears the rest of its word", "(seen & ~mask) | bits << shift", "bits << shift"),
         (
             "a maximum goes as a vector of sums",
-            '(combiner, buffer.dtype) == ("add", DataType.Float)',
-            "buffer.dtype is DataType.Float",
+            '(combiner, dtype) == ("add", DataType.Float)',
+            "dtype is DataType.Float",
         ),
     ],
     "layouts": [
