@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
@@ -73,10 +73,24 @@ def refuse_pitfalls(module: GraphModule, inputs: Sequence[Any]) -> None:
     for node, real in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True):
         if _is_strided(node):
             given[_storage(node)].append((_value(node), real))
-    if any(_name(node) == "fill_diagonal_" and _wraps(node) for node in module.graph.nodes):
-        raise MistracedError("it fills a diagonal that wraps")
-    if reason := next(chain(_of_views(written, results, given), _of_written_inputs(written, results, given)), None):
+    reasons = chain(
+        _of_addresses(module.graph, written, given),
+        _of_views(written, results, given),
+        _of_written_inputs(written, results, given),
+    )
+    if reason := next(reasons, None):
         raise MistracedError(reason)
+
+
+def _of_addresses(graph: Graph, written: Sequence[Node], given: _Inputs) -> Iterator[str]:
+    """These ops count in the storage, and a written input's new value is traced as lying in one of its own."""
+    changed = set(map(_storage, written)) & given.keys()
+    for node in graph.nodes:
+        if _name(node) == "fill_diagonal_" and _wraps(node):
+            yield "it fills a diagonal that wraps"
+        addresses = _name(node) == "as_strided" and _is_strided(node) and _storage(node) in changed
+        if addresses and any(real.nbytes < real.untyped_storage().nbytes() for _, real in given[_storage(node)]):
+            yield "it takes as_strided of a written input that is only a part of its storage"
 
 
 def _of_views(written: Sequence[Node], results: Sequence[Node], given: _Inputs) -> Iterator[str]:

@@ -180,6 +180,16 @@ def test_an_op_of_torchs_writes_in_place_where_that_is_the_same(device, write, o
     assert f"aten.{op}" in coverage.left, coverage
 
 
+@pytest.mark.parametrize("part", [lambda x: x[1::2, 1::2], lambda x: x[2:], lambda x: x[:1, :2]])
+def test_as_strided_reads_the_storage_of_a_written_input(device, part):
+    def function(x):
+        return x.add_(1).as_strided([3], [2]) * 2
+
+    whole = torch.randn(8, 8, device=device)
+    twin = whole.clone()
+    torch.testing.assert_close([planned(function, part(whole))[0], whole], [function(part(twin)), twin])
+
+
 @pytest.mark.parametrize("shape", [(2,), ()])
 def test_a_source_that_does_not_fit_its_diagonal_is_refused(device, shape):
     compiled = torch.compile(lambda x, y: torch.diagonal_scatter(x, y), backend=Backend())
