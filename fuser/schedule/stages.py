@@ -133,9 +133,14 @@ def choose_stages(
     for stage in stages.values():
         for memory in {None if overlapping else leaf.buffer for leaf in stage.leaves if isinstance(leaf, Source)}:
             readers[memory].append(stage)
+    writers: defaultdict[Buffer, list[Stage]] = defaultdict(list)
     for store in updates:
         add(store, targets[store], True)
-        stages[store].after += tuple(readers[None])
+        # A launch that scatters into a buffer writes it in no other way, even in another part.
+        earlier = writers[targets[store]]
+        apart = (each for each in earlier if isinstance(store, Scatter) or isinstance(each.prim, Scatter))
+        stages[store].after += (*readers[None], *apart)
+        earlier.append(stages[store])
         stages[store].overwrites = readers[targets[store]]
     return list(stages.values()), staged
 

@@ -200,3 +200,14 @@ def test_a_small_scatter_has_copies_only_for_a_crowd(device, rows, has_copies):
     fd, options = define(lambda ops, x, at: ops.scatter_add(x, at, 1.0, 0), *inputs), Options(atomic_sums=True)
     assert fd.execute(inputs, options=options)[0][0].tolist() == [4096] * 8
     assert ("scatter:copies" in fd.explain(inputs, options=options).features) == has_copies
+
+
+@pytest.mark.parametrize("options", [ATOMIC, SORTED])
+@pytest.mark.parametrize("rest", [lambda ops, y, *_: ops.neg(y), lambda ops, y, at, v: ops.scatter(y, at, v, 0)])
+def test_one_part_of_an_input_takes_a_scatter_and_another_is_written(device, options, rest):
+    def body(ops, x, at, v):
+        first, second = ops.slice(x, [0, 0], [4, 8]), ops.slice(x, [4, 0], [8, 8])
+        return {0: ops.cat([ops.scatter_add(first, at, v, 0), rest(ops, second, at, v)], 0)}
+
+    inputs = [whole_numbers(8, 8, device=device), torch.tensor([3, 1], device=device), torch.ones(2, 8, device=device)]
+    run_checked(updating(body, *inputs), inputs, options=options)
