@@ -28,6 +28,7 @@ _COMPILES = re.compile(r"\btorch\.(?:compile|_dynamo)\b|\.compile\(|^(?:import|f
 _LOOKALIKES = {
     "a C++ test": re.compile(r"\bTEST(?:_F|_P)?\(|\bFusionGuard \w+\(|\bTensorView ?\* ?\w+ ="),
     "a dump of nvFuser's IR": re.compile(r"%kernel(?:_math)? \{|^T\d+_[gl]\w*\["),
+    "an entry for `fusefuzz replay`": re.compile(r'^\W*"version": ?\d+,'),
 }
 
 

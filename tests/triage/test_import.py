@@ -186,6 +186,13 @@ def test_a_report_without_a_fusion_is_still_classified():
     assert only(b"").status == "no-program"
 
 
+@pytest.mark.parametrize("text", ['{\n  "version": 2,\n  "title": "cut', '{"version":1,"title":""}'])
+def test_an_entry_is_sent_to_replay(text):
+    result = only(text)
+    assert result.status == "no-program"
+    assert "an entry for `fusefuzz replay`" in result.notes[1]
+
+
 @pytest.mark.parametrize(
     ("source", "shape", "strides", "offset", "values"),
     [
