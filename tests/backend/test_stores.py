@@ -129,6 +129,19 @@ def test_a_write_through_a_view_with_gaps_touches_only_that_view(device, name):
     assert [math.prod(each.sizes) for kernel in plans[0].kernels for each in kernel.writes] == [changed]
 
 
+@pytest.mark.parametrize("first", [lambda x: x.mul_(2), lambda x: x[::2].fill_(1), lambda x: x.diagonal().zero_()])
+def test_a_write_with_a_step_keeps_an_earlier_write(device, first):
+    def function(x):
+        first(x)
+        x[1::3] = 5
+
+    x = torch.randn(6, 6, device=device)
+    twin = x.clone()
+    planned(function, x)
+    function(twin)
+    torch.testing.assert_close(x, twin)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_write_with_a_step_may_read_the_rest_of_its_input(device, dynamic):
     def function(x, y):
