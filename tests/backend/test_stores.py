@@ -307,6 +307,16 @@ def test_foreach_ops(device):
     assert not compare(function, [torch.randn(size, device=device) for size in (5, 40)]).left
 
 
+def test_foreach_ops_keep_their_keywords(device):
+    def function(*some):
+        moved = torch._foreach_sub(some, torch._foreach_neg(some), alpha=0.25)
+        torch._foreach_add_(moved, some, alpha=-2)
+        torch._foreach_addcmul_(moved, some, some, value=0.5)
+        return moved, torch._foreach_norm(moved, 1, dtype=torch.float64)
+
+    assert not compare(function, [torch.arange(size, device=device).float() for size in (5, 40)]).left
+
+
 def test_a_short_topk_and_its_gradient(device):
     def function(x):
         values, places = x.softmax(-1).topk(3)
