@@ -13,13 +13,18 @@ SOURCE = Path(__file__).parents[2] / "fuser"
 class Fault(NamedTuple):
     area: str
     name: str
-    right: str  # occurs exactly once in the compiler
+    right: str  # occurs exactly once in the compiler, or in the backend
     wrong: str
+
+    @property
+    def is_in_backend(self):
+        return self.area == "backend"
 
     def planted(self):
         """The path under `fuser/` of the file that it changes, and that file's text with the fault."""
         right = re.compile(r"\s*".join(map(re.escape, re.findall(r"\w+|\S", self.right))))
-        paths = (path for path in SOURCE.rglob("*") if path.suffix in (".py", ".cuh") and path.parent.name != "backend")
+        sources = (path for path in SOURCE.rglob("*") if path.suffix in (".py", ".cuh"))
+        paths = (path for path in sources if path.is_relative_to(SOURCE / "backend") == self.is_in_backend)
         found = [(path, match) for path in paths for match in right.finditer(path.read_text(encoding="utf-8"))]
         if len(found) != 1:
             raise ValueError(f"{self.name}: expected {self.right!r} once, got it in {[path.name for path, _ in found]}")
@@ -208,6 +213,38 @@ _BY_AREA = {
             "if output in views:",
             "if output in views and views[output].root == views[output].target:",
         ),
+    ],
+    "backend": [
+        ("a region may write before another has read", "node.meta.get(_READERS, [])", "[]"),
+        (
+            "a write through a view drops those before it",
+            "and _is_part(_whole_and_part(source)[0], whole, scatters)",
+            "",
+        ),
+        ("a stepped write loses its view", "= (view, source), place", "= (whole, source), place"),
+        (
+            "an op put back in place writes nothing",
+            "(op := _in_place_form(value.target))",
+            "(op := _in_place_form(value.target) and value.target)",
+        ),
+        ("a written diagonal ignores its offset", "b.ops.iota(x.size(dim1), offset)", "b.ops.iota(x.size(dim1))"),
+        ("a foreach op drops its keywords", "function(*row, **keywords)", "function(*row)"),
+        (
+            "an average never counts the padding",
+            "-padding * with_padding, windows.size + padding * with_padding",
+            "0, windows.size",
+        ),
+        (
+            "a pool's gradient misses its last window",
+            "Line(1, margin + apart, apart))",
+            "Line(1, margin + apart - 1, apart))",
+        ),
+        (
+            "a reflection repeats the edge",
+            "b.ops.sub(size - 1, b.ops.abs(positions))",
+            "b.ops.sub(size - 1, positions)",
+        ),
+        ("resizing never aligns corners", "at * scale if self.align_corners else", ""),
     ],
 }
 FAULTS = [Fault(area, *row) for area, rows in _BY_AREA.items() for row in rows]
