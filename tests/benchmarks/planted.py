@@ -57,11 +57,14 @@ def main(cases: int = 2000, seed: int = 1, jobs: int = 2, only: str = "", contro
     with ThreadPoolExecutor(jobs) as pool:
         findings = pool.map(lambda fault: first_finding(fault, fault.is_in_backend, cases, seed), faults)
         for fault, finding in zip(faults, findings, strict=True):
-            needed |= {fault: finding["first_case"] + 1} if finding else {}
+            if finding:
+                needed[fault] = finding["first_case"] + 1
             found = f"{needed[fault]} | {finding['kind']}" if finding else "missed | "
             print(f"| {fault.area} | {fault.name} | {found} |", flush=True)
     print(f"\n{len(needed)} of {len(faults)} found within {cases} cases.")
-    for in_backend in sorted({fault.is_in_backend for fault in needed}) if control else ():
+    if not control:
+        return
+    for in_backend in sorted({fault.is_in_backend for fault in needed}):
         most = max(count for fault, count in needed.items() if fault.is_in_backend == in_backend)
         if finding := first_finding(None, in_backend, most, seed):
             raise SystemExit(f"The unchanged source fails too, so these figures are void: {finding['signature']}")
