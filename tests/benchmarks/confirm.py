@@ -3,7 +3,7 @@
 python -m tests.benchmarks.confirm CAMPAIGN_OR_ENTRIES... [--jobs 14] [--time 60] [--out FILE.json]
 
 Each script runs in a new fork of this process, which has loaded no target and never touches CUDA. The exit status is 1
-unless every distinct finding is confirmed.
+unless every distinct finding is confirmed. A fault of torch's tracing need not pass on the fuser, which inherits it.
 """
 
 import argparse
@@ -26,13 +26,15 @@ from statistics import median
 
 import torch
 
-from corpus.export import as_script, as_torch
 from corpus.export.scripts import compared_backends
+from corpus.formats import FUSION, language_name
 from corpus.store import find_entries, read_entry, write_atomically
-from corpus.targets import backend_of
+from corpus.targets import FUSER_BACKEND, backend_of
 from fuzz.campaign.groups import grouped
 from fuzz.campaign.known import finding_in
+from fuzz.languages import repro_of
 from fuzz.layout import ENTRIES, LEDGER
+from fuzz.signatures import stage_in
 from fuzz.workers import forkserver
 from fuzz.workers.pool import Job, Pool
 from oracles.failures import classify_text, crash, hang
@@ -45,6 +47,7 @@ class Result:
     """What did not get its turn in time stays None."""
 
     entry: str
+    language: str
     target: str
     signature: str
     kind: str
@@ -63,7 +66,14 @@ def findings(paths):
     folders = [path / ENTRIES if (path / LEDGER).exists() else path for path in paths]
     files = [file for path in folders for file in (find_entries(path) if path.is_dir() else [path])]
     results = [
-        Result(str(file), entry.target, entry.signature, entry.kind, len(entry.case.program.nodes))
+        Result(
+            str(file),
+            language_name(entry.case),
+            entry.target,
+            entry.signature,
+            entry.kind,
+            len(entry.case.program.nodes),
+        )
         for file in files
         if (entry := read_entry(file)).status == "failing"
     ]
@@ -78,8 +88,10 @@ def findings(paths):
     return sorted(results, key=lambda result: result.duplicate_of is not None)
 
 
-def run_on_fuser(results, arguments, deadline):
-    with Pool("fuser", arguments.device, arguments.jobs, arguments.timeout) as pool:
+def run_on_fuser(results, language, arguments, deadline):
+    with Pool(
+        "fuser" if language == FUSION else FUSER_BACKEND, arguments.device, arguments.jobs, arguments.timeout
+    ) as pool:
         jobs = {pool.submit(Job(read_entry(result.entry).case)): result for result in results}
         while pool.pending and time.monotonic() < deadline:
             for job, outcome in pool.poll():
@@ -96,9 +108,8 @@ def be_script(path, folder):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     torch.set_num_threads(1)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    entry = read_entry(path)
     script = folder / "repro.py"
-    script.write_text((as_torch if backend_of(entry.target) else as_script)(entry), encoding="utf-8")
+    script.write_text(repro_of(read_entry(path)), encoding="utf-8")
     runpy.run_path(str(script), run_name="__main__")
 
 
@@ -114,7 +125,7 @@ def judge(result, status, output, timeout):
         result.reproduced = failure.kind == entry.kind
     else:
         result.reproduced = entry.signature.startswith(failure.symptom)
-    if backend_of(entry.target):
+    if result.language == FUSION and backend_of(entry.target):  # these scripts try each layer
         *layers, _ = names = compared_backends(entry.target)
         result.backends = dict(re.findall(rf"^({'|'.join(names)}): (.+)$", output, re.MULTILINE))
         result.reproduced &= all(result.backends.get(layer) == "passes" for layer in layers)
@@ -167,7 +178,8 @@ def figures(results):
 
 
 def is_confirmed(result):
-    return bool(result.reproduced) and result.fuser == "passes"
+    inherited = stage_in(result.signature) in ("Dynamo", "AOTAutograd")
+    return bool(result.reproduced) and (inherited or result.fuser == "passes")
 
 
 def main():
@@ -192,8 +204,9 @@ def main():
     forkserver.start()  # it loads while the scripts run
     for _ in run_scripts(chosen, arguments, deadline):
         save()
-    if time.monotonic() < deadline:
-        run_on_fuser(chosen, arguments, deadline)
+    for language in {result.language for result in chosen}:
+        if time.monotonic() < deadline:
+            run_on_fuser([each for each in chosen if each.language == language], language, arguments, deadline)
     save()
     for result in chosen:
         if not is_confirmed(result):
