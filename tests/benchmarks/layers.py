@@ -20,11 +20,10 @@ from typing import Annotated
 
 import torch
 import typer
-from torch.profiler import ProfilerActivity, profile
 from torch.utils._pytree import tree_leaves
 
 import fuser.backend  # noqa: F401
-from tests.benchmarks.timing import device_microseconds
+from tests.benchmarks.timing import device_microseconds, kernel_times
 from tests.benchmarks.torch_layers import LAYERS
 
 BACKENDS = {
@@ -89,14 +88,6 @@ def _compile(name, backends):
             row[backend], calls[backend] = {"first": first, "distance": max(distances)}, call
     torch.cuda.empty_cache()
     return row, calls
-
-
-def kernel_times(call):
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        call()
-        torch.cuda.synchronize()
-    events = sorted(profiler.events(), key=lambda event: event.time_range.start)
-    return [(event.name[:60], round(event.device_time, 1)) for event in events if event.device_time]
 
 
 def _measure(names, backends, kernels, compiled, timing):

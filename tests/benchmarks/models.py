@@ -22,7 +22,8 @@ import torch
 import typer
 
 from tests.benchmarks.layers import BACKENDS as OF_LAYERS
-from tests.benchmarks.layers import kernel_times, refuse_unknown
+from tests.benchmarks.layers import refuse_unknown
+from tests.benchmarks.timing import kernel_times
 from tests.benchmarks.torch_models import CONTIGUOUS_MODELS, MODELS
 
 BACKENDS = {name: OF_LAYERS[name] for name in ("eager", "inductor", "fuser")}

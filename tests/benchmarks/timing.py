@@ -4,6 +4,7 @@ import statistics
 import time
 
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 from oracles.timing import time_calls
 
@@ -19,6 +20,15 @@ def device_microseconds(call, name):
     if waits:
         print(f"{name}: no call could be queued ahead, so its time includes some of the host's")
     return statistics.median(times)
+
+
+def kernel_times(call):
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        call()
+        torch.cuda.synchronize()
+    events = sorted(profiler.events(), key=lambda event: event.time_range.start)
+    return [(event.name[:60], round(event.device_time, 1)) for event in events if event.device_time]
 
 
 def _queueing_seconds(call):
