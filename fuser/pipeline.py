@@ -15,9 +15,10 @@ from fuser.lower.updates import hold_values
 from fuser.options import DeviceProfile, Options
 from fuser.plan import Plan
 from fuser.schedule.grain import Grains
-from fuser.schedule.heuristics import candidates, worth_timing
+from fuser.schedule.heuristics import worth_timing
 from fuser.schedule.launches import pack
 from fuser.schedule.members import Segment
+from fuser.schedule.review import Review
 from fuser.schedule.segments import segment
 from fuser.schedule.split import split_reductions
 from fuser.schedule.stages import choose_stages
@@ -47,15 +48,16 @@ def make_plan(
     stores, splits = split_reductions(stores, grains, profile, options.splits)
     stores = hold_values(stores, overlapping)
     stages, staged = choose_stages(stores, grains, profile, options.inlines, overlapping)
-    segments = segment(stages, staged, profile)
+    review = Review(stages, staged, profile, options)
+    segments = review.regrouped(segment(stages, staged, profile))
     on_segments(segments)
     schedules = {
-        each: next(islice(candidates(each, staged, profile, options), picks.get(number, 0), None), None)
+        each: next(islice(review.ranked(each), picks.get(number, 0), None), None)
         for number, each in enumerate(segments)
     }
-    offered = worth_timing(segments, staged, profile, options) if options.autotune and not picks else {}
+    offered = worth_timing(segments, review.ranked, profile) if options.autotune and not picks else {}
     launches = pack(schedules, profile)
     steps = make_steps(launches, staged, profile)
     written = (write_kernel(step, options.wide_index) if isinstance(step, Launch) else step for step in steps)
     tuned = {"schedule:tuned"} if picks else set()
-    return Plan(tuple(written), tuple(results), frozenset(scatters | splits | tuned), offered)
+    return Plan(tuple(written), tuple(results), frozenset(scatters | splits | review.features | tuned), offered)

@@ -36,6 +36,7 @@ INLINED_CODE = 768  # all its copies take no more instructions than this,
 ROUND_TRIP = 48  # and repeat no more for each element than storing and loading it would take the time of
 SHORT_AXIS = 16  # a reduction of up to this many terms is written out as an expression
 COSTLY_INSTRUCTIONS = 20  # about what a division, a square root or a transcendental function takes to run
+COMPLEX_INSTRUCTIONS = 300  # and such a function of a complex number, which works in Double
 LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
 LONE_NUMBER_SHARE = 2  # times that, for a single number, which a thread works out once for all its elements
 
@@ -61,10 +62,23 @@ DOUBLE_FACTOR = 3  # how much longer a library function is in Double
 PADDED_SIDE = 256  # with a shorter side, copying the matrices would take as long as multiplying them slowly
 PADDED_PRODUCTS = 2**30  # fewer take too little time to pay for another launch
 
+# Attention. A fused kernel takes as long over a tiny head as over a whole tile: 17 ns, and 60 ns backward.
+MANY_HEADS = 4096  # pay for the dozen launches of plain matmuls,
+TINY_HEAD, TINY_HEAD_BACKWARD = 512, 2048  # which are faster up to this many elements of queries and keys in each
+
 # Autotuning.
 TUNED_SEGMENTS = 8  # of a plan, the largest; each takes a dozen compiles
 WORTH_SWITCHING = 0.98  # of the default's time; a smaller gain may be noise
 TIMINGS = 7  # of each candidate, of which the median counts
+
+# Estimates of a segment's cost, in bytes that memory would move meanwhile; fitted to the times of 3,600 plans.
+LINE = 128  # bytes
+LINE_READ, LINE_WRITTEN = 10, 66  # for each instruction that touches it; a store goes on to the last cache
+INSTRUCTION, THREAD = 1.5, 9  # of a warp, and to start one
+HALF_BUSY_THREADS = 290  # with no more for each multiprocessor, a kernel takes twice as long
+WASTEFUL = 1.5  # lines that cost this many times the memory get a segment reviewed; whole ones cost half at most
+CLEARLY_CHEAPER = 0.8  # estimates are off by about a quarter, so a smaller gain may be none
+REVIEWED_STAGES = 8  # the stages of a larger segment stay together, as each join takes dozens of estimates
 
 # Every schedule.
 BUSY_THREADS = 1024  # keep one multiprocessor's memory pipeline busy

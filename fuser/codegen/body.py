@@ -66,13 +66,14 @@ class Body:
         self._scopes = [_Scope(None)]
         self._numbers = count()
         self._reloads: dict[Load, str] = {}
+        self._reports: list[str] = []  # of bad indices, put off until the end
 
     def __contains__(self, item: object) -> bool:
         return any(item in scope.names for scope in self._scopes)
 
     @property
     def lines(self) -> list[str]:
-        return self._scopes[0].lines
+        return self._scopes[0].lines + self._reports
 
     def line(self, text: str, depth: int = -1) -> None:
         """Adds a statement; to an outer scope, it goes before the loops that are still open."""
@@ -190,11 +191,7 @@ class Body:
             case Looped():
                 self._write_looped(item)
             case Checked():
-                position, extent, predicate = map(self._spell, item.uses)
-                call = f'checked_index({position}, {extent}, {predicate}, "{item.label}", fault)'
-                self._declare(item, "int64", "v", call)
-                self.checks_indices = True
-                self.features.add("index:checked")
+                self._write_checked(item)
             case Compute():
                 code = expression(item.op, list(map(self._spell, item.uses)), item.given, item.dtype, item.width)
                 self._declare(item, vector_type(item.dtype, item.width), "v", code)
@@ -203,6 +200,27 @@ class Body:
                     self.features.add("load:shifted")
             case _:
                 raise AssertionError(f"a {type(item).__name__} is used outside the loop that defines it")
+
+    def _write_checked(self, item: Checked) -> None:
+        """A report is a branch, and no load after it starts until the position has come from memory.
+
+        So outside all loops, where the rest of the kernel would wait, it is made last.
+        """
+        position, extent, wanted = map(self._spell, item.uses)
+
+        def call(reports: str) -> str:
+            return f'checked_index({position}, {extent}, {reports}, "{item.label}", fault)'
+
+        if self._scope_of(item) is self._scopes[0]:
+            self._declare(item, "int64", "v", call("false"))
+            self._reports.append(f"{call(wanted)};")
+            self.features.add("index:reported-last")
+        else:
+            self._scopes[0].lines += self._reports  # one of those may be why this one is bad
+            self._reports = []
+            self._declare(item, "int64", "v", call(wanted))
+        self.checks_indices = True
+        self.features.add("index:checked")
 
     def _write_looped(self, item: Looped) -> None:
         """Lanes that take equally many turns go inside its loop, where they can load vectors."""
@@ -240,8 +258,11 @@ class Body:
             return f"{numerator} - index_div<Index>({arguments}) * {divisor}"
         return f"{'index_div' if isinstance(item, Div) else 'index_mod'}<Index>({arguments})"
 
+    def _scope_of(self, item: Item) -> _Scope:
+        return next((scope for scope in reversed(self._scopes) if scope.variable in item.variables), self._scopes[0])
+
     def _declare(self, item: Item, c_type: str, prefix: str, code: str) -> None:
-        scope = next((scope for scope in reversed(self._scopes) if scope.variable in item.variables), self._scopes[0])
+        scope = self._scope_of(item)
         scope.names[item] = self.fresh_name(prefix)
         scope.lines.append(f"const {c_type} {scope.names[item]} = {code};")
         self.statements += 1

@@ -11,6 +11,7 @@ from torch.backends import cuda
 from torch.nn import functional
 from torch.nn.attention import SDPBackend
 
+from fuser import tuning
 from fuser.ir.dtypes import DataType, widen
 from fuser.lower import build
 from fuser.lower.graph import Prim
@@ -37,7 +38,7 @@ class Attention:
                 factors, settings = map(_aligned, (query, key, value)), (self.dropout, self.causal)
                 made = aten._scaled_dot_product_flash_attention(*factors, *settings, scale=self.scale)
                 return made[0], made[1], *made[6].view(torch.int64).unbind()
-        elif _gains_by_fusing(query, key):
+        elif _gains_by_fusing(query, key) and not _has_tiny_heads(query, key):
             query, key, value = map(_aligned, (query, key, value))
             if results := self._fused(query, key, value, None if bias is None else _aligned(bias)):
                 return results
@@ -73,7 +74,8 @@ class Attention:
     def gradients(self, *operands: Tensor) -> Sequence[Tensor]:
         """Takes the tensors of `sdpfa_bwd`, in its order; the seed and offset only with dropout."""
         incoming, query, key, value, output, normalizer, *state = operands
-        if self._suits_flash(query, key, value):
+        tiny = not state and _has_tiny_heads(query, key, backward=True)
+        if self._suits_flash(query, key, value) and not tiny:
             pair = torch.stack(state) if state else normalizer.new_empty(2, dtype=torch.int64)
             tensors = (*map(_aligned, operands[:5]), normalizer.contiguous())
             lengths = (None, None, query.shape[-2], key.shape[-2])  # the first two are for nested tensors
@@ -81,7 +83,7 @@ class Attention:
                 *tensors, *lengths, self.dropout, self.causal, *[pair.view(torch.uint64)] * 2, scale=self.scale
             )
             return found
-        fuses = query.is_cuda and not state and _gains_by_fusing(query, key)
+        fuses = query.is_cuda and not state and not tiny and _gains_by_fusing(query, key)
         if fuses and (found := self._efficient_gradients(*map(_aligned, operands[:5]), normalizer)):
             return found
         dtype = query.dtype
@@ -172,6 +174,14 @@ def attention_gradients(operands: Sequence[Prim], attention: Attention) -> tuple
 def _gains_by_fusing(query: Tensor, key: Tensor) -> bool:
     """Fusing saves only the trips of the scores, and for 16 bits a widening. Without those, matmuls are faster."""
     return query.dim() == 4 and (min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4)
+
+
+def _has_tiny_heads(query: Tensor, key: Tensor, backward: bool = False) -> bool:
+    """Whether it has very many that would each leave most of a fused kernel's tile empty."""
+    (*_, queries, width), keys = query.shape, key.shape[-2]
+    if query.shape[:-2].numel() < tuning.MANY_HEADS or (queries == 1 < keys and not backward):  # decoding is quick
+        return False
+    return (queries + keys) * width <= (tuning.TINY_HEAD_BACKWARD if backward else tuning.TINY_HEAD)
 
 
 def _fold_down(bits: Tensor, shift: int) -> Tensor:

@@ -13,10 +13,10 @@ from fuser.schedule.kinds import power_of_two_below
 
 def most_unrolled(scalars: Iterable[Scalar]) -> int:
     """A power of two, for elements that each need those scalars."""
-    return power_of_two_below(max(1, tuning.CODE_BUDGET // max(1, sum(map(_instructions, scalars)))))
+    return power_of_two_below(max(1, tuning.CODE_BUDGET // max(1, sum(map(instructions_of, scalars)))))
 
 
-def _instructions(scalar: Scalar) -> int:
+def instructions_of(scalar: Scalar) -> int:
     match scalar:
         case Compute():
             cost = cost_of(scalar.op)

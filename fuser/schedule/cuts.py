@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from fuser import tuning
-from fuser.ir import Kind
+from fuser.ir import DataType, Kind
 from fuser.lower.graph import (
     Bands,
     Effect,
@@ -26,14 +26,18 @@ from fuser.lower.graph import (
 from fuser.lower.index import axis_variables
 from fuser.lower.opcodes import Own, cost_of
 from fuser.options import DeviceProfile
+from fuser.schedule.grain import Grains
 
 
-def choose_cuts(ordered: Sequence[Prim], outputs: Sequence[Prim], profile: DeviceProfile, inline: bool) -> set[Prim]:
+def choose_cuts(
+    ordered: Sequence[Prim], outputs: Sequence[Prim], grains: Grains, profile: DeviceProfile, inline: bool
+) -> set[Prim]:
     """`ordered` has all that `outputs` need, operands first. A reduction that is not cut is written out as a sum."""
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
         cuts -= short_reductions(ordered)
     _cut_costly_broadcasts(ordered, cuts, profile)
+    _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_large_expressions(ordered, cuts)
     _cut_popular_values(ordered, cuts, outputs)
     return cuts
@@ -85,21 +89,51 @@ def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: De
             if any(position.variables & inner.variables for position in prim.source_index((*outer, inner))):
                 cuts.add(table)
                 cost[table] = 0
+        # Each element of a pad or a cat works out all of its pieces, and keeps one; each of a gather, its table.
+        for piece in prim.operands if isinstance(prim, Overlay) else prim.operands[: isinstance(prim, Gather)]:
+            value = origin[piece]
+            round_trip = tuning.ROUND_TRIP * value.count
+            if piece.shape and cost[value] * (prim.count - value.count) > launch_instructions + round_trip:
+                cuts.add(value)
+                cost[value] = 0
         # Each thread would work out a lone number, such as an optimizer's step size, for itself.
         for number in (each for each in prim.operands if each.count == 1 and isinstance(each, Map)):
             if cost[origin[number]] * prim.count > tuning.LONE_NUMBER_SHARE * launch_instructions:
                 cuts.add(origin[number])
         if prim.count > 1 and (isinstance(prim, Source) or not data.isdisjoint(prim.operands)):
             data.add(prim)
-        costly = isinstance(prim, Map) and _is_costly(prim, data)
         inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
-        cost[prim] = 0 if prim in cuts else inherited + costly * tuning.COSTLY_INSTRUCTIONS
+        cost[prim] = 0 if prim in cuts else inherited + (_own_cost(prim, data) if isinstance(prim, Map) else 0)
 
 
-def _is_costly(prim: Map, data: set[Prim]) -> bool:
-    """Not a division by a count: storing a mean would part it from the variance that is folded in the same pass."""
-    cost = cost_of(prim.op)
-    return prim.dtype.kind is Kind.FLOAT and (cost.transcendental or (cost.floats > 0 and prim.operands[-1] in data))
+def _own_cost(prim: Map, data: set[Prim]) -> int:
+    """None for a division by a count: storing a mean would part it from the variance that the same pass folds."""
+    cost, kind = cost_of(prim.op), prim.dtype.kind
+    if kind is Kind.COMPLEX and cost.transcendental:
+        return tuning.COMPLEX_INSTRUCTIONS
+    costly = kind >= Kind.FLOAT and (cost.transcendental or (cost.floats > 0 and prim.operands[-1] in data))
+    return costly * tuning.COSTLY_INSTRUCTIONS * (tuning.DOUBLE_FACTOR if prim.dtype.real is DataType.Double else 1)
+
+
+def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grains, profile: DeviceProfile) -> None:
+    """Stores a table that is worked out from more memory than it takes, if its readers then move fewer bytes."""
+    for prim in (each for each in ordered if isinstance(each, Gather)):
+        table, positions = (_shown(each, cuts) for each in prim.operands)
+        sources = [trail.itemsize for trail in grains.trails(table)]
+        if table in cuts or not isinstance(table, Map) or table.count * sum(sources) <= profile.cache_bytes:
+            continue
+        least = tuning.SECTOR * positions.count / prim.count  # that memory moves for an element
+        own = table.dtype.itemsize
+        reread = own if table.count * own <= profile.cache_bytes else max(own, least)
+        stored = table.count * (sum(sources) + own) + prim.count * reread
+        if stored < prim.count * sum(max(each, least) for each in sources):
+            cuts.add(table)
+
+
+def _shown(prim: Prim, cuts: set[Prim]) -> Prim:
+    while prim not in cuts and (isinstance(prim, View) or _only_enlarges(prim)):
+        prim = prim.operands[0]
+    return prim
 
 
 def _cut_large_expressions(ordered: Sequence[Prim], cuts: set[Prim]) -> None:

@@ -60,6 +60,11 @@ class Segment:
         return next(iter(self.members))
 
     @property
+    def largest(self) -> int:
+        """The most elements that one of its stages works out."""
+        return max(stage.count for stage in self.members)
+
+    @property
     def scans(self) -> bool:
         return isinstance(self.first.prim, Scan)
 

@@ -1,7 +1,7 @@
 """Groups stages into segments, each of which becomes one set of loops."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from fuser import tuning
 from fuser.lower.access import Lanes, offset_in
@@ -15,8 +15,12 @@ from fuser.schedule.members import Member, Segment
 from fuser.schedule.placements import on_its_own, placements
 from fuser.schedule.stages import Stage
 
+Pays = Callable[[Segment, Stage, Segment], bool]  # whether to go from a segment and a stage to the two joined
 
-def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile) -> list[Segment]:
+
+def segment(
+    stages: Sequence[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile, pays: Pays = lambda *_: True
+) -> list[Segment]:
     """Segments in launch order."""
     segments: list[Segment] = []
     place: dict[Stage, int] = {}
@@ -35,7 +39,7 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
         latest = range(len(segments) - tuning.NEIGHBOURS, len(segments))
         candidates = (at for at in dict.fromkeys([*sharing, first, *latest]) if first <= at < len(segments))
         for position in () if stage.starts_segment else candidates:
-            if joined := _join(segments[position], stage, twins[stage], staged, profile):
+            if joined := _join(segments[position], stage, twins[stage], staged, profile, pays):
                 segments[position], place[stage] = joined, position
                 break
         else:
@@ -45,7 +49,7 @@ def segment(stages: list[Stage], staged: Mapping[Prim, Stage], profile: DevicePr
     return segments
 
 
-def _in_placing_order(stages: list[Stage]) -> list[Stage]:
+def _in_placing_order(stages: Sequence[Stage]) -> list[Stage]:
     """A scatter's base goes early, so that the scatter can join whatever makes its values.
 
     Folds down bands wait for the row reductions that they may join, and updates for all else.
@@ -59,7 +63,7 @@ def _in_placing_order(stages: list[Stage]) -> list[Stage]:
     return sorted(stages, key=turn.__getitem__)
 
 
-def _twins(stages: list[Stage]) -> Mapping[Stage, set[Stage]]:
+def _twins(stages: Sequence[Stage]) -> Mapping[Stage, set[Stage]]:
     """For each reduction, the like ones that a stage reads beside it. Only in one segment can that stage join them."""
     twins: defaultdict[Stage, set[Stage]] = defaultdict(set)
     for stage in stages:
@@ -74,7 +78,7 @@ def _twins(stages: list[Stage]) -> Mapping[Stage, set[Stage]]:
 
 
 def _join(
-    host: Segment, stage: Stage, twins: set[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile
+    host: Segment, stage: Stage, twins: set[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile, pays: Pays
 ) -> Segment | None:
     """`host` with `stage` added, if it can take it."""
     inside = [read for read in stage.reads if read in host.members]
@@ -91,7 +95,8 @@ def _join(
         if inside and not _reads_own_elements(candidate, member, staged):
             continue
         joined = Segment(candidate.rows, {**candidate.members, stage: member})
-        if _old_values_stay_with_writers(joined) and _overwrites_own_elements(candidate, member, staged):
+        is_sound = _old_values_stay_with_writers(joined) and _overwrites_own_elements(candidate, member, staged)
+        if is_sound and pays(host, stage, joined):
             return joined
     return None
 

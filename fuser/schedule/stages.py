@@ -92,7 +92,8 @@ def choose_stages(
     targets = {store: store.target for store in stores if isinstance(store, Store) and store.target}
     updates = [store for store in targets if store.updates]
     ordered = [prim for prim in in_order(stores) if prim not in targets]
-    cuts = choose_cuts(ordered, [operand for store in stores for operand in store.operands], profile, inline)
+    stored = [operand for store in stores for operand in store.operands]
+    cuts = choose_cuts(ordered, stored, grains, profile, inline)
 
     outputs = defaultdict(list)
     for store in (store for store in targets if not store.updates):

@@ -1,6 +1,6 @@
 """Ranks schedules for a segment from its sizes, its memory accesses and the device."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,15 +40,12 @@ def candidates(
 
 
 def worth_timing(
-    segments: Sequence[Segment], staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
+    segments: Sequence[Segment], ranked: Callable[[Segment], Iterator[Schedule]], profile: DeviceProfile
 ) -> dict[int, tuple[str, ...]]:
     """The candidates of the largest segments, by each one's number."""
-    sizes = {number: max(stage.count for stage in each.members) for number, each in enumerate(segments)}
+    sizes = {number: each.largest for number, each in enumerate(segments)}
     largest = sorted((number for number in sizes if profile.is_large(sizes[number])), key=lambda number: -sizes[number])
-    return {
-        number: tuple(map(str, candidates(segments[number], staged, profile, options)))
-        for number in largest[: tuning.TUNED_SEGMENTS]
-    }
+    return {number: tuple(map(str, ranked(segments[number]))) for number in largest[: tuning.TUNED_SEGMENTS]}
 
 
 def _other_choices(best: Schedule) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,94 @@
+"""Second thoughts on a segment whose threads would touch far more cache lines than its bytes fill.
+
+Segmentation and the heuristics go by rules, which suit memory that lies in one or two orders. Where they end in waste,
+estimates choose instead: among the segment's other schedules, and between joining its stages and keeping them apart.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from fuser import tuning
+from fuser.lower.graph import Prim
+from fuser.options import DeviceProfile, Options
+from fuser.schedule.heuristics import candidates
+from fuser.schedule.kinds import Schedule
+from fuser.schedule.loops import Loops
+from fuser.schedule.members import Segment
+from fuser.schedule.placements import on_its_own
+from fuser.schedule.segments import segment
+from fuser.schedule.stages import Stage
+from fuser.schedule.traffic import Traffic, traffic_of
+
+
+class _Verdict(NamedTuple):
+    cost: float = 0
+    is_wasteful: bool = False  # as the heuristics would have it
+    better: Schedule | None = None
+
+
+class Review:
+    def __init__(
+        self, stages: Sequence[Stage], staged: Mapping[Prim, Stage], profile: DeviceProfile, options: Options
+    ) -> None:
+        self.features: set[str] = set()
+        self._stages, self._staged, self._profile, self._options = stages, staged, profile, options
+        self._verdicts: dict[Segment, _Verdict] = {}
+        self._readers: defaultdict[Stage, list[Stage]] = defaultdict(list)
+        for stage in stages:
+            for read in stage.reads:
+                self._readers[read].append(stage)
+
+    def regrouped(self, segments: list[Segment]) -> list[Segment]:
+        """Those segments, or others in which the stages of the wasteful ones are joined only where that pays."""
+        few = (each for each in segments if 1 < len(each.members) <= tuning.REVIEWED_STAGES)
+        doubted = {stage for each in few if self._verdict(each).is_wasteful for stage in each.members}
+        if not doubted:
+            return segments
+
+        def pays(host: Segment, stage: Stage, joined: Segment) -> bool:
+            if stage not in doubted or not self._profile.is_large(stage.count):
+                return True
+            return self._cost(host, on_its_own(stage)) >= tuning.CLEARLY_CHEAPER * self._cost(joined)
+
+        others = segment(self._stages, self._staged, self._profile, pays)
+        if [list(each.members) for each in others] == [list(each.members) for each in segments]:
+            return segments
+        if self._cost(*others) >= self._cost(*segments):
+            return segments
+        self.features.add("review:apart")
+        return others
+
+    def ranked(self, segment: Segment) -> Iterator[Schedule]:
+        """Its candidate schedules, the best first."""
+        usual = candidates(segment, self._staged, self._profile, self._options)
+        if (better := self._verdict(segment).better) is None:
+            return usual
+        self.features.add("review:schedule")
+        return chain([better], (each for each in usual if each != better))
+
+    def _cost(self, *segments: Segment) -> float:
+        return sum(self._verdict(each).cost for each in segments)
+
+    def _verdict(self, segment: Segment) -> _Verdict:
+        if segment not in self._verdicts:
+            self._verdicts[segment] = self._judge(segment)
+        return self._verdicts[segment]
+
+    def _judge(self, segment: Segment) -> _Verdict:
+        schedules = candidates(segment, self._staged, self._profile, self._options)
+        if not self._profile.is_large(segment.largest) or (first := next(schedules, None)) is None:
+            return _Verdict()
+        members = segment.members
+        wanted = {stage.buffer for stage in members if any(each not in members for each in self._readers[stage])}
+
+        def traffic(schedule: Schedule) -> Traffic:
+            return traffic_of(Loops(segment, schedule, self._staged, wanted, self._profile.shared_bytes), self._profile)
+
+        usual = traffic(first)
+        costs = {each: traffic(each).total for each in schedules} if usual.is_wasteful else {}
+        best = min(costs, key=costs.__getitem__, default=None)
+        if best is not None and costs[best] < tuning.CLEARLY_CHEAPER * usual.total:
+            return _Verdict(costs[best], True, best)
+        return _Verdict(usual.total, usual.is_wasteful)
