@@ -23,9 +23,12 @@ from fuser.schedule.traffic import Traffic, traffic_of
 
 
 class _Verdict(NamedTuple):
+    """On a large segment. A small one, or a library call, counts for nothing."""
+
+    schedule: Schedule | None = None
     cost: float = 0
-    is_wasteful: bool = False  # as the heuristics would have it
-    better: Schedule | None = None
+    is_wasteful: bool = False  # under the heuristics' own schedule
+    is_overruled: bool = False
 
 
 class Review:
@@ -63,10 +66,10 @@ class Review:
     def ranked(self, segment: Segment) -> Iterator[Schedule]:
         """Its candidate schedules, the best first."""
         usual = candidates(segment, self._staged, self._profile, self._options)
-        if (better := self._verdict(segment).better) is None:
-            return usual
-        self.features.add("review:schedule")
-        return chain([better], (each for each in usual if each != better))
+        best, _, _, is_overruled = self._verdict(segment)
+        if is_overruled:
+            self.features.add("review:schedule")
+        return usual if best is None else chain([best], (each for each in usual if each != best))
 
     def _cost(self, *segments: Segment) -> float:
         return sum(self._verdict(each).cost for each in segments)
@@ -90,5 +93,5 @@ class Review:
         costs = {each: traffic(each).total for each in schedules} if usual.is_wasteful else {}
         best = min(costs, key=costs.__getitem__, default=None)
         if best is not None and costs[best] < tuning.CLEARLY_CHEAPER * usual.total:
-            return _Verdict(costs[best], True, best)
-        return _Verdict(usual.total, usual.is_wasteful)
+            return _Verdict(best, costs[best], is_wasteful=True, is_overruled=True)
+        return _Verdict(first, usual.total, usual.is_wasteful)
