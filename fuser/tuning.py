@@ -76,7 +76,7 @@ LINE = 128  # bytes
 LINE_READ, LINE_WRITTEN = 10, 66  # for each instruction that touches it; a store goes on to the last cache
 INSTRUCTION, THREAD = 1.5, 9  # of a warp, and to start one
 HALF_BUSY_THREADS = 290  # with no more for each multiprocessor, a kernel takes twice as long
-WASTEFUL = 1.5  # lines that cost this many times the memory get a segment reviewed; whole ones cost half at most
+WASTEFUL = 1.2  # lines that cost this many times the memory get a segment reviewed; whole ones cost half at most
 CLEARLY_CHEAPER = 0.8  # estimates are off by about a quarter, so a smaller gain may be none
 REVIEWED_STAGES = 8  # the stages of a larger segment stay together, as each join takes dozens of estimates
 

@@ -35,6 +35,7 @@ from fuser.backend.passes import split_passes
 from fuser.backend.pitfalls import refuse_pitfalls, respell
 from fuser.backend.prepare import is_draw, is_write, prepare
 from fuser.backend.regions import OnRegion, Region, assemble
+from fuser.backend.running_products import in_linear_time
 from fuser.backend.settings import Settings, read_settings
 from fuser.backend.subgraphs import compile_subgraphs
 from fuser.backend.translate import can_fuse
@@ -113,7 +114,7 @@ class Backend:
         # torch has no symbolic description of some resizings' backward ops.
         resizes = keeping_resizes() if _is_static(module) else nullcontext()
         keeping = keeping_passes((settings, unfinished), example_inputs, start) if is_kept else nullcontext()
-        with _tracing_settings(module), resizes, keeping, refusing_untraceable():
+        with _tracing_settings(module), resizes, in_linear_time(), keeping, refusing_untraceable():
             return compiler(module, example_inputs)
 
     def _compile(

@@ -44,7 +44,7 @@ class Review:
                 self._readers[read].append(stage)
 
     def regrouped(self, segments: list[Segment]) -> list[Segment]:
-        """Those segments, or others in which the stages of the wasteful ones are joined only where that pays."""
+        """Those segments, or others in which the stages of the wasteful ones are joined only in ways that pay."""
         few = (each for each in segments if 1 < len(each.members) <= tuning.REVIEWED_STAGES)
         doubted = {stage for each in few if self._verdict(each).is_wasteful for stage in each.members}
         if not doubted:
@@ -56,11 +56,9 @@ class Review:
             return self._cost(host, on_its_own(stage)) >= tuning.CLEARLY_CHEAPER * self._cost(joined)
 
         others = segment(self._stages, self._staged, self._profile, pays)
-        if [list(each.members) for each in others] == [list(each.members) for each in segments]:
-            return segments
         if self._cost(*others) >= self._cost(*segments):
             return segments
-        self.features.add("review:apart")
+        self.features.add("review:regrouped")
         return others
 
     def ranked(self, segment: Segment) -> Iterator[Schedule]:

@@ -101,3 +101,29 @@ def test_a_gradient_that_is_written_through_detach_reaches_its_source(write):
     part, base = torch.compile(function, backend="fuser")(torch.ones(2, 3), y)
     assert not base.requires_grad
     assert torch.autograd.grad(part.sum(), y)[0].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_gradient_of_a_running_product_minds_zeros(device, dim, dynamic):
+    rows = [[2, 3, -1, 2, 4], [0, 3, 2, 1, 2], [2, -3, 0, 4, 2], [3, 0, 2, 0, 5], [1, 2, 2, 3, 0], [0, 0, 0, 0, 0]]
+    x = torch.tensor(rows, dtype=torch.float32, device=device)
+    compare_with_gradients(lambda x: x.cumprod(dim), x, dynamic=dynamic)
+
+
+def test_the_gradient_of_a_running_product_takes_the_same_few_ops_at_any_length(device):
+    def fused(length):
+        torch.compiler.reset()
+        coverage = compare_with_gradients(lambda x: x.cumprod(0), torch.rand(length, 3, device=device) / 5 + 0.9)
+        assert not coverage.left
+        return coverage.fused
+
+    assert fused(40) == fused(80)
+    assert not torch.ops.aten.cumprod_backward.default.py_kernels
+
+
+def test_a_running_product_has_its_second_derivative_at_a_zero():
+    def twice(x):
+        return torch.func.grad(lambda x: torch.func.grad(lambda x: x.cumprod(0).sum())(x).square().sum())(x)
+
+    compare(twice, [torch.tensor([2.0, 0.0, 3.0, 0.0, 5.0])])

@@ -192,6 +192,7 @@ _BY_AREA = {
             "pieces.within(_without_padding(pieces, near), second)",
             "pieces.within(near, second)",
         ),
+        ("a regrouping loses its last segment", "return others", "return others[:-1]"),
     ],
     "launch": [
         ("a view forgets its input's offset", "tensor.storage_offset() + offset", "offset"),
@@ -244,6 +245,7 @@ _BY_AREA = {
             "b.ops.sub(size - 1, b.ops.abs(positions))",
             "b.ops.sub(size - 1, positions)",
         ),
+        ("a running product's gradient sums the wrong way", ".flip(dim).cumsum(dim).flip(dim)", ".cumsum(dim)"),
         ("resizing never aligns corners", "at * scale if self.align_corners else", ""),
     ],
 }

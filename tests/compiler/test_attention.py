@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.profiler import ProfilerActivity, profile
 
 from fuser import DataType, FusionDefinition, FusionError, UnsupportedError
 from tests.compiler.helpers import define, run_checked
@@ -141,3 +142,15 @@ def test_what_the_forward_call_cannot_have_given_is_refused(message):
 def test_nothing_else_takes_an_unsigned_input(body):
     with pytest.raises(UnsupportedError, match="got UInt64, which is only for sdpfa_bwd"):
         define(body, torch.zeros(2, dtype=torch.uint64))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_very_many_tiny_heads_take_no_fused_kernel(device, causal):
+    inputs = operands((512, 8), 4, 4, 8, torch.bfloat16, device)
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        saved = define(lambda ops, *given: ops.sdpfa_fwd(*given, None, causal, 0.25), *inputs[1:]).execute(inputs[1:])
+        gradients = define(backward(None, causal, 0.25), *inputs, *saved).execute([*inputs, *saved])
+        define(lambda ops, *given: ops.sdpfa_fwd(*given, None, causal, 0.25)[0], *inputs[1:]).execute(inputs[1:])
+    called = {event.name for event in profiler.events()}
+    assert "aten::bmm" in called and not any("scaled_dot_product" in name for name in called)
+    assert_autograds(gradients, inputs, causal, 0.25)

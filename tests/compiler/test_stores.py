@@ -85,6 +85,31 @@ def test_a_bad_position_is_reported(device, op, options):
         fuser.synchronize()
 
 
+def test_a_lone_bad_position_is_reported_last_and_writes_nowhere(device):
+    inputs = [torch.zeros(4, 512, device=device), torch.tensor([9], device=device), torch.ones(1, 512, device=device)]
+    fd = updating(lambda ops, cache, at, row: {0: ops.scatter(cache, at, row, 0)}, *inputs)
+    assert "index:reported-last" in fd.explain(inputs).features
+    with pytest.raises(fuser.BadIndexError, match="got 9"):
+        fd.execute(inputs)
+        fuser.synchronize()
+    assert not inputs[0].any()
+
+
+def test_a_bad_position_is_reported_before_those_that_it_spoils(device):
+    def body(ops, table, at, x):
+        spoiled = ops.sub(ops.index_select(table, at, 0), 1)  # -1, once the bad row reads as zeros
+        return ops.gather(x, spoiled, 1)
+
+    inputs = [
+        torch.ones(4, 512, device=device).long(),
+        torch.tensor([9], device=device),
+        torch.ones(1, 8, device=device),
+    ]
+    with pytest.raises(fuser.BadIndexError, match="got 9"):
+        define(body, *inputs).execute(inputs)
+        fuser.synchronize()
+
+
 def test_an_update_from_its_own_elements_is_one_launch(device):
     def body(ops, p, m, g):
         moved = ops.add(m, g)

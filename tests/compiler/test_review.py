@@ -1,0 +1,124 @@
+"""Work that a plan would waste: cache lines touched for a few bytes, and values worked out to be dropped."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from fuser import DeviceProfile, FusionDefinition, Options, pipeline, tuning
+from fuser.schedule.traffic import traffic_of
+from tests.compiler.helpers import define, run_checked, whole_numbers
+
+# Small tensors are large to this device.
+TINY = Options(profile=DeviceProfile(multiprocessors=1, block_elements=512, cache_bytes=1024))
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Collects the launches that are planned."""
+    launches, write = [], pipeline.write_kernel
+    monkeypatch.setattr(pipeline, "write_kernel", lambda step, wide: launches.append(step) or write(step, wide))
+    return launches
+
+
+@pytest.fixture
+def estimate(launched):
+    """The traffic of a definition's one segment, by the schedule that the options force."""
+
+    def estimate(body, x, **forced):
+        define(body, x).explain([x], options=Options(**forced))
+        ((loops,),) = launched.pop().strands
+        return traffic_of(loops, DeviceProfile())
+
+    return estimate
+
+
+def test_an_estimate_counts_each_line_that_an_instruction_touches(estimate):
+    x, lines = torch.empty(256, 512), 256 * 512 * 4 // 128
+    dense = estimate(lambda ops, x: ops.neg(x), x, vector=4)
+    assert (dense.memory, dense.lines, dense.is_wasteful) == (2 * x.nbytes, lines * (10 + 66), False)
+    turned = estimate(lambda ops, x: ops.neg(x), x.t(), vector=1, tiled=False)
+    assert (turned.memory, turned.lines, turned.is_wasteful) == (2 * x.nbytes, lines * (32 * 10 + 66), True)
+
+
+@pytest.mark.parametrize("shape", [(256, 512), (255, 513)])
+def test_an_estimate_follows_the_threads_of_each_kind_of_schedule(estimate, shape):
+    x = torch.empty(shape)
+    for dim, along, across in ((1, "inner", "outer"), (0, "outer", "inner")):
+        good, bad = (
+            estimate(lambda ops, x, dim=dim: ops.sum(x, [dim]), x, reduction=kind, vector=1, row_threads=threads)
+            for kind, threads in ((along, 32 if along == "inner" else 1), (across, 32 if across == "inner" else 1))
+        )
+        assert (good.is_wasteful, bad.is_wasteful) == (False, True)
+        assert bad.lines > 8 * good.lines
+
+
+def plain_and_permuted(x):
+    with FusionDefinition() as fd:
+        doubled = fd.ops.mul(fd.from_pytorch(x, static_sizes=True), 2)
+        fd.add_output(doubled)
+        fd.add_output(fd.ops.neg(doubled), stride_order=[1, 2, 0, 3])
+    return fd
+
+
+def short_rows_reduced_and_stored(x):
+    def body(ops, x):
+        largest = ops.max(ops.slice(x, [0, 0], [x.size(0), 4]), [1], True)
+        return ops.sub(x, largest), ops.add(x, largest)
+
+    return define(body, x)
+
+
+def scan_of_pairs(x):
+    return define(lambda ops, x: ops.cumsum(x, 1), x)
+
+
+@pytest.mark.parametrize(
+    "make, shape",
+    [(plain_and_permuted, (64, 40, 7, 7)), (short_rows_reduced_and_stored, (8191, 7)), (scan_of_pairs, (1024, 64, 2))],
+)
+def test_a_wasteful_segment_is_planned_again(device, monkeypatch, launched, make, shape):
+    x = whole_numbers(*shape, device=device)
+
+    def lines():
+        launched.clear()
+        run_checked(make(x), [x], options=TINY)
+        parts = (loops for launch in launched for strand in launch.strands for loops in strand)
+        return sum(traffic_of(loops, TINY.profile).lines for loops in parts)
+
+    run_checked(make(x), [x], options=replace(TINY, autotune=True))
+    reviewed = lines()
+    monkeypatch.setattr(tuning, "WASTEFUL", float("inf"))
+    assert reviewed < lines() / 2
+
+
+def test_results_in_one_order_share_their_loads(device):
+    x = whole_numbers(256, 512, device=device)
+    plan = define(lambda ops, x: [ops.neg(x), ops.abs(x), ops.sum(x, [1])], x).explain([x], options=TINY)
+    assert [len(kernel.schedules) for kernel in plan.kernels] == [1]
+    assert not any(feature.startswith("review:") for feature in plan.features)
+
+
+def launches(body, *inputs):
+    fd = define(body, *inputs)
+    run_checked(fd, inputs, options=TINY)
+    return len(fd.explain(inputs, options=TINY).kernels)
+
+
+def test_a_costly_piece_is_not_worked_out_under_its_padding(device):
+    x = whole_numbers(64, 32, device=device) / 9
+    assert launches(lambda ops, x: ops.pad(ops.sin(x), [0, 0, 0, 512]), x) == 2
+    assert launches(lambda ops, x: ops.pad(ops.sin(x), [0, 0, 1, 1]), x) == 1
+    assert launches(lambda ops, x: ops.pad(ops.neg(x), [0, 0, 0, 512]), x) == 1
+    assert launches(lambda ops, x: ops.pad(ops.acos(x), [0, 0, 0, 64]), x.to(torch.complex64)) == 2
+
+
+def test_a_table_is_stored_if_its_many_readers_would_move_more(device):
+    x, y = (whole_numbers(rows, 3, device=device, dtype=torch.float64)[:500] for rows in (500, 501))
+    many, few = (whole_numbers(count, device=device, low=0, high=500).long() for count in (2000, 20))
+
+    def compared(ops, x, y, at):
+        return ops.index_select(ops.ne(x, y), at, 0)
+
+    assert (launches(compared, x, y, many), launches(compared, x, y, few)) == (2, 1)
+    assert launches(lambda ops, x, at: ops.index_select(ops.neg(x), at, 0), x, many) == 1
