@@ -23,7 +23,7 @@ from fuser.schedule.traffic import Traffic, traffic_of
 
 
 class _Verdict(NamedTuple):
-    """On a large segment. A small one, or a library call, counts for nothing."""
+    """On a large segment of fixed size. Any other, or a library call, counts for nothing."""
 
     schedule: Schedule | None = None
     cost: float = 0
@@ -79,9 +79,11 @@ class Review:
 
     def _judge(self, segment: Segment) -> _Verdict:
         schedules = candidates(segment, self._staged, self._profile, self._options)
-        if not self._profile.is_large(segment.largest) or (first := next(schedules, None)) is None:
-            return _Verdict()
         members = segment.members
+        # A size that changes gets a new plan each time, which must be quick, and should not need a new kernel.
+        is_fixed = segment.rows.is_constant and all(each.columns.is_constant for each in members.values())
+        if not (is_fixed and self._profile.is_large(segment.largest)) or (first := next(schedules, None)) is None:
+            return _Verdict()
         wanted = {stage.buffer for stage in members if any(each not in members for each in self._readers[stage])}
 
         def traffic(schedule: Schedule) -> Traffic:
