@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from inspect import signature
 from itertools import chain
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import torch
@@ -43,6 +43,8 @@ def respell(module: GraphModule) -> None:
             node.replace_all_uses_with(source := node.all_input_nodes[0])
             source.meta.setdefault(_STANDS_FOR, set()).update(_memory(node))
             graph.erase_node(node)
+        elif (leaky := _as_leaky_relu(node)) is not None:  # it would be traced as a draw, and two copies
+            node.target, node.args, node.kwargs = functional.leaky_relu, leaky[:2], {"inplace": leaky[2]}
         elif node.target is operator.pow and isinstance(node.args[0], int | float) and _is_strided(node):
             node.target = torch.pow  # a graph that runs eagerly is printed, and `-2 ** x` is not `(-2) ** x`
         elif _name(node) == "fill_diagonal_" and not _wraps(node):
@@ -165,6 +167,18 @@ def _is_idle_dropout(node: Node) -> bool:
     return (
         isinstance(chance, int | float) and 0 <= chance <= 1 and (chance == 0 or given.arguments["training"] is False)
     )
+
+
+def _as_leaky_relu(node: Node) -> tuple[Any, float, Any] | None:
+    """The arguments of one, if `node` is an `rrelu` outside training."""
+    if node.target is not functional.rrelu:
+        return None
+    given = signature(functional.rrelu).bind(*node.args, **node.kwargs)
+    given.apply_defaults()
+    x, lower, upper, training, inplace = given.args
+    are_numbers = isinstance(lower, int | float) and isinstance(upper, int | float)
+    is_plain = are_numbers and -inf < lower <= upper < inf and training is False
+    return (x, (lower + upper) / 2, inplace) if is_plain else None
 
 
 def _written(node: Node) -> list[Node]:

@@ -61,12 +61,14 @@ def place_updates(graph: Graph, fusable: Callable[[Node], bool], input_views: Co
         aliases = sharing[_memory(write)]
         return (user for each in aliases for user in each.users if user not in movable and user.op != "output")
 
+    # A new value is traced at the start of a storage, where an input need not lie. Only these ops could tell.
+    addresses = any("as_strided" in str(node.target) or "storage_offset" in str(node.target) for node in graph.nodes)
     last_input, copies = graph.find_nodes(op="placeholder")[-1:], set(writes)
     for write, (whole, value) in movable.items():
         max([*write.all_input_nodes, *users(write), *last_input]).append(write)
         is_spared = _changes_a_part(value) or _memory(value) in viewed
         later = [user for user in value.users if user > write and user not in copies]
-        if later and is_spared and _memory(value) not in returned and _laid_out_alike(value, whole):
+        if later and is_spared and _memory(value) not in returned and _laid_out_alike(value, whole, addresses):
             updated = write if write.args[0] is whole else view_after(write, aten.alias.default, whole)
             sharing[_memory(write)].append(updated)
             for user in later:
@@ -94,12 +96,9 @@ def _changes_a_part(value: Node) -> bool:
     return value.target in _PARTIAL
 
 
-def _laid_out_alike(first: Node, second: Node) -> bool:
+def _laid_out_alike(first: Node, second: Node, with_offset: bool) -> bool:
     def layout(tensor: torch.Tensor) -> object:
-        return (
-            tensor.dtype,
-            tensor.device,
-            [str(each) for each in (*tensor.shape, *tensor.stride(), tensor.storage_offset())],
-        )
+        numbers = (*tensor.shape, *tensor.stride(), *[tensor.storage_offset()] * with_offset)
+        return tensor.dtype, tensor.device, list(map(str, numbers))
 
     return layout(example(first)) == layout(example(second))

@@ -35,7 +35,7 @@ def choose_cuts(
     """`ordered` has all that `outputs` need, operands first. A reduction that is not cut is written out as a sum."""
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
-        cuts -= short_reductions(ordered)
+        cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
     _cut_costly_broadcasts(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_large_expressions(ordered, cuts)
@@ -43,7 +43,7 @@ def choose_cuts(
     return cuts
 
 
-def short_reductions(ordered: Sequence[Prim]) -> set[Prim]:
+def _short_reductions(ordered: Sequence[Prim]) -> set[Prim]:
     """Those of few terms, unless their results are spread out again, as a normalization's are."""
     wanted: dict[Prim, int] = {}  # how many elements the largest user works out
     short: dict[Prim, Hashable] = {}
@@ -70,6 +70,26 @@ def short_reductions(ordered: Sequence[Prim]) -> set[Prim]:
             restarts = isinstance(prim, Effect | Reindexed | Gather | Overlay)
             wanted[operand] = max(wanted.get(operand, 0), operand.count if restarts else count)
     return {prim for prim, rows in short.items() if rows not in spread}
+
+
+def _under_few_rows(ordered: Sequence[Prim], profile: DeviceProfile) -> set[Prim]:
+    """Large reductions whose results are folded again by a few blocks, as in `x.sum(0).sum()`.
+
+    How many blocks was settled by the count of those results, and not by that of their terms.
+    """
+    under: set[Prim] = set()
+    found: set[Prim] = set()
+    for prim in reversed(ordered):
+        if prim in under and isinstance(prim, Reduce) and profile.is_large(prim.operands[0].count):
+            found.add(prim)
+        if isinstance(prim, Scan):
+            is_narrow = prim.count // prim.shape[prim.dim].value < profile.multiprocessors
+        elif isinstance(prim, Reduce) and prim.terms > tuning.SHORT_AXIS:
+            is_narrow = prim.count * profile.max_cluster < profile.multiprocessors
+        else:
+            is_narrow = prim in under and prim not in found and not isinstance(prim, Effect)
+        under.update(prim.operands if is_narrow else ())
+    return found
 
 
 def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:

@@ -160,8 +160,12 @@ def _suits_rows(host: Segment, member: Member, profile: DeviceProfile) -> bool:
         return False
     if host.scans or host.rows.value < tuning.TILED_ROWS * profile.multiprocessors:
         across = across and leads_across
+    # Whatever the leader's loads cost, they are made anyway.
+    shared = {(trail.origin, _steps(leader, trail.offset)) for trail in leader.stage.trails if leader is not member}
     for trail in (*stage.trails, *[stage.own_trail] * (stage.is_output and not stage.reduction)):
         row_step, column_step = _steps(member, trail.offset)
+        if (trail.origin, (row_step, column_step)) in shared:
+            continue
         best = min(filter(None, trail.steps(stage.walk.shape).values()), default=0)
         if column_step > max(best, tuning.SHORT_STRIDE) and not (across and row_step <= best):
             return False

@@ -127,3 +127,15 @@ def test_a_running_product_has_its_second_derivative_at_a_zero():
         return torch.func.grad(lambda x: torch.func.grad(lambda x: x.cumprod(0).sum())(x).square().sum())(x)
 
     compare(twice, [torch.tensor([2.0, 0.0, 3.0, 0.0, 5.0])])
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_rrelu_fuses_outside_training(device, inplace):
+    layer = torch.nn.RReLU(0.1, 0.4, inplace).eval()
+    coverage = compare_with_gradients(lambda x: layer(x * 2) + 1, torch.randn(3, 4, device=device))
+    assert not coverage.left
+
+
+def test_rrelu_with_its_bounds_the_wrong_way_round_is_refused():
+    with pytest.raises(RuntimeError, match="[Ll]ower bound"):
+        torch.compile(lambda x: torch.nn.functional.rrelu(x, 0.4, 0.1), backend="fuser")(torch.randn(3))

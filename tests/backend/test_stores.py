@@ -333,3 +333,17 @@ def test_fused_draws_keep_the_chance_and_the_gradient(device):
     assert all(abs((part == 0).float().mean() - 0.25) < 0.03 for part in first.view(-1, 4).unbind(1))
     assert abs(((first[:, ::2] == 0) & (first[:, 1::2] == 0)).float().mean() - 1 / 16) < 0.015
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first) and not backend.coverage.left
+
+
+def test_one_layer_of_a_stacked_cache_is_not_copied_to_be_read_or_returned(device):
+    def function(cache, row):
+        cache[2] = row.sin()
+        return cache[:3], cache @ row
+
+    stack, row = torch.randn(3, 64, 8, device=device), torch.randn(8, device=device)
+    twin = stack.clone()
+    mine, plans, _ = planned(function, stack[1], row)
+    torch.testing.assert_close([*mine, stack], [*function(twin[1], row), twin])
+    assert mine[0].data_ptr() == stack[1].data_ptr()
+    made = [each for plan in plans for kernel in plan.kernels for each in kernel.writes if each.position is None]
+    assert all(each.nbytes < stack[1].nbytes for each in made)

@@ -122,3 +122,23 @@ def test_a_table_is_stored_if_its_many_readers_would_move_more(device):
 
     assert (launches(compared, x, y, many), launches(compared, x, y, few)) == (2, 1)
     assert launches(lambda ops, x, at: ops.index_select(ops.neg(x), at, 0), x, many) == 1
+
+
+def test_a_large_short_sum_is_not_left_to_the_few_blocks_of_a_total():
+    def kinds(x, dims):
+        plan = define(lambda ops, x: ops.sum(ops.sum(x, [0]), dims), x).explain([x])
+        return [(each.kind, kernel.grid > 132) for kernel in plan.kernels for each in kernel.schedules]
+
+    x = torch.empty(16, 512, 1024)
+    assert kinds(x, [0, 1]) == [("outer", True), ("inner", False)]
+    assert kinds(x, [1]) == [("inner", True)]
+
+
+def test_reductions_of_the_same_scattered_loads_make_them_once():
+    def body(ops, x, y):
+        pairs = ops.add(ops.reshape(x, [2**23, 2]), y)
+        return ops.var_mean(ops.reshape(pairs, [16, 2**18, 4]), [0, 1], 0)
+
+    inputs = [torch.empty(2**20, 16).t(), torch.empty(2**23, 2, dtype=torch.half)]
+    kernels = define(body, *inputs).explain(inputs).kernels
+    assert [len(kernel.schedules) for kernel in kernels if any(each.position == 0 for each in kernel.reads)] == [1]
