@@ -137,5 +137,5 @@ def test_rrelu_fuses_outside_training(device, inplace):
 
 
 def test_rrelu_with_its_bounds_the_wrong_way_round_is_refused():
-    with pytest.raises(RuntimeError, match="[Ll]ower bound"):
+    with pytest.raises(RuntimeError, match=r"[Ll]ower bound"):
         torch.compile(lambda x: torch.nn.functional.rrelu(x, 0.4, 0.1), backend="fuser")(torch.randn(3))

@@ -337,7 +337,7 @@ def test_fused_draws_keep_the_chance_and_the_gradient(device):
 
 def test_one_layer_of_a_stacked_cache_is_not_copied_to_be_read_or_returned(device):
     def function(cache, row):
-        cache[2] = row.sin()
+        cache.index_copy_(0, torch.arange(2, 3, device=device), row.sin()[None])
         return cache[:3], cache @ row
 
     stack, row = torch.randn(3, 64, 8, device=device), torch.randn(8, device=device)
