@@ -101,6 +101,12 @@ class Options:
         )
         return all(each is None for each in for_rows) if self.inline is None else self.inline
 
+    @property
+    def forces_a_kind(self) -> bool:
+        """Whether a forced choice is one that only some kinds of schedule have."""
+        of_some = (self.steps, self.reduction, self.persistent, self.shared, self.fitted, self.cluster, self.tiled)
+        return any(each is not None for each in of_some)
+
     def __post_init__(self) -> None:
         if self.profile is not None and not isinstance(self.profile, DeviceProfile):
             raise FusionError(f"profile: expected a DeviceProfile, got {self.profile!r}")

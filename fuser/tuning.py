@@ -74,11 +74,11 @@ TIMINGS = 7  # of each candidate, of which the median counts
 # Estimates of a segment's cost, in bytes that memory would move meanwhile; fitted to the times of 3,600 plans.
 LINE = 128  # bytes
 LINE_READ, LINE_WRITTEN = 10, 66  # for each instruction that touches it; a store goes on to the last cache
-INSTRUCTION, THREAD = 1.5, 9  # of a warp, and to start one
+INSTRUCTION, THREAD = 1.5, 9  # for each instruction that a warp runs, and each thread that is started
 HALF_BUSY_THREADS = 290  # with no more for each multiprocessor, a kernel takes twice as long
 WASTEFUL = 1.2  # lines that cost this many times the memory get a segment reviewed; whole ones cost half at most
 CLEARLY_CHEAPER = 0.8  # estimates are off by about a quarter, so a smaller gain may be none
-REVIEWED_STAGES = 8  # the stages of a larger segment stay together, as each join takes dozens of estimates
+REVIEW_ESTIMATES = 500  # of alternatives in one plan, counting each stage; they take from one second to a few
 
 # Every schedule.
 BUSY_THREADS = 1024  # keep one multiprocessor's memory pipeline busy

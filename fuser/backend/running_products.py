@@ -9,6 +9,8 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._prims_common import get_computation_dtype
 
+from fuser.backend.values import static
+
 _OP: Any = torch.ops.aten.cumprod_backward.default
 _KEY = DispatchKey.CompositeImplicitAutograd
 
@@ -27,8 +29,8 @@ def in_linear_time() -> Iterator[None]:
 
 
 def _gradient(grad: Tensor, x: Tensor, dim: int, result: Tensor) -> Any:
-    # At a zero, the selects below would give a wrong second derivative.
-    if torch.is_grad_enabled() or x.is_complex() or not x.ndim:
+    # At a zero, the selects below would give a wrong second derivative. A lone factor has slope 1 even if infinite.
+    if torch.is_grad_enabled() or x.is_complex() or not x.ndim or static(x.shape[dim]) == 1:
         return _OP._op_dk(_KEY, grad, x, dim, result)
     dtype = grad.dtype
     grad, x, result = (each.to(get_computation_dtype(dtype)) for each in (grad, x, result))

@@ -61,7 +61,7 @@ def place_updates(graph: Graph, fusable: Callable[[Node], bool], input_views: Co
         aliases = sharing[_memory(write)]
         return (user for each in aliases for user in each.users if user not in movable and user.op != "output")
 
-    # A new value is traced at the start of a storage, where an input need not lie. Only these ops could tell.
+    # A new value is traced at the start of a storage, where an input need not lie. These ops count from there.
     addresses = any("as_strided" in str(node.target) or "storage_offset" in str(node.target) for node in graph.nodes)
     last_input, copies = graph.find_nodes(op="placeholder")[-1:], set(writes)
     for write, (whole, value) in movable.items():
@@ -98,7 +98,7 @@ def _changes_a_part(value: Node) -> bool:
 
 def _laid_out_alike(first: Node, second: Node, with_offset: bool) -> bool:
     def layout(tensor: torch.Tensor) -> object:
-        numbers = (*tensor.shape, *tensor.stride(), *[tensor.storage_offset()] * with_offset)
+        numbers = (*tensor.shape, *tensor.stride(), tensor.storage_offset() if with_offset else 0)
         return tensor.dtype, tensor.device, list(map(str, numbers))
 
     return layout(example(first)) == layout(example(second))

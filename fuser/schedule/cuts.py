@@ -36,7 +36,7 @@ def choose_cuts(
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
         cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
-    _cut_costly_broadcasts(ordered, cuts, profile)
+    _cut_repeated_work(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_large_expressions(ordered, cuts)
     _cut_popular_values(ordered, cuts, outputs)
@@ -92,7 +92,7 @@ def _under_few_rows(ordered: Sequence[Prim], profile: DeviceProfile) -> set[Prim
     return found
 
 
-def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:
+def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:
     """Stores a table, such as a rotary embedding's, where working it out for every use costs more than a launch."""
     launch_instructions = tuning.LAUNCH_INSTRUCTIONS * profile.multiprocessors * profile.block_elements
     cost: dict[Prim, int] = {}  # of one element, along its costliest path
@@ -109,8 +109,7 @@ def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: De
             if any(position.variables & inner.variables for position in prim.source_index((*outer, inner))):
                 cuts.add(table)
                 cost[table] = 0
-        # Each element of a pad or a cat works out all of its pieces, and keeps one; each of a gather, its table.
-        for piece in prim.operands if isinstance(prim, Overlay) else prim.operands[: isinstance(prim, Gather)]:
+        for piece in _chosen_from(prim):
             value = origin[piece]
             round_trip = tuning.ROUND_TRIP * value.count
             if piece.shape and cost[value] * (prim.count - value.count) > launch_instructions + round_trip:
@@ -126,8 +125,15 @@ def _cut_costly_broadcasts(ordered: Sequence[Prim], cuts: set[Prim], profile: De
         cost[prim] = 0 if prim in cuts else inherited + (_own_cost(prim, data) if isinstance(prim, Map) else 0)
 
 
+def _chosen_from(prim: Prim) -> Sequence[Prim]:
+    """What each of its elements works out one of: all the pieces of a pad or a cat, or a gather's table."""
+    if isinstance(prim, Gather):
+        return prim.operands[:1]
+    return prim.operands if isinstance(prim, Overlay) else ()
+
+
 def _own_cost(prim: Map, data: set[Prim]) -> int:
-    """None for a division by a count: storing a mean would part it from the variance that the same pass folds."""
+    """0 for a division by a count: storing a mean would part it from the variance that the same pass folds."""
     cost, kind = cost_of(prim.op), prim.dtype.kind
     if kind is Kind.COMPLEX and cost.transcendental:
         return tuning.COMPLEX_INSTRUCTIONS

@@ -23,7 +23,7 @@ from fuser.schedule.traffic import Traffic, traffic_of
 
 
 class _Verdict(NamedTuple):
-    """On a large segment of fixed size. Any other, or a library call, counts for nothing."""
+    """A segment that is not reviewed, or a library call, counts for nothing."""
 
     schedule: Schedule | None = None
     cost: float = 0
@@ -38,6 +38,7 @@ class Review:
         self.features: set[str] = set()
         self._stages, self._staged, self._profile, self._options = stages, staged, profile, options
         self._verdicts: dict[Segment, _Verdict] = {}
+        self._estimates_left = tuning.REVIEW_ESTIMATES
         self._readers: defaultdict[Stage, list[Stage]] = defaultdict(list)
         for stage in stages:
             for read in stage.reads:
@@ -45,14 +46,16 @@ class Review:
 
     def regrouped(self, segments: list[Segment]) -> list[Segment]:
         """Those segments, or others in which the stages of the wasteful ones are joined only in ways that pay."""
-        few = (each for each in segments if 1 < len(each.members) <= tuning.REVIEWED_STAGES)
-        doubted = {stage for each in few if self._verdict(each).is_wasteful for stage in each.members}
-        if not doubted:
+        by_size = sorted(segments, key=lambda each: -each.largest)  # for when the estimates run out
+        wasteful = [each for each in by_size if self._verdict(each).is_wasteful]
+        doubted = {stage for each in wasteful if len(each.members) > 1 for stage in each.members}
+        if not doubted or self._estimates_left <= 0:
             return segments
 
         def pays(host: Segment, stage: Stage, joined: Segment) -> bool:
-            if stage not in doubted or not self._profile.is_large(stage.count):
+            if stage not in doubted or not self._profile.is_large(stage.count) or self._estimates_left <= 0:
                 return True
+            self._estimates_left -= len(joined.members)
             return self._cost(host, on_its_own(stage)) >= tuning.CLEARLY_CHEAPER * self._cost(joined)
 
         others = segment(self._stages, self._staged, self._profile, pays)
@@ -77,12 +80,14 @@ class Review:
             self._verdicts[segment] = self._judge(segment)
         return self._verdicts[segment]
 
-    def _judge(self, segment: Segment) -> _Verdict:
-        schedules = candidates(segment, self._staged, self._profile, self._options)
-        members = segment.members
+    def _is_reviewed(self, segment: Segment) -> bool:
         # A size that changes gets a new plan each time, which must be quick, and should not need a new kernel.
-        is_fixed = segment.rows.is_constant and all(each.columns.is_constant for each in members.values())
-        if not (is_fixed and self._profile.is_large(segment.largest)) or (first := next(schedules, None)) is None:
+        is_fixed = segment.rows.is_constant and all(each.columns.is_constant for each in segment.members.values())
+        return is_fixed and self._profile.is_large(segment.largest) and not self._options.forces_a_kind
+
+    def _judge(self, segment: Segment) -> _Verdict:
+        schedules, members = candidates(segment, self._staged, self._profile, self._options), segment.members
+        if not self._is_reviewed(segment) or (first := next(schedules, None)) is None:
             return _Verdict()
         wanted = {stage.buffer for stage in members if any(each not in members for each in self._readers[stage])}
 
@@ -90,7 +95,9 @@ class Review:
             return traffic_of(Loops(segment, schedule, self._staged, wanted, self._profile.shared_bytes), self._profile)
 
         usual = traffic(first)
-        costs = {each: traffic(each).total for each in schedules} if usual.is_wasteful else {}
+        rivals = schedules if usual.is_wasteful and self._estimates_left > 0 else ()
+        costs = {each: traffic(each).total for each in rivals}
+        self._estimates_left -= len(costs) * len(members)
         best = min(costs, key=costs.__getitem__, default=None)
         if best is not None and costs[best] < tuning.CLEARLY_CHEAPER * usual.total:
             return _Verdict(best, costs[best], is_wasteful=True, is_overruled=True)

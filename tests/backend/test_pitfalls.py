@@ -111,6 +111,10 @@ def test_the_gradient_of_a_running_product_minds_zeros(device, dim, dynamic):
     compare_with_gradients(lambda x: x.cumprod(dim), x, dynamic=dynamic)
 
 
+def test_a_running_product_of_one_factor_has_slope_one(device):
+    compare_with_gradients(lambda x: x.cumprod(1), torch.tensor([[torch.inf], [torch.nan], [2.0]], device=device))
+
+
 def test_the_gradient_of_a_running_product_takes_the_same_few_ops_at_any_length(device):
     def fused(length):
         torch.compiler.reset()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from fuser import DeviceProfile, FusionDefinition, Options, pipeline, tuning
+from fuser.schedule import review
 from fuser.schedule.traffic import traffic_of
 from tests.compiler.helpers import define, run_checked, whole_numbers
 
@@ -90,6 +91,32 @@ def test_a_wasteful_segment_is_planned_again(device, monkeypatch, launched, make
     reviewed = lines()
     monkeypatch.setattr(tuning, "WASTEFUL", float("inf"))
     assert reviewed < lines() / 2
+
+
+def reviews(fd, x, options=TINY):
+    return {feature for feature in fd.explain([x], options=options).features if feature.startswith("review:")}
+
+
+def test_a_plan_says_what_its_review_changed():
+    pairs, planes = torch.empty(1024, 64, 2), torch.empty(64, 40, 7, 7)
+    assert reviews(scan_of_pairs(pairs), pairs) == {"review:schedule"}
+    assert "review:regrouped" in reviews(plain_and_permuted(planes), planes)
+
+
+def test_forced_kinds_and_changing_sizes_get_no_review():
+    x = torch.empty(1024, 64, 2)
+    fd = define(lambda ops, x: ops.cumsum(x, 1), x, static=False)
+    assert not reviews(fd, x, replace(TINY, persistent=False))
+    assert reviews(fd, x)
+    assert not reviews(fd, torch.empty(1000, 64, 2))
+
+
+def test_a_plan_makes_few_estimates_of_alternatives(monkeypatch):
+    x, made = torch.empty(1024, 64, 2), []
+    monkeypatch.setattr(review, "traffic_of", lambda *given: made.append(given) or traffic_of(*given))
+    monkeypatch.setattr(tuning, "REVIEW_ESTIMATES", 20)
+    assert reviews(define(lambda ops, x: [ops.cumsum(ops.add(x, n), 1) for n in range(30)], x), x)
+    assert len(made) < 30 + 2 * 20
 
 
 def test_results_in_one_order_share_their_loads(device):

@@ -5,9 +5,10 @@ from itertools import cycle, islice
 import pytest
 import torch
 
-from fuser import DataType, DeviceProfile, FusionDefinition, Options, pipeline
+from fuser import DataType, DeviceProfile, FusionDefinition, Options
 from fuser.codegen.kernel import module_source
 from fuser.runtime.nvrtc import compile_cubin
+from fuser.schedule.review import Review
 from tests.benchmarks.workloads import WORKLOADS
 from tests.compiler.helpers import define, run_checked, whole_numbers
 
@@ -55,9 +56,9 @@ def test_forcing_reaches_every_kind_of_reduction():
 
 @pytest.mark.parametrize("body", [centre, lambda ops, x: ops.add(x, ops.reshape(ops.permute(x, [1, 0]), [24, 72]))])
 def test_every_candidate_is_another_schedule_with_the_same_result(device, body, monkeypatch):
-    x, ranked, kernels = whole_numbers(24, 72, device=device), pipeline.candidates, set()
+    x, ranked, kernels = whole_numbers(24, 72, device=device), Review.ranked, set()
     for rank in range(5):
-        monkeypatch.setattr(pipeline, "candidates", lambda *known, rank=rank: islice(cycle(ranked(*known)), rank, None))
+        monkeypatch.setattr(Review, "ranked", lambda *known, rank=rank: islice(cycle(ranked(*known)), rank, None))
         fd = define(body, x)
         kernels.add(fd.explain([x]).kernels[-1].definition)
         run_checked(fd, [x])
