@@ -25,7 +25,7 @@ from fuser.schedule.stages import choose_stages
 from fuser.schedule.steps import Launch, make_steps
 
 
-def make_plan(
+def planner(
     program: Program,
     arguments: Sequence[object],
     argument_types: Sequence[Type],
@@ -34,11 +34,11 @@ def make_plan(
     profile: DeviceProfile,
     options: Options,
     on_segments: Callable[[Sequence[Segment]], None],
-    picks: Mapping[int, int],
-) -> Plan:
-    """`overlapping` says that an input which is updated may share memory with another.
+) -> Callable[[Mapping[int, int]], Plan]:
+    """Runs the passes that all of a call's plans share, and returns what runs the rest.
 
-    `picks` has, by a segment's number, which of its candidate schedules to take instead of the first.
+    That takes, by a segment's number, which of its candidate schedules to pick instead of the first.
+    `overlapping` says that an input which is updated may share memory with another.
     """
     types = verify(program, argument_types)
     prims = decompose(program, types, arguments, Sizes(history))
@@ -51,13 +51,17 @@ def make_plan(
     review = Review(stages, staged, profile, options)
     segments = review.regrouped(segment(stages, staged, profile))
     on_segments(segments)
-    schedules = {
-        each: next(islice(review.ranked(each), picks.get(number, 0), None), None)
-        for number, each in enumerate(segments)
-    }
-    offered = worth_timing(segments, review.ranked, profile) if options.autotune and not picks else {}
-    launches = pack(schedules, profile)
-    steps = make_steps(launches, staged, profile)
-    written = (write_kernel(step, options.wide_index) if isinstance(step, Launch) else step for step in steps)
-    tuned = {"schedule:tuned"} if picks else set()
-    return Plan(tuple(written), tuple(results), frozenset(scatters | splits | review.features | tuned), offered)
+
+    def plan_with(picks: Mapping[int, int]) -> Plan:
+        schedules = {
+            each: next(islice(review.ranked(each), picks.get(number, 0), None), None)
+            for number, each in enumerate(segments)
+        }
+        offered = worth_timing(segments, review.ranked, profile) if options.autotune and not picks else {}
+        launches = pack(schedules, profile)
+        steps = make_steps(launches, staged, profile)
+        written = (write_kernel(step, options.wide_index) if isinstance(step, Launch) else step for step in steps)
+        tuned = {"schedule:tuned"} if picks else set()
+        return Plan(tuple(written), tuple(results), frozenset(scatters | splits | review.features | tuned), offered)
+
+    return plan_with

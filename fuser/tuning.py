@@ -78,7 +78,7 @@ INSTRUCTION, THREAD = 1.5, 9  # for each instruction that a warp runs, and each 
 HALF_BUSY_THREADS = 290  # with no more for each multiprocessor, a kernel takes twice as long
 WASTEFUL = 1.2  # lines that cost this many times the memory get a segment reviewed; whole ones cost half at most
 CLEARLY_CHEAPER = 0.8  # estimates are off by about a quarter, so a smaller gain may be none
-REVIEW_ESTIMATES = 500  # of alternatives in one plan, counting each stage; they take from one second to a few
+REVIEW_EFFORT = 2500  # scalars in all the alternatives that one plan tries; each takes up to a millisecond
 
 # Every schedule.
 BUSY_THREADS = 1024  # keep one multiprocessor's memory pipeline busy

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from fuser.ir.script import call_text, repro_script
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.sizes import History
 from fuser.options import DeviceProfile, Options
-from fuser.pipeline import make_plan
+from fuser.pipeline import planner
 from fuser.plan import Plan
 from fuser.runtime.autotune import Picks, tuned
 from fuser.runtime.cache import RecentCache
@@ -174,12 +174,12 @@ class Executor:
         debug.show_program(self.program)
         overlapping, processor = self._overlapping(arguments), processor_for(device)
 
+        known = (self.program, arguments, types, overlapping, self._history, profile, chosen)
+        started = cache(lambda: planner(*known, debug.show_segments))
+
         def plan_with(picks: Picks) -> Plan:
-            show = (lambda _: None) if picks else debug.show_segments
             with self._own_faults(arguments, options, "plan", (Exception,)):
-                return make_plan(
-                    self.program, arguments, types, overlapping, self._history, profile, chosen, show, picks
-                )
+                return started()(picks)
 
         def launcher_for(plan: Plan, given: list[object]) -> Launcher:
             return make_launcher(plan, given, self._scalars, self._written, device, processor, chosen)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from math import prod
 
 from fuser.lower.access import ATOMIC_LANES, Granules, aligned_start, granules_of, has_vector_atomic, load, offset_in
 from fuser.lower.evaluate import Evaluator
@@ -141,6 +142,12 @@ class Loops:
             for each in reversed(whole.with_edges):
                 each.held = holder.hold(each.columns, each.values, each is whole.edges)
         self.unroll, self.row_bytes = holder.unroll, holder.row_bytes.value
+
+    @property
+    def size(self) -> int:
+        """About how many scalars would take as long to make. A store looks at the place of each lane."""
+        lanes = (len(each.writes) * prod(lane.high + 1 for lane in each.columns.lanes) for each in self.passes)
+        return sum(1 for _ in self._pool) + sum(lanes) // 4
 
     @property
     def writes(self) -> dict[Buffer, Writing]:

@@ -19,7 +19,7 @@ from fuser.schedule.members import Segment
 from fuser.schedule.placements import on_its_own
 from fuser.schedule.segments import segment
 from fuser.schedule.stages import Stage
-from fuser.schedule.traffic import Traffic, traffic_of
+from fuser.schedule.traffic import traffic_of
 
 
 class _Verdict(NamedTuple):
@@ -38,7 +38,7 @@ class Review:
         self.features: set[str] = set()
         self._stages, self._staged, self._profile, self._options = stages, staged, profile, options
         self._verdicts: dict[Segment, _Verdict] = {}
-        self._estimates_left = tuning.REVIEW_ESTIMATES
+        self._effort_left = tuning.REVIEW_EFFORT
         self._readers: defaultdict[Stage, list[Stage]] = defaultdict(list)
         for stage in stages:
             for read in stage.reads:
@@ -46,16 +46,16 @@ class Review:
 
     def regrouped(self, segments: list[Segment]) -> list[Segment]:
         """Those segments, or others in which the stages of the wasteful ones are joined only in ways that pay."""
-        by_size = sorted(segments, key=lambda each: -each.largest)  # for when the estimates run out
+        by_size = sorted(segments, key=lambda each: -each.largest)  # for when the effort runs out
         wasteful = [each for each in by_size if self._verdict(each).is_wasteful]
         doubted = {stage for each in wasteful if len(each.members) > 1 for stage in each.members}
-        if not doubted or self._estimates_left <= 0:
+        if not doubted or self._effort_left <= 0:
             return segments
 
         def pays(host: Segment, stage: Stage, joined: Segment) -> bool:
-            if stage not in doubted or not self._profile.is_large(stage.count) or self._estimates_left <= 0:
+            if stage not in doubted or not self._profile.is_large(stage.count) or self._effort_left <= 0:
                 return True
-            self._estimates_left -= len(joined.members)
+            self._effort_left -= joined.size
             return self._cost(host, on_its_own(stage)) >= tuning.CLEARLY_CHEAPER * self._cost(joined)
 
         others = segment(self._stages, self._staged, self._profile, pays)
@@ -91,13 +91,13 @@ class Review:
             return _Verdict()
         wanted = {stage.buffer for stage in members if any(each not in members for each in self._readers[stage])}
 
-        def traffic(schedule: Schedule) -> Traffic:
-            return traffic_of(Loops(segment, schedule, self._staged, wanted, self._profile.shared_bytes), self._profile)
+        def loops(schedule: Schedule) -> Loops:
+            return Loops(segment, schedule, self._staged, wanted, self._profile.shared_bytes)
 
-        usual = traffic(first)
-        rivals = schedules if usual.is_wasteful and self._estimates_left > 0 else ()
-        costs = {each: traffic(each).total for each in rivals}
-        self._estimates_left -= len(costs) * len(members)
+        usual, costs = traffic_of(loops(first), self._profile), {}
+        while usual.is_wasteful and self._effort_left > 0 and (rival := next(schedules, None)):
+            costs[rival] = traffic_of(made := loops(rival), self._profile).total
+            self._effort_left -= made.size
         best = min(costs, key=costs.__getitem__, default=None)
         if best is not None and costs[best] < tuning.CLEARLY_CHEAPER * usual.total:
             return _Verdict(best, costs[best], is_wasteful=True, is_overruled=True)

@@ -61,7 +61,7 @@ def test_a_second_compile_neither_traces_nor_plans(device, function, dynamic, mo
 
     assert hits(run) == 0
     monkeypatch.setattr(Backend, "_compile", None)
-    monkeypatch.setattr(executor, "make_plan", None)
+    monkeypatch.setattr(executor, "planner", None)
     assert hits(run) == 1
     assert coverages[0] == coverages[1] and coverages[0].graphs == 2
 

@@ -114,9 +114,9 @@ def test_forced_kinds_and_changing_sizes_get_no_review():
 def test_a_plan_makes_few_estimates_of_alternatives(monkeypatch):
     x, made = torch.empty(1024, 64, 2), []
     monkeypatch.setattr(review, "traffic_of", lambda *given: made.append(given) or traffic_of(*given))
-    monkeypatch.setattr(tuning, "REVIEW_ESTIMATES", 20)
+    monkeypatch.setattr(tuning, "REVIEW_EFFORT", 40)
     assert reviews(define(lambda ops, x: [ops.cumsum(ops.add(x, n), 1) for n in range(30)], x), x)
-    assert len(made) < 30 + 2 * 20
+    assert len(made) < 30 + 20
 
 
 def test_results_in_one_order_share_their_loads(device):
@@ -169,3 +169,10 @@ def test_reductions_of_the_same_scattered_loads_make_them_once():
     inputs = [torch.empty(2**20, 16).t(), torch.empty(2**23, 2, dtype=torch.half)]
     kernels = define(body, *inputs).explain(inputs).kernels
     assert [len(kernel.schedules) for kernel in kernels if any(each.position == 0 for each in kernel.reads)] == [1]
+
+
+def test_autotuning_reviews_a_plan_once(device, monkeypatch):
+    x, made = whole_numbers(1024, 64, 2, device=device), []
+    monkeypatch.setattr(pipeline, "Review", lambda *given: made.append(given) or review.Review(*given))
+    plan = scan_of_pairs(x).explain([x], options=replace(TINY, autotune=True))
+    assert len(made) == 1 and (plan.candidates or "schedule:tuned" in plan.features)
