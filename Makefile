@@ -21,7 +21,7 @@ sanitize: gpu-setup  ## every schedule under compute-sanitizer; needs a GPU
 		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
 			--kernel-name 'regex=^(inner|outer|tiled|pointwise)_' \
 			$(BIN)/python -m pytest -m gpu tests/compiler/test_schedules.py tests/compiler/test_tuned_schedules.py \
-				tests/compiler/test_stores.py tests/compiler/test_layouts.py || exit; \
+				tests/compiler/test_stores.py tests/compiler/test_layouts.py tests/compiler/test_review.py || exit; \
 	done
 
 $(VENV)/.installed: pyproject.toml

@@ -47,8 +47,9 @@ def main(
     if errors := [source.error for source in found if source.error]:
         raise SystemExit("\n".join(errors))
     timed = [source for source in found if language_of(source.entry.case).is_timed(source.entry.case)]
+    timed = [source for source in timed if source.entry.kind in (None, "slow")]  # a crash has no time
     if not timed:
-        raise SystemExit("None of these entries is timed; `fusefuzz run --speed` saves such entries.")
+        raise SystemExit("None of these entries is a timed one that runs; `fusefuzz run --speed` saves such entries.")
     for source in timed:
         (eager, eagers), (own, owns) = profile(source.entry)
         print(f"{source.name}: {own:,.0f} us against eager's {eager:,.0f} us: {own / eager:.2f} times", flush=True)
