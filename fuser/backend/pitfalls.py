@@ -158,24 +158,26 @@ def _wraps(fill: Node) -> bool:
     return any((*fill.args[2:], fill.kwargs.get("wrap")))
 
 
+def _arguments(call: Any) -> dict[str, Any]:
+    """Of a node that calls a Python function: all of them, by name and in order."""
+    bound = signature(call.target).bind(*call.args, **call.kwargs)
+    bound.apply_defaults()
+    return bound.arguments
+
+
 def _is_idle_dropout(node: Node) -> bool:
     if node.target not in _DROPOUTS:
         return False
-    given = signature(node.target).bind(*node.args, **node.kwargs)
-    given.apply_defaults()
-    chance = given.arguments["p"]
-    return (
-        isinstance(chance, int | float) and 0 <= chance <= 1 and (chance == 0 or given.arguments["training"] is False)
-    )
+    given = _arguments(node)
+    chance = given["p"]
+    return isinstance(chance, int | float) and 0 <= chance <= 1 and (chance == 0 or given["training"] is False)
 
 
 def _as_leaky_relu(node: Node) -> tuple[Any, float, Any] | None:
     """The arguments of one, if `node` is an `rrelu` outside training."""
     if node.target is not functional.rrelu:
         return None
-    given = signature(functional.rrelu).bind(*node.args, **node.kwargs)
-    given.apply_defaults()
-    x, lower, upper, training, inplace = given.args
+    x, lower, upper, training, inplace = _arguments(node).values()
     are_numbers = isinstance(lower, int | float) and isinstance(upper, int | float)
     is_plain = are_numbers and -inf < lower <= upper < inf and training is False
     return (x, (lower + upper) / 2, inplace) if is_plain else None

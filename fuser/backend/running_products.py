@@ -1,7 +1,6 @@
 """The gradient of `cumprod`. torch 2.11 traces it as one more scan for each position along the axis."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -9,23 +8,15 @@ from torch import Tensor
 from torch._C import DispatchKey
 from torch._prims_common import get_computation_dtype
 
+from fuser.backend.dispatch import with_kernels
 from fuser.backend.values import static
 
 _OP: Any = torch.ops.aten.cumprod_backward.default
 _KEY = DispatchKey.CompositeImplicitAutograd
 
 
-@contextmanager
-def in_linear_time() -> Iterator[None]:
-    """While tracing. The op is taken apart before a table of decompositions would see it."""
-    before = dict(_OP.py_kernels)
-    try:
-        _OP.py_kernels[_KEY] = _gradient
-        _OP._dispatch_cache.clear()
-        yield
-    finally:
-        _OP.py_kernels = before
-        _OP._dispatch_cache.clear()
+def in_linear_time() -> AbstractContextManager[None]:
+    return with_kernels({_OP: {_KEY: _gradient}})
 
 
 def _gradient(grad: Tensor, x: Tensor, dim: int, result: Tensor) -> Any:

@@ -1,7 +1,7 @@
 """Rules for nearest, linear and cubic resizing."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from torch._C import DispatchKey
 from torch._prims_common import get_computation_dtype
 
 from fuser.backend.builder import Builder, Operand, Rules
+from fuser.backend.dispatch import with_kernels
 from fuser.backend.values import hint
 from fuser.backend.windows.axis import Line, Windows, clamped, fixed_sizes
 from fuser.errors import UnsupportedError
@@ -29,20 +30,11 @@ _SHARPNESS = -0.75  # torch's, of the cubic
 _WORTH_A_TABLE = 2**20  # elements, from which a launch that works the weights out once pays
 
 
-@contextmanager
-def keeping_resizes() -> Iterator[None]:
+def keeping_resizes() -> AbstractContextManager[None]:
     """torch would trace them as indexing, before autograd sees them, and so their gradients as scatters."""
     ops = [getattr(getattr(torch.ops.aten, name), overload) for name in _OPS for overload in ("default", "vec")]
     keys = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
-    hidden = {op: {key: op.py_kernels.pop(key) for key in keys if key in op.py_kernels} for op in ops}
-    try:
-        for op in ops:
-            op._dispatch_cache.clear()
-        yield
-    finally:
-        for op, kernels in hidden.items():
-            op.py_kernels.update(kernels)
-            op._dispatch_cache.clear()
+    return with_kernels({op: dict.fromkeys(keys) for op in ops})
 
 
 class _Numbers(NamedTuple):
