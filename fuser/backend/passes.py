@@ -21,6 +21,7 @@ from fuser.backend.constants import fetch_literals, fold_constants
 from fuser.backend.convolutions import lay_out_images
 from fuser.backend.dropouts import restore_results, show_products
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
+from fuser.backend.translate import RULES
 from fuser.backend.values import Memory, example, is_dense, is_plain, is_tensor, memory_of, storage_of
 
 aten: Any = torch.ops.aten
@@ -55,6 +56,7 @@ def split_passes(
 
     _respell_detaches(graph, results)
     _keep_clones(graph, exposed)
+    _keep_unfused(graph)
     _pin_draws(graph)
     lay_out_images(graph)
     show_products(graph, exposed)
@@ -138,6 +140,13 @@ def _keep_clones(graph: Graph, exposed: Memory) -> None:
     for node in graph.find_nodes(op="call_function", target=aten.clone.default):
         only_for_layout = node.kwargs.get("memory_format") not in (None, torch.preserve_format)
         if not only_for_layout and not _in_backward(node) and memory_of(node.all_input_nodes) & exposed:
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+
+
+def _keep_unfused(graph: Graph) -> None:
+    """The partitioner takes every pointwise op to be free to repeat. One that torch runs is a pass over memory."""
+    for node in graph.nodes:
+        if torch.Tag.pointwise in getattr(node.target, "tags", ()) and node.target not in RULES:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
