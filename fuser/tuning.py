@@ -7,6 +7,7 @@ Those about speed were measured on Hopper with `tests/benchmarks/kernels.py --sw
 VISIBLE_FACTOR = 8  # a symbol keeps this factor outside, where the algebra can see that vectors divide it
 MAX_CAT = 16  # a longer cat becomes a tree of them, which bounds the buffers that one primitive reads
 MOST_PICKS, LONGEST_FOR_PICKS = 10, 4096  # of a topk that is one reduction for each result, over a row in registers
+LONGEST_SORT = 64  # up to this length, comparing all pairs of a row beats torch's stable sort
 
 # Scatters.
 SHORT_SCATTER = 8  # up to this many positions in a row, each element compares itself with them all
@@ -34,9 +35,11 @@ MAX_LEAVES = 32  # the inputs and stages that it reads
 MAX_USES = 6  # a value wanted at more indices is stored, so diamonds cannot double the work; unless it is cheap:
 INLINED_CODE = 768  # all its copies take no more instructions than this,
 ROUND_TRIP = 48  # and repeat no more for each element than storing and loading it would take the time of
+SHARED_WORK = 4  # a costly value is stored if its uses repeat this many round trips; those in one segment repeat none
 SHORT_AXIS = 16  # a reduction of up to this many terms is written out as an expression
 COSTLY_INSTRUCTIONS = 20  # about what a division, a square root or a transcendental function takes to run
 COMPLEX_INSTRUCTIONS = 300  # and such a function of a complex number, which works in Double
+FAR_READ = 700  # could run in the time of one read from anywhere in a table that no cache holds
 LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
 LONE_NUMBER_SHARE = 2  # times that, for a single number, which a thread works out once for all its elements
 
@@ -102,6 +105,7 @@ STEP_ELEMENTS = 4  # the least that it then takes
 TILED_BYTES = 16  # for each busy thread; a smaller transposed operand is served by a cache
 TILED_SIDE = 8  # a thread takes all of a side that is shorter
 TILE_ROWS = 4  # the fewest that a thread takes, so that its transposed loads are vectors
+TURNED_SHARE = 4  # with this many times the bytes of the rest, transposed loads set a tile's shape
 TILE_THREADS = 8  # side by side, with vectors of four or more, or full ones: a cache line of each row
 
 # Inner schedules.
@@ -117,7 +121,8 @@ FEWEST_ROW_THREADS = 8  # they read two sectors at once
 TINY_ROW = 1 << RANGE_BITS  # where the first range of a changing length ends
 SHARED_BLOCKS = 3  # that should fit a multiprocessor's shared memory with their rows
 CLUSTER_WAVES = 4  # a cluster splits rows until each multiprocessor has this many blocks
-REGISTER_BYTES = 192 * 1024  # three quarters of a multiprocessor's registers may hold rows
+ALL_REGISTER_BYTES = 256 * 1024  # of a multiprocessor; operands that hold more together would spill
+REGISTER_BYTES = 192 * 1024  # three quarters of them hold rows with ease
 CRAMPED_BYTES = 96  # a thread of a large block that holds more would keep a second block out
 
 # Outer schedules.

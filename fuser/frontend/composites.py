@@ -11,6 +11,7 @@ from fuser.frontend.dialects import is_list
 from fuser.frontend.handles import Tensor
 from fuser.frontend.recorder import show
 from fuser.ir import DataType, Kind
+from fuser.ir.dtypes import working_dtype
 from fuser.ir.shape_rules import reduced_dims, wrap_dims
 
 Dims = int | Sequence[int] | None
@@ -32,7 +33,8 @@ def _softmax(log: bool, ops: Any, arg: Tensor, dim: int) -> Any:
 
 def _position(extreme: str, ops: Any, arg: Tensor, dims: Dims = None, keepdim: bool = False) -> Any:
     """The first that holds the `extreme` value or a NaN, counting through the axes in row-major order."""
-    axes, values = _axes(arg, dims), widened(ops, arg)
+    axes, working = _axes(arg, dims), working_dtype(arg.dtype())
+    values = arg if working is arg.dtype() else ops.cast(arg, working)
     if any(arg.type.shape[axis] == 0 for axis in axes):
         raise FusionError(f"arg: expected elements to choose among, got {arg.type}")
     found = ops.logical_or(ops.eq(values, getattr(ops, extreme)(values, axes, True)), ops.isnan(values))

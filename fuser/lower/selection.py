@@ -1,4 +1,6 @@
-"""The few greatest of a short row, and the order of a very short one, by reductions."""
+"""Where a row's greatest is, its few greatest, and the order of a short row, by reductions."""
+
+from collections.abc import Sequence
 
 from fuser import tuning
 from fuser.ir import DataType, Kind
@@ -10,20 +12,20 @@ from fuser.lower.index import Index
 from fuser.lower.opcodes import Own
 
 _POSITION_BITS = 32
-_LAST = (1 << _POSITION_BITS) - 1
+LAST_POSITION = (1 << _POSITION_BITS) - 1
 
 
 def is_short_topk(dtype: DataType, length: int, count: int) -> bool:
-    return _has_keys(dtype) and 0 < count <= tuning.MOST_PICKS and length <= tuning.LONGEST_FOR_PICKS
+    return has_keys(dtype) and 0 < count <= tuning.MOST_PICKS and length <= tuning.LONGEST_FOR_PICKS
 
 
 def is_short_sort(dtype: DataType, length: int) -> bool:
-    return dtype.kind is not Kind.COMPLEX and length <= tuning.SHORT_AXIS
+    return dtype.kind is not Kind.COMPLEX and length <= tuning.LONGEST_SORT
 
 
 def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
     """Each pick is the greatest key below the last."""
-    working, keys = working_dtype(source.dtype), _keys(source, dim, largest)
+    working, keys = working_dtype(source.dtype), _keys(source, build.coordinate(source.shape, dim), largest)
     picks: list[Prim] = []
     for _ in range(shape[dim].value):
         left = keys
@@ -34,8 +36,16 @@ def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Pri
     values = _turned(build.cast(apply("bitwise_right_shift", chosen, _number(_POSITION_BITS)), DataType.Int32), largest)
     if working is DataType.Float:
         values = build.elementwise(Own.OF_RANK, working, shape, (values,))
-    positions = apply("bitwise_xor", apply("bitwise_and", chosen, _number(_LAST)), _number(_LAST))
-    return build.cast(values, source.dtype), positions
+    return build.cast(values, source.dtype), _positions_in(chosen)
+
+
+def first_extreme(source: Prim, positions: Prim, dims: Sequence[int], largest: bool) -> Prim:
+    """The least of the positions that hold a NaN, or failing that the greatest or the least value."""
+    source = build.cast(source, working_dtype(source.dtype))
+    if source.dtype is DataType.Float:  # either way, NaN stays the greatest, and the two zeros become one
+        source, largest = apply("add" if largest else "sub", build.fill(0, source.dtype, source.shape), source), True
+    keys = _keys(source, build.cast(positions, DataType.Int), largest)
+    return build.cast(_positions_in(build.reduce(keys, dims, "maximum")), positions.dtype)
 
 
 def argsort(source: Prim, dim: int, descending: bool) -> Prim:
@@ -66,17 +76,21 @@ def _exceeds(first: Prim, second: Prim) -> Prim:
     return apply("logical_not", apply("logical_or", apply("le", first, second), apply("isnan", second)))
 
 
-def _has_keys(dtype: DataType) -> bool:
+def has_keys(dtype: DataType) -> bool:
     return dtype.kind is not Kind.COMPLEX and 8 * dtype.itemsize <= 64 - _POSITION_BITS
 
 
-def _keys(source: Prim, dim: int, largest: bool) -> Prim:
+def _keys(source: Prim, positions: Prim, largest: bool) -> Prim:
     """A key holds a value's rank above its position, so no two are equal. Of equal values, the first is greater."""
     ranks = build.cast(source, working_dtype(source.dtype))
     if ranks.dtype is DataType.Float:
         ranks = build.elementwise(Own.RANK, DataType.Int32, source.shape, (ranks,))
     high = apply("bitwise_left_shift", build.cast(_turned(ranks, largest), DataType.Int), _number(_POSITION_BITS))
-    return apply("bitwise_or", high, apply("bitwise_xor", build.coordinate(source.shape, dim), _number(_LAST)))
+    return apply("bitwise_or", high, apply("bitwise_xor", positions, _number(LAST_POSITION)))
+
+
+def _positions_in(keys: Prim) -> Prim:
+    return apply("bitwise_xor", apply("bitwise_and", keys, _number(LAST_POSITION)), _number(LAST_POSITION))
 
 
 def _turned(rank: Prim, largest: bool) -> Prim:

@@ -22,10 +22,10 @@ def centred_on(second: Reduce) -> Reduce | None:
         return None
     summand = second.operands[0]
     if isinstance(second, Deviations):
-        return _subtracted(summand.operands[0], second, "add") if _is("mul", summand) else None
+        return _subtracted(summand.operands[0], second, "add") if is_op("mul", summand) else None
     if total := exponentials_of(second):
         return centred_on(total)
-    if not _is("exp", summand):
+    if not is_op("exp", summand):
         return None
     exponent = summand.operands[0]
     return _subtracted(exponent.operands[0] if _is_scaled(exponent) else exponent, second, "maximum")
@@ -34,26 +34,26 @@ def centred_on(second: Reduce) -> Reduce | None:
 def exponentials_of(second: Reduce) -> Reduce | None:
     """The inner sum, if `second` sums y - log(sum(exp(y))), as label smoothing does."""
     summand = second.operands[0]
-    total = _of_each_row(summand.operands[1], second, "log") if _is("sub", summand) else None
-    if total and total.combiner == "add" and _is("exp", terms := total.operands[0]):
+    total = of_each_row(summand.operands[1], second, "log") if is_op("sub", summand) else None
+    if total and total.combiner == "add" and is_op("exp", terms := total.operands[0]):
         return total if terms.operands[0] is summand.operands[0] and not _is_scaled(terms.operands[0]) else None
     return None
 
 
 def _subtracted(difference: Prim, second: Reduce, combiner: str) -> Reduce | None:
-    if not _is("sub", difference):
+    if not is_op("sub", difference):
         return None
     source, centre = difference.operands
-    first = _of_each_row(centre, second, "div" if combiner == "add" else None)
+    first = of_each_row(centre, second, "div" if combiner == "add" else None)
     return first if first and first.operands[0] is source and first.combiner == combiner else None
 
 
-def _of_each_row(spread: Prim, second: Reduce, op: str | None) -> Reduce | None:
+def of_each_row(spread: Prim, second: Reduce, op: str | None) -> Reduce | None:
     """The reduction of the rows of `second` whose own result `spread` gives each element, by way of one `op`."""
     index = axis_variables(second.operands[0].shape)
     kept = flatten([at for dim, at in enumerate(index) if dim not in second.dims], second.shape)
     index, steps = index if spread.shape else (), 0
-    while isinstance(spread, View) or (op and _is(op, spread)):
+    while isinstance(spread, View) or (op and is_op(op, spread)):
         steps += not isinstance(spread, View)
         index, spread = spread.source_index(index) if isinstance(spread, View) else index, spread.operands[0]
     if not isinstance(spread, Reduce) or spread.dims != second.dims or steps != bool(op):
@@ -61,13 +61,13 @@ def _of_each_row(spread: Prim, second: Reduce, op: str | None) -> Reduce | None:
     return spread if len(index) == len(spread.shape) and flatten(index, spread.shape) == kept else None
 
 
-def _is(op: str, prim: Prim) -> bool:
+def is_op(op: str, prim: Prim) -> bool:
     return isinstance(prim, Map) and prim.op == op
 
 
 def _is_scaled(prim: Prim) -> bool:
     """Whether it is its first operand times or over a positive number."""
-    if not (_is("mul", prim) or _is("div", prim) or _is("truediv", prim)):
+    if not (is_op("mul", prim) or is_op("div", prim) or is_op("truediv", prim)):
         return False
     return isinstance(factor := prim.operands[1], Fill) and 0 < factor.value < inf
 

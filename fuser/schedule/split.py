@@ -18,6 +18,7 @@ from fuser.lower.graph import Deviations, Prim, Reduce, Scan, in_order
 from fuser.lower.index import ONE, Expr, as_expr, ceil_div, product
 from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
+from fuser.schedule.extremes import position_by_keys
 from fuser.schedule.grain import Grains, Walk
 from fuser.schedule.kinds import parts_needed, power_of_two_above
 from fuser.schedule.one_pass import centred_on, exponentials_of, in_one_pass
@@ -29,6 +30,8 @@ def split_reductions(
 ) -> tuple[list[Prim], set[str]]:
     """What to compute in the place of `roots`, and the names of the rewrites made."""
     roots, rewrites = _split_scans(roots, grains, profile, forced)  # first, as that can turn what a reduction reads
+    roots, keyed = _key_positions(roots, grains, profile, bool(forced))
+    rewrites |= keyed
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
     cutters = {prim: _Cutter(prim, grains, profile, bool(forced)) for prim in reductions}
@@ -87,6 +90,24 @@ def _widest_uses(ordered: Sequence[Prim], rewritten: Container[Prim]) -> Mapping
         for operand in prim.operands:
             widest[operand] = max(widest.get(operand, 0), mine)
     return widest
+
+
+def _key_positions(
+    roots: Sequence[Prim], grains: Grains, profile: DeviceProfile, forced: bool
+) -> tuple[list[Prim], set[str]]:
+    """Where a row stays in registers, two cheap passes beat one over keys of 64 bits."""
+    new: dict[Prim, Prim] = {}
+    rewrites = set()
+    for prim in in_order(roots):
+        same = new[prim] = prim.over(new)
+        if isinstance(same, Reduce) and (keyed := position_by_keys(same)):
+            across = grains.walk(same.operands[0]).digits[-1].dim not in same.dims
+            if forced or same.terms > (
+                tuning.SHORT_AXIS if across else profile.block_elements // tuning.PIECES_A_BLOCK
+            ):
+                new[prim] = keyed
+                rewrites.add("reduce:keyed")
+    return [new[root] for root in roots], rewrites
 
 
 def _split_scans(

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from fuser import ArgumentTypeError, DataType, FusionDefinition, FusionError
-from tests.compiler.helpers import define, whole_numbers
+from fuser import ArgumentTypeError, DataType, FusionDefinition, FusionError, Options
+from tests.compiler.helpers import define, run_checked, whole_numbers
 
 CALLS = [
     ("mean", ()),
@@ -97,3 +97,32 @@ def test_scalars_bound_a_slice(device):
 def test_mistakes_are_named(body, error, message):
     with pytest.raises(error, match=message):
         define(body, torch.ones(3, 4))
+
+
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int32, torch.uint8, torch.bool])
+@pytest.mark.parametrize(
+    "dim, options", [(0, None), (0, Options(splits=3)), (1, Options(splits=2)), (None, Options(splits=1))]
+)
+def test_a_position_found_in_one_pass_is_torchs(device, op, dtype, dim, options):
+    x = whole_numbers(37, 12).to(dtype)
+    if dtype.is_floating_point:
+        x[:, :4] = torch.tensor([0.0, -0.0, torch.inf, -torch.inf])
+        x[5:, :2] *= -1
+        x[[9, 20], 4], x[[3, 30], 5] = torch.nan, torch.tensor([-torch.nan, torch.nan], dtype=dtype)
+    elif dtype is torch.int32:
+        x[[7, 11], 0], x[[2, 36], 1] = -(2**31), 2**31 - 1
+    fd = define(lambda ops, x: getattr(ops, op)(x, dim), given := x.to(device))
+    assert torch.equal(fd.execute([given], options=options)[0].cpu(), getattr(x.double(), op)(dim))
+    assert "reduce:keyed" in fd.explain([given], options=options).features
+
+
+@pytest.mark.parametrize("first, otherwise, keyed", [(0, 39, True), (0, 5, False), (-3, 40, False)])
+def test_only_what_is_an_argmax_is_taken_for_one(device, first, otherwise, keyed):
+    def body(ops, x):
+        found = ops.logical_or(ops.eq(x, ops.max(x, [0], True)), ops.isnan(x))
+        return ops.min(ops.where(found, ops.reshape(ops.iota(40, first), [40, 1]), otherwise), [0])
+
+    fd = define(body, x := whole_numbers(40, 16, device=device))
+    run_checked(fd, [x])
+    assert ("reduce:keyed" in fd.explain([x]).features) == keyed

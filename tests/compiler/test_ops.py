@@ -227,11 +227,12 @@ def test_the_bias_of_linear_broadcasts(device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-def test_a_nan_sorts_last_whatever_its_sign(device, dtype):
-    x = torch.tensor([float("nan"), 2, 1], dtype=dtype)
+@pytest.mark.parametrize("length", [3, 64, 65])  # the last is torch's
+def test_a_nan_sorts_last_whatever_its_sign(device, dtype, length):
+    x = torch.tensor([float("nan"), *range(length, 1, -1)], dtype=dtype)
     x.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize])[0] = -1
     assert x[0].isnan() and x[0].signbit()
     x = x.to(device)
     order, top, _ = run_checked(define(lambda ops, x: (ops.argsort(x, 0), *ops.topk(x, 1)), x), [x])
-    assert order.tolist() == [2, 1, 0] and top.isnan().all()
+    assert order.tolist() == [*reversed(range(length))] and top.isnan().all()
     assert not top.signbit().any()  # torch on the CPU sorts either kind last, so this shows what a GPU is given
