@@ -16,7 +16,7 @@ from fuser.ir import DataType
 from fuser.lower.graph import Buffer
 from fuser.lower.opcodes import Own, cost_of
 from fuser.lower.scalars import Argument
-from fuser.schedule.kinds import Schedule
+from fuser.schedule.kinds import Pointwise, Schedule
 from fuser.schedule.layout import RowLayout
 from fuser.schedule.loops import Loops, Writing
 from fuser.schedule.steps import Launch
@@ -222,6 +222,7 @@ class _KernelWriter:
             f"schedule:{schedule.name}",
             f"index:{64 if wide else 32}-bit",
             f"passes:{min(len(loops.passes), 4)}",
+            *["store:peeled"] * (isinstance(schedule, Pointwise) and schedule.peeled_for is not None),
             *(
                 f"update:{'in-place' if buffer in body.reads else 'apart'}"
                 for buffer in loops.writes

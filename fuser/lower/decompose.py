@@ -14,7 +14,7 @@ from fuser.ir.shape_rules import reduced_dims
 from fuser.ir.verify import const_type, describe, name_of
 from fuser.lower import build, composites, library, random, selection
 from fuser.lower.attention import Attention, attend, attention_gradients
-from fuser.lower.graph import Fill, Prim
+from fuser.lower.graph import Fill, Prim, Reindexed, Source
 from fuser.lower.index import ZERO, Expr, Index, product
 from fuser.lower.opcodes import dtype_within, identity_of, row_of
 from fuser.lower.sizes import Sizes
@@ -102,7 +102,10 @@ class Decomposer:
     _set = _stride_order = _cast
 
     def _segment_set(self, arg: Value) -> Prim:
-        return build.stored(self.prims[arg])
+        prim = self.prims[arg]
+        if isinstance(prim, Source):  # no kernel comes before it
+            return build.view(prim, prim.shape, lambda index: index, Reindexed)
+        return build.stored(prim)
 
     def _reshape(self, arg: Value, *_: object) -> Prim:
         return build.reshape(self.prims[arg], self._shape)

@@ -250,7 +250,12 @@ def is_multiple(expr: Expr, factor: int) -> bool:
             atom.numerator - _division(Div, atom.numerator, atom.divisor) * atom.divisor if type(atom) is Mod else None
         )
 
-    return expr.content % factor == 0 or expr.replacing(unreduced).content % factor == 0
+    # The second round is for a remainder of remainders.
+    return (
+        expr.content % factor == 0
+        or (once := expr.replacing(unreduced)).content % factor == 0
+        or once.replacing(unreduced).content % factor == 0
+    )
 
 
 def _uniform_part(monomial: Monomial, coefficient: int) -> Expr:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from math import gcd
 
 from fuser.lower.access import ATOMIC_LANES, VECTOR_BYTES, Lanes, has_vector_atomic, load
 from fuser.lower.evaluate import Evaluator
@@ -27,6 +28,7 @@ class Access:
     row_runs: tuple[Expr, ...]  # and of these rows
     transposed_at: Expr | None  # the step in columns that takes it to the next element in memory, if that is far
     transposed_run: Expr | None  # how many such steps it takes before it jumps, if it does
+    alignment: int  # divides the distance from a boundary of 16 bytes to where each of its runs starts
     most_lanes: int = VECTOR_WIDTHS[-1]  # that are worth having; fewer for an atomic
 
     @property
@@ -61,9 +63,10 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
         runs = tuple(each.divisor for each in divisions if not set(each.numerator.atoms).isdisjoint(next_column))
         row_runs = tuple(each.divisor for each in divisions if row in each.numerator.atoms)
         steps = (abs(offset.at({row: 1}) - first), abs(offset.at(next_column) - first))
-        return Access(
-            buffer, is_load, *steps, runs, row_runs, *_transposed(offset, buffer.dtype.itemsize, steps[1], runs)
-        )
+        turned = _transposed(_along_positions(offset), buffer.dtype.itemsize, steps[1], runs)
+        starts = (first, *(offset.at(dict.fromkeys(next_column, run.value)) for run in runs))
+        alignment = gcd(*(start + buffer.lead.value for start in starts))
+        return Access(buffer, is_load, *steps, runs, row_runs, *turned, alignment)
 
     evaluator = Evaluator(pool, Lanes(), staged, read)
     stores, used = [], {read.stage for member in segment.members.values() for read in member.reads}
@@ -94,6 +97,12 @@ def _atomic_lanes(scatter: Scatter, member: Member, row: Var, staged: Mapping[Pr
     evaluator = Evaluator(ScalarPool(), Lanes(), staged, lambda prim, index, _: Scalar(prim.dtype, *index))
     _, wanted = evaluator.destination(scatter, index, ALWAYS)
     return 1 if lane in wanted.variables else ATOMIC_LANES
+
+
+def _along_positions(offset: Expr) -> Expr:
+    """Where a gather picks from adjacent elements, its reads lie close together the way that its positions do."""
+    picks = [atom for atom in offset.atoms if isinstance(atom, DataIndex) and offset.terms.get((atom,)) == 1]
+    return next((item.offset for item in post_order(picks) if isinstance(item, Load)), offset)
 
 
 def _transposed(offset: Expr, itemsize: int, step: int, runs: Iterable[Expr]) -> tuple[Expr | None, Expr | None]:

@@ -1,7 +1,7 @@
 """Chooses the values that are computed once each, instead of wherever they are used."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from fuser import tuning
@@ -36,10 +36,10 @@ def choose_cuts(
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
         cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
-    _cut_repeated_work(ordered, cuts, profile)
+    work = _cut_repeated_work(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_large_expressions(ordered, cuts)
-    _cut_popular_values(ordered, cuts, outputs)
+    _cut_popular_values(ordered, cuts, outputs, work, profile)
     return cuts
 
 
@@ -92,9 +92,16 @@ def _under_few_rows(ordered: Sequence[Prim], profile: DeviceProfile) -> set[Prim
     return found
 
 
-def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: DeviceProfile) -> None:
-    """Stores a table, such as a rotary embedding's, where working it out for every use costs more than a launch."""
-    launch_instructions = tuning.LAUNCH_INSTRUCTIONS * profile.multiprocessors * profile.block_elements
+def _launch_instructions(profile: DeviceProfile) -> int:
+    return tuning.LAUNCH_INSTRUCTIONS * profile.multiprocessors * profile.block_elements
+
+
+def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: DeviceProfile) -> dict[Prim, int]:
+    """Stores a table, such as a rotary embedding's, where working it out for every use costs more than a launch.
+
+    Returns what an element of each value then costs, in the time of instructions.
+    """
+    launch_instructions = _launch_instructions(profile)
     cost: dict[Prim, int] = {}  # of one element, along its costliest path
     origin: dict[Prim, Prim] = {}  # the value that a chain of views, pads and widening casts shows
     padded: dict[Prim, int] = {}  # its elements, with the padding
@@ -122,7 +129,9 @@ def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: Device
         if prim.count > 1 and (isinstance(prim, Source) or not data.isdisjoint(prim.operands)):
             data.add(prim)
         inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
-        cost[prim] = 0 if prim in cuts else inherited + (_own_cost(prim, data) if isinstance(prim, Map) else 0)
+        own = _own_cost(prim, data) if isinstance(prim, Map) else _cost_of_far_reads(prim, profile)
+        cost[prim] = 0 if prim in cuts else inherited + own
+    return cost
 
 
 def _chosen_from(prim: Prim) -> Sequence[Prim]:
@@ -137,8 +146,21 @@ def _own_cost(prim: Map, data: set[Prim]) -> int:
     cost, kind = cost_of(prim.op), prim.dtype.kind
     if kind is Kind.COMPLEX and cost.transcendental:
         return tuning.COMPLEX_INSTRUCTIONS
+    if isinstance(prim.op, Own):  # a random draw, or next to nothing
+        return cost.ints
     costly = kind >= Kind.FLOAT and (cost.transcendental or (cost.floats > 0 and prim.operands[-1] in data))
     return costly * tuning.COSTLY_INSTRUCTIONS * (tuning.DOUBLE_FACTOR if prim.dtype.real is DataType.Double else 1)
+
+
+def _cost_of_far_reads(prim: Prim, profile: DeviceProfile) -> int:
+    """The elements that one position picks, as of an embedding's row, share a read."""
+    if not isinstance(prim, Gather):
+        return 0
+    table, positions = prim.operands
+    run = max(prim.count // _shown(positions, ()).count, 1)
+    return (
+        tuning.FAR_READ // run if table.shape[prim.dim].value * run * prim.dtype.itemsize > profile.cache_bytes else 0
+    )
 
 
 def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grains, profile: DeviceProfile) -> None:
@@ -156,7 +178,7 @@ def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grain
             cuts.add(table)
 
 
-def _shown(prim: Prim, cuts: set[Prim]) -> Prim:
+def _shown(prim: Prim, cuts: Container[Prim]) -> Prim:
     while prim not in cuts and (isinstance(prim, View) or _only_enlarges(prim)):
         prim = prim.operands[0]
     return prim
@@ -187,7 +209,9 @@ class _Use(NamedTuple):
     elements: float  # that those work out in all
 
 
-def _cut_popular_values(ordered: Sequence[Prim], cuts: set[Prim], outputs: Sequence[Prim]) -> None:
+def _cut_popular_values(
+    ordered: Sequence[Prim], cuts: set[Prim], outputs: Sequence[Prim], work: Mapping[Prim, int], profile: DeviceProfile
+) -> None:
     """Counts the distinct paths from a stage to each value. Pointwise ops keep the index, so they add no path."""
     costs = _instructions(ordered, cuts)
     paths: defaultdict[Prim, dict[Hashable, _Use]] = defaultdict(dict)
@@ -196,8 +220,9 @@ def _cut_popular_values(ordered: Sequence[Prim], cuts: set[Prim], outputs: Seque
         paths[prim][prim] = _Use(1, prim.count)
     for prim in reversed(ordered):
         mine = paths.pop(prim, {})
-        if isinstance(prim, Map | Overlay | Gather | Reduce | Ragged) and _is_popular(
-            prim, list(mine.values()), costs[prim]
+        uses = list(mine.values())
+        if isinstance(prim, Map | Overlay | Gather | Reduce | Ragged) and (
+            _is_popular(prim, uses, costs[prim]) or _is_too_costly_to_repeat(prim, uses, work[prim], profile)
         ):
             cuts.add(prim)
         if prim in cuts:
@@ -225,6 +250,12 @@ def _is_popular(prim: Prim, uses: Sequence[_Use], instructions: int) -> bool:
     if _only_enlarges(prim) and copies * instructions <= tuning.CODE_BUDGET:
         return False  # its operand is cut instead
     return copies * instructions > tuning.INLINED_CODE or (times - 1) * (instructions - tuning.LOAD) > tuning.ROUND_TRIP
+
+
+def _is_too_costly_to_repeat(prim: Prim, uses: Sequence[_Use], work: int, profile: DeviceProfile) -> bool:
+    repeated = sum(min(use.elements, prim.count) for use in uses) - prim.count  # broadcasts were judged already
+    storing = tuning.SHARED_WORK * tuning.ROUND_TRIP * prim.count + _launch_instructions(profile)
+    return repeated * work > storing and not _only_enlarges(prim)
 
 
 def _only_enlarges(prim: Prim) -> bool:

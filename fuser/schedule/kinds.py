@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import gcd
 from typing import ClassVar
 
+from fuser.lower.graph import Buffer
 from fuser.lower.index import Expr
 from fuser.tuning import ROOMY_BLOCK
 
@@ -69,9 +70,10 @@ class Pointwise(Schedule):
     kind = "pointwise"
     steps: int
     run: Expr | None = None  # vectors start afresh after this many elements
+    peeled_for: Buffer | None = None  # they line up with this updated input, and not with dense memory
 
     def _details(self) -> list[str]:
-        return [f"block {self.block}", f"steps {self.steps}"]
+        return [f"block {self.block}", f"steps {self.steps}", *["peeled for an update"] * bool(self.peeled_for)]
 
 
 @dataclass(frozen=True, kw_only=True)

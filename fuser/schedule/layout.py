@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import gcd
 
 from fuser.lower.access import Lanes
@@ -19,7 +21,7 @@ from fuser.schedule.kinds import (
     parts_needed,
     steps_in_registers,
 )
-from fuser.schedule.members import Segment
+from fuser.schedule.members import Member, Segment
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,7 @@ class _Axis:
     extent: Expr
     lane: Var | None
     peeled: bool = False  # rows start anywhere in a vector, so that vectors start on the boundaries of dense memory
+    start: Callable[[Expr], Expr] | None = None  # of each row, in other memory that takes the place of that
 
     @property
     def lanes(self) -> int:
@@ -58,7 +61,7 @@ class _Axis:
 
     @property
     def even(self) -> bool:
-        return self.extent.content % self.lanes == 0
+        return self.extent.content % self.lanes == 0 and self.start is None
 
     @property
     def vectors(self) -> Expr:
@@ -71,7 +74,8 @@ class _Axis:
         lane = self.lane.expr if self.lane else ZERO
         if self.even:
             return clamped(vector, self.vectors) * self.lanes + lane, ALWAYS.within(vector, self.vectors)
-        position = vector * self.lanes + lane - (row * self.extent % self.lanes if self.peeled else ZERO)
+        start = self.start(row) if self.start else row * self.extent
+        position = vector * self.lanes + lane - (start % self.lanes if self.peeled else ZERO)
         return clamped(position, self.extent), ALWAYS.within(position, self.extent)
 
     def vectors_in(self, whole: Expr) -> Expr:
@@ -166,11 +170,18 @@ class _PointwiseLayout(Layout):
         super().__init__(schedule)
         elements = segment.members[segment.first].columns
         run = schedule.run or elements
-        axis = _Axis(run, _lane(schedule.lanes(run)), peeled=schedule.run is not None)
+        update = next((each for each in segment.members.values() if each.stage.buffer is schedule.peeled_for), None)
+        start = partial(_start_of_run, update, run) if update else None
+        axis = _Axis(run, _lane(schedule.lanes(run)), bool(schedule.run or start), start)
         chunks = axis.vectors_in(elements)
         chunk = self._spread(chunks, schedule.steps)
         place = axis.repeated_at(chunk.expr, elements)
         self._columns[elements.value] = Columns(chunk, chunks, schedule.steps, axis.lane, *place)
+
+
+def _start_of_run(member: Member, run: Expr, number: Expr) -> Expr:
+    """In elements of its buffer, from a boundary of 16 bytes."""
+    return member.stage.own_trail.offset(member.locate(ZERO, number * run)) + member.stage.buffer.lead
 
 
 class _TiledLayout(Layout):

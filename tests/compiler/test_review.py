@@ -1,6 +1,7 @@
 """Work that a plan would waste: cache lines touched for a few bytes, and values worked out to be dropped."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -138,6 +139,55 @@ def test_a_costly_piece_is_not_worked_out_under_its_padding(device):
     assert launches(lambda ops, x: ops.pad(ops.sin(x), [0, 0, 1, 1]), x) == 1
     assert launches(lambda ops, x: ops.pad(ops.neg(x), [0, 0, 0, 512]), x) == 1
     assert launches(lambda ops, x: ops.pad(ops.acos(x), [0, 0, 0, 64]), x.to(torch.complex64)) == 2
+
+
+def test_a_costly_value_is_not_worked_out_for_each_slice(device):
+    def differences(op, ops, x):
+        values = getattr(ops, op)(x)
+        return ops.sub(ops.slice(values, [1], [4096]), ops.slice(values, [0], [4095]))
+
+    x = whole_numbers(4096, device=device).to(torch.complex64)
+    assert [launches(partial(differences, op), x) for op in ("acosh", "neg")] == [2, 1]
+    assert launches(partial(differences, "exp"), x.real.contiguous()) == 1
+
+
+def test_a_draw_is_not_made_for_the_rest_of_a_cat():
+    def body(ops, x):
+        return ops.cat([ops.randn_like(x, rng_seed=1, rng_offset=0), x], 1)
+
+    x = torch.empty(64, 64)
+    assert len(define(body, x).explain([x], options=TINY).kernels) == 2
+
+
+@pytest.mark.parametrize("rows, width, expected", [(500, 1, 2), (50, 1, 1), (50, 64, 1)])
+def test_scattered_reads_of_a_large_table_are_made_once(device, rows, width, expected):
+    def body(ops, x, at):
+        return (taken := ops.index_select(x, at, 0)), ops.pad(taken, [0, 0, 1, 1])
+
+    at = whole_numbers(2000, device=device, low=0, high=rows).long()
+    assert launches(body, whole_numbers(rows, width, device=device), at) == expected
+
+
+def test_a_gather_along_rows_is_transposed_in_tiles(device):
+    inputs = [whole_numbers(96, 80, device=device), whole_numbers(72, device=device, low=0, high=80).long()]
+    fd = define(lambda ops, x, at: ops.neg(ops.permute(ops.index_select(x, at, 1), [1, 0])), *inputs)
+    run_checked(fd, inputs, options=TINY)
+    assert "schedule:tiled" in fd.explain(inputs, options=TINY).features
+
+
+def test_a_tile_that_is_mostly_loads_runs_their_way():
+    def wide(planes):
+        x = torch.empty(planes, 16, 255, 255)
+        plan = define(lambda ops, x: ops.set(ops.permute(ops.sum(x, [0]), [0, 2, 1])), x).explain([x])
+        return plan.kernels[0].schedules[0].threads_wide
+
+    assert (wide(1), wide(8)) == (32, 8)
+
+
+def test_rows_are_not_held_where_their_registers_would_spill():
+    x = torch.empty(256, 128256, dtype=torch.int32)
+    plan = define(lambda ops, x: ops.cat([ops.min(x, [1], True), x, x], 1), x).explain([x])
+    assert [schedule.persistent for kernel in plan.kernels for schedule in kernel.schedules] == [False]
 
 
 def test_a_table_is_stored_if_its_many_readers_would_move_more(device):

@@ -130,6 +130,13 @@ def test_segment_set_ends_a_kernel():
     assert len(define(lambda ops, x: ops.neg(ops.segment_set(ops.neg(x))), x).explain([x]).kernels) == 2
 
 
+def test_segment_set_of_an_input_costs_no_launch_and_is_a_new_tensor(device):
+    x = whole_numbers(8, device=device)
+    fd = define(lambda ops, x: [same := ops.segment_set(x), ops.neg(same)], x)
+    assert len(fd.explain([x]).kernels) == 1
+    assert run_checked(fd, [x])[0].data_ptr() != x.data_ptr()
+
+
 def diamonds(depth):
     def body(ops, x):
         for _ in range(depth):

@@ -236,3 +236,24 @@ def test_one_part_of_an_input_takes_a_scatter_and_another_is_written(device, opt
 
     inputs = [whole_numbers(8, 8, device=device), torch.tensor([3, 1], device=device), torch.ones(2, 8, device=device)]
     run_checked(updating(body, *inputs), inputs, options=options)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("corner", [(1, 0, 0), (0, 0, 1), (0, 1, 3)])
+def test_a_write_that_starts_inside_a_vector_still_stores_vectors(device, corner, dtype, reverse):
+    def raised(ops, x, dim=0):
+        if dim == len(corner):
+            return ops.cast(ops.add(x, 1), x.dtype())
+        sizes, starts = list(x.type.shape), [0] * len(corner)
+        kept = ops.slice(x, starts, [*sizes[:dim], corner[dim], *sizes[dim + 1 :]])
+        rest = ops.slice(x, [*starts[:dim], corner[dim], *starts[dim + 1 :]], sizes)
+        return ops.cat([kept, raised(ops, rest, dim + 1)], dim)
+
+    x, options = whole_numbers(9, 7, 35, device=device, dtype=dtype), Options(unaligned=True, reverse=reverse)
+    fd, expected = updating(lambda ops, x: {0: raised(ops, x)}, x), x.clone()
+    expected[corner[0] :, corner[1] :, corner[2] :] += 1
+    features = fd.explain([x], options=options).features
+    fd.execute([x], options=options)
+    assert torch.equal(x, expected)
+    assert {"store:peeled", "store:vector"} <= features and "store:scalar" not in features

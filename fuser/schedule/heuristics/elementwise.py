@@ -5,7 +5,8 @@ from math import gcd
 from fuser import tuning
 from fuser.lower.access import VECTOR_BYTES
 from fuser.lower.index import Expr
-from fuser.schedule.heuristics.chooser import Chooser, divides, either, nominal
+from fuser.schedule.accesses import Access
+from fuser.schedule.heuristics.chooser import Chooser, divides, either, element_bytes, nominal
 from fuser.schedule.kinds import (
     WARP,
     Pointwise,
@@ -36,6 +37,8 @@ class ElementwiseChooser(Chooser):
                 widest = dividing
             elif width := self._odd_run(runs, self._columns, widest, tuning.SHORT_RUN):
                 short = tuning.SHORT_RUN
+        if update := self._off_boundaries(widest):
+            width = min(update.runs, key=lambda run: run.value, default=width)
         vector, unaligned = self._vector(widest, width or self._columns, short)
         chunks = parts_needed(self._column_count, vector)
         block = self._block(min(tuning.USUAL_BLOCK, power_of_two_above(chunks)))
@@ -45,7 +48,18 @@ class ElementwiseChooser(Chooser):
         spare = spare and sum(any(width is None or run.value % width.value for run in runs) for runs in odd) < 2
         steps = self._options.steps or (max(2, tuning.STEP_ELEMENTS // vector) if spare else 1)
         steps = min(steps, power_of_two_above(parts_needed(chunks, block)), self._unrolled // vector)
-        return Pointwise(vector=vector, block=block, steps=steps, unaligned=unaligned, run=width)
+        peeled_for = update.buffer if update and unaligned else None
+        return Pointwise(vector=vector, block=block, steps=steps, unaligned=unaligned, run=width, peeled_for=peeled_for)
+
+    def _off_boundaries(self, widest: int) -> Access | None:
+        """An update whose long runs start inside vectors, as in `x[:, 1:] = y`. Loads can shift, and stores cannot."""
+        stores = [each for each in self._heavy(self._accesses) if not each.is_load]
+        if not stores or not self._unaligned or any(each.buffer.position is None for each in stores):
+            return None
+        update = max(stores, key=lambda access: access.buffer.nbytes)
+        shortest = widest if self._options.unaligned else tuning.SHORT_ROW
+        is_long = all(run.value > shortest and divides(run, self._columns) for run in update.runs)
+        return update if update.column_step == 1 and is_long and update.alignment % widest else None
 
     def _tiled(self) -> Schedule | None:
         """For a transposed operand that is too large to be served from a cache."""
@@ -58,9 +72,11 @@ class ElementwiseChooser(Chooser):
         assert width is not None
         large = largest.buffer.nbytes >= tuning.TILED_BYTES * self._busy
         height = largest.transposed_run or self._columns // width
-        tall = options.steps or max(self._widest([largest]), tuning.TILE_ROWS)
+        loads = [each for each in turned if each.is_load]
+        mostly_loads = element_bytes(loads) >= tuning.TURNED_SHARE * element_bytes(self._along_columns) > 0
+        tall = options.steps or max(self._widest([largest]), 1 if mostly_loads else tuning.TILE_ROWS)
         # Down narrow rows, a thread's tile is one run, too long to store well. A cache serves so few streams of loads.
-        narrow = width.value < tuning.SHORT_AXIS and all(each.is_load for each in turned)
+        narrow = width.value < tuning.SHORT_AXIS and loads == turned
         long_run = tall * width.value * self._stored(self._along_columns) > tuning.STORED_RUN
         if not either(options.tiled, large and not (narrow and long_run)):
             return None
@@ -75,7 +91,7 @@ class ElementwiseChooser(Chooser):
         # A matrix of few rows gets a tile that is wide rather than mostly empty.
         threads_tall = power_of_two_above(parts_needed(nominal(height), tall))
         full = vector >= 4 or vector * self._stored(self._along_columns) >= VECTOR_BYTES
-        wide = max(tuning.TILE_THREADS if full else WARP, tuning.SMALL_BLOCK // threads_tall)
+        wide = max(tuning.TILE_THREADS if full or mostly_loads else WARP, tuning.SMALL_BLOCK // threads_tall)
         wide = options.row_threads or min(wide, power_of_two_above(parts_needed(nominal(width), vector)))
         block = self._block(tuning.SMALL_BLOCK, wide)
         return Tiled(
