@@ -192,6 +192,12 @@ _BY_AREA = {
             "pieces.within(_without_padding(pieces, near), second)",
             "pieces.within(near, second)",
         ),
+        ("keys take the greatest for an argmin", 'extreme.combiner == "maximum")', "True)"),
+        (
+            "a peeled update loses its last vector",
+            "- 1 if self.peeled else 0",
+            "- 1 if self.peeled and not self.start else 0",
+        ),
         ("a regrouping loses its last segment", "return others", "return others[:-1]"),
     ],
     "launch": [

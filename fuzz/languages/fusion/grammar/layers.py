@@ -164,6 +164,19 @@ def label_smoothing(builder: Builder) -> Term:
     return builder.emit("sum", logs, [1])
 
 
+def position_of_extreme(builder: Builder) -> Term:
+    """An argmax or an argmin, as it is spelled without an op of its own."""
+    dice = builder.dice
+    tensor = _batch(builder, dice.choice(_LONG[:3]), dice.choice(_SHORT)) if dice.chance(0.5) else None
+    tensor = widened(builder, tensor or pick(builder, "max", 1, NUMBERS))
+    dim = dice.choice(some_axes(builder, tensor))
+    extreme = row_statistic(builder, dice.choice(("max", "min")), tensor, [dim])
+    found = builder.emit("logical_or", builder.emit("eq", tensor, extreme), builder.emit("isnan", tensor))
+    length = tensor.shape[dim]
+    positions = broadcast_to(builder, _counting(builder, length, dice.choice(INDEX_DTYPES)), tensor.shape, [dim])
+    return builder.emit("min", builder.emit("where", found, positions, extent_operand(builder, length)), [dim])
+
+
 def scan_with_consumers(builder: Builder) -> Term:
     tensor, dice = pick(builder, "cumsum", 1, NUMBERS), builder.dice
     tensor = arithmetic(builder, tensor) if dice.chance(0.4) else tensor
@@ -183,5 +196,6 @@ LAYERS: list[tuple[str, Callable[[Builder], Term]]] = [
     ("store:dealt-to-vectors", narrow_transpose),
     ("split:max-and-sum", tempered_softmax),
     ("split:log-softmax-sum", label_smoothing),
+    ("reduce:keyed", position_of_extreme),
     ("motif:scan_with_consumers", scan_with_consumers),
 ]

@@ -25,11 +25,11 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
     "fitted": {False: None, True: "reduce:fitted loop:skips-turns"},
     "cluster": dict.fromkeys(CLUSTER_SIZES[1:], "reduce:across-blocks"),
     "tiled": {True: "schedule:tiled reduce:in-tiles"},
-    "unaligned": {True: "load:shifted load:near-end store:part-of-vector reduce:edges"},
+    "unaligned": {True: "load:shifted load:near-end store:part-of-vector store:peeled reduce:edges"},
     "splits": dict.fromkeys(
         (1, 2, 3, 7),
         "reduce:down-bands split:max-and-sum split:log-softmax-sum split:variance split:scan split:runs "
-        "split:variance-in-runs",
+        "split:variance-in-runs reduce:keyed",
     ),
     "inline": {False: "scatter:sorted store:compare-and-swap", True: "scatter:selects"},
     "atomic_sums": {True: "store:atomic store:atomic-vector scatter:copies store:merged-in-warp"},
@@ -39,10 +39,11 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
 
 
 def draw_options(dice: Dice, steering: Steering) -> Options:
-    # Tuning compiles a dozen kernels for each large segment. It needs a tiny device, and its choices left open.
-    if dice.chance(0.01 * min(steering.boost("schedule:tuned"), 1.5)):
+    # Tuning and the review need a tiny device, and their choices left open. Tuning compiles a dozen kernels a segment.
+    tuned = dice.chance(0.01 * min(steering.boost("schedule:tuned"), 1.5))
+    if tuned or dice.chance(0.08 * min(steering.boost("review:regrouped"), 1.5)):
         tiny = DeviceProfile(multiprocessors=dice.choice((1, 2)), block_elements=dice.choice((8, 32, 100)))
-        return Options(autotune=True, profile=tiny, atomic_sums=dice.chance(0.5), reverse=dice.chance(0.4))
+        return Options(autotune=tuned, profile=tiny, atomic_sums=dice.chance(0.5), reverse=dice.chance(0.4))
     forced: dict[str, Any] = {}
     while not forced:
         for name, choices in _CHOICES.items():
