@@ -226,3 +226,12 @@ def test_autotuning_reviews_a_plan_once(device, monkeypatch):
     monkeypatch.setattr(pipeline, "Review", lambda *given: made.append(given) or review.Review(*given))
     plan = scan_of_pairs(x).explain([x], options=replace(TINY, autotune=True))
     assert len(made) == 1 and (plan.candidates or "schedule:tuned" in plan.features)
+
+
+def test_stores_with_gaps_go_one_to_a_thread(device):
+    x = whole_numbers(16384, device=device)[::2]
+    with FusionDefinition() as fd:
+        handle = fd.from_pytorch(x, static_sizes=True)
+        fd.add_output(fd.ops.neg(handle), handle)
+    run_checked(fd, [x], options=TINY)
+    assert [each.vector for kernel in fd.explain([x], options=TINY).kernels for each in kernel.schedules] == [1]

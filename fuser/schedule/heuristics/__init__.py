@@ -13,7 +13,7 @@ from fuser.schedule.heuristics.chooser import element_bytes
 from fuser.schedule.heuristics.elementwise import ElementwiseChooser
 from fuser.schedule.heuristics.inner import InnerChooser
 from fuser.schedule.heuristics.outer import OuterChooser
-from fuser.schedule.kinds import ByRows, Schedule
+from fuser.schedule.kinds import ByRows, Pointwise, Schedule
 from fuser.schedule.members import Segment
 from fuser.schedule.stages import Stage
 
@@ -63,6 +63,8 @@ def _other_choices(best: Schedule) -> Iterator[tuple[str, Any]]:
     yield from (("tiled", value) for value in (True, False))
     yield from near("block", BLOCK_SIZES, best.block)
     yield from near("vector", VECTOR_WIDTHS, best.vector)
+    if isinstance(best, Pointwise):
+        yield "vector", 1  # for stores with gaps, which no vector fills
 
 
 def _choose(
