@@ -35,11 +35,11 @@ MAX_LEAVES = 32  # the inputs and stages that it reads
 MAX_USES = 6  # a value wanted at more indices is stored, so diamonds cannot double the work; unless it is cheap:
 INLINED_CODE = 768  # all its copies take no more instructions than this,
 ROUND_TRIP = 48  # and repeat no more for each element than storing and loading it would take the time of
-SHARED_WORK = 4  # a costly value is stored if its uses repeat this many round trips; those in one segment repeat none
+SHARED_WORK = 4  # round trips that repeating a costly value must cost for it to be stored, as its uses may yet fuse
 SHORT_AXIS = 16  # a reduction of up to this many terms is written out as an expression
 COSTLY_INSTRUCTIONS = 20  # about what a division, a square root or a transcendental function takes to run
 COMPLEX_INSTRUCTIONS = 300  # and such a function of a complex number, which works in Double
-FAR_READ = 700  # could run in the time of one read from anywhere in a table that no cache holds
+FAR_READ = 700  # instructions that could run in the time of one read at random from a table that no cache holds
 LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
 LONE_NUMBER_SHARE = 2  # times that, for a single number, which a thread works out once for all its elements
 
@@ -142,6 +142,7 @@ SCAN_ROWS = 32  # a scan gives each row one thread if this many times the rows w
 
 # Cutting reductions and scans into pieces.
 OUTER_ROWS, FEWEST_OUTER_ROWS = 128, 16  # that one block covers when adjacent threads sit on adjacent rows
+UNKEYED_ROWS = 8  # a row within this share of `block_elements` stays in registers, where an argmax needs no keys
 SHORTEST_ONE_PASS = 64  # over fewer terms, putting each piece right costs more accuracy than a sum is allowed
 PIECES_A_BLOCK = 8  # a piece is this share of `block_elements`, which one block holds in registers
 PIECE_WAVES = 32  # many more blocks than fit at once keep the last ones from running alone for long

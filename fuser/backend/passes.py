@@ -56,7 +56,8 @@ def split_passes(
 
     _respell_detaches(graph, results)
     _keep_clones(graph, exposed)
-    _keep_unfused(graph)
+    if aot_config.activation_memory_budget == 1:  # a smaller one asks for memory to be saved, whatever the time
+        _keep_ops_without_rules(graph)
     _pin_draws(graph)
     lay_out_images(graph)
     show_products(graph, exposed)
@@ -143,8 +144,8 @@ def _keep_clones(graph: Graph, exposed: Memory) -> None:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
-def _keep_unfused(graph: Graph) -> None:
-    """The partitioner takes every pointwise op to be free to repeat. One that torch runs is a pass over memory."""
+def _keep_ops_without_rules(graph: Graph) -> None:
+    """The partitioner takes every pointwise op to be free to repeat. Each of these is a kernel of torch's."""
     for node in graph.nodes:
         if torch.Tag.pointwise in getattr(node.target, "tags", ()) and node.target not in RULES:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)

@@ -32,7 +32,10 @@ def _softmax(log: bool, ops: Any, arg: Tensor, dim: int) -> Any:
 
 
 def _position(extreme: str, ops: Any, arg: Tensor, dims: Dims = None, keepdim: bool = False) -> Any:
-    """The first that holds the `extreme` value or a NaN, counting through the axes in row-major order."""
+    """The first that holds the `extreme` value or a NaN, counting through the axes in row-major order.
+
+    `schedule/extremes.py` looks for just these ops. Small integers are widened too, so that all of them read one value.
+    """
     axes, working = _axes(arg, dims), working_dtype(arg.dtype())
     values = arg if working is arg.dtype() else ops.cast(arg, working)
     if any(arg.type.shape[axis] == 0 for axis in axes):

@@ -250,7 +250,7 @@ def is_multiple(expr: Expr, factor: int) -> bool:
             atom.numerator - _division(Div, atom.numerator, atom.divisor) * atom.divisor if type(atom) is Mod else None
         )
 
-    # The second round is for a remainder of remainders.
+    # The first round brings out the remainders inside a remainder, as in the offset of a run in a sliced tensor.
     return (
         expr.content % factor == 0
         or (once := expr.replacing(unreduced)).content % factor == 0

@@ -28,7 +28,7 @@ class Access:
     row_runs: tuple[Expr, ...]  # and of these rows
     transposed_at: Expr | None  # the step in columns that takes it to the next element in memory, if that is far
     transposed_run: Expr | None  # how many such steps it takes before it jumps, if it does
-    alignment: int  # divides the distance from a boundary of 16 bytes to where each of its runs starts
+    alignment: int  # each of its runs starts a multiple of this many elements past a boundary of 16 bytes
     most_lanes: int = VECTOR_WIDTHS[-1]  # that are worth having; fewer for an atomic
 
     @property
@@ -66,7 +66,7 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
         turned = _transposed(_along_positions(offset), buffer.dtype.itemsize, steps[1], runs)
         starts = (first, *(offset.at(dict.fromkeys(next_column, run.value)) for run in runs))
         alignment = gcd(*(start + buffer.lead.value for start in starts))
-        return Access(buffer, is_load, *steps, runs, row_runs, *turned, alignment)
+        return Access(buffer, is_load, *steps, runs, row_runs, *turned, alignment=alignment)
 
     evaluator = Evaluator(pool, Lanes(), staged, read)
     stores, used = [], {read.stage for member in segment.members.values() for read in member.reads}

@@ -36,10 +36,10 @@ def choose_cuts(
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
         cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
-    work = _cut_repeated_work(ordered, cuts, profile)
+    durations = _cut_repeated_work(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_large_expressions(ordered, cuts)
-    _cut_popular_values(ordered, cuts, outputs, work, profile)
+    _cut_popular_values(ordered, cuts, outputs, durations, profile)
     return cuts
 
 
@@ -99,7 +99,7 @@ def _launch_instructions(profile: DeviceProfile) -> int:
 def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: DeviceProfile) -> dict[Prim, int]:
     """Stores a table, such as a rotary embedding's, where working it out for every use costs more than a launch.
 
-    Returns what an element of each value then costs, in the time of instructions.
+    Returns how long an element of each value then takes, in instructions. Later cuts can only shorten that.
     """
     launch_instructions = _launch_instructions(profile)
     cost: dict[Prim, int] = {}  # of one element, along its costliest path
@@ -153,7 +153,7 @@ def _own_cost(prim: Map, data: set[Prim]) -> int:
 
 
 def _cost_of_far_reads(prim: Prim, profile: DeviceProfile) -> int:
-    """The elements that one position picks, as of an embedding's row, share a read."""
+    """For each element of a gather from a table that no cache holds. Those that one position picks share a read."""
     if not isinstance(prim, Gather):
         return 0
     table, positions = prim.operands
@@ -210,10 +210,14 @@ class _Use(NamedTuple):
 
 
 def _cut_popular_values(
-    ordered: Sequence[Prim], cuts: set[Prim], outputs: Sequence[Prim], work: Mapping[Prim, int], profile: DeviceProfile
+    ordered: Sequence[Prim],
+    cuts: set[Prim],
+    outputs: Sequence[Prim],
+    durations: Mapping[Prim, int],
+    profile: DeviceProfile,
 ) -> None:
     """Counts the distinct paths from a stage to each value. Pointwise ops keep the index, so they add no path."""
-    costs = _instructions(ordered, cuts)
+    sizes = _instructions(ordered, cuts)
     paths: defaultdict[Prim, dict[Hashable, _Use]] = defaultdict(dict)
     names: dict[Hashable, int] = {}
     for prim in outputs:
@@ -222,7 +226,7 @@ def _cut_popular_values(
         mine = paths.pop(prim, {})
         uses = list(mine.values())
         if isinstance(prim, Map | Overlay | Gather | Reduce | Ragged) and (
-            _is_popular(prim, uses, costs[prim]) or _is_too_costly_to_repeat(prim, uses, work[prim], profile)
+            _is_popular(prim, uses, sizes[prim]) or _is_too_costly_to_repeat(prim, uses, durations[prim], profile)
         ):
             cuts.add(prim)
         if prim in cuts:
@@ -252,10 +256,10 @@ def _is_popular(prim: Prim, uses: Sequence[_Use], instructions: int) -> bool:
     return copies * instructions > tuning.INLINED_CODE or (times - 1) * (instructions - tuning.LOAD) > tuning.ROUND_TRIP
 
 
-def _is_too_costly_to_repeat(prim: Prim, uses: Sequence[_Use], work: int, profile: DeviceProfile) -> bool:
+def _is_too_costly_to_repeat(prim: Prim, uses: Sequence[_Use], duration: int, profile: DeviceProfile) -> bool:
     repeated = sum(min(use.elements, prim.count) for use in uses) - prim.count  # broadcasts were judged already
     storing = tuning.SHARED_WORK * tuning.ROUND_TRIP * prim.count + _launch_instructions(profile)
-    return repeated * work > storing and not _only_enlarges(prim)
+    return repeated * duration > storing and not _only_enlarges(prim)
 
 
 def _only_enlarges(prim: Prim) -> bool:

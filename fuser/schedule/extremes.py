@@ -1,10 +1,10 @@
-"""Finds an argmax or an argmin, which is spelled as two passes over a row, and makes it one."""
+"""Finds an argmax or an argmin, which `frontend/composites.py` spells as two passes over a row, and makes it one."""
 
 from fuser.lower import selection
 from fuser.lower.graph import Coordinate, Fill, Prim, Reduce
 from fuser.lower.index import axis_variables
 from fuser.lower.opcodes import Own
-from fuser.schedule.one_pass import is_op, of_each_row
+from fuser.schedule.patterns import is_op, of_each_row
 
 
 def position_by_keys(reduction: Reduce) -> Prim | None:
@@ -12,7 +12,7 @@ def position_by_keys(reduction: Reduce) -> Prim | None:
     if reduction.combiner != "minimum" or not is_op(Own.SELECT, terms := reduction.operands[0]):
         return None
     found, positions, otherwise = terms.operands
-    if not is_op("logical_or", found) or not _fit_keys_and_precede(positions, otherwise):
+    if not is_op("logical_or", found) or not _are_positions(positions, otherwise):
         return None
     equal, undefined = found.operands
     if not is_op("eq", equal) or not is_op("isnan", undefined):
@@ -25,7 +25,8 @@ def position_by_keys(reduction: Reduce) -> Prim | None:
     return selection.first_extreme(values, positions, reduction.dims, extreme.combiner == "maximum")
 
 
-def _fit_keys_and_precede(positions: Prim, otherwise: Prim) -> bool:
+def _are_positions(positions: Prim, otherwise: Prim) -> bool:
+    """Whether they are known to fit in a key, and `otherwise` to be less than none of them."""
     if not isinstance(positions, Coordinate) or not positions.shape or otherwise.shape:
         return False
     span = positions.of(axis_variables(positions.shape))

@@ -52,8 +52,8 @@ class _Axis:
 
     extent: Expr
     lane: Var | None
-    peeled: bool = False  # rows start anywhere in a vector, so that vectors start on the boundaries of dense memory
-    start: Callable[[Expr], Expr] | None = None  # of each row, in other memory that takes the place of that
+    peeled: bool = False  # rows start anywhere in a vector, so that vectors start on the boundaries of memory
+    start: Callable[[Expr], Expr] | None = None  # gives a peeled row's offset in that memory, unless it is dense
 
     @property
     def lanes(self) -> int:

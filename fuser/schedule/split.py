@@ -95,16 +95,14 @@ def _widest_uses(ordered: Sequence[Prim], rewritten: Container[Prim]) -> Mapping
 def _key_positions(
     roots: Sequence[Prim], grains: Grains, profile: DeviceProfile, forced: bool
 ) -> tuple[list[Prim], set[str]]:
-    """Where a row stays in registers, two cheap passes beat one over keys of 64 bits."""
+    """Makes one reduction of each argmax whose rows would be read twice."""
     new: dict[Prim, Prim] = {}
     rewrites = set()
     for prim in in_order(roots):
         same = new[prim] = prim.over(new)
         if isinstance(same, Reduce) and (keyed := position_by_keys(same)):
             across = grains.walk(same.operands[0]).digits[-1].dim not in same.dims
-            if forced or same.terms > (
-                tuning.SHORT_AXIS if across else profile.block_elements // tuning.PIECES_A_BLOCK
-            ):
+            if forced or same.terms > (tuning.SHORT_AXIS if across else profile.block_elements // tuning.UNKEYED_ROWS):
                 new[prim] = keyed
                 rewrites.add("reduce:keyed")
     return [new[root] for root in roots], rewrites

@@ -37,7 +37,7 @@ class ElementwiseChooser(Chooser):
                 widest = dividing
             elif width := self._odd_run(runs, self._columns, widest, tuning.SHORT_RUN):
                 short = tuning.SHORT_RUN
-        if update := self._off_boundaries(widest):
+        if update := self._misaligned_update(widest):
             width = min(update.runs, key=lambda run: run.value, default=width)
         vector, unaligned = self._vector(widest, width or self._columns, short)
         chunks = parts_needed(self._column_count, vector)
@@ -51,7 +51,7 @@ class ElementwiseChooser(Chooser):
         peeled_for = update.buffer if update and unaligned else None
         return Pointwise(vector=vector, block=block, steps=steps, unaligned=unaligned, run=width, peeled_for=peeled_for)
 
-    def _off_boundaries(self, widest: int) -> Access | None:
+    def _misaligned_update(self, widest: int) -> Access | None:
         """An update whose long runs start inside vectors, as in `x[:, 1:] = y`. Loads can shift, and stores cannot."""
         stores = [each for each in self._heavy(self._accesses) if not each.is_load]
         if not stores or not self._unaligned or any(each.buffer.position is None for each in stores):
@@ -73,7 +73,8 @@ class ElementwiseChooser(Chooser):
         large = largest.buffer.nbytes >= tuning.TILED_BYTES * self._busy
         height = largest.transposed_run or self._columns // width
         loads = [each for each in turned if each.is_load]
-        mostly_loads = element_bytes(loads) >= tuning.TURNED_SHARE * element_bytes(self._along_columns) > 0
+        in_order = element_bytes(self._along_columns)
+        mostly_loads = in_order > 0 and element_bytes(loads) >= tuning.TURNED_SHARE * in_order
         tall = options.steps or max(self._widest([largest]), 1 if mostly_loads else tuning.TILE_ROWS)
         # Down narrow rows, a thread's tile is one run, too long to store well. A cache serves so few streams of loads.
         narrow = width.value < tuning.SHORT_AXIS and loads == turned
