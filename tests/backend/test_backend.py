@@ -152,13 +152,12 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("budget, runs", [(1.0, 1), (0.01, 2)])
-def test_a_pointwise_op_that_torch_runs_is_run_again_only_to_save_memory(monkeypatch, budget, runs):
-    monkeypatch.setattr(torch._functorch.config, "activation_memory_budget", budget)
-
+def test_a_pointwise_op_that_torch_runs_is_run_again_only_to_save_memory(budget, runs):
     def function(x, y):
         return torch.copysign(torch.special.erfcx(x), y)
 
     x, y, backend = torch.rand(8, 8, requires_grad=True), torch.randn(8), Backend()
-    found = torch.autograd.grad(torch.compile(function, backend=backend)(x, y).sum(), x)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        found = torch.autograd.grad(torch.compile(function, backend=backend)(x, y).sum(), x)
     torch.testing.assert_close(found, torch.autograd.grad(function(x, y).sum(), x))
     assert backend.coverage.left["aten.special_erfcx.default"] == runs

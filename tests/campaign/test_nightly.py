@@ -77,10 +77,10 @@ def test_a_known_failure_that_was_never_minimized_stands_for_no_other(night, tmp
 @pytest.mark.parametrize("later", ["wrong", "plain register spill"])
 def test_a_marked_failure_that_was_never_minimized_stands_for_no_other(night, fusefuzz, later):
     options = ["--no-minimize", "--min-ops", 2, "--max-ops", 2]
-    [first] = night("first", [("neg", "wrong")], "neg", *options, cases=1).json["findings"]
+    [first] = night("one", [("neg", "wrong")], "neg", *options, cases=1).json["findings"]
     assert fusefuzz("mark", first["entry"], "--as", "reported").status == 0
-    assert night("first", [], "neg", *options, cases=4).status == 0
-    assert night("first", [("neg", later)], "neg", *options, cases=4).status == 1
+    assert night("one", [], "neg", *options, cases=4).status == 0
+    assert night("one", [("neg", later)], "neg", *options, cases=4).status == 1
 
 
 def test_a_crash_that_names_its_cause_is_settled_without_minimizing(night, fusefuzz, tmp_path):
@@ -151,11 +151,11 @@ def test_a_mark_follows_its_case_when_that_is_minimized_later(night, fusefuzz, m
     with monkeypatch.context() as hurried:
         hurried.setattr("fuzz.campaign.findings.Findings.submit", lambda *_: None)
         hurried.setattr("fuzz.campaign.findings.Findings.busy", False)
-        [early] = night("first", [("neg", "wrong")], "neg", cases=1).json["findings"]
+        [early] = night("one", [("neg", "wrong")], "neg", cases=1).json["findings"]
         fusefuzz("mark", early["entry"], "--as", "reported", "--link", "https://example.invalid/1")
         if others:
-            night("first", [("neg", "wrong")], "neg", cases=others)
-    resumed = night("first", [("neg", "wrong")], "neg", cases=1)
+            night("one", [("neg", "wrong")], "neg", cases=others)
+    resumed = night("one", [("neg", "wrong")], "neg", cases=1)
     [late] = resumed.json["findings"]
     assert resumed.status == 0 and late["minimized"] and late["mark"]["link"] == "https://example.invalid/1"
 
