@@ -40,11 +40,12 @@ class Recording(NamedTuple):
     gpus: set[torch.device]
     settings: dict[str, Any]
     results: tuple[int, ...] = ()  # the positions of the outputs that the user's code gets as they are
+    input_views: tuple[int, ...] = ()  # and of those that torch makes anew from the inputs
 
 
 def recording_of(module: GraphModule, kind: str) -> Recording:
-    results = () if kind == "backward" else result_positions().others
-    return Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind), results)
+    input_views, results = ((), ()) if kind == "backward" else result_positions()
+    return Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind), results, input_views)
 
 
 class Replays:
@@ -67,13 +68,21 @@ class Replays:
 
         device, written = self._device.index, settings["mutated_input_idxs"]
         replay: Boxed | None = None
+        viewed: list[int] = []  # the positions of the inputs that results are views of
+
+        def may_be_copied(arguments: list[Any]) -> bool:
+            """The trees copy inputs to the start of other memory, and any that has moved off a boundary.
+
+            A write to the copy would be lost, and a view would be made anew at its offset in the copy.
+            """
+            is_aligned = not any(arguments[at].data_ptr() % VECTOR_BYTES for at in written)
+            return is_aligned and not any(arguments[at].storage_offset() for at in viewed)
 
         def run(arguments: list[Any]) -> Any:
             nonlocal replay, obstacle
             if self._device is None:
                 return compiled(arguments)
-            # The trees would give a tensor that has moved off a boundary a copy, and lose the write to that.
-            if replay is not None and not any(arguments[at].data_ptr() % VECTOR_BYTES for at in written):
+            if replay is not None and may_be_copied(arguments):
                 raise_faults()
                 return replay(arguments)
             if kind == "backward" and (manager := trees.get_manager(device, create_if_none_exists=False)):
@@ -81,14 +90,15 @@ class Replays:
             if obstacle or replay:
                 return compiled(arguments)
             sizes = [each if isinstance(each, int) else None for each in arguments]  # each set has its own recording
-            given = _memories(arguments)
+            given = [_memories([each]) for each in arguments]
             results, has_waited = _watched(compiled, arguments)
             if has_waited:
                 self._give_up(kind, obstacle := "one of torch's ops in it waits for the GPU")
             # A replay works on copies of the inputs. No graph shows that `channel_shuffle` may return a view, say.
-            elif given & _memories(results[at] for at in recording.results):
+            elif _sharing(given, (results[at] for at in recording.results)):
                 self._give_up(kind, obstacle := "it returns a view of an input that torch would not make anew")
             else:
+                viewed.extend(_sharing(given, (results[at] for at in recording.input_views)))
                 replay = trees.cudagraphify_impl(compiled, sizes, device_index=device, **settings)  # type: ignore[arg-type]
             return results
 
@@ -98,6 +108,12 @@ class Replays:
         _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
         if kind != "backward":
             self._device = None
+
+
+def _sharing(given: Sequence[Memory], results: Iterable[object]) -> list[int]:
+    """The positions of the arguments in whose memory any of the results lies."""
+    theirs = _memories(results)
+    return [at for at, memory in enumerate(given) if memory & theirs]
 
 
 def _memories(values: Iterable[object]) -> Memory:

@@ -314,6 +314,27 @@ def test_a_first_call_shows_which_results_are_views_of_inputs(monkeypatch, mock_
     assert len(mock_trees[1]) == recorded
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("offset, replays", [(0, 2), (4, 0)])
+def test_a_view_of_an_input_is_not_placed_as_in_the_inputs_copy(monkeypatch, mock_trees, offset, replays, dynamic):
+    def function(x, y):
+        return torch.broadcast_tensors(y, x)[1], y + 1
+
+    def on_copies(run, arguments):
+        calls.append(run)
+        return run([each.clone() if torch.is_tensor(each) else each for each in arguments])
+
+    calls, x, y = [], torch.arange(9.0)[offset], torch.arange(9.0)[4:6].view(2, 1, 1)
+    monkeypatch.setattr(cuda_graphs, "_obstacles", lambda _: iter(()))
+    monkeypatch.setattr(cuda_graphs, "_gpus", lambda _: {torch.device("cuda:0")})
+    trees = "torch._inductor.cudagraph_trees.cudagraphify_impl"
+    monkeypatch.setattr(trees, lambda run, *_, **__: partial(on_copies, run))
+    compiled = torch.compile(function, backend=Backend(), mode="reduce-overhead", dynamic=dynamic)
+    for _ in range(3):
+        assert_close(compiled(x, y), function(x, y))
+    assert len(calls) == replays
+
+
 @pytest.mark.parametrize("waits, recorded", [(None, 2), ("backward", 1), ("forward", 0)])
 def test_a_backward_pass_is_recorded_only_after_its_forward_pass(monkeypatch, mock_trees, waits, recorded):
     modes, recordings = mock_trees
