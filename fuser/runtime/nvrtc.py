@@ -15,6 +15,7 @@ from fuser.runtime.disk_cache import cached
 from fuser.runtime.host_compiler import first_error
 
 _EXECUTABLE = 4  # among the flags of an ELF section
+_WHOLE_ADDRESSES = "-DFUSER_WHOLE_ADDRESSES"  # for device.cuh
 
 
 def _cuda_major() -> str:
@@ -64,9 +65,13 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     inputs = ("nvrtc", _release(nvrtc), *flags, source, *map(header_text, HEADERS))
 
     def build() -> bytes:
-        code = _compile(nvrtc, source, flags, nvrtc.getCUBIN if native else nvrtc.getPTX)
-        if native and architecture == 90 and has_miscompiled_clamp(code):
-            return _compile(nvrtc, source, [*flags, "--ptxas-options=-O0"], nvrtc.getCUBIN)
+        if not native:  # the driver assembles it, out of sight
+            return _compile(nvrtc, source, [*flags, _WHOLE_ADDRESSES], nvrtc.getPTX)
+        code, careful = _compile(nvrtc, source, flags, nvrtc.getCUBIN), flags
+        if may_have_wrapped_offset(code):
+            code = _compile(nvrtc, source, careful := [*flags, _WHOLE_ADDRESSES], nvrtc.getCUBIN)
+        if architecture == 90 and has_miscompiled_clamp(code):
+            return _compile(nvrtc, source, [*careful, "--ptxas-options=-O0"], nvrtc.getCUBIN)
         return code
 
     return cached(inputs, build)
@@ -78,9 +83,25 @@ def has_miscompiled_clamp(cubin: bytes) -> bool:
     It makes one instruction of the two steps, VIMNMX.RELU, and takes the comparison from a predicate that this sets
     to something else. The pattern can come from any select, so it is sought in the machine code.
     """
-    low, high = np.frombuffer(_instructions(cubin), "<u8").reshape(-1, 2).T
+    low, high = _halves(cubin)
     is_clamp = (low & 0x1FF == 0x48) & (high & 0x1100 == 0x1100)
     return bool((is_clamp & (high >> 17 & 0x3F != 0x3F)).any())  # all ones would name no predicate
+
+
+def may_have_wrapped_offset(cubin: bytes) -> bool:
+    """Where only a vector's later lanes are used, CUDA 13 loads just those, and adds their place to the load's offset.
+
+    That has 24 bits with a sign, so from just under 2^23 it wraps round, and the load lands 16 MiB too early. A sound
+    load of less than 16 bytes may have such an offset too.
+    """
+    low, high = _halves(cubin)
+    is_narrow_load = (low & 0x1FF == 0x181) & (high >> 9 & 7 < 6)
+    return bool((is_narrow_load & (low >> 44 == 0x80000)).any())  # the offset is within 16 of its least
+
+
+def _halves(cubin: bytes) -> Any:
+    """The low and the high 64 bits of each instruction."""
+    return np.frombuffer(_instructions(cubin), "<u8").reshape(-1, 2).T
 
 
 def _instructions(cubin: bytes) -> bytes:

@@ -47,7 +47,8 @@ def test_a_gpu_newer_than_nvrtc_gets_ptx_and_an_older_one_an_error(cupy):
 def test_another_patch_of_nvrtc_compiles_anew(cupy, monkeypatch):
     release, compiled = nvrtc._release(cupy.cuda.nvrtc), []
     assert "V{}.{}.".format(*cupy.cuda.nvrtc.getVersion()) in release
-    monkeypatch.setattr(nvrtc, "_compile", lambda *_: compiled.append(1) or b"code")
+    code = nvrtc.compile_cubin(SOURCE, 80)
+    monkeypatch.setattr(nvrtc, "_compile", lambda *_: compiled.append(1) or code)
     for patch in ("one", "one", "two"):
         monkeypatch.setattr(nvrtc, "_release", lambda _, patch=patch: release + patch)
         nvrtc.compile_cubin(SOURCE, 80)
@@ -67,6 +68,29 @@ def test_a_clamp_that_also_compares_is_compiled_again_without_optimizing(cupy, m
     monkeypatch.setattr(nvrtc, "_compile", lambda _, __, given, ___: flags.append(given) or code)
     nvrtc.compile_cubin(SOURCE, 90)
     assert ["--ptxas-options=-O0" in each for each in flags] == [False] + [True] * again
+
+
+def planes_off_a_boundary(device):
+    """Its loads are shifted, and 2^23 bytes apart."""
+    x = torch.arange(2**25 + 2, dtype=torch.int32, device=device)[2:].view(32, 2**20).t()
+    return define(lambda ops, x: ops.neg(x), x), x
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_no_load_has_an_offset_that_wraps_round(cupy, monkeypatch, architecture):
+    fd, x = planes_off_a_boundary("cpu")
+    (kernel,) = fd.explain([x]).kernels
+    made, compile_ = [], nvrtc._compile
+    monkeypatch.setattr(nvrtc, "cached", lambda _, build: build())
+    monkeypatch.setattr(nvrtc, "_compile", lambda *given: made.append(compile_(*given)) or made[-1])
+    assert not nvrtc.may_have_wrapped_offset(nvrtc.compile_cubin(kernel.source, architecture))
+    if not any(nvrtc.may_have_wrapped_offset(each) for each in made if each.startswith(b"\x7fELF")):
+        pytest.skip("this NVRTC gets the kernel right by itself")
+
+
+def test_shifted_loads_far_apart_are_right(device):
+    fd, x = planes_off_a_boundary(device)
+    assert torch.equal(fd.execute([x])[0], -x)
 
 
 def test_a_long_chain_of_transposes_compiles(cupy):

@@ -64,6 +64,11 @@ FUSER_INLINE float minimum(float a, float b) {
 // Where `count` elements from `offset` lie, given that one instruction moves `alignment` bytes of them.
 template <class T>
 FUSER_INLINE const T* address_to_read(const T* buffer, int64 offset, int count, int alignment) {
+#ifdef FUSER_WHOLE_ADDRESSES
+  // This takes off nothing, but keeps the assembler from moving a constant into the load: see runtime/nvrtc.py.
+  const char* address = reinterpret_cast<const char*>(buffer + offset);
+  if (count > 1) return reinterpret_cast<const T*>(address - (reinterpret_cast<int64>(address) & (alignment - 1)));
+#endif
   return buffer + offset;
 }
 
