@@ -78,8 +78,14 @@ def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Pri
     if not shape:
         return source, build.fill(0, DataType.Int)
     keys, count = _sortable(source), shape[dim].value
-    results = [(keys.dtype, shape), (DataType.Int, shape)]
-    values, indices = torch_call("topk", lambda keys: keys.topk(count, dim, largest), (keys,), results)
+
+    def run(keys: Tensor) -> Sequence[Tensor]:
+        if 2 * count <= keys.size(dim):
+            return keys.topk(count, dim, largest)
+        # Picking takes torch about as long as sorting, and it would then sort what it picked.
+        return [each.narrow(dim, 0, count) for each in keys.sort(stable=True, dim=dim, descending=largest)]
+
+    values, indices = torch_call("topk", run, (keys,), [(keys.dtype, shape), (DataType.Int, shape)])
     return build.cast(values, source.dtype), indices
 
 

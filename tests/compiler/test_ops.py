@@ -236,3 +236,14 @@ def test_a_nan_sorts_last_whatever_its_sign(device, dtype, length):
     order, top, _ = run_checked(define(lambda ops, x: (ops.argsort(x, 0), *ops.topk(x, 1)), x), [x])
     assert order.tolist() == [*reversed(range(length))] and top.isnan().all()
     assert not top.signbit().any()  # torch on the CPU sorts either kind last, so this shows what a GPU is given
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize("count", [20, 21, 40])
+def test_most_of_a_row_is_taken_by_one_sort(device, monkeypatch, count, largest):
+    x, calls, topk = torch.randperm(3 * 40 * 5).view(3, 40, 5).float().to(device), [], torch.Tensor.topk
+    expected = x.topk(count, 1, largest)
+    monkeypatch.setattr(torch.Tensor, "topk", lambda *given: calls.append(1) or topk(*given))
+    found = define(lambda ops, x: ops.topk(x, count, 1, largest), x).execute([x])
+    assert all(torch.equal(mine, theirs) and mine.is_contiguous() for mine, theirs in zip(found, expected, strict=True))
+    assert bool(calls) == (count == 20)
