@@ -6,6 +6,7 @@ from pathlib import Path
 from fuser.frontend.absent import ABSENT_HOOKS, ABSENT_MEMBERS, ABSENT_NAMES, OWN_INSIDES
 from fuser.ir import DTYPES, OPS, UNSUPPORTED_OPS, DataType, Family, Kind
 from fuser.ir.ops import WHY_UNSUPPORTED
+from fuser.tuning import LONGEST_SORT
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 
@@ -60,7 +61,7 @@ def page():
         "",
         "The families matmul and sort run in torch, each as a segment of its own. The exception is a `topk` of at most",
         "10 results from a row of at most 4,096 elements of at most 32 bits, which is a generated kernel; so is an",
-        "`argsort` of at most 16 elements.",
+        f"`argsort` of at most {LONGEST_SORT} elements.",
         "",
         "nvFuser has no `scatter_add`, `scatter_prod`, `scatter_max` or `scatter_min`.",
         "",

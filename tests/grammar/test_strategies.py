@@ -32,7 +32,7 @@ def test_a_case_shrinks_to_little_more_than_its_cause():
         return max((prod(recipe.shape) for recipe in case.calls[0] if isinstance(recipe, TensorRecipe)), default=0)
 
     # One search can stop at a local minimum, and Hypothesis's draws change with whatever else has been imported.
-    found = [find(cases(max_ops=20), pads, random=Random(seed)) for seed in range(5)]
+    found = [find(cases(max_ops=20), pads, random=Random(seed)) for seed in range(9)]
     assert median(len(case.program.nodes) for case in found) <= 2
     assert median(map(largest, found)) <= 24
-    assert sum(len(case.calls) == 1 and case.options is None for case in found) >= 3
+    assert sum(len(case.calls) == 1 and case.options is None for case in found) >= 6
