@@ -7,7 +7,7 @@ Those about speed were measured on Hopper with `tests/benchmarks/kernels.py --sw
 VISIBLE_FACTOR = 8  # a symbol keeps this factor outside, where the algebra can see that vectors divide it
 MAX_CAT = 16  # a longer cat becomes a tree of them, which bounds the buffers that one primitive reads
 MOST_PICKS, LONGEST_FOR_PICKS = 10, 4096  # of a topk that is one reduction for each result, over a row in registers
-LONGEST_SORT = 64  # up to this length, comparing all pairs of a row beats torch's stable sort
+LONGEST_SORT = 64  # of a sort by comparing all pairs; at 48, that took at most half the time of torch's stable sort
 
 # Scatters.
 SHORT_SCATTER = 8  # up to this many positions in a row, each element compares itself with them all

@@ -70,7 +70,7 @@ class Replays:
         replay: Boxed | None = None
         viewed: list[int] = []  # the positions of the inputs that results are views of
 
-        def may_be_copied(arguments: list[Any]) -> bool:
+        def can_replay(arguments: list[Any]) -> bool:
             """The trees copy inputs to the start of other memory, and any that has moved off a boundary.
 
             A write to the copy would be lost, and a view would be made anew at its offset in the copy.
@@ -82,7 +82,7 @@ class Replays:
             nonlocal replay, obstacle
             if self._device is None:
                 return compiled(arguments)
-            if replay is not None and may_be_copied(arguments):
+            if replay is not None and can_replay(arguments):
                 raise_faults()
                 return replay(arguments)
             if kind == "backward" and (manager := trees.get_manager(device, create_if_none_exists=False)):

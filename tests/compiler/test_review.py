@@ -10,6 +10,7 @@ from fuser import DeviceProfile, FusionDefinition, Options, pipeline, tuning
 from fuser.schedule import review
 from fuser.schedule.traffic import traffic_of
 from tests.compiler.helpers import define, run_checked, whole_numbers
+from tests.compiler.test_stores import updating
 
 # Small tensors are large to this device.
 TINY = Options(profile=DeviceProfile(multiprocessors=1, block_elements=512, cache_bytes=1024))
@@ -230,8 +231,6 @@ def test_autotuning_reviews_a_plan_once(device, monkeypatch):
 
 def test_stores_with_gaps_go_one_to_a_thread(device):
     x = whole_numbers(16384, device=device)[::2]
-    with FusionDefinition() as fd:
-        handle = fd.from_pytorch(x, static_sizes=True)
-        fd.add_output(fd.ops.neg(handle), handle)
+    fd = updating(lambda ops, x: {0: ops.neg(x)}, x)
     run_checked(fd, [x], options=TINY)
     assert [each.vector for kernel in fd.explain([x], options=TINY).kernels for each in kernel.schedules] == [1]
