@@ -23,7 +23,7 @@ from fuser.backend.passes import is_gradient
 from fuser.backend.prepare import is_write
 from fuser.backend.subgraphs import CONTROL_FLOW, higher_order_name
 from fuser.backend.translate import can_fuse
-from fuser.backend.values import Boxed, Memory, example, is_tensor, storage_of
+from fuser.backend.values import Boxed, Memory, addressed_memory, example, is_tensor, memory_of, storage_of
 from fuser.backend.view_writes import written_input
 from fuser.lower.access import VECTOR_BYTES
 from fuser.runtime.executor import raise_faults
@@ -45,7 +45,8 @@ class Recording(NamedTuple):
 
 def recording_of(module: GraphModule, kind: str) -> Recording:
     input_views, results = ((), ()) if kind == "backward" else result_positions()
-    return Recording(next(_obstacles(module), None), _gpus(module), _settings(module, kind), results, input_views)
+    settings = _settings(module, kind)
+    return Recording(next(_obstacles(module, settings), None), _gpus(module), settings, results, input_views)
 
 
 class Replays:
@@ -53,6 +54,7 @@ class Replays:
 
     def __init__(self) -> None:
         self._device: torch.device | None = None  # on which the forward pass is replayed, if it is
+        self._has_strayed = False  # whether a call could not be, so that what it saved may lie outside the pool
 
     def wrap(self, compiled: Boxed, recording: Recording, kind: str) -> Boxed:
         """The first call of `compiled`, which compiles and checks, is never recorded."""
@@ -75,8 +77,13 @@ class Replays:
 
             A write to the copy would be lost, and a view would be made anew at its offset in the copy.
             """
-            is_aligned = not any(arguments[at].data_ptr() % VECTOR_BYTES for at in written)
-            return is_aligned and not any(arguments[at].storage_offset() for at in viewed)
+            if any(arguments[at].data_ptr() % VECTOR_BYTES for at in written):
+                self._stray(kind, f"it writes an input that lies off a boundary of {VECTOR_BYTES} bytes")
+            elif any(arguments[at].storage_offset() for at in viewed):
+                self._stray(kind, "it returns a view of an input that starts past the beginning of its storage")
+            else:  # a backward pass would be recorded again for each new address
+                return not (kind == "backward" and self._has_strayed)
+            return False
 
         def run(arguments: list[Any]) -> Any:
             nonlocal replay, obstacle
@@ -103,6 +110,11 @@ class Replays:
             return results
 
         return run
+
+    def _stray(self, kind: str, reason: str) -> None:
+        if not self._has_strayed:
+            _LOG.warning("a call of a %s graph runs without CUDA graphs, as %s", kind, reason)
+        self._has_strayed = True
 
     def _give_up(self, kind: str, obstacle: str) -> None:
         _LOG.warning("a %s graph runs without CUDA graphs, as %s", kind, obstacle)
@@ -150,10 +162,15 @@ def forget_recordings() -> None:
         trees.reset_cudagraph_trees()
 
 
-def _obstacles(module: GraphModule) -> Iterator[str]:
+def _obstacles(module: GraphModule, settings: dict[str, Any]) -> Iterator[str]:
     """Reasons why its calls cannot be recorded."""
     if len(gpus := _gpus(module)) != 1:
         yield f"it uses {len(gpus)} GPUs"
+    arguments = module.graph.find_nodes(op="placeholder")
+    # Only what is saved or written is sure to stay in place. A parameter is copied if it is misaligned.
+    kept = settings["static_input_idxs" if settings["is_backward"] else "mutated_input_idxs"]
+    if addressed_memory(module.graph) & memory_of(each for at, each in enumerate(arguments) if at not in kept):
+        yield "it counts from the start of an input's storage, which a copy of the input does not have"
     for inner in module.modules():
         if isinstance(inner, GraphModule):
             yield from _work_on_the_host(inner)

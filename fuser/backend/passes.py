@@ -22,7 +22,7 @@ from fuser.backend.convolutions import lay_out_images
 from fuser.backend.dropouts import restore_results, show_products
 from fuser.backend.prepare import is_bookkeeping, is_draw, is_write
 from fuser.backend.translate import RULES
-from fuser.backend.values import Memory, example, is_dense, is_plain, is_tensor, memory_of, storage_of
+from fuser.backend.values import Memory, addressed_memory, example, is_dense, is_plain, is_tensor, memory_of, storage_of
 
 aten: Any = torch.ops.aten
 _TAG = "partitioner_tag"
@@ -193,9 +193,7 @@ def _save_copies(forward: Graph, backward: Graph, num_results: int, changing: Me
     saved = [position for position in range(num_results, len(outputs)) if is_tensor(outputs[position])]
     received = filter(is_tensor, backward.find_nodes(op="placeholder"))
     first_write = next(filter(is_write, forward.nodes), forward.output_node())  # writes follow all else
-    addressed = memory_of(
-        each for node in backward.nodes if "as_strided" in str(node.target) for each in node.all_input_nodes
-    )
+    addressed = addressed_memory(backward)
     for position, argument in reversed(list(zip(saved, received, strict=False))):
         original = outputs[position]
         if not memory_of([original]) & changing:

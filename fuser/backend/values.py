@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from fuser.ir.dtypes import FROM_TORCH
@@ -14,6 +14,7 @@ Boxed = Callable[[list[Any]], Any]  # a compiled graph; it empties the list of i
 Memory = set[StorageWeakRef]
 Size = int | torch.SymInt
 SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
+_COUNT_FROM_THE_START = ("as_strided", "storage_offset")  # in the names of such ops
 
 
 def example(node: Node) -> Any:
@@ -54,6 +55,12 @@ def memory_of(nodes: Iterable[Node]) -> Memory:
     """The storages that the nodes' tensors had in tracing, where a view shares its base's as it does in eager."""
     tensors = (example(node) for node in nodes if is_tensor(node))
     return {storage_of(tensor) for tensor in tensors if tensor.layout is torch.strided}
+
+
+def addressed_memory(graph: Graph) -> Memory:
+    """The storages in which an op counts from the start, so that no copy can stand in for a tensor that lies there."""
+    counting = (node for node in graph.nodes if any(name in str(node.target) for name in _COUNT_FROM_THE_START))
+    return memory_of(each for node in counting for each in node.all_input_nodes)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

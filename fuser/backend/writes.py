@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from fuser.backend.in_place import copies_in, restore_in_place
 from fuser.backend.scatters import SCATTERS
-from fuser.backend.values import example, is_tensor, memory_of, storage_of
+from fuser.backend.values import addressed_memory, example, is_tensor, memory_of, storage_of
 from fuser.backend.view_writes import VIEW_OF, can_update, narrow, skip_round_trips, view_after
 from fuser.backend.views import VIEWS
 
@@ -61,8 +61,8 @@ def place_updates(graph: Graph, fusable: Callable[[Node], bool], input_views: Co
         aliases = sharing[_memory(write)]
         return (user for each in aliases for user in each.users if user not in movable and user.op != "output")
 
-    # A new value is traced at the start of a storage, where an input need not lie. These ops count from there.
-    addresses = any("as_strided" in str(node.target) or "storage_offset" in str(node.target) for node in graph.nodes)
+    # A new value is traced at the start of a storage, where an input need not lie.
+    addresses = bool(addressed_memory(graph))
     last_input, copies = graph.find_nodes(op="placeholder")[-1:], set(writes)
     for write, (whole, value) in movable.items():
         max([*write.all_input_nodes, *users(write), *last_input]).append(write)

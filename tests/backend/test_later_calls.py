@@ -307,7 +307,7 @@ def test_a_first_call_shows_which_results_are_views_of_inputs(monkeypatch, mock_
     def function(x, y):
         return y.mul_(2)[1:], view(x), y, x.cos()
 
-    monkeypatch.setattr(cuda_graphs, "_obstacles", lambda _: iter(()))
+    monkeypatch.setattr(cuda_graphs, "_obstacles", lambda *_: iter(()))
     monkeypatch.setattr(cuda_graphs, "_gpus", lambda _: {torch.device("cuda:0")})
     compiled = torch.compile(function, backend=Backend(), mode="reduce-overhead")
     compiled(torch.ones(4, requires_grad=True), torch.ones(4, requires_grad=is_tracked) * 1)
@@ -325,7 +325,7 @@ def test_a_view_of_an_input_is_not_placed_as_in_the_inputs_copy(monkeypatch, moc
         return run([each.clone() if torch.is_tensor(each) else each for each in arguments])
 
     calls, x, y = [], torch.arange(9.0)[offset], torch.arange(9.0)[4:6].view(2, 1, 1)
-    monkeypatch.setattr(cuda_graphs, "_obstacles", lambda _: iter(()))
+    monkeypatch.setattr(cuda_graphs, "_obstacles", lambda *_: iter(()))
     monkeypatch.setattr(cuda_graphs, "_gpus", lambda _: {torch.device("cuda:0")})
     trees = "torch._inductor.cudagraph_trees.cudagraphify_impl"
     monkeypatch.setattr(trees, lambda run, *_, **__: partial(on_copies, run))
@@ -333,6 +333,40 @@ def test_a_view_of_an_input_is_not_placed_as_in_the_inputs_copy(monkeypatch, moc
     for _ in range(3):
         assert_close(compiled(x, y), function(x, y))
     assert len(calls) == replays
+
+
+@pytest.fixture
+def replayed(monkeypatch, mock_trees):
+    """Whether each pass that is replayed is a backward one. CPU tensors count as on a GPU."""
+    passes = []
+
+    def record(run, *_, is_backward, **__):
+        return lambda arguments: passes.append(is_backward) or run(arguments)
+
+    monkeypatch.setattr(cuda_graphs, "_work_on_the_host", lambda _: iter(()))
+    monkeypatch.setattr(cuda_graphs, "_gpus", lambda _: {torch.device("cuda:0")})
+    monkeypatch.setattr(cudagraph_trees, "cudagraphify_impl", record)
+    return passes
+
+
+@pytest.mark.parametrize("first, replays", [(lambda x: x[1:], 0), (torch.sin, 2)])
+def test_no_replay_counts_from_the_start_of_an_inputs_copy(replayed, first, replays):
+    def function(x):
+        return first(x).as_strided((4,), (1,), 6) + 1
+
+    compiled, x = torch.compile(function, backend=Backend(), mode="reduce-overhead"), torch.arange(64.0)[4:36]
+    for _ in range(3):
+        assert_close(compiled(x), function(x))
+    assert len(replayed) == replays
+
+
+@pytest.mark.parametrize("offset, passes", [(0, [False, True] * 2), (4, [])])
+def test_a_backward_pass_is_not_replayed_after_a_forward_pass_that_was_not(replayed, caplog, offset, passes):
+    compiled = torch.compile(lambda x, w: (x[1:], (x * w).sin()), backend=Backend(), mode="reduce-overhead")
+    for _ in range(3):
+        compiled(torch.arange(12.0)[offset : offset + 8], torch.ones(8, requires_grad=True))[1].sum().backward()
+    assert replayed == passes
+    assert caplog.text.count("past the beginning of its storage") == bool(offset)
 
 
 @pytest.mark.parametrize("waits, recorded", [(None, 2), ("backward", 1), ("forward", 0)])
