@@ -11,10 +11,11 @@ import torch
 
 from fuser.codegen.kernel import HEADERS, header_text
 from fuser.errors import InternalError, ToolchainError
-from fuser.runtime.disk_cache import cached
+from fuser.runtime.disk_cache import cached, own_source
 from fuser.runtime.host_compiler import first_error
 
 _EXECUTABLE = 4  # among the flags of an ELF section
+_LOAD_GLOBAL, _SIXTEEN_BYTES = 0x181, 6  # LDG's opcode, and a value of its width
 _WHOLE_ADDRESSES = "-DFUSER_WHOLE_ADDRESSES"  # for device.cuh
 
 
@@ -62,16 +63,20 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{known}", "-w"]
     if nvrtc.getVersion() >= (12, 4):
         flags.append("--minimal")  # skips declaring textures and the device runtime
-    inputs = ("nvrtc", _release(nvrtc), *flags, source, *map(header_text, HEADERS))
+    inputs = ("nvrtc", _release(nvrtc), own_source(), *flags, source)
 
     def build() -> bytes:
         if not native:  # the driver assembles it, out of sight
             return _compile(nvrtc, source, [*flags, _WHOLE_ADDRESSES], nvrtc.getPTX)
-        code, careful = _compile(nvrtc, source, flags, nvrtc.getCUBIN), flags
-        if may_have_wrapped_offset(code):
-            code = _compile(nvrtc, source, careful := [*flags, _WHOLE_ADDRESSES], nvrtc.getCUBIN)
-        if architecture == 90 and has_miscompiled_clamp(code):
-            return _compile(nvrtc, source, [*careful, "--ptxas-options=-O0"], nvrtc.getCUBIN)
+        repairs = {_WHOLE_ADDRESSES: may_have_wrapped_offset}
+        if architecture == 90:
+            repairs["--ptxas-options=-O0"] = has_miscompiled_clamp
+        used = flags
+        code = _compile(nvrtc, source, used, nvrtc.getCUBIN)
+        for flag, is_needed in repairs.items():
+            if is_needed(code):
+                used = [*used, flag]
+                code = _compile(nvrtc, source, used, nvrtc.getCUBIN)
         return code
 
     return cached(inputs, build)
@@ -95,8 +100,9 @@ def may_have_wrapped_offset(cubin: bytes) -> bool:
     load of less than 16 bytes may have such an offset too.
     """
     low, high = _halves(cubin)
-    is_narrow_load = (low & 0x1FF == 0x181) & (high >> 9 & 7 < 6)
-    return bool((is_narrow_load & (low >> 44 == 0x80000)).any())  # the offset is within 16 of its least
+    opcode, width, offset = low & 0x1FF, high >> 9 & 7, low >> 40
+    is_narrow_load = (opcode == _LOAD_GLOBAL) & (width < _SIXTEEN_BYTES)
+    return bool((is_narrow_load & (offset // 16 == 2**23 // 16)).any())  # within 16 of its least
 
 
 def _halves(cubin: bytes) -> Any:
