@@ -80,7 +80,8 @@ class Stores:
         native = store.combiner == "add" and dtype.itemsize >= 4
         body.features.add("store:atomic" if native else "store:compare-and-swap")
         arguments = f"{store.buffer.name}, {offset}, {value}"
-        body.line(guarded(condition, f"add_at({arguments});" if native else f"combine_at({arguments}, {combiner});"))
+        swapped = f"combine_at<{str(store.combiner == 'mul').lower()}>({arguments}, {combiner});"
+        body.line(guarded(condition, f"add_at({arguments});" if native else swapped))
 
     def _fill_vector(self, store: Write, offset: str, lane: Var) -> None:
         body, buffer = self._body, store.buffer

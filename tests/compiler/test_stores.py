@@ -257,3 +257,19 @@ def test_a_write_that_starts_inside_a_vector_still_stores_vectors(device, corner
     fd.execute([x], options=options)
     assert torch.equal(x, expected)
     assert {"store:peeled", "store:vector"} <= features and "store:scalar" not in features
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32, torch.float64, torch.complex64])
+def test_a_crowd_of_factors_loses_none(device, dtype):
+    count = 2**15 if device == "cuda" else 2**8
+    at, factors = torch.randint(5, (count,), device=device), torch.ones(count, device=device, dtype=dtype)
+    if dtype in (torch.int32, torch.int64):
+        factors += 2  # which wraps, and never comes to 0
+    else:
+        factors[torch.rand(count, device=device) < 0.5] = -1
+        factors[:: count // 64] = 2
+    inputs = [torch.full((2**16,), 3, device=device, dtype=dtype), at, factors]
+    fd = define(lambda ops, *given: ops.scatter_prod(*given, 0), *inputs)
+    assert "scatter:copies" not in fd.explain(inputs, options=ATOMIC).features
+    expected = [(3 * factors[at == each].prod(dtype=dtype)).item() for each in range(5)]
+    assert fd.execute(inputs, options=ATOMIC)[0][:5].tolist() == expected

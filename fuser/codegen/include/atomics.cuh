@@ -22,21 +22,35 @@ template <int N> FUSER_INLINE void add_vector(float* buffer, int64 offset, const
 template <int BYTES> struct Swapped { using Type = unsigned; };
 template <> struct Swapped<8> { using Type = unsigned long long; };
 
+template <class To, class From> FUSER_INLINE To low_bytes(From from) {
+  To to{};
+  copy_bytes<(sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From))>(&to, &from);
+  return to;
+}
+
+// Takes what is in the word, leaving 1, and puts the product back. If that displaces another thread's, it goes on with
+// that one. No work is ever lost, where a crowd at a compare and swap would finish one thread at a time.
+template <class T, class Bits, class Multiply> FUSER_INLINE void hand_over(Bits* word, T value, Multiply multiply) {
+  const Bits one = low_bytes<Bits>(T{1});
+  for (Bits held = low_bytes<Bits>(value); held != one; held = exchange(word, held)) {
+    const Bits taken = exchange(word, one);
+    if (taken != one) held = low_bytes<Bits>(multiply(low_bytes<T>(taken), low_bytes<T>(held)));
+  }
+}
+
 // By compare and swap, of the word that holds the element. An element that would stay as it is costs only a load.
-template <class T, class Combine> FUSER_INLINE void combine_at(T* buffer, int64 offset, T value, Combine combine) {
+template <bool MULTIPLIES, class T, class Combine>
+FUSER_INLINE void combine_at(T* buffer, int64 offset, T value, Combine combine) {
   using Bits = typename Swapped<sizeof(T)>::Type;
   const auto address = reinterpret_cast<unsigned long long>(address_to_combine(buffer, offset, 1, sizeof(T)));
   Bits* const word = reinterpret_cast<Bits*>(address / sizeof(Bits) * sizeof(Bits));
   const int shift = address % sizeof(Bits) * 8;
   const Bits mask = ~Bits(0) >> 8 * (sizeof(Bits) - sizeof(T)) << shift;
   for (Bits seen = *static_cast<volatile Bits*>(word);;) {
-    Bits bits = (seen & mask) >> shift;
-    T element;
-    copy_bytes<sizeof(T)>(&element, &bits);
-    element = combine(element, value);
-    copy_bytes<sizeof(T)>(&bits, &element);
-    const Bits expected = seen, wanted = (seen & ~mask) | bits << shift;
-    if (wanted == expected || (seen = compare_and_swap(word, expected, wanted)) == expected) return;
+    const Bits bits = low_bytes<Bits>(combine(low_bytes<T>(seen >> shift), value));
+    const Bits wanted = (seen & ~mask) | bits << shift;
+    if (wanted == seen || compare_and_swap(word, seen, wanted)) return;
+    if constexpr (MULTIPLIES && sizeof(T) == sizeof(Bits)) return hand_over(word, value, combine);
   }
 }
 

@@ -99,8 +99,12 @@ template <int N> FUSER_INLINE void atomic_add_floats(float* address, const float
 #endif
 }
 
-template <class T> FUSER_INLINE T compare_and_swap(T* address, T expected, T wanted) {
-  return atomicCAS(address, expected, wanted);
+template <class T> FUSER_INLINE T exchange(T* address, T value) { return atomicExch(address, value); }
+
+// Returns whether it swapped, and sets `expected` to what it found.
+template <class T> FUSER_INLINE bool compare_and_swap(T* address, T& expected, T wanted) {
+  const T before = expected;
+  return (expected = atomicCAS(address, before, wanted)) == before;
 }
 
 template <int BYTES> struct Word;

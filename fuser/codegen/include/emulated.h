@@ -97,10 +97,18 @@ template <int N> FUSER_INLINE void atomic_add_floats(float* address, const float
   for (int lane = 0; lane < N; ++lane) atomic_add(address + lane, x[lane]);
 }
 
-template <class T> FUSER_INLINE T compare_and_swap(T* address, T expected, T wanted) {
+template <class T> FUSER_INLINE T exchange(T* address, T value) {
   const T found = *address;
-  if (found == expected) *address = wanted;
+  *address = value;
   return found;
+}
+
+// Every third one fails, as if another thread had come first.
+template <class T> FUSER_INLINE bool compare_and_swap(T* address, T& expected, T wanted) {
+  static thread_local unsigned calls;
+  const bool swaps = *address == expected && ++calls % 3;
+  expected = swaps ? exchange(address, wanted) : *address;
+  return swaps;
 }
 
 template <int BYTES, int WORD>
