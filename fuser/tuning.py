@@ -8,6 +8,7 @@ VISIBLE_FACTOR = 8  # a symbol keeps this factor outside, where the algebra can 
 MAX_CAT = 16  # a longer cat becomes a tree of them, which bounds the buffers that one primitive reads
 MOST_PICKS, LONGEST_FOR_PICKS = 10, 4096  # of a topk that is one reduction for each result, over a row in registers
 LONGEST_SORT = 64  # of a sort by comparing all pairs; at 48, that took at most half the time of torch's stable sort
+PICKED_SHARE = 0.5  # of a longer row; for more, torch's topk picks and then sorts, each as slowly as one sort
 
 # Scatters.
 SHORT_SCATTER = 8  # up to this many positions in a row, each element compares itself with them all
@@ -79,7 +80,8 @@ LINE = 128  # bytes
 LINE_READ, LINE_WRITTEN = 10, 66  # for each instruction that touches it; a store goes on to the last cache
 INSTRUCTION, THREAD = 1.5, 9  # for each instruction that a warp runs, and each thread that is started
 HALF_BUSY_THREADS = 290  # with no more for each multiprocessor, a kernel takes twice as long
-WASTEFUL = 1.2  # lines that cost this many times the memory get a segment reviewed; whole ones cost half at most
+WASTEFUL = 1.2  # lines that cost this many times the memory get a segment reviewed
+WHOLE_LINES = 0.5  # of the memory's cost, the most that whole lines take; the rest counts twice, as it is hard to judge
 CLEARLY_CHEAPER = 0.8  # estimates are off by about a quarter, so a smaller gain may be none
 REVIEW_EFFORT = 2500  # scalars in all the alternatives that one plan tries; each takes up to a millisecond
 
@@ -121,8 +123,7 @@ FEWEST_ROW_THREADS = 8  # they read two sectors at once
 TINY_ROW = 1 << RANGE_BITS  # where the first range of a changing length ends
 SHARED_BLOCKS = 3  # that should fit a multiprocessor's shared memory with their rows
 CLUSTER_WAVES = 4  # a cluster splits rows until each multiprocessor has this many blocks
-ALL_REGISTER_BYTES = 256 * 1024  # of a multiprocessor; operands that hold more together would spill
-REGISTER_BYTES = 192 * 1024  # three quarters of them hold rows with ease
+REGISTER_BYTES = 192 * 1024  # three quarters of a multiprocessor's; rows that take more would spill
 CRAMPED_BYTES = 96  # a thread of a large block that holds more would keep a second block out
 
 # Outer schedules.

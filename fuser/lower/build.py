@@ -159,6 +159,11 @@ def cat(pieces: Sequence[Prim], shape: Index, dim: int) -> Prim:
     return Overlay(pieces[0].dtype, shape, tuple(pieces), corners, filled=False)
 
 
+def clamped(positions: Prim, extent: Expr) -> Prim:
+    """A gather needs no check of these."""
+    return apply("minimum", apply("maximum", positions, fill(0, DataType.Int)), integer(extent - 1))
+
+
 def gather(table: Prim, positions: Prim, dim: int, label: str) -> Prim:
     if not positions.count:
         return fill(0, table.dtype, positions.shape)

@@ -318,8 +318,11 @@ class Decomposer:
 
     def _topk(self, arg: Value, _: Extent, dim: int, largest: bool, __: bool) -> tuple[Prim, ...]:
         source, shape = self.prims[arg], self._shape
-        if shape and source.count and selection.is_short_topk(source.dtype, source.shape[dim].value, shape[dim].value):
+        length, count = (source.shape[dim].value, shape[dim].value) if shape and source.count else (0, 0)
+        if selection.is_short_topk(source.dtype, length, count):
             return selection.topk(source, dim % len(shape), largest, shape)
+        if count and selection.is_short_sort(source.dtype, length):
+            return selection.topk_by_sorting(source, dim % len(shape), largest, shape)
         return library.topk(source, dim, largest, shape)
 
     def _argsort(self, arg: Value, dim: int, descending: bool, _: bool) -> Prim:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fuser import tuning
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import FLOAT8_DTYPES, working_dtype
 from fuser.lower import build
@@ -80,9 +81,8 @@ def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Pri
     keys, count = _sortable(source), shape[dim].value
 
     def run(keys: Tensor) -> Sequence[Tensor]:
-        if 2 * count <= keys.size(dim):
+        if count <= tuning.PICKED_SHARE * keys.size(dim):
             return keys.topk(count, dim, largest)
-        # Picking takes torch about as long as sorting, and it would then sort what it picked.
         return [each.narrow(dim, 0, count) for each in keys.sort(stable=True, dim=dim, descending=largest)]
 
     values, indices = torch_call("topk", run, (keys,), [(keys.dtype, shape), (DataType.Int, shape)])

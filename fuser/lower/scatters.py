@@ -144,7 +144,7 @@ def _by_sorting(scatter: Scatter) -> Prim:
     each_term = (*shape, length)
     ordered = build.gather(build.cast(values, wide), origins, dim, label)
     ahead = apply("add", build.coordinate(each_term, dim), build.coordinate(each_term, -1))
-    ahead = apply("minimum", apply("maximum", ahead, build.fill(0, DataType.Int)), build.integer(length - 1))
+    ahead = build.clamped(ahead, length)
     terms = build.gather(build.broadcast(ordered, each_term, range(len(shape))), ahead, dim, label)
     totals = Ragged(wide, shape, (terms, counts), combiner)
 

@@ -9,6 +9,7 @@ from fuser.lower import build
 from fuser.lower.build import apply
 from fuser.lower.graph import Prim
 from fuser.lower.index import Index
+from fuser.lower.library import in_memory
 from fuser.lower.opcodes import Own
 
 _POSITION_BITS = 32
@@ -49,24 +50,39 @@ def first_extreme(source: Prim, positions: Prim, dims: Sequence[int], largest: b
 
 
 def argsort(source: Prim, dim: int, descending: bool) -> Prim:
+    return _order(_compared(source, dim), dim, descending, source.shape)
+
+
+def topk_by_sorting(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
+    source = _compared(source, dim)
+    order = _order(source, dim, largest, shape)
+    return build.gather(source, build.clamped(order, source.shape[dim]), dim, "topk"), order
+
+
+def _compared(source: Prim, dim: int) -> Prim:
+    """A loop over a row would work each element out again for every other one."""
+    return in_memory(source) if source.shape[dim].value > tuning.SHORT_AXIS else source
+
+
+def _order(source: Prim, dim: int, descending: bool, shape: Index) -> Prim:
     """An element's place is the number of those in its row that come before it. Each place looks for its element."""
     source = build.cast(source, working_dtype(source.dtype))
-    rank, pairs = len(source.shape), (*source.shape, source.shape[dim])
+    rank, pairs, searches = len(shape), (*source.shape, source.shape[dim]), (*shape, source.shape[dim])
 
-    def of_other(each: Prim) -> Prim:
-        return build.view(each, pairs, lambda index: build.with_item(index[:-1], dim, index[-1]))
+    def of_other(each: Prim, over: Index) -> Prim:
+        return build.view(each, over, lambda index: build.with_item(index[:-1], dim, index[-1]))
 
     def total(terms: Prim) -> Prim:
         return build.reduce(build.cast(terms, DataType.Int32), [rank], "add")
 
-    first, second = of_other(source), build.broadcast(source, pairs, range(rank))
+    first, second = of_other(source, pairs), build.broadcast(source, pairs, range(rank))
     if not descending:
         first, second = second, first
-    position, other_position = build.coordinate(pairs, dim), build.coordinate(pairs, rank)
+    is_earlier = apply("lt", build.coordinate(pairs, rank), build.coordinate(pairs, dim))
     wins, ties_or_wins = _exceeds(first, second), apply("logical_not", _exceeds(second, first))
-    places = total(build.select(pairs, apply("lt", other_position, position), ties_or_wins, wins))
-    found = apply("eq", of_other(places), build.cast(position, DataType.Int32))
-    return build.cast(total(build.select(pairs, found, other_position, _number(0))), DataType.Int)
+    places = total(build.select(pairs, is_earlier, ties_or_wins, wins))
+    found = apply("eq", of_other(places, searches), build.cast(build.coordinate(searches, dim), DataType.Int32))
+    return build.cast(total(build.select(searches, found, build.coordinate(searches, rank), _number(0))), DataType.Int)
 
 
 def _exceeds(first: Prim, second: Prim) -> Prim:

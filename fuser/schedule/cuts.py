@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from fuser import tuning
-from fuser.ir import DataType, Kind
+from fuser.ir import Kind
 from fuser.lower.graph import (
     Bands,
     Effect,
@@ -148,8 +148,9 @@ def _own_cost(prim: Map, data: set[Prim]) -> int:
         return tuning.COMPLEX_INSTRUCTIONS
     if isinstance(prim.op, Own):  # a random draw, or next to nothing
         return cost.ints
-    costly = kind >= Kind.FLOAT and (cost.transcendental or (cost.floats > 0 and prim.operands[-1] in data))
-    return costly * tuning.COSTLY_INSTRUCTIONS * (tuning.DOUBLE_FACTOR if prim.dtype.real is DataType.Double else 1)
+    divides = prim.operands[-1] in data and (cost.floats if kind >= Kind.FLOAT else cost.ints) > 0
+    costly = divides or (kind >= Kind.FLOAT and cost.transcendental)
+    return costly * tuning.COSTLY_INSTRUCTIONS * (tuning.DOUBLE_FACTOR if prim.dtype.real.itemsize == 8 else 1)
 
 
 def _cost_of_far_reads(prim: Prim, profile: DeviceProfile) -> int:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from fuser import tuning
 from fuser.lower.graph import (
     Buffer,
     Effect,
@@ -120,7 +121,7 @@ def choose_stages(
     for prim in ordered:
         copies = outputs.get(prim, [])
         if prim in cuts and prim not in bases:
-            own = copies.pop(0) if copies else None  # it is worked out right into that output
+            own = copies.pop(0) if copies and _can_fill(prim, targets[copies[0]], grains, profile) else None
             strides = dense_strides(prim.shape, grains.layout(prim, readers_of(prim)))
             buffer = targets[own] if own else Buffer(f"tmp{len(staged)}", prim.dtype, prim.shape, strides)
             if isinstance(prim, Scatter):
@@ -144,6 +145,13 @@ def choose_stages(
         earlier.append(stages[store])
         stages[store].overwrites = readers[targets[store]]
     return list(stages.values()), staged
+
+
+def _can_fill(prim: Prim, output: Buffer, grains: Grains, profile: DeviceProfile) -> bool:
+    """Whether to work it out right into that output. A scan has no tiles, so a later stage does any transposing."""
+    if not isinstance(prim, Scan) or not profile.is_large(prim.count):
+        return True
+    return output.strides[grains.walk(prim).digits[-1].dim].value <= tuning.SHORT_STRIDE
 
 
 def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage], grains: Grains) -> Stage:

@@ -68,10 +68,12 @@ def traffic_of(loops: Loops, profile: DeviceProfile) -> Traffic:
             lines += times * touched * (tuning.LINE_READ if move.is_load else tuning.LINE_WRITTEN)
     warps = threads / WARP
     memory = sum(min(buffer.nbytes, count * warps / _SAMPLES) for (buffer, _), count in moved.items())
-    issued = lines * warps / _SAMPLES + instructions * warps * tuning.INSTRUCTION + threads * tuning.THREAD
+    touching = lines * warps / _SAMPLES
+    wasted = max(touching - tuning.WHOLE_LINES * memory, 0)
+    issued = touching + wasted + instructions * warps * tuning.INSTRUCTION + threads * tuning.THREAD
     idling = min(1 + tuning.HALF_BUSY_THREADS * profile.multiprocessors / threads, profile.multiprocessors)
     launch = profile.multiprocessors * profile.block_elements
-    return Traffic(memory, lines * warps / _SAMPLES, hypot(memory, issued) * idling + launch)
+    return Traffic(memory, touching, hypot(memory, issued) * idling + launch)
 
 
 def _stores(write: Write, columns: Columns) -> Iterator[_Move]:

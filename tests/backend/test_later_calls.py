@@ -336,7 +336,7 @@ def test_a_view_of_an_input_is_not_placed_as_in_the_inputs_copy(monkeypatch, moc
 
 
 @pytest.fixture
-def replayed(monkeypatch, mock_trees):
+def mock_replays(monkeypatch, mock_trees):
     """Whether each pass that is replayed is a backward one. CPU tensors count as on a GPU."""
     passes = []
 
@@ -350,22 +350,22 @@ def replayed(monkeypatch, mock_trees):
 
 
 @pytest.mark.parametrize("first, replays", [(lambda x: x[1:], 0), (torch.sin, 2)])
-def test_no_replay_counts_from_the_start_of_an_inputs_copy(replayed, first, replays):
+def test_no_replay_counts_from_the_start_of_an_inputs_copy(mock_replays, first, replays):
     def function(x):
         return first(x).as_strided((4,), (1,), 6) + 1
 
     compiled, x = torch.compile(function, backend=Backend(), mode="reduce-overhead"), torch.arange(64.0)[4:36]
     for _ in range(3):
         assert_close(compiled(x), function(x))
-    assert len(replayed) == replays
+    assert len(mock_replays) == replays
 
 
 @pytest.mark.parametrize("offset, passes", [(0, [False, True] * 2), (4, [])])
-def test_a_backward_pass_is_not_replayed_after_a_forward_pass_that_was_not(replayed, caplog, offset, passes):
+def test_a_backward_pass_is_not_replayed_after_a_forward_pass_that_was_not(mock_replays, caplog, offset, passes):
     compiled = torch.compile(lambda x, w: (x[1:], (x * w).sin()), backend=Backend(), mode="reduce-overhead")
     for _ in range(3):
         compiled(torch.arange(12.0)[offset : offset + 8], torch.ones(8, requires_grad=True))[1].sum().backward()
-    assert replayed == passes
+    assert mock_replays == passes
     assert caplog.text.count("past the beginning of its storage") == bool(offset)
 
 

@@ -163,6 +163,7 @@ _BY_AREA = {
             "else dtype_within(combiner, scatter.dtype) if copies > 1",
         ),
         ("a swap clears the rest of its word", "(seen & ~mask) | bits << shift", "bits << shift"),
+        ("a factor that is handed over drops the product", "if (taken != one) held =", "if (taken == one) held ="),
         (
             "a maximum goes as a vector of sums",
             '(combiner, dtype) == ("add", DataType.Float)',
@@ -186,6 +187,11 @@ _BY_AREA = {
         ("a coordinate's division rounds a negative down", "and values[0].low >= 0 and", "and"),
         ("a pick may repeat the last", 'apply("lt", keys, picks[-1])', 'apply("le", keys, picks[-1])'),
         ("a short sort counts equal keys too", "ties_or_wins, wins))", "ties_or_wins, ties_or_wins))"),
+        (
+            "a sorted topk always takes the greatest",
+            "_order(source, dim, largest, shape)",
+            "_order(source, dim, True, shape)",
+        ),
         ("pieces forget the scale of an exponent", "_exponential(far, second)", 'apply("exp", far)'),
         (
             "a log-softmax sum counts the padding",

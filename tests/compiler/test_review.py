@@ -234,3 +234,40 @@ def test_stores_with_gaps_go_one_to_a_thread(device):
     fd = updating(lambda ops, x: {0: ops.neg(x)}, x)
     run_checked(fd, [x], options=TINY)
     assert [each.vector for kernel in fd.explain([x], options=TINY).kernels for each in kernel.schedules] == [1]
+
+
+def test_rows_that_would_fill_all_registers_are_read_again():
+    inputs = [torch.empty(128, 2**18), torch.empty(128, 2**18)]
+    plan = define(lambda ops, x, y: ops.mul(ops.add(x, y), ops.sum(ops.mul(x, y), [1], True)), *inputs).explain(inputs)
+    assert [schedule.persistent for kernel in plan.kernels for schedule in kernel.schedules] == [False]
+
+
+@pytest.mark.parametrize("order, kinds", [([2, 1, 0], ["outer"]), ([0, 1, 2], ["outer", "tiled"])])
+def test_a_scan_leaves_transposing_to_a_later_kernel(device, order, kinds):
+    x = whole_numbers(40, 20, 64, device=device)
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.cumsum(fd.from_pytorch(x, static_sizes=True), 1), stride_order=order)
+    run_checked(fd, [x], options=TINY)
+    assert [each.kind for kernel in fd.explain([x], options=TINY).kernels for each in kernel.schedules] == kinds
+
+
+def test_results_in_three_orders_are_not_scattered(launched):
+    x = torch.empty(255, 4, 5, 3288, dtype=torch.complex128)
+    with FusionDefinition() as fd:
+        given = fd.from_pytorch(x, static_sizes=True)
+        for order in ([1, 2, 0, 3], [2, 0, 3, 1], [3, 0, 1, 2]):
+            fd.add_output(fd.ops.neg(given), stride_order=order)
+    fd.explain([x])
+    costs = [traffic_of(loops, DeviceProfile()) for launch in launched for strand in launch.strands for loops in strand]
+    assert costs and all(each.lines < each.memory for each in costs)
+
+
+def test_a_sort_works_out_each_element_once(device):
+    x = whole_numbers(6, 24, device=device)
+    assert launches(lambda ops, x: ops.argsort(ops.neg(x), 1), x) == launches(lambda ops, x: ops.argsort(x, 1), x) + 1
+
+
+@pytest.mark.parametrize("op, expected", [("fmod", 2), ("add", 1)])
+def test_a_table_of_integer_remainders_is_stored(device, op, expected):
+    x, row = (whole_numbers(*shape, device=device, low=1, high=9).long() for shape in ((64, 48), (48,)))
+    assert launches(lambda ops, x, a, b: ops.add(x, getattr(ops, op)(a, b)), x, row, row + 1) == expected

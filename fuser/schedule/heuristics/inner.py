@@ -156,7 +156,7 @@ class InnerChooser(Chooser):
         """Rows go in registers if they fit with ease, else in shared memory; failing that they are read again."""
         steps = parts_needed(chunks, schedule.threads)
         in_registers = steps_in_registers(self._columns, schedule.threads, chunks) * schedule.vector <= self._held
-        spills = steps > 1 and steps * schedule.block * chunk_bytes > tuning.ALL_REGISTER_BYTES
+        spills = steps > 1 and steps * schedule.block * chunk_bytes > tuning.REGISTER_BYTES
         in_registers = in_registers and not spills
         in_shared = steps * schedule.block * chunk_bytes <= self._profile.shared_bytes
         # Operands that all rows share, such as weights, take registers too.
