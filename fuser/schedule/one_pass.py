@@ -13,12 +13,16 @@ from fuser.lower import build
 from fuser.lower.build import apply
 from fuser.lower.graph import Deviations, Fill, Map, Prim, Reduce
 from fuser.lower.index import ONE
+from fuser.lower.selection import has_keys
+from fuser.schedule.extremes import extreme_of, position_in_pieces
 from fuser.schedule.patterns import is_op, of_each_row
 from fuser.schedule.pieces import Pieces
 
 
 def centred_on(second: Reduce) -> Reduce | None:
-    """The sum in a variance; or the max in sum(exp((x - max(x)) * c)), or in the sum of a log-softmax."""
+    """The sum in a variance; or the max in sum(exp((x - max(x)) * c)), in the sum of a log-softmax, or in an argmax."""
+    if extreme := extreme_of(second):
+        return None if has_keys(extreme.dtype) else extreme
     if second.combiner != "add" or second.dtype not in (DataType.Float, DataType.Double):
         return None
     summand = second.operands[0]
@@ -65,6 +69,9 @@ def in_one_pass(pieces: Pieces, seconds: Sequence[Reduce], source: Prim) -> dict
     cut = pieces.cut(source, first.identity)
     tops = pieces.within(cut, first)
     new: dict[Prim, Prim] = {first: pieces.across(tops, first)}
+    new |= {each: position_in_pieces(pieces, each, cut, tops, new[first]) for each in seconds if extreme_of(each)}
+    if not (seconds := [each for each in seconds if each not in new]):
+        return new
     # A piece that is all -inf must add nothing, where -inf less -inf would be NaN.
     shifts = apply("maximum", tops, build.fill(torch.finfo(source.dtype.torch).min, source.dtype))
     near, far = apply("sub", cut, pieces.to_elements(shifts)), apply("sub", shifts, pieces.to_pieces(new[first]))

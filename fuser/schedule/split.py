@@ -1,8 +1,8 @@
 """Decides which reductions to cut into pieces, and rewrites the graph for it.
 
 Pieces spread few, long rows over the whole device; let a row too long to hold be read once for both a max and a sum
-of exponentials, or both a mean and a variance; and let column sums ride along with a kernel that works on rows.
-A second launch finishes them, which needs no atomics, and gives the same result every time.
+of exponentials or its position, or both a mean and a variance; and let column sums ride along with a kernel that works
+on rows. A second launch finishes them, which needs no atomics, and gives the same result every time.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from fuser.lower.graph import Deviations, Prim, Reduce, Scan, in_order
 from fuser.lower.index import ONE, Expr, as_expr, ceil_div, product
 from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
-from fuser.schedule.extremes import position_by_keys
+from fuser.schedule.extremes import extreme_of, position_by_keys
 from fuser.schedule.grain import Grains, Walk
 from fuser.schedule.kinds import parts_needed, power_of_two_above
 from fuser.schedule.one_pass import centred_on, exponentials_of, in_one_pass
@@ -74,6 +74,8 @@ def split_reductions(
 def _rewrite_name(second: Reduce) -> str:
     if isinstance(second, Deviations):
         return "split:variance"
+    if extreme_of(second):
+        return "split:position"
     return "split:log-softmax-sum" if exponentials_of(second) else "split:max-and-sum"
 
 

@@ -199,6 +199,7 @@ _BY_AREA = {
             "pieces.within(near, second)",
         ),
         ("keys take the greatest for an argmin", 'extreme.combiner == "maximum")', "True)"),
+        ("any piece may give the position", "holding(tops, pieces.to_pieces(top), firsts)", "firsts"),
         (
             "a peeled update loses its last vector",
             "- 1 if self.peeled else 0",

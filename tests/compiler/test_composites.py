@@ -117,6 +117,26 @@ def test_a_position_found_in_one_pass_is_torchs(device, op, dtype, dim, options)
     assert "reduce:keyed" in fd.explain([given], options=options).features
 
 
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+@pytest.mark.parametrize(
+    "dims, width, static", [([0], 67, True), ([0], 67, False), ([0], 2, True), ([1], 67, True), ([0, 1], 67, True)]
+)
+def test_a_position_among_64_bit_values_is_found_in_one_pass(device, op, dtype, dims, width, static):
+    x = whole_numbers(70, 67).to(dtype)
+    if dtype.is_floating_point:
+        x[:, :4] = torch.tensor([0.0, -0.0, torch.inf, -torch.inf])
+        x[5:, :2] *= -1
+        x[[29, 60], 4], x[69, [30, 66]] = torch.nan, torch.nan
+    else:
+        x[:, 0], x[:, 1], x[[27, 69], 2], x[[2, 66], 3] = -(2**63), 2**63 - 1, -(2**63), 2**63 - 1
+    x = x.view(-1, width)
+    fd = define(lambda ops, x: getattr(ops, op)(x, dims), given := x.to(device), static=static)
+    expected = getattr(x, op)(dims[0] if len(dims) == 1 else None)
+    assert torch.equal(fd.execute([given], options=Options(splits=3))[0].cpu(), expected)
+    assert "split:position" + "-in-runs" * (width == 2) in fd.explain([given], options=Options(splits=3)).features
+
+
 @pytest.mark.parametrize("first, otherwise, keyed", [(0, 39, True), (0, 5, False), (-3, 40, False)])
 def test_only_what_is_an_argmax_is_taken_for_one(device, first, otherwise, keyed):
     def body(ops, x):

@@ -252,11 +252,13 @@ def test_a_scan_leaves_transposing_to_a_later_kernel(device, order, kinds):
 
 
 def test_results_in_three_orders_are_not_scattered(launched):
-    x = torch.empty(255, 4, 5, 3288, dtype=torch.complex128)
+    x = torch.empty(255, 4, 5, 6576, dtype=torch.complex128)
     with FusionDefinition() as fd:
         given = fd.from_pytorch(x, static_sizes=True)
-        for order in ([1, 2, 0, 3], [2, 0, 3, 1], [3, 0, 1, 2]):
-            fd.add_output(fd.ops.neg(given), stride_order=order)
+        left, right = (fd.ops.slice(given, [0, 0, 0, at], [255, 4, 5, at + 3288]) for at in (0, 3288))
+        fd.add_output(difference := fd.ops.sub(right, left), stride_order=[1, 2, 0, 3])
+        fd.add_output(left, stride_order=[2, 0, 3, 1])
+        fd.add_output(difference, stride_order=[3, 0, 1, 2])
     fd.explain([x])
     costs = [traffic_of(loops, DeviceProfile()) for launch in launched for strand in launch.strands for loops in strand]
     assert costs and all(each.lines < each.memory for each in costs)

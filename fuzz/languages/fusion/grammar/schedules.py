@@ -29,7 +29,7 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
     "splits": dict.fromkeys(
         (1, 2, 3, 7),
         "reduce:down-bands split:max-and-sum split:log-softmax-sum split:variance split:scan split:runs "
-        "split:variance-in-runs reduce:keyed",
+        "split:variance-in-runs split:position reduce:keyed",
     ),
     "inline": {False: "scatter:sorted store:compare-and-swap", True: "scatter:selects"},
     "atomic_sums": {True: "store:atomic store:atomic-vector scatter:copies store:merged-in-warp"},
