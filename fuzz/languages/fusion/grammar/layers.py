@@ -165,11 +165,24 @@ def label_smoothing(builder: Builder) -> Term:
 
 
 def position_of_extreme(builder: Builder) -> Term:
-    """An argmax or an argmin, as it is spelled without an op of its own."""
     dice = builder.dice
     tensor = _batch(builder, dice.choice(_LONG[:3]), dice.choice(_SHORT)) if dice.chance(0.5) else None
     tensor = widened(builder, tensor or pick(builder, "max", 1, NUMBERS))
-    dim = dice.choice(some_axes(builder, tensor))
+    return _position(builder, tensor, dice.choice(some_axes(builder, tensor)))
+
+
+def position_among_64_bits(builder: Builder) -> Term:
+    """Along an axis that is long enough to be cut into pieces."""
+    length = builder.dice.choice(_LONG[:4])
+    (rows,) = draw_shape(builder, 1, 1, room=builder.style.elements // length)
+    dim = builder.dice.randint(0, 1)
+    shape = with_size((rows, rows), dim, builder.fixed(length))
+    return _position(builder, new_tensor(builder, shape, draw_dtype(builder, (DataType.Double, DataType.Int))), dim)
+
+
+def _position(builder: Builder, tensor: Term, dim: int) -> Term:
+    """An argmax or an argmin, as it is spelled without an op of its own."""
+    dice = builder.dice
     extreme = row_statistic(builder, dice.choice(("max", "min")), tensor, [dim])
     found = builder.emit("logical_or", builder.emit("eq", tensor, extreme), builder.emit("isnan", tensor))
     length = tensor.shape[dim]
@@ -197,5 +210,6 @@ LAYERS: list[tuple[str, Callable[[Builder], Term]]] = [
     ("split:max-and-sum", tempered_softmax),
     ("split:log-softmax-sum", label_smoothing),
     ("reduce:keyed", position_of_extreme),
+    ("split:position", position_among_64_bits),
     ("motif:scan_with_consumers", scan_with_consumers),
 ]
