@@ -26,7 +26,7 @@ def _real(floats: str, ints: str | None = None, complexes: str | None = None) ->
 
 
 def _analytic(name: str, floats: str | None = None) -> Spelling:
-    on_complex = f"cast<{{type}}>(complex_{name}(in_double({{0}})))"
+    on_complex = f"analytic({{0}}, complex_{name}, complex_{name})"
     return Spelling(floats=floats or name + "{f}({0})", complexes=on_complex)
 
 

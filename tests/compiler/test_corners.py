@@ -113,6 +113,22 @@ def test_complex_functions_have_torchs_limits_at_infinity(device, dtype):
         assert_close(*pair, msg=lambda text, name=name: f"{name}: {text}")
 
 
+@pytest.mark.parametrize(
+    "family", ["exp sinh cosh sin cos tan tanh", "sqrt rsqrt log log2 log10", "asin acos atanh acosh"]
+)
+def test_complex_floats_keep_their_digits_at_any_size(device, family):
+    generator, names = torch.Generator().manual_seed(0), family.split()
+    unit = torch.randn(4096, dtype=torch.complex64, generator=generator)
+    scaled = [unit * size for size in (1e-42, 1e-9, 1e-3, 1, 30, 1e9, 1e30)]
+    z = torch.cat([*scaled, 1 + unit * 1e-5, 89 + 0.8j + unit * 0.01])  # the last have sizes that only just fit
+    outputs = define(lambda ops, z: [getattr(ops, name)(z) for name in names], z.to(device)).execute([z.to(device)])
+    for name, output in zip(names, outputs, strict=True):
+        exact = getattr(torch, name)(z.cdouble())
+        fits = exact.cfloat().isfinite() & (exact.abs() > 1e-37)
+        error = ((output.cpu() - exact).abs() / exact.abs())[fits].max() / torch.finfo().eps
+        assert error < 8, name
+
+
 @pytest.mark.parametrize(("name", "point"), [("rsqrt", complex(2, inf)), ("sigmoid", complex(-inf, 1))])
 def test_a_limit_that_only_torchs_cuda_kernel_has(device, name, point):
     z = torch.tensor([point], device=device)

@@ -1,4 +1,4 @@
-// Complex arithmetic and functions. The functions work in double, with their branch cuts where C has them.
+// Complex arithmetic and functions. The functions have their branch cuts where C has them.
 // At infinities and NaNs they follow C too (its Annex G), as torch does. The inverse ones follow Kahan, "Branch Cuts for
 // Complex Elementary Functions".
 #pragma once
@@ -26,12 +26,13 @@ template <class T> FUSER_INLINE complex<T> operator/(complex<T> a, complex<T> b)
 
 // These are templates so that a kernel without complex numbers does not pay for compiling them. Inlined for
 // each lane, they would take NVRTC seconds apiece.
-#define FUSER_COMPLEX(name) template <class Z> FUSER_COLD Z complex_##name(Z z)
+#define FUSER_COMPLEX(name) \
+  template <class T, class Z = complex<T>> FUSER_COLD complex<T> complex_##name(complex<T> z)
 
 constexpr double HALF_PI = 1.57079632679489662;
 
 template <class T> FUSER_INLINE complex<double> in_double(complex<T> z) { return {z.re, z.im}; }
-template <class Z> FUSER_INLINE Z scaled(Z z, double factor) { return {z.re * factor, z.im * factor}; }
+template <class T> FUSER_INLINE complex<T> scaled(complex<T> z, double by) { return {z.re * T(by), z.im * T(by)}; }
 template <class Z> FUSER_INLINE Z swapped(Z z) { return {z.im, z.re}; }
 
 template <class T> FUSER_INLINE bool is_infinite(T x) { return fabs(x) == infinity(); }
@@ -40,52 +41,69 @@ template <class T> FUSER_INLINE bool is_finite(T x) { return fabs(x) < infinity(
 // A product in which an exact zero wins over an infinity or a NaN.
 template <class T> FUSER_INLINE T times(T a, T b) { return is_finite(a * b) || (a != 0 && b != 0) ? a * b : a == 0 ? a : b; }
 
+template <class T> using Analytic = complex<T>(complex<T>);
+
+// A ComplexFloat goes to double only where a step might overflow or vanish, though the result would not.
+template <class T> FUSER_INLINE complex<T> analytic(complex<T> z, Analytic<T>* function, Analytic<double>* wide) {
+  if constexpr (sizeof(T) < sizeof(double)) {
+    if (const T size = fabs(z.re) + fabs(z.im); size < 1e10f && (size > 1e-10f || size == 0)) {
+      if (const complex<T> result = function(z); is_finite(result.re + result.im)) return result;
+    }
+  }
+  const complex<double> result = wide(in_double(z));
+  return {T(result.re), T(result.im)};
+}
+
 // (a cos(z.im), b sin(z.im)), for sizes that come from z.re. If that is infinite, so is the result, at whatever angle.
 template <class T> FUSER_INLINE complex<T> turned(T a, T b, complex<T> z) {
   return {is_infinite(z.re) && !is_finite(z.im) ? a : times(a, cos(z.im)), times(b, sin(z.im))};
 }
 
 FUSER_COMPLEX(exp) {
-  const double size = is_finite(z.im) || is_infinite(z.re) ? exp(z.re) : not_a_number();
+  const T size = is_finite(z.im) || is_infinite(z.re) ? exp(z.re) : not_a_number();
   return turned(size, size, z);
 }
 
 FUSER_COMPLEX(expm1) {
-  const double half_sine = sin(z.im / 2);
+  const T half_sine = sin(z.im / 2);
   return {expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine, exp(z.re) * sin(z.im)};
 }
 
-FUSER_COMPLEX(log) { return {log(hypot(z.re, z.im)), atan2(z.im, z.re)}; }
+FUSER_COMPLEX(log) {
+  const T size = hypot(z.re, z.im), large = fmax(fabs(z.re), fabs(z.im)), small = fmin(fabs(z.re), fabs(z.im));
+  const bool is_near_one = size > T(0.75) && size < 2;  // where the rounding of `size` could be all of its logarithm
+  return {is_near_one ? log1p((large - 1) * (large + 1) + small * small) / 2 : log(size), atan2(z.im, z.re)};
+}
 
 FUSER_COMPLEX(log1p) {
   const Z plain = complex_log(Z{1 + z.re, z.im});
-  return hypot(z.re, z.im) < 0.5 ? Z{log1p(z.re * (2 + z.re) + z.im * z.im) / 2, plain.im} : plain;
+  return hypot(z.re, z.im) < T(0.5) ? Z{log1p(z.re * (2 + z.re) + z.im * z.im) / 2, plain.im} : plain;
 }
 
 FUSER_COMPLEX(sqrt) {
   if (is_infinite(z.im)) return {infinity(), z.im};
-  const double root = sqrt(fabs(z.re) / 2 + hypot(z.re, z.im) / 2), other = root == 0 ? z.im : z.im / root / 2;
+  const T root = sqrt(fabs(z.re) / 2 + hypot(z.re, z.im) / 2), other = root == 0 ? z.im : z.im / root / 2;
   return z.re >= 0 ? Z{root, other} : Z{fabs(other), copysign(root, z.im)};
 }
 
 FUSER_COMPLEX(tanh) {
-  if (is_infinite(z.re) && !is_finite(z.im)) return {copysign(1.0, z.re), 0};
+  if (is_infinite(z.re) && !is_finite(z.im)) return {copysign(T(1), z.re), 0};
   if (z.im == 0 || !is_finite(z.im)) return {tanh(z.re) + z.im * 0, z.im * 0};
-  if (fabs(z.re) > 22) return {copysign(1.0, z.re), 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re))};
-  const double t = tan(z.im), s = sinh(z.re), b = 1 + t * t, divisor = 1 + b * s * s;
+  if (fabs(z.re) > 22) return {copysign(T(1), z.re), 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re))};
+  const T t = tan(z.im), s = sinh(z.re), b = 1 + t * t, divisor = 1 + b * s * s;
   return {b * sqrt(1 + s * s) * s / divisor, t / divisor};
 }
 
 FUSER_COMPLEX(asin) {
-  if (is_infinite(z)) return {atan2(z.re, fabs(z.im)), copysign(double(infinity()), z.im)};
+  if (is_infinite(z)) return {atan2(z.re, fabs(z.im)), copysign(T(infinity()), z.im)};
   const Z a = complex_sqrt(Z{1 - z.re, -z.im}), b = complex_sqrt(Z{1 + z.re, z.im});
   return {z.re == 0 ? z.re : atan2(z.re, a.re * b.re - a.im * b.im), asinh(a.re * b.im - a.im * b.re)};
 }
 
 FUSER_COMPLEX(acos) {
-  if (is_infinite(z)) return {atan2(fabs(z.im), z.re), copysign(double(infinity()), -z.im)};
+  if (is_infinite(z)) return {atan2(fabs(z.im), z.re), copysign(T(infinity()), -z.im)};
   const Z a = complex_sqrt(Z{1 - z.re, -z.im}), b = complex_sqrt(Z{1 + z.re, z.im});
-  return {z.re == 0 ? HALF_PI : 2 * atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re)};
+  return {z.re == 0 ? T(HALF_PI) : 2 * atan2(a.re, b.re), asinh(b.re * a.im - b.im * a.re)};
 }
 
 FUSER_COMPLEX(acosh) {
@@ -94,9 +112,9 @@ FUSER_COMPLEX(acosh) {
 }
 
 FUSER_COMPLEX(atanh) {
-  if (is_infinite(z)) return {copysign(0.0, z.re), z.im != z.im ? z.im : copysign(HALF_PI, z.im)};
-  const double x = fabs(z.re), gap = (1 - x) * (1 - x) + z.im * z.im;
-  if (gap > 1e-100 && gap < 1e100) {  // no square has overflowed or vanished
+  if (is_infinite(z)) return {copysign(T(0), z.re), z.im != z.im ? z.im : copysign(T(HALF_PI), z.im)};
+  const T x = fabs(z.re), gap = (1 - x) * (1 - x) + z.im * z.im, most = sizeof(T) < sizeof(double) ? 1e30 : 1e100;
+  if (gap > 1 / most && gap < most) {  // no square has overflowed or vanished
     return {copysign(log1p(4 * x / gap) / 4, z.re), atan2(2 * z.im, (1 - x) * (1 + x) - z.im * z.im) / 2};
   }
   const Z twice = complex_log1p(z) - complex_log1p(-z);

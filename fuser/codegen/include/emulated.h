@@ -23,8 +23,11 @@ void fuser_arrive();
 void fuser_wait();
 void fuser_fail(const char* what);
 
-#define FUSER_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
-#define FUSER_BINARY(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
+// As in CUDA, the plain name takes floats too.
+#define FUSER_UNARY(name) double name(double) noexcept; float name##f(float) noexcept; \
+  extern "C++" inline float name(float x) { return name##f(x); }
+#define FUSER_BINARY(name) double name(double, double) noexcept; float name##f(float, float) noexcept; \
+  extern "C++" inline float name(float x, float y) { return name##f(x, y); }
 FUSER_UNARY(acos) FUSER_UNARY(acosh) FUSER_UNARY(asin) FUSER_UNARY(asinh) FUSER_UNARY(atan) FUSER_UNARY(atanh)
 FUSER_UNARY(cbrt) FUSER_UNARY(ceil) FUSER_UNARY(cos) FUSER_UNARY(cosh) FUSER_UNARY(erf) FUSER_UNARY(erfc)
 FUSER_UNARY(exp) FUSER_UNARY(exp2) FUSER_UNARY(expm1) FUSER_UNARY(fabs) FUSER_UNARY(floor) FUSER_UNARY(lgamma)
@@ -46,7 +49,7 @@ namespace fuser {
 FUSER_INLINE void __syncthreads() { fuser_barrier(); }
 FUSER_INLINE void __threadfence_system() {}
 FUSER_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
-FUSER_INLINE float rsqrtf(float x) { return 1 / sqrt(x); }
+FUSER_INLINE float rsqrtf(float x) { return 1 / sqrt(double(x)); }
 
 FUSER_INLINE float inverse(float x) { return 1 / x; }
 
@@ -97,16 +100,19 @@ template <int N> FUSER_INLINE void atomic_add_floats(float* address, const float
   for (int lane = 0; lane < N; ++lane) atomic_add(address + lane, x[lane]);
 }
 
+inline thread_local bool was_overtaken;
+
 template <class T> FUSER_INLINE T exchange(T* address, T value) {
+  was_overtaken = false;
   const T found = *address;
   *address = value;
   return found;
 }
 
-// Every third one fails, as if another thread had come first.
+// Every third thread fails once, as if another had come first.
 template <class T> FUSER_INLINE bool compare_and_swap(T* address, T& expected, T wanted) {
-  static thread_local unsigned calls;
-  const bool swaps = *address == expected && ++calls % 3;
+  const bool swaps = *address == expected && (was_overtaken || threadIdx.x % 3);
+  was_overtaken = !swaps;
   expected = swaps ? exchange(address, wanted) : *address;
   return swaps;
 }
