@@ -8,7 +8,7 @@ VISIBLE_FACTOR = 8  # a symbol keeps this factor outside, where the algebra can 
 MAX_CAT = 16  # a longer cat becomes a tree of them, which bounds the buffers that one primitive reads
 MOST_PICKS, LONGEST_FOR_PICKS = 10, 4096  # of a topk that is one reduction for each result, over a row in registers
 LONGEST_SORT = 64  # of a sort by comparing all pairs; at 48, that took at most half the time of torch's stable sort
-PICKED_SHARE = 0.5  # of a longer row; for more, torch's topk picks and then sorts, each as slowly as one sort
+PICKED_SHARE = 0.5  # of a row; for more, torch's topk picks and then sorts, each as slowly as one sort
 
 # Scatters.
 SHORT_SCATTER = 8  # up to this many positions in a row, each element compares itself with them all
@@ -39,7 +39,7 @@ ROUND_TRIP = 48  # and repeat no more for each element than storing and loading 
 SHARED_WORK = 4  # round trips that repeating a costly value must cost for it to be stored, as its uses may yet fuse
 SHORT_AXIS = 16  # a reduction of up to this many terms is written out as an expression
 COSTLY_INSTRUCTIONS = 20  # about what a division, a square root or a transcendental function takes to run
-COMPLEX_INSTRUCTIONS = 300  # and such a function of a complex number, which works in Double
+COMPLEX_INSTRUCTIONS = 300  # and such a function of a complex number
 FAR_READ = 700  # instructions that could run in the time of one read at random from a table that no cache holds
 LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
 LONE_NUMBER_SHARE = 2  # times that, for a single number, which a thread works out once for all its elements
@@ -81,7 +81,7 @@ LINE_READ, LINE_WRITTEN = 10, 66  # for each instruction that touches it; a stor
 INSTRUCTION, THREAD = 1.5, 9  # for each instruction that a warp runs, and each thread that is started
 HALF_BUSY_THREADS = 290  # with no more for each multiprocessor, a kernel takes twice as long
 WASTEFUL = 1.2  # lines that cost this many times the memory get a segment reviewed
-WHOLE_LINES = 0.5  # of the memory's cost, the most that whole lines take; the rest counts twice, as it is hard to judge
+WHOLE_LINES = 0.5  # of the memory's cost, the most that whole lines take; counting the rest twice picks faster plans
 CLEARLY_CHEAPER = 0.8  # estimates are off by about a quarter, so a smaller gain may be none
 REVIEW_EFFORT = 2500  # scalars in all the alternatives that one plan tries; each takes up to a millisecond
 
@@ -130,6 +130,7 @@ CRAMPED_BYTES = 96  # a thread of a large block that holds more would keep a sec
 OUTER_UNROLL = 8
 SECTOR = 32  # the least that memory moves at once, in bytes
 SMALL_READ = 4  # takes its place in a segment too small to fill the device, where more blocks matter more
+SECTOR_THREADS = 8  # side by side are enough, even if they read less: idle multiprocessors would cost more
 COLUMN_BYTES = 256  # a block reads two cache lines of each column
 SHORT_COLUMN = 64  # up to this length, more blocks do not pay for narrower reads
 THREAD_COLUMNS = 4  # the fewest for each thread, or combining would outweigh loading

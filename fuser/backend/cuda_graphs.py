@@ -78,9 +78,9 @@ class Replays:
             A write to the copy would be lost, and a view would be made anew at its offset in the copy.
             """
             if any(arguments[at].data_ptr() % VECTOR_BYTES for at in written):
-                self._stray(kind, f"it writes an input that lies off a boundary of {VECTOR_BYTES} bytes")
+                self._stray(f"it writes an input that lies off a boundary of {VECTOR_BYTES} bytes")
             elif any(arguments[at].storage_offset() for at in viewed):
-                self._stray(kind, "it returns a view of an input that starts past the beginning of its storage")
+                self._stray("it returns a view of an input that starts past the beginning of its storage")
             else:  # a backward pass would be recorded again for each new address
                 return not (kind == "backward" and self._has_strayed)
             return False
@@ -111,9 +111,9 @@ class Replays:
 
         return run
 
-    def _stray(self, kind: str, reason: str) -> None:
+    def _stray(self, reason: str) -> None:
         if not self._has_strayed:
-            _LOG.warning("a call of a %s graph runs without CUDA graphs, as %s", kind, reason)
+            _LOG.warning("a call runs without CUDA graphs, as %s; so will the graph's backward passes", reason)
         self._has_strayed = True
 
     def _give_up(self, kind: str, obstacle: str) -> None:

@@ -321,7 +321,7 @@ class Decomposer:
         length, count = (source.shape[dim].value, shape[dim].value) if shape and source.count else (0, 0)
         if selection.is_short_topk(source.dtype, length, count):
             return selection.topk(source, dim % len(shape), largest, shape)
-        if count and selection.is_short_sort(source.dtype, length):
+        if selection.is_sorted_topk(source.dtype, length, count):
             return selection.topk_by_sorting(source, dim % len(shape), largest, shape)
         return library.topk(source, dim, largest, shape)
 

@@ -24,6 +24,11 @@ def is_short_sort(dtype: DataType, length: int) -> bool:
     return dtype.kind is not Kind.COMPLEX and length <= tuning.LONGEST_SORT
 
 
+def is_sorted_topk(dtype: DataType, length: int, count: int) -> bool:
+    """For a few results, comparing all pairs would waste too much."""
+    return is_short_sort(dtype, length) and count > min(tuning.MOST_PICKS, tuning.PICKED_SHARE * length)
+
+
 def topk(source: Prim, dim: int, largest: bool, shape: Index) -> tuple[Prim, Prim]:
     """Each pick is the greatest key below the last."""
     working, keys = working_dtype(source.dtype), _keys(source, build.coordinate(source.shape, dim), largest)

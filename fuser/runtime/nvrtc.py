@@ -63,7 +63,7 @@ def compile_cubin(source: str, architecture: int) -> bytes:
     flags = ["--std=c++17", f"--gpu-architecture={'sm' if native else 'compute'}_{known}", "-w"]
     if nvrtc.getVersion() >= (12, 4):
         flags.append("--minimal")  # skips declaring textures and the device runtime
-    inputs = ("nvrtc", _release(nvrtc), own_source(), *flags, source)
+    inputs = ("nvrtc", _release(nvrtc), own_source(), *flags, source, *map(header_text, HEADERS))
 
     def build() -> bytes:
         if not native:  # the driver assembles it, out of sight

@@ -121,7 +121,8 @@ def choose_stages(
     for prim in ordered:
         copies = outputs.get(prim, [])
         if prim in cuts and prim not in bases:
-            own = copies.pop(0) if copies and _can_fill(prim, targets[copies[0]], grains, profile) else None
+            own = next((each for each in copies if _can_fill(prim, targets[each], grains, profile)), None)
+            copies = [each for each in copies if each is not own]
             strides = dense_strides(prim.shape, grains.layout(prim, readers_of(prim)))
             buffer = targets[own] if own else Buffer(f"tmp{len(staged)}", prim.dtype, prim.shape, strides)
             if isinstance(prim, Scatter):

@@ -72,6 +72,7 @@ def traffic_of(loops: Loops, profile: DeviceProfile) -> Traffic:
     wasted = max(touching - tuning.WHOLE_LINES * memory, 0)
     issued = touching + wasted + instructions * warps * tuning.INSTRUCTION + threads * tuning.THREAD
     idling = min(1 + tuning.HALF_BUSY_THREADS * profile.multiprocessors / threads, profile.multiprocessors)
+    idling = max(idling, profile.multiprocessors / loops.layout.grid)
     launch = profile.multiprocessors * profile.block_elements
     return Traffic(memory, touching, hypot(memory, issued) * idling + launch)
 

@@ -235,8 +235,7 @@ def test_a_nan_sorts_last_whatever_its_sign(device, dtype, length):
     x = x.to(device)
     order, top, _ = run_checked(define(lambda ops, x: (ops.argsort(x, 0), *ops.topk(x, 1)), x), [x])
     assert order.tolist() == [*reversed(range(length))] and top.isnan().all()
-    # torch on the CPU sorts either kind last, so this shows what a GPU is given.
-    assert length <= 64 or not top.signbit().any()
+    assert not top.signbit().any()  # torch on the CPU sorts either kind last, so this shows what a GPU is given
 
 
 @pytest.mark.parametrize("largest", [False, True])
@@ -251,8 +250,8 @@ def test_most_of_a_row_is_taken_by_one_sort(device, monkeypatch, count, largest)
 
 
 @pytest.mark.parametrize("largest", [False, True])
-@pytest.mark.parametrize("dtype, length, count", [(torch.float64, 8, 8), (torch.int64, 64, 1), (torch.half, 40, 11)])
-def test_any_topk_of_a_short_row_is_generated(device, dtype, length, count, largest):
+@pytest.mark.parametrize("dtype, length, count", [(torch.float64, 8, 8), (torch.int64, 64, 33), (torch.half, 40, 11)])
+def test_a_topk_of_much_of_a_short_row_is_generated(device, dtype, length, count, largest):
     x = torch.randperm(3 * length * 5).view(3, length, 5).to(device, dtype)
     fd = define(lambda ops, x: ops.topk(ops.neg(x), count, 1, largest), x)
     assert all(map(torch.equal, fd.execute([x]), (-x).topk(count, 1, largest)))

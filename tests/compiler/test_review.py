@@ -56,6 +56,13 @@ def test_an_estimate_follows_the_threads_of_each_kind_of_schedule(estimate, shap
         assert bad.lines > 8 * good.lines
 
 
+def test_an_estimate_counts_the_multiprocessors_that_have_no_block(estimate):
+    x = torch.empty(32, 2**16)
+    forced = {"vector": 4, "cluster": 1, "splits": 1, "row_threads": 1024}
+    cost = estimate(lambda ops, x: ops.sum(x, [1]), x, **forced)
+    assert cost.total - 132 * 65536 > cost.memory * 132 / 32
+
+
 def plain_and_permuted(x):
     with FusionDefinition() as fd:
         doubled = fd.ops.mul(fd.from_pytorch(x, static_sizes=True), 2)
@@ -273,3 +280,14 @@ def test_a_sort_works_out_each_element_once(device):
 def test_a_table_of_integer_remainders_is_stored(device, op, expected):
     x, row = (whole_numbers(*shape, device=device, low=1, high=9).long() for shape in ((64, 48), (48,)))
     assert launches(lambda ops, x, a, b: ops.add(x, getattr(ops, op)(a, b)), x, row, row + 1) == expected
+
+
+def test_a_narrow_operand_does_not_leave_most_multiprocessors_idle(monkeypatch):
+    monkeypatch.setattr(tuning, "WASTEFUL", float("inf"))
+
+    def body(ops, x):
+        values = ops.acosh(x)
+        return ops.sub(values, ops.sum(values, [0], True))
+
+    x = torch.empty(4092, 1025, dtype=torch.int8)
+    assert [kernel.grid for kernel in define(body, x).explain([x]).kernels] == [129]

@@ -29,7 +29,7 @@ template <class To, class From> FUSER_INLINE To low_bytes(From from) {
 }
 
 // Takes what is in the word, leaving 1, and puts the product back. If that displaces another thread's, it goes on with
-// that one. No work is ever lost, where a crowd at a compare and swap would finish one thread at a time.
+// that one. So warps merge their products, where a crowd at a compare and swap finishes one thread at a time.
 template <class T, class Bits, class Multiply> FUSER_INLINE void hand_over(Bits* word, T value, Multiply multiply) {
   const Bits one = low_bytes<Bits>(T{1});
   for (Bits held = low_bytes<Bits>(value); held != one; held = exchange(word, held)) {

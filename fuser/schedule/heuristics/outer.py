@@ -46,7 +46,8 @@ class OuterChooser(Chooser):
         neighbours = min(WARP, tuning.COLUMN_BYTES // vector_bytes, power_of_two_above(slots))
         least = tuning.SECTOR if self._count > self._busy else tuning.SMALL_READ
         blocks = profile.multiprocessors * (tuning.OUTER_WAVES if self._unrolled <= tuning.COSTLY_UNROLLED else 1)
-        while neighbours > max(1, least // vector_bytes, slots // blocks) and columns > tuning.SHORT_COLUMN:
+        fewest = min(least // vector_bytes, tuning.SECTOR_THREADS)
+        while neighbours > max(1, fewest, slots // blocks) and columns > tuning.SHORT_COLUMN:
             neighbours //= 2
         plenty = slots >= tuning.OUTER_WAVES * neighbours * profile.multiprocessors
         roomy = tuning.USUAL_BLOCK if plenty else tuning.ROOMY_BLOCK
