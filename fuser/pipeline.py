@@ -9,6 +9,7 @@ from itertools import islice
 from fuser.codegen.kernel import write_kernel
 from fuser.ir import Program, Type, verify
 from fuser.lower.interface import decompose, plan_outputs
+from fuser.lower.rounding import round_compared_products
 from fuser.lower.scatters import lower_scatters
 from fuser.lower.sizes import History, Sizes
 from fuser.lower.updates import hold_values
@@ -46,7 +47,7 @@ def planner(
     stores, scatters = lower_scatters(stores, profile, options)
     grains = Grains()
     stores, splits = split_reductions(stores, grains, profile, options.splits)
-    stores = hold_values(stores, overlapping)
+    stores = hold_values(round_compared_products(stores), overlapping)
     stages, staged = choose_stages(stores, grains, profile, options.inlines, overlapping)
     review = Review(stages, staged, profile, options)
     segments = review.regrouped(segment(stages, staged, profile))

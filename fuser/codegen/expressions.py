@@ -35,8 +35,6 @@ def _operator(sign: str, ints: str | None = None) -> Spelling:
     return _real(code, ints and ints + "({0}, {1})", code)
 
 
-_ADDCMUL = "{0} + {1} * ({2} * {3})"
-
 SPELLINGS: dict[str, Spelling] = {
     **{name: _analytic(name) for name in ("acos", "asin", "atan", "cos", "cosh", "sin", "sinh", "tanh")},
     **{name: _analytic(name) for name in ("exp", "exp2", "expm1", "sqrt", "rsqrt", "log", "log10", "log1p", "log2")},
@@ -45,7 +43,7 @@ SPELLINGS: dict[str, Spelling] = {
     "erf": Spelling(floats="erf{f}({0})"),
     "reciprocal": Spelling(floats="1 / {0}", complexes="cast<{type}>(1) / {0}"),
     "sigmoid": _analytic("sigmoid", "inverse(1 + exp{f}(-{0}))"),
-    "silu": _analytic("silu", "{0} * inverse(1 + exp{f}(-{0}))"),
+    "silu": _analytic("silu", "rounded_product({0}, inverse(1 + exp{f}(-{0})))"),
     "neg": _real("-{0}", "wrapping_neg({0})", "-{0}"),
     "abs": _real("fabs{f}({0})", "{0} < 0 ? wrapping_neg({0}) : {0}", "hypot{f}({0}.re, {0}.im)"),
     "relu": _real("{0} < 0 ? 0 : {0}"),
@@ -92,7 +90,11 @@ SPELLINGS: dict[str, Spelling] = {
     "logical_and": Spelling(bools="{0} && {1}"),
     "logical_or": Spelling(bools="{0} || {1}"),
     "lerp": Spelling(floats="lerp({0}, {1}, {2})", complexes="{0} + {2} * ({1} - {0})"),
-    "addcmul": _real(_ADDCMUL, "wrapping_add({0}, wrapping_mul({1}, wrapping_mul({2}, {3})))", _ADDCMUL),
+    "addcmul": _real(
+        "multiply_add({1}, {2} * {3}, {0})",
+        "wrapping_add({0}, wrapping_mul({1}, wrapping_mul({2}, {3})))",
+        "{0} + {1} * ({2} * {3})",
+    ),
     "clamp": _real("minimum(maximum({0}, {1}), {2})"),
     "threshold": _real("{0} <= {1} ? {2} : {0}"),
 }
@@ -101,6 +103,7 @@ SPELLINGS: dict[str, Spelling] = {
 OWN_SPELLINGS = {
     Own.CAST: "cast<{type}>({0})",
     Own.SELECT: "{0} ? {1} : {2}",
+    Own.ROUNDED_PRODUCT: "rounded_product({0}, {1})",
     Own.INDEX: "{0}",
     Own.RANDOM_LOW: "philox({operands}, false)",
     Own.RANDOM_HIGH: "philox({operands}, true)",

@@ -10,6 +10,7 @@ from fuser.ir.spec import LONG_CALL, Cost, Pointwise
 class Own(StrEnum):
     CAST = auto()
     SELECT = auto()  # (condition, chosen, other)
+    ROUNDED_PRODUCT = auto()  # of floats; it is never fused into an addition
     INDEX = auto()  # an index expression as a number
     RANDOM_LOW = auto()  # (seed, stream, offset, position): 64 bits of a Philox block
     RANDOM_HIGH = auto()

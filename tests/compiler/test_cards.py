@@ -1,6 +1,7 @@
 """Other cards, drivers and compilers than those that the fuser is developed on."""
 
 import gc
+import re
 import struct
 import threading
 import weakref
@@ -198,3 +199,41 @@ def test_draws_share_no_block_with_torchs_own():
     ours = {int(number * 2**32) for draws, _ in drawn for number in draws.tolist()}
     torchs = {philox((3, 0), (2 * turn + 1, 0, thread, 0))[1] for turn in range(32) for thread in range(64)}
     assert torch.cuda.default_generators[0].get_offset() == 64 * 4 and ours.isdisjoint(torchs)
+
+
+COMPARED = {
+    "argsort": lambda ops, v: ops.argsort(v, 1),
+    "topk": lambda ops, v: ops.topk(v, 2, 1)[1],
+    "argmax": lambda ops, v: ops.argmax(v, 1),
+    "is the max": lambda ops, v: ops.eq(v, ops.max(v, [1], True)),
+    "max": lambda ops, v: ops.max(v, [1]),
+}
+
+
+def scaled_and_shifted(use, rows, device, dtype):
+    """Once a size has changed, loads are guarded, and the compiler would fuse only some copies of the product."""
+    inputs = [torch.randn(*shape, device=device, dtype=dtype) for shape in ((rows, 4), (4,), (4,))]
+    return define(lambda ops, x, w, b: use(ops, ops.add(ops.mul(x, w), b)), *inputs, static=False), inputs
+
+
+@pytest.mark.parametrize(
+    "name, dtype", [*((name, torch.float32) for name in [*COMPARED, "relu"]), ("argsort", torch.float64)]
+)
+def test_no_product_is_fused_into_a_value_that_is_compared(cupy, name, dtype):
+    fd, inputs = scaled_and_shifted(COMPARED.get(name, lambda ops, v: ops.relu(v)), 1000, "cpu", dtype)
+    flags = ["--std=c++17", "--gpu-architecture=compute_90"]
+    codes = [
+        nvrtc._compile(cupy.cuda.nvrtc, each.source, flags, cupy.cuda.nvrtc.getPTX)
+        for each in fd.explain(inputs).kernels
+    ]
+    # The assembler may still fuse a `mul` that names no rounding.
+    assert any(re.search(rb"fma\.|mul\.f(32|64)", code) for code in codes) == (name == "relu")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_value_that_is_worked_out_twice_equals_itself(device, dtype):
+    fd, (x, w, b) = scaled_and_shifted(lambda ops, v: [use(ops, v) for use in COMPARED.values()], 999, device, dtype)
+    for rows in (999, 768):
+        v = x[:rows] * w + b
+        expected = v.argsort(stable=True), v.topk(2)[1], v.argmax(1), v == v.amax(1, True), v.amax(1)
+        assert all(map(torch.equal, fd.execute([x[:rows], w, b]), expected))

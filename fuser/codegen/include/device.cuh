@@ -61,6 +61,12 @@ FUSER_INLINE float minimum(float a, float b) {
 }
 #endif
 
+// These round the same way wherever they stand, which the compiler need not do with `a * b + c`.
+FUSER_INLINE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+FUSER_INLINE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+FUSER_INLINE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+FUSER_INLINE double multiply_add(double a, double b, double c) { return __fma_rn(a, b, c); }
+
 // Where `count` elements from `offset` lie, given that one instruction moves `alignment` bytes of them.
 template <class T>
 FUSER_INLINE const T* address_to_read(const T* buffer, int64 offset, int count, int alignment) {

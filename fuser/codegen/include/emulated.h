@@ -52,6 +52,8 @@ FUSER_INLINE double rsqrt(double x) { return 1 / sqrt(x); }
 FUSER_INLINE float rsqrtf(float x) { return 1 / sqrt(double(x)); }
 
 FUSER_INLINE float inverse(float x) { return 1 / x; }
+template <class T> FUSER_INLINE T rounded_product(T a, T b) { return a * b; }
+template <class T> FUSER_INLINE T multiply_add(T a, T b, T c) { return a * b + c; }
 
 FUSER_INLINE float bits_to_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 FUSER_INLINE unsigned float_to_bits(float x) { return __builtin_bit_cast(unsigned, x); }

@@ -57,7 +57,7 @@ FUSER_INLINE float float_of_rank(int rank) { return bits_to_float(turned_if_nega
 
 // From the nearer end, so that weights 0 and 1 give the ends exactly.
 template <class T> FUSER_INLINE T lerp(T start, T end, T weight) {
-  return fabs(weight) < T(0.5) ? start + weight * (end - start) : end - (end - start) * (1 - weight);
+  return fabs(weight) < T(0.5) ? multiply_add(weight, end - start, start) : multiply_add(weight - 1, end - start, end);
 }
 
 // Random bits as a float or a double from 0 to just below 1.
