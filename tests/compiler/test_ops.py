@@ -256,3 +256,13 @@ def test_a_topk_of_much_of_a_short_row_is_generated(device, dtype, length, count
     fd = define(lambda ops, x: ops.topk(ops.neg(x), count, 1, largest), x)
     assert all(map(torch.equal, fd.execute([x]), (-x).topk(count, 1, largest)))
     assert "by torch" not in str(fd.explain([x]))
+
+
+def test_an_output_outlives_the_last_step_that_reads_it(device):
+    def body(ops, x):
+        total = ops.cumsum(x, 1)
+        return total, ops.matmul(ops.add(ops.matmul(total, x), total), x)
+
+    x = torch.arange(36.0, device=device).view(6, 6) % 5
+    total, product = define(body, x).execute([x])
+    assert torch.equal(total, x.cumsum(1)) and torch.equal(product, (total @ x + total) @ x)
