@@ -252,3 +252,11 @@ def walk(
 
 def in_order(roots: Iterable[Prim], done: Container[Prim] = ()) -> list[Prim]:
     return list(walk(roots, done, lambda prim: prim.needs))
+
+
+def rewritten(roots: Sequence[Prim], rule: Callable[[Prim, Prim], Prim]) -> list[Prim]:
+    """What to compute in the place of `roots`. `rule` gets each primitive, and the same over its new operands."""
+    new: dict[Prim, Prim] = {}
+    for prim in in_order(roots):
+        new[prim] = rule(prim, prim.over(new))
+    return [new[root] for root in roots]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuser.ir import Kind
-from fuser.lower.graph import Combining, Effect, Fill, Map, Prim, Reduce, Scan, in_order
+from fuser.lower.graph import Combining, Effect, Fill, Map, Prim, Reduce, Scan, in_order, rewritten
 from fuser.lower.opcodes import Own
 from fuser.tuning import SHORT_AXIS
 
@@ -18,17 +18,17 @@ _COMPARING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", Own.RANK, *_EXTREMES
 
 def round_compared_products(roots: Sequence[Prim]) -> list[Prim]:
     """What to compute in the place of `roots`. All graphs round alike, so a backward pass finds the forward max."""
-    ordered = in_order(roots)
     compared: set[Prim] = set()
-    for prim in reversed(ordered):
+    for prim in reversed(in_order(roots)):
         if _compares(prim) or (prim in compared and not _is_worked_out_once(prim)):
             compared.update(prim.operands)
-    new: dict[Prim, Prim] = {}
-    for prim in ordered:
-        same = new[prim] = prim.over(new)
+
+    def rounded(prim: Prim, same: Prim) -> Prim:
         if prim in compared and isinstance(same, Map) and same.op == "mul" and same.dtype.kind is Kind.FLOAT:
-            new[prim] = replace(same, op=Own.ROUNDED_PRODUCT)
-    return [new[root] for root in roots]
+            return replace(same, op=Own.ROUNDED_PRODUCT)
+        return same
+
+    return rewritten(roots, rounded)
 
 
 def _compares(prim: Prim) -> bool:

@@ -14,7 +14,7 @@ from math import gcd, isqrt
 from fuser import tuning
 from fuser.lower import build
 from fuser.lower.access import VECTOR_BYTES
-from fuser.lower.graph import Deviations, Prim, Reduce, Scan, in_order
+from fuser.lower.graph import Deviations, Prim, Reduce, Scan, in_order, rewritten
 from fuser.lower.index import ONE, Expr, as_expr, ceil_div, product
 from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
@@ -83,11 +83,11 @@ def _rows_of(reduction: Reduce) -> Hashable:
     return reduction.operands[0], reduction.dims
 
 
-def _widest_uses(ordered: Sequence[Prim], rewritten: Container[Prim]) -> Mapping[Prim, int]:
+def _widest_uses(ordered: Sequence[Prim], seconds: Container[Prim]) -> Mapping[Prim, int]:
     """For each primitive, the elements of the largest output or reduced operand that depends on it."""
     widest: dict[Prim, int] = {}
     for prim in reversed(ordered):
-        reads_rows = isinstance(prim, Reduce) and prim not in rewritten
+        reads_rows = isinstance(prim, Reduce) and prim not in seconds
         mine = max(widest.get(prim, prim.count), prim.operands[0].count if reads_rows else 0)
         for operand in prim.operands:
             widest[operand] = max(widest.get(operand, 0), mine)
@@ -98,33 +98,35 @@ def _key_positions(
     roots: Sequence[Prim], grains: Grains, profile: DeviceProfile, forced: bool
 ) -> tuple[list[Prim], set[str]]:
     """Makes one reduction of each argmax whose rows would be read twice."""
-    new: dict[Prim, Prim] = {}
     rewrites = set()
-    for prim in in_order(roots):
-        same = new[prim] = prim.over(new)
+
+    def rule(_: Prim, same: Prim) -> Prim:
         if isinstance(same, Reduce) and (keyed := position_by_keys(same)):
             across = grains.walk(same.operands[0]).digits[-1].dim not in same.dims
             if forced or same.terms > (tuning.SHORT_AXIS if across else profile.block_elements // tuning.UNKEYED_ROWS):
-                new[prim] = keyed
                 rewrites.add("reduce:keyed")
-    return [new[root] for root in roots], rewrites
+                return keyed
+        return same
+
+    return rewritten(roots, rule), rewrites
 
 
 def _split_scans(
     roots: Sequence[Prim], grains: Grains, profile: DeviceProfile, forced: int | None
 ) -> tuple[list[Prim], set[str]]:
-    new: dict[Prim, Prim] = {}
     rewrites = set()
-    for prim in in_order(roots):
-        same = new[prim] = prim.over(new)
+
+    def rule(_: Prim, same: Prim) -> Prim:
         if not isinstance(same, Scan):
-            continue
+            return same
         if _crosses_its_result(same, grains, profile):
-            same = new[prim] = replace(same, operands=(build.stored(same.operands[0]),))
+            same = replace(same, operands=(build.stored(same.operands[0]),))
         if cut := _scan(same, grains, profile, forced):
-            new[prim] = cut
             rewrites.add("split:scan")
-    return [new[root] for root in roots], rewrites
+            return cut
+        return same
+
+    return rewritten(roots, rule), rewrites
 
 
 def _crosses_its_result(scan: Scan, grains: Grains, profile: DeviceProfile) -> bool:
