@@ -41,6 +41,7 @@ SHORT_AXIS = 16  # a reduction of up to this many terms is written out as an exp
 COSTLY_INSTRUCTIONS = 20  # about what a division, a square root or a transcendental function takes to run
 COMPLEX_INSTRUCTIONS = 300  # and such a function of a complex number
 FAR_READ = 700  # instructions that could run in the time of one read at random from a table that no cache holds
+NEAR_READ = 128  # and from one that the last cache does hold
 LAUNCH_INSTRUCTIONS = 4  # a launch costs as much as this many for each of a block's elements on each multiprocessor
 LONE_NUMBER_SHARE = 2  # times that, for a single number, which a thread works out once for all its elements
 
@@ -147,6 +148,7 @@ OUTER_ROWS, FEWEST_OUTER_ROWS = 128, 16  # that one block covers when adjacent t
 UNKEYED_ROWS = 8  # a row within this share of `block_elements` stays in registers, where an argmax needs no keys
 SHORTEST_ONE_PASS = 64  # over fewer terms, putting each piece right costs more accuracy than a sum is allowed
 PIECES_A_BLOCK = 8  # a piece is this share of `block_elements`, which one block holds in registers
+PLAIN_TERM = 16  # instructions; a term that takes a multiple of them counts as so many terms
 PIECE_WAVES = 32  # many more blocks than fit at once keep the last ones from running alone for long
 OUTER_PIECE_WAVES = 8
 CACHED_PIECE = 4  # times the shortest outer piece, for one that is read twice: the second reading comes from a cache

@@ -1,7 +1,7 @@
 """Chooses the values that are computed once each, instead of wherever they are used."""
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from fuser import tuning
@@ -23,9 +23,10 @@ from fuser.lower.graph import (
     Statistic,
     View,
 )
-from fuser.lower.index import axis_variables
-from fuser.lower.opcodes import Own, cost_of
+from fuser.lower.index import Var, axis_variables, product
+from fuser.lower.opcodes import cost_of
 from fuser.options import DeviceProfile
+from fuser.schedule.durations import broadcasts, only_enlarges, own_durations, shown
 from fuser.schedule.grain import Grains
 
 
@@ -38,6 +39,7 @@ def choose_cuts(
         cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
     durations = _cut_repeated_work(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
+    _cut_broadcast_tables(ordered, cuts, grains, profile)
     _cut_large_expressions(ordered, cuts)
     _cut_popular_values(ordered, cuts, outputs, durations, profile)
     return cuts
@@ -105,9 +107,9 @@ def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: Device
     cost: dict[Prim, int] = {}  # of one element, along its costliest path
     origin: dict[Prim, Prim] = {}  # the value that a chain of views, pads and widening casts shows
     padded: dict[Prim, int] = {}  # its elements, with the padding
-    data: set[Prim] = set()  # what comes from the inputs' elements, and is more than one number
+    own = own_durations(ordered, profile)
     for prim in ordered:
-        shows = (isinstance(prim, View) or _only_enlarges(prim)) and prim not in cuts
+        shows = (isinstance(prim, View) or only_enlarges(prim)) and prim not in cuts
         table = origin[prim] = origin[prim.operands[0]] if shows else prim
         padded[prim] = padded[prim.operands[0]] if isinstance(prim, View) and shows else prim.count
         if isinstance(prim, View) and shows and cost[table] * (prim.count - padded[prim]) > launch_instructions:
@@ -126,11 +128,8 @@ def _cut_repeated_work(ordered: Sequence[Prim], cuts: set[Prim], profile: Device
         for number in (each for each in prim.operands if each.count == 1 and isinstance(each, Map)):
             if cost[origin[number]] * prim.count > tuning.LONE_NUMBER_SHARE * launch_instructions:
                 cuts.add(origin[number])
-        if prim.count > 1 and (isinstance(prim, Source) or not data.isdisjoint(prim.operands)):
-            data.add(prim)
         inherited = max((cost[origin[operand]] for operand in prim.operands), default=0)
-        own = _own_cost(prim, data) if isinstance(prim, Map) else _cost_of_far_reads(prim, profile)
-        cost[prim] = 0 if prim in cuts else inherited + own
+        cost[prim] = 0 if prim in cuts else inherited + own[prim]
     return cost
 
 
@@ -141,33 +140,10 @@ def _chosen_from(prim: Prim) -> Sequence[Prim]:
     return prim.operands if isinstance(prim, Overlay) else ()
 
 
-def _own_cost(prim: Map, data: set[Prim]) -> int:
-    """0 for a division by a count: storing a mean would part it from the variance that the same pass folds."""
-    cost, kind = cost_of(prim.op), prim.dtype.kind
-    if kind is Kind.COMPLEX and cost.transcendental:
-        return tuning.COMPLEX_INSTRUCTIONS
-    if isinstance(prim.op, Own):  # a random draw, or next to nothing
-        return cost.ints
-    divides = prim.operands[-1] in data and (cost.floats if kind >= Kind.FLOAT else cost.ints) > 0
-    costly = divides or (kind >= Kind.FLOAT and cost.transcendental)
-    return costly * tuning.COSTLY_INSTRUCTIONS * (tuning.DOUBLE_FACTOR if prim.dtype.real.itemsize == 8 else 1)
-
-
-def _cost_of_far_reads(prim: Prim, profile: DeviceProfile) -> int:
-    """For each element of a gather from a table that no cache holds. Those that one position picks share a read."""
-    if not isinstance(prim, Gather):
-        return 0
-    table, positions = prim.operands
-    run = max(prim.count // _shown(positions, ()).count, 1)
-    return (
-        tuning.FAR_READ // run if table.shape[prim.dim].value * run * prim.dtype.itemsize > profile.cache_bytes else 0
-    )
-
-
 def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grains, profile: DeviceProfile) -> None:
     """Stores a table that is worked out from more memory than it takes, if its readers then move fewer bytes."""
     for prim in (each for each in ordered if isinstance(each, Gather)):
-        table, positions = (_shown(each, cuts) for each in prim.operands)
+        table, positions = (shown(each, cuts) for each in prim.operands)
         sources = [trail.itemsize for trail in grains.trails(table)]
         if table in cuts or not isinstance(table, Map) or table.count * sum(sources) <= profile.cache_bytes:
             continue
@@ -179,10 +155,26 @@ def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grain
             cuts.add(table)
 
 
-def _shown(prim: Prim, cuts: Container[Prim]) -> Prim:
-    while prim not in cuts and (isinstance(prim, View) or _only_enlarges(prim)):
-        prim = prim.operands[0]
-    return prim
+def _cut_broadcast_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grains, profile: DeviceProfile) -> None:
+    """The same for a value that is repeated whole, where its sources have left the cache by its next turn."""
+    for prim in filter(broadcasts, ordered):
+        table = prim.operands[0]
+        if table.count * tuning.SECTOR * tuning.TRAILS <= profile.cache_bytes or shown(table, cuts) in cuts:
+            continue
+        read = sum(trail.spacing(table.shape) for trail in grains.trails(table))
+        own = table.dtype.itemsize
+        reread = 0 if table.count * own <= profile.cache_bytes else own
+        pays = table.count * (read + 2 * own) + prim.count * reread < tuning.CLEARLY_CHEAPER * prim.count * read
+        if pays and _period(prim) * read > profile.cache_bytes:
+            cuts.add(table)
+
+
+def _period(view: View) -> int:
+    """The elements inside its innermost axis that repeats them; 0 if none does."""
+    axes = axis_variables(view.shape)
+    used = frozenset[Var]().union(*(position.variables for position in view.source_index(axes)))
+    repeating = [dim for dim, axis in enumerate(axes) if axis.variables - used]
+    return product(view.shape[repeating[-1] + 1 :]).value if repeating else 0
 
 
 def _cut_large_expressions(ordered: Sequence[Prim], cuts: set[Prim]) -> None:
@@ -252,7 +244,7 @@ def _is_popular(prim: Prim, uses: Sequence[_Use], instructions: int) -> bool:
     copies, times = sum(use.copies for use in uses), sum(use.elements for use in uses) / max(prim.count, 1)
     if not isinstance(prim, Reduce) and (copies <= tuning.MAX_USES or instructions <= tuning.LOAD + 1):
         return False
-    if _only_enlarges(prim) and copies * instructions <= tuning.CODE_BUDGET:
+    if only_enlarges(prim) and copies * instructions <= tuning.CODE_BUDGET:
         return False  # its operand is cut instead
     return copies * instructions > tuning.INLINED_CODE or (times - 1) * (instructions - tuning.LOAD) > tuning.ROUND_TRIP
 
@@ -260,12 +252,7 @@ def _is_popular(prim: Prim, uses: Sequence[_Use], instructions: int) -> bool:
 def _is_too_costly_to_repeat(prim: Prim, uses: Sequence[_Use], duration: int, profile: DeviceProfile) -> bool:
     repeated = sum(min(use.elements, prim.count) for use in uses) - prim.count  # broadcasts were judged already
     storing = tuning.SHARED_WORK * tuning.ROUND_TRIP * prim.count + _launch_instructions(profile)
-    return repeated * duration > storing and not _only_enlarges(prim)
-
-
-def _only_enlarges(prim: Prim) -> bool:
-    widens = isinstance(prim, Map) and prim.op is Own.CAST and prim.dtype.itemsize > prim.operands[0].dtype.itemsize
-    return widens or (isinstance(prim, Overlay) and prim.filled)
+    return repeated * duration > storing and not only_enlarges(prim)
 
 
 def _instructions(ordered: Sequence[Prim], cuts: set[Prim]) -> dict[Prim, int]:

@@ -127,6 +127,10 @@ class Trail:
     def walk(self, shape: Index) -> Walk:
         return Walk.by_steps(shape, self.steps(shape))
 
+    def spacing(self, shape: Index) -> int:
+        """The bytes that memory moves for each element, gaps included."""
+        return min(min(filter(None, self.steps(shape).values()), default=0) * self.itemsize, tuning.SECTOR)
+
 
 def _digits(dim: int, extent: Expr, divisions: Sequence[Division]) -> Iterator[Digit]:
     places = [extent]

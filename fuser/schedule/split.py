@@ -18,9 +18,10 @@ from fuser.lower.graph import Deviations, Prim, Reduce, Scan, in_order, rewritte
 from fuser.lower.index import ONE, Expr, as_expr, ceil_div, product
 from fuser.lower.sizes import symbolic
 from fuser.options import VECTOR_WIDTHS, DeviceProfile
+from fuser.schedule.durations import inlined_durations
 from fuser.schedule.extremes import extreme_of, position_by_keys
 from fuser.schedule.grain import Grains, Walk
-from fuser.schedule.kinds import parts_needed, power_of_two_above
+from fuser.schedule.kinds import parts_needed, power_of_two_above, power_of_two_below
 from fuser.schedule.one_pass import centred_on, exponentials_of, in_one_pass
 from fuser.schedule.pieces import Pieces, in_pieces, scan_in_pieces
 
@@ -34,7 +35,8 @@ def split_reductions(
     rewrites |= keyed
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
-    cutters = {prim: _Cutter(prim, grains, profile, bool(forced)) for prim in reductions}
+    durations = inlined_durations(ordered, profile)
+    cutters = {prim: _Cutter(prim, durations[prim.operands[0]], grains, profile, bool(forced)) for prim in reductions}
     long = (prim for prim in reductions if cutters[prim].columns >= tuning.SHORTEST_ONE_PASS)
     seconds: defaultdict[Reduce, list[Reduce]] = defaultdict(list)
     for second in long:
@@ -169,8 +171,11 @@ def _innermost(walk: Walk, dims: Container[int], folded: bool) -> Expr:
 
 
 class _Cutter:
-    def __init__(self, reduction: Reduce, grains: Grains, profile: DeviceProfile, forced: bool) -> None:
+    def __init__(self, reduction: Reduce, duration: int, grains: Grains, profile: DeviceProfile, forced: bool) -> None:
+        """`duration` is that of one term."""
         self._reduction, self._profile = reduction, profile
+        # The terms that keep a block busy for as long as `block_elements` plain ones.
+        self._block_terms = max(profile.block_elements // power_of_two_below(max(duration // tuning.PLAIN_TERM, 1)), 1)
         (source,), dims = reduction.operands, reduction.dims
         trails, walk = grains.trails(source), grains.walk(source)
         self._order, self._count = walk.along(dims), source.count
@@ -251,15 +256,17 @@ class _Cutter:
 
     def _inner_length(self) -> int:
         profile, cluster = self._profile, self._profile.max_cluster
-        if self._rows * cluster >= profile.multiprocessors or self.columns <= cluster * profile.block_elements:
+        if self._rows * cluster >= profile.multiprocessors or self.columns <= cluster * self._block_terms:
             return self.columns
         spread = power_of_two_above(self._count // (tuning.PIECE_WAVES * profile.multiprocessors) + 1)
-        return max(2 * profile.block_elements // tuning.PIECES_A_BLOCK, spread)
+        return max(2 * self._block_terms // tuning.PIECES_A_BLOCK, spread)
 
     def _outer_length(self, twice: bool) -> int:
         profile = self._profile
         blocks, side_by_side = parts_needed(self._rows, tuning.OUTER_ROWS), min(self._rows, tuning.OUTER_ROWS)
-        if self.columns * min(side_by_side, tuning.FEWEST_OUTER_ROWS) <= profile.block_elements:
+        idle = tuning.IDLE_SHARE * parts_needed(self._rows, tuning.FEWEST_OUTER_ROWS) <= profile.multiprocessors
+        terms = self._block_terms if idle and not twice else profile.block_elements
+        if self.columns * min(side_by_side, tuning.FEWEST_OUTER_ROWS) <= terms:
             return self.columns
         shortest = profile.block_elements // (tuning.PIECES_A_BLOCK * side_by_side)
         if twice:

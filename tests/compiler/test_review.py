@@ -291,3 +291,32 @@ def test_a_narrow_operand_does_not_leave_most_multiprocessors_idle(monkeypatch):
 
     x = torch.empty(4092, 1025, dtype=torch.int8)
     assert [kernel.grid for kernel in define(body, x).explain([x]).kernels] == [129]
+
+
+def test_a_total_of_costly_terms_is_spread_over_more_blocks():
+    def grids(body, *inputs):
+        return [kernel.grid for kernel in define(body, *inputs).explain(inputs).kernels]
+
+    x, at = torch.empty(2**18), torch.empty(2**18, dtype=torch.int64)
+    assert len(grids(lambda ops, x: ops.sum(ops.exp(x)), x)) == 1
+    assert grids(lambda ops, x, at: ops.sum(ops.index_select(x, at, 0)), x, at) == [128, 1]
+    narrow, wide = (torch.empty(2000, width, dtype=torch.complex64) for width in (64, 1024))
+    assert [len(grids(lambda ops, x: ops.sum(ops.exp(x), [0]), x)) for x in (narrow, wide)] == [2, 1]
+
+
+@pytest.mark.parametrize("length, kept, expected", [(512, 1, 2), (512, 0, 1), (32, 1, 1)])
+def test_a_broadcast_value_is_stored_if_its_sources_would_leave_the_cache(device, length, kept, expected):
+    shape = (8, length) if kept else (length, 8)
+
+    def body(ops, x, a, b):
+        return ops.add(x, ops.broadcast_in_dim(ops.mul(a, b), list(shape), [kept]))
+
+    a, b = (whole_numbers(2 * length, device=device)[start::2] for start in (0, 1))
+    assert launches(body, whole_numbers(*shape, device=device), a, b) == expected
+
+
+def test_a_tile_serves_the_operand_that_a_cache_would_serve_least():
+    near, far = torch.empty(32, 512, 1024).transpose(1, 2), torch.empty(1024, 512, 32).permute(2, 0, 1)
+    for inputs in ([near, far], [far, near]):
+        (kernel,) = define(lambda ops, x, y: ops.add(x, y), *inputs).explain(inputs).kernels
+        assert kernel.schedules[0].width.value == 1024 * 512

@@ -67,7 +67,7 @@ class ElementwiseChooser(Chooser):
         turned = [each for each in self._accesses if each.transposed_at and divides(each.transposed_at, self._columns)]
         if not turned:
             return None
-        largest = max(turned, key=lambda access: access.buffer.nbytes)
+        largest = max(turned, key=self._need_for_tiles)
         width = largest.transposed_at
         assert width is not None
         large = largest.buffer.nbytes >= tuning.TILED_BYTES * self._busy
@@ -103,6 +103,11 @@ class ElementwiseChooser(Chooser):
             thread_rows=tall,
             threads_wide=min(wide, block),
         )
+
+    def _need_for_tiles(self, access: Access) -> tuple[int, bool, int]:
+        """Of like loads, a cache does least for the one whose neighbour in memory is wanted last."""
+        assert access.transposed_at is not None
+        return access.buffer.nbytes, not access.is_load, access.transposed_at.value * access.is_load
 
     def _is_short(self, side: Expr) -> bool:
         return side.is_constant and side.value < min(tuning.TILED_SIDE, self._unrolled)
