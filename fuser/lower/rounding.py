@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fuser.ir import Kind
-from fuser.lower.graph import Combining, Effect, Fill, Map, Prim, Reduce, Scan, in_order, rewritten
+from fuser.lower.graph import Combining, Effect, Fill, Map, Prim, Reduce, Scan, Scatter, in_order, rewritten
 from fuser.lower.opcodes import Own
 from fuser.tuning import SHORT_AXIS
 
@@ -17,7 +17,7 @@ _COMPARING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", Own.RANK, *_EXTREMES
 
 
 def round_compared_products(roots: Sequence[Prim]) -> list[Prim]:
-    """What to compute in the place of `roots`. All graphs round alike, so a backward pass finds the forward max."""
+    """What to compute in the place of `roots`."""
     compared: set[Prim] = set()
     for prim in reversed(in_order(roots)):
         if _compares(prim) or (prim in compared and not _is_worked_out_once(prim)):
@@ -32,13 +32,15 @@ def round_compared_products(roots: Sequence[Prim]) -> list[Prim]:
 
 
 def _compares(prim: Prim) -> bool:
-    """Floats with one another, and not with a constant."""
+    """Whether it holds values against one another. Integers count, as they may be cast from floats.
+
+    A comparison with a constant does not: either answer is right for a value that close to it.
+    """
     if isinstance(prim, Map):
-        is_comparison = prim.op in _COMPARING
-    else:
-        is_comparison = isinstance(prim, Combining) and prim.combiner in _EXTREMES
-    return is_comparison and all(each.dtype.kind is Kind.FLOAT and not isinstance(each, Fill) for each in prim.operands)
+        return prim.op in _COMPARING and not any(isinstance(each, Fill) for each in prim.operands)
+    return isinstance(prim, Combining | Scatter) and prim.combiner in _EXTREMES
 
 
 def _is_worked_out_once(prim: Prim) -> bool:
+    """A shorter reduction may be written out wherever it is used; see `schedule/cuts.py`."""
     return isinstance(prim, Effect | Scan) or (isinstance(prim, Reduce) and prim.terms > SHORT_AXIS)

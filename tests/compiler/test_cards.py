@@ -216,11 +216,17 @@ def scaled_and_shifted(use, rows, device, dtype):
     return define(lambda ops, x, w, b: use(ops, ops.add(ops.mul(x, w), b)), *inputs, static=False), inputs
 
 
-@pytest.mark.parametrize(
-    "name, dtype", [*((name, torch.float32) for name in [*COMPARED, "relu"]), ("argsort", torch.float64)]
-)
+USES = {
+    **COMPARED,
+    "argsort of integers": lambda ops, v: ops.argsort(ops.cast(v, DataType.Int32), 1),
+    "argsort of a mask": lambda ops, v: ops.argsort(ops.gt(v, 0), 1),
+    "relu": lambda ops, v: ops.relu(v),
+}
+
+
+@pytest.mark.parametrize("name, dtype", [*((name, torch.float32) for name in USES), ("argsort", torch.float64)])
 def test_no_product_is_fused_into_a_value_that_is_compared(cupy, name, dtype):
-    fd, inputs = scaled_and_shifted(COMPARED.get(name, lambda ops, v: ops.relu(v)), 1000, "cpu", dtype)
+    fd, inputs = scaled_and_shifted(USES[name], 1000, "cpu", dtype)
     flags = ["--std=c++17", "--gpu-architecture=compute_90"]
     codes = [
         nvrtc._compile(cupy.cuda.nvrtc, each.source, flags, cupy.cuda.nvrtc.getPTX)

@@ -129,6 +129,16 @@ def test_complex_floats_keep_their_digits_at_any_size(device, family):
         assert error < 8, name
 
 
+@pytest.mark.parametrize("name", ["log", "acosh", "tanh", "cos"])
+def test_each_part_of_a_complex_float_keeps_its_digits_and_its_sign(device, name):
+    points = {"log": 0.6 + 0.8j, "acosh": 1 + 1.4e-45j, "tanh": complex(-0.0, 0), "cos": 1000j}
+    z = torch.tensor([points[name]])
+    (output,) = define(lambda ops, z: getattr(ops, name)(z), z.to(device)).execute([z.to(device)])
+    mine, exact = map(torch.view_as_real, (output.cpu(), getattr(torch, name)(z.cdouble()).cfloat()))
+    assert_close(mine, exact, rtol=1e-6, atol=0)
+    assert torch.equal(mine.signbit(), exact.signbit())
+
+
 @pytest.mark.parametrize(("name", "point"), [("rsqrt", complex(2, inf)), ("sigmoid", complex(-inf, 1))])
 def test_a_limit_that_only_torchs_cuda_kernel_has(device, name, point):
     z = torch.tensor([point], device=device)

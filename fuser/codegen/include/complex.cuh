@@ -39,14 +39,20 @@ template <class T> FUSER_INLINE bool is_infinite(T x) { return fabs(x) == infini
 template <class T> FUSER_INLINE bool is_infinite(complex<T> z) { return is_infinite(z.re) || is_infinite(z.im); }
 template <class T> FUSER_INLINE bool is_finite(T x) { return fabs(x) < infinity(); }
 // A product in which an exact zero wins over an infinity or a NaN.
-template <class T> FUSER_INLINE T times(T a, T b) { return is_finite(a * b) || (a != 0 && b != 0) ? a * b : a == 0 ? a : b; }
+template <class T> FUSER_INLINE T times(T a, T b) {
+  return is_finite(a * b) || (a != 0 && b != 0) ? a * b : (a == 0 ? a : b) * (a < 0 || b < 0 ? -1 : 1);
+}
 
 template <class T> using Analytic = complex<T>(complex<T>);
 
-// A ComplexFloat goes to double only where a step might overflow or vanish, though the result would not.
+// Whether its cube is a normal float, or 0.
+FUSER_INLINE bool is_moderate(float x) { return fabs(x) < 1e10f && (fabs(x) > 1e-10f || x == 0); }
+
+// A ComplexFloat goes to double only where a part is extreme, or the result in float is not finite. Callers name one
+// template twice, for its two instances.
 template <class T> FUSER_INLINE complex<T> analytic(complex<T> z, Analytic<T>* function, Analytic<double>* wide) {
   if constexpr (sizeof(T) < sizeof(double)) {
-    if (const T size = fabs(z.re) + fabs(z.im); size < 1e10f && (size > 1e-10f || size == 0)) {
+    if (is_moderate(z.re) && is_moderate(z.im)) {
       if (const complex<T> result = function(z); is_finite(result.re + result.im)) return result;
     }
   }
@@ -70,9 +76,10 @@ FUSER_COMPLEX(expm1) {
 }
 
 FUSER_COMPLEX(log) {
-  const T size = hypot(z.re, z.im), large = fmax(fabs(z.re), fabs(z.im)), small = fmin(fabs(z.re), fabs(z.im));
+  const T size = hypot(z.re, z.im);
+  const double large = fmax(fabs(z.re), fabs(z.im)), small = fmin(fabs(z.re), fabs(z.im));  // their terms cancel
   const bool is_near_one = size > T(0.75) && size < 2;  // where the rounding of `size` could be all of its logarithm
-  return {is_near_one ? log1p((large - 1) * (large + 1) + small * small) / 2 : log(size), atan2(z.im, z.re)};
+  return {is_near_one ? log1p(T((large - 1) * (large + 1) + small * small)) / 2 : log(size), atan2(z.im, z.re)};
 }
 
 FUSER_COMPLEX(log1p) {
@@ -88,7 +95,7 @@ FUSER_COMPLEX(sqrt) {
 
 FUSER_COMPLEX(tanh) {
   if (is_infinite(z.re) && !is_finite(z.im)) return {copysign(T(1), z.re), 0};
-  if (z.im == 0 || !is_finite(z.im)) return {tanh(z.re) + z.im * 0, z.im * 0};
+  if (z.im == 0 || !is_finite(z.im)) return {z.im == 0 ? tanh(z.re) : z.im * 0, z.im * 0};
   if (fabs(z.re) > 22) return {copysign(T(1), z.re), 4 * sin(z.im) * cos(z.im) * exp(-2 * fabs(z.re))};
   const T t = tan(z.im), s = sinh(z.re), b = 1 + t * t, divisor = 1 + b * s * s;
   return {b * sqrt(1 + s * s) * s / divisor, t / divisor};
