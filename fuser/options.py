@@ -83,6 +83,7 @@ class Options:
     splits: int | None = None  # pieces that each reduction is cut into, and then reduced again
     inline: bool | None = None  # whether short reductions and scatters are written out as expressions
     atomic_sums: bool = False  # scatters add floats in any order, so the last bits may differ from call to call
+    rounded_products: bool = False  # no real `mul` is fused into an addition, even where nothing here compares it
     autotune: bool = False  # times the schedules that are not forced, and keeps the best in the disk cache
     wide_index: bool = False  # 64-bit index arithmetic, even where 32 bits would do
     reverse: bool = False  # the emulator runs threads and blocks last to first, to expose races
@@ -118,7 +119,7 @@ class Options:
         check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))
         for name in ("persistent", "shared", "fitted", "tiled", "unaligned", "inline"):
             check_choice(name, getattr(self, name), (None, False, True))
-        for name in ("atomic_sums", "autotune", "wide_index", "reverse"):
+        for name in ("atomic_sums", "rounded_products", "autotune", "wide_index", "reverse"):
             check_choice(name, getattr(self, name), (False, True))
         if self.splits is not None:
             _check_positive("splits", self.splits)

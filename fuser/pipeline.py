@@ -47,7 +47,7 @@ def planner(
     stores, scatters = lower_scatters(stores, profile, options)
     grains = Grains()
     stores, splits = split_reductions(stores, grains, profile, options.splits)
-    stores = hold_values(round_compared_products(stores), overlapping)
+    stores = hold_values(round_compared_products(stores, options.rounded_products), overlapping)
     stages, staged = choose_stages(stores, grains, profile, options.inlines, overlapping)
     review = Review(stages, staged, profile, options)
     segments = review.regrouped(segment(stages, staged, profile))

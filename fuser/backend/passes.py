@@ -17,7 +17,6 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fuser.backend.comparisons import keep_compared_values
 from fuser.backend.constants import fetch_literals, fold_constants
 from fuser.backend.convolutions import lay_out_images
 from fuser.backend.dropouts import restore_results, show_products
@@ -59,7 +58,6 @@ def split_passes(
     _keep_clones(graph, exposed)
     if aot_config.activation_memory_budget == 1:  # a smaller one asks for memory to be saved, whatever the time
         _keep_ops_without_rules(graph)
-    keep_compared_values(graph, _in_backward, set(filter(is_gradient, arguments)))
     _pin_draws(graph)
     lay_out_images(graph)
     show_products(graph, exposed)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
+from fuser.backend.comparisons import compared_values
 from fuser.backend.mistraced import IS_RESULT, WRITES, Assembled, expect, in_memory
 from fuser.backend.partition import Group
 from fuser.backend.passes import is_gradient, user_results
@@ -60,7 +61,8 @@ def assemble(
             expect(values[node], node)
     graph.call_method("clear", (arguments,))
     definitions: dict[Program, FusionDefinition] = {}  # the layers of a model share theirs, and so their plans
-    numbers = count()
+    numbers, compared = count(), compared_values(module.graph, steps)
+    rounded = replace(settings.options, rounded_products=True)
     for step in steps:
         if isinstance(step, Node):
             if step.op != "placeholder":
@@ -74,7 +76,8 @@ def assemble(
             if program not in definitions:
                 definitions[program] = definition_of(program, settings.starts_warm)
             ops = tuple(str(node.target) for node in step.nodes)
-            run = _Runner(f"{kind} {next(numbers)}", ops, definitions[program], device, settings.options, on_region)
+            options = settings.options if compared.isdisjoint(step.outputs) else rounded
+            run = _Runner(f"{kind} {next(numbers)}", ops, definitions[program], device, options, on_region)
             results = graph.call_function(run, ([values[node] for node in step.inputs],))
             for position, node in enumerate(step.outputs):
                 values[node] = graph.call_function(operator.getitem, (results, position))

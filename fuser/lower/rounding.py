@@ -16,11 +16,11 @@ _EXTREMES = ("maximum", "minimum")
 _COMPARING = frozenset({"eq", "ne", "lt", "le", "gt", "ge", Own.RANK, *_EXTREMES})
 
 
-def round_compared_products(roots: Sequence[Prim]) -> list[Prim]:
-    """What to compute in the place of `roots`."""
+def round_compared_products(roots: Sequence[Prim], everywhere: bool) -> list[Prim]:
+    """What to compute in the place of `roots`. `everywhere` is for results that the caller compares."""
     compared: set[Prim] = set()
     for prim in reversed(in_order(roots)):
-        if _compares(prim) or (prim in compared and not _is_worked_out_once(prim)):
+        if everywhere or _compares(prim) or (prim in compared and not _is_worked_out_once(prim)):
             compared.update(prim.operands)
 
     def rounded(prim: Prim, same: Prim) -> Prim:

@@ -156,16 +156,18 @@ def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grain
 
 
 def _cut_broadcast_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grains, profile: DeviceProfile) -> None:
-    """The same for a value that is repeated whole, where its sources have left the cache by its next turn."""
+    """Stores a value that is repeated whole, if its sources would leave the cache before each next turn."""
+    folds = {(each.operands[0].shape, each.count) for each in ordered if isinstance(each, Reduce)}
     for prim in filter(broadcasts, ordered):
         table = prim.operands[0]
-        if table.count * tuning.SECTOR * tuning.TRAILS <= profile.cache_bytes or shown(table, cuts) in cuts:
+        most_read = table.count * tuning.TRAILS * tuning.SECTOR  # spares small tables the work below
+        # A fold over just the repeats takes an element's turns one after another.
+        if most_read <= profile.cache_bytes or shown(table, cuts) in cuts or (prim.shape, table.count) in folds:
             continue
-        read = sum(trail.spacing(table.shape) for trail in grains.trails(table))
-        own = table.dtype.itemsize
-        reread = 0 if table.count * own <= profile.cache_bytes else own
-        pays = table.count * (read + 2 * own) + prim.count * reread < tuning.CLEARLY_CHEAPER * prim.count * read
-        if pays and _period(prim) * read > profile.cache_bytes:
+        read, own = sum(trail.spacing(table.shape) for trail in grains.trails(table)), table.dtype.itemsize
+        loads = table.count if table.count * own <= profile.cache_bytes else prim.count  # that no cache serves
+        stored = table.count * (read + own) + loads * own
+        if stored < tuning.CLEARLY_CHEAPER * prim.count * read and _period(prim) * read > profile.cache_bytes:
             cuts.add(table)
 
 

@@ -38,22 +38,28 @@ def operands(device):
     return [torch.randn(shape, generator=generator).to(device) for shape in ((64, 32), (32,), (32,))]
 
 
-@pytest.mark.parametrize("checkpointed", ["nothing", "the value", "all"])
+def recomputed(function, *given):
+    return checkpoint(function, *given, use_reentrant=False)
+
+
+PLACES = {
+    "plain": lambda use, *given: use(affine(*given)),
+    "the value is checkpointed": lambda use, *given: use(recomputed(affine, *given)),
+    "two checkpoints": lambda use, *given: recomputed(torch.sin, recomputed(lambda *a: use(affine(*a)), *given)),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("name", USES)
-def test_a_gradient_finds_the_elements_that_the_forward_pass_chose(device, name, checkpointed):
-    def run(part, function, *given):
-        return checkpoint(function, *given, use_reentrant=False) if part == checkpointed else function(*given)
-
-    def function(*given):
-        return run("all", lambda *given: USES[name](run("the value", affine, *given)), *given)
-
-    compare_with_gradients(function, *operands(device), rtol=1e-4, atol=1e-4)
+def test_a_gradient_finds_the_elements_that_the_forward_pass_chose(device, name, place):
+    compare_with_gradients(lambda *given: PLACES[place](USES[name], *given), *operands(device), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("use", [torch.relu, lambda v: v.clamp(max=1)])
-def test_a_value_that_is_held_against_a_constant_is_still_recomputed(use):
-    given, saved = [each.requires_grad_() for each in operands("cpu")], []
-    compiled = torch.compile(lambda *given: use(affine(*given)).sum(), backend=Backend(), fullgraph=True)
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
-        compiled(*given)
-    assert {each.data_ptr() for each in saved} == {each.data_ptr() for each in given}
+@pytest.mark.parametrize(
+    "use, expected", [(lambda v: v.t().median(), True), (lambda v: (v @ v.t()).median(), False), (torch.relu, False)]
+)
+def test_only_a_region_whose_result_is_compared_rounds_all_its_products(use, expected):
+    regions = []
+    backend = Backend(on_region=regions.append)
+    torch.compile(lambda *given: use(affine(*given)), backend=backend, fullgraph=True)(*operands("cpu"))
+    assert [region.options.rounded_products for region in regions] == [expected]

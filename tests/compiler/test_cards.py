@@ -220,6 +220,7 @@ USES = {
     **COMPARED,
     "argsort of integers": lambda ops, v: ops.argsort(ops.cast(v, DataType.Int32), 1),
     "argsort of a mask": lambda ops, v: ops.argsort(ops.gt(v, 0), 1),
+    "scatter_max": lambda ops, v: ops.scatter_max(v, ops.cast(ops.isnan(v), DataType.Int), v, 0),
     "relu": lambda ops, v: ops.relu(v),
 }
 

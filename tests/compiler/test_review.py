@@ -320,3 +320,11 @@ def test_a_tile_serves_the_operand_that_a_cache_would_serve_least():
     for inputs in ([near, far], [far, near]):
         (kernel,) = define(lambda ops, x, y: ops.add(x, y), *inputs).explain(inputs).kernels
         assert kernel.schedules[0].width.value == 1024 * 512
+
+
+def test_a_broadcast_value_is_not_stored_for_a_sum_over_its_repeats(device):
+    def body(ops, x, a, b):
+        return ops.sum(ops.mul(x, ops.broadcast_in_dim(ops.mul(a, b), [20, 512], [1])), [0])
+
+    a, b = (whole_numbers(1024, device=device)[start::2] for start in (0, 1))
+    assert launches(body, whole_numbers(20, 512, device=device), a, b) == 1

@@ -1,6 +1,6 @@
 """Schedules for segments without reductions."""
 
-from math import gcd
+from math import gcd, inf
 
 from fuser import tuning
 from fuser.lower.access import VECTOR_BYTES
@@ -104,10 +104,10 @@ class ElementwiseChooser(Chooser):
             threads_wide=min(wide, block),
         )
 
-    def _need_for_tiles(self, access: Access) -> tuple[int, bool, int]:
-        """Of like loads, a cache does least for the one whose neighbour in memory is wanted last."""
+    def _need_for_tiles(self, access: Access) -> tuple[int, float]:
+        """By size, and then by how long a cache would have to keep its neighbours in memory. None gathers stores."""
         assert access.transposed_at is not None
-        return access.buffer.nbytes, not access.is_load, access.transposed_at.value * access.is_load
+        return access.buffer.nbytes, access.transposed_at.value if access.is_load else inf
 
     def _is_short(self, side: Expr) -> bool:
         return side.is_constant and side.value < min(tuning.TILED_SIDE, self._unrolled)
