@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import takewhile
+from math import prod
 from typing import NamedTuple
 
 from fuser import tuning
@@ -145,14 +147,26 @@ def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grain
     for prim in (each for each in ordered if isinstance(each, Gather)):
         table, positions = (shown(each, cuts) for each in prim.operands)
         sources = [trail.itemsize for trail in grains.trails(table)]
-        if table in cuts or not isinstance(table, Map) or table.count * sum(sources) <= profile.cache_bytes:
+        if table in cuts or not isinstance(table, Map | Gather) or table.count * sum(sources) <= profile.cache_bytes:
             continue
-        least = tuning.SECTOR * positions.count / prim.count  # that memory moves for an element
+        run, span = _picked(prim, grains)
+        run = run if span * sum(sources) > profile.cache_bytes else prim.count // positions.count
+        least = tuning.SECTOR / max(run, 1)  # that memory moves for an element
         own = table.dtype.itemsize
         reread = own if table.count * own <= profile.cache_bytes else max(own, least)
         stored = table.count * (sum(sources) + own) + prim.count * reread
         if stored < prim.count * sum(max(each, least) for each in sources):
             cuts.add(table)
+
+
+def _picked(gather: Gather, grains: Grains) -> tuple[int, int]:
+    """How many elements one position picks side by side in memory, and over how many such picks are spread."""
+    table, positions = gather.operands
+    digits = grains.walk(table).digits[::-1]
+    shared = set(_repeating_axes(positions)) - {gather.dim}
+    run = takewhile(lambda digit: digit.dim in shared, digits)
+    outside = takewhile(lambda digit: digit.dim != gather.dim, reversed(digits))
+    return prod(each.extent.value for each in run), table.count // prod(each.extent.value for each in outside)
 
 
 def _cut_broadcast_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grains, profile: DeviceProfile) -> None:
@@ -173,10 +187,17 @@ def _cut_broadcast_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grai
 
 def _period(view: View) -> int:
     """The elements inside its innermost axis that repeats them; 0 if none does."""
-    axes = axis_variables(view.shape)
-    used = frozenset[Var]().union(*(position.variables for position in view.source_index(axes)))
-    repeating = [dim for dim, axis in enumerate(axes) if axis.variables - used]
+    repeating = _repeating_axes(view)
     return product(view.shape[repeating[-1] + 1 :]).value if repeating else 0
+
+
+def _repeating_axes(prim: Prim) -> list[int]:
+    """Those along which it is broadcast."""
+    index = axes = axis_variables(prim.shape)
+    while isinstance(prim, View) or (isinstance(prim, Map) and only_enlarges(prim)):
+        index, prim = prim.source_index(index) if isinstance(prim, View) else index, prim.operands[0]
+    used = frozenset[Var]().union(*(position.variables for position in index))
+    return [dim for dim, axis in enumerate(axes) if axis.variables - used]
 
 
 def _cut_large_expressions(ordered: Sequence[Prim], cuts: set[Prim]) -> None:

@@ -328,3 +328,13 @@ def test_a_broadcast_value_is_not_stored_for_a_sum_over_its_repeats(device):
 
     a, b = (whole_numbers(1024, device=device)[start::2] for start in (0, 1))
     assert launches(body, whole_numbers(20, 512, device=device), a, b) == 1
+
+
+@pytest.mark.parametrize("picks, expected", [((200, 1, 9), 2), ((200, 1, 1), 1), ((4, 1, 9), 1)])
+def test_a_gather_is_stored_if_another_would_read_its_operands_at_random(device, picks, expected):
+    def body(ops, x, first, second):
+        return ops.take_along_axis(ops.take_along_axis(x, first, 2), second, 0)
+
+    first = whole_numbers(200, 4, 9, device=device, low=0, high=3).long()
+    second = whole_numbers(*picks, device=device, low=0, high=200).long()
+    assert launches(body, whole_numbers(200, 4, 3, device=device), first, second) == expected
