@@ -252,10 +252,6 @@ class Body:
         arguments = f"{numerator}, {divisor}"
         if not item.divisor.is_constant:
             arguments += f", {self.divisors.setdefault(item.divisor, f'r{len(self.divisors)}')}"
-        elif not isinstance(item, Div) and item.divisor.value.bit_count() > 1:
-            # NVRTC 13 crashes on some loops whose addresses have both the `/` and the `%` of a small number. It would
-            # make a `%` of this difference again, if that stood in a function of its own.
-            return f"{numerator} - index_div<Index>({arguments}) * {divisor}"
         return f"{'index_div' if isinstance(item, Div) else 'index_mod'}<Index>({arguments})"
 
     def _scope_of(self, item: Item) -> _Scope:

@@ -85,6 +85,10 @@ class RowWriter(PartWriter):
         elif columns.steps and not in_step:
             with super()._over_chunks(columns):
                 yield
+        elif columns.chunks.is_constant and self._turns(columns) == 1 and not in_step:
+            # NVRTC 13 can crash on a loop of at most one turn, if its addresses hold quotients of small numbers.
+            with body.loop(chunk, f"if (const Index chunk = part; chunk < {body.text(columns.chunks)})"):
+                yield
         else:
             body.largest_index = max(body.largest_index, chunk.high + schedule.block * schedule.cluster)
             depth = min(self._loops.unroll, self._turns(columns)) if columns.chunks.is_constant else self._loops.unroll

@@ -99,6 +99,13 @@ def test_a_loop_over_a_small_quotient_and_remainder_does_not_crash_nvrtc(shape, 
     assert compile_cubin(module_source(plan.kernels), 90).startswith(b"\x7fELF")
 
 
+def test_a_short_piece_of_overlapping_rows_does_not_crash_nvrtc():
+    pytest.importorskip("cupy")
+    x = torch.empty(16).as_strided((4, 3, 6), (1, 1, 1))
+    plan = define(lambda ops, x: ops.sum(x, [0]), x).explain([x], options=Options(persistent=False, splits=3))
+    assert compile_cubin(module_source(plan.kernels), 90).startswith(b"\x7fELF")
+
+
 def test_vectors_need_proven_alignment():
     storage = torch.zeros(1024)
     fd = define(lambda ops, x: ops.neg(x), storage[:512])
