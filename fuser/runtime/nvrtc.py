@@ -16,6 +16,7 @@ from fuser.runtime.host_compiler import first_error
 
 _EXECUTABLE = 4  # among the flags of an ELF section
 _LOAD_GLOBAL, _SIXTEEN_BYTES = 0x181, 6  # LDG's opcode, and a value of its width
+_WIDE_PRODUCT_BY_CONSTANT = 0x825
 _WHOLE_ADDRESSES = "-DFUSER_WHOLE_ADDRESSES"  # for device.cuh
 
 
@@ -70,7 +71,7 @@ def compile_cubin(source: str, architecture: int) -> bytes:
             return _compile(nvrtc, source, [*flags, _WHOLE_ADDRESSES], nvrtc.getPTX)
         repairs = {_WHOLE_ADDRESSES: may_have_wrapped_offset}
         if architecture == 90:
-            repairs["--ptxas-options=-O0"] = has_miscompiled_clamp
+            repairs["--ptxas-options=-O0"] = lambda cubin: has_miscompiled_clamp(cubin) or may_have_negated_shift(cubin)
         used = flags
         code = _compile(nvrtc, source, used, nvrtc.getCUBIN)
         for flag, is_needed in repairs.items():
@@ -91,6 +92,15 @@ def has_miscompiled_clamp(cubin: bytes) -> bool:
     low, high = _halves(cubin)
     is_clamp = (low & 0x1FF == 0x48) & (high & 0x1100 == 0x1100)
     return bool((is_clamp & (high >> 17 & 0x3F != 0x3F)).any())  # all ones would name no predicate
+
+
+def may_have_negated_shift(cubin: bytes) -> bool:
+    """On sm_90, CUDA 13.0 may turn a 64-bit `x << 31` into a product with -2^31, unless it does not optimize at all.
+
+    A sound product with 2^31 or -2^31 may use the same instruction, IMAD.WIDE with that constant.
+    """
+    low, _ = _halves(cubin)
+    return bool(((low & 0xFFF == _WIDE_PRODUCT_BY_CONSTANT) & (low >> 32 == 2**31)).any())
 
 
 def may_have_wrapped_offset(cubin: bytes) -> bool:

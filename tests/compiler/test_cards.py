@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from fuser import DataType, FusionDefinition, Options, ToolchainError
+from fuser import DataType, DeviceProfile, FusionDefinition, Options, ToolchainError
 from fuser.runtime import cuda, devices, driver, nvrtc
 from tests.benchmarks.workloads import WORKLOADS, build
 from tests.cards import CARDS
@@ -69,6 +69,37 @@ def test_a_clamp_that_also_compares_is_compiled_again_without_optimizing(cupy, m
     monkeypatch.setattr(nvrtc, "_compile", lambda _, __, given, ___: flags.append(given) or code)
     nvrtc.compile_cubin(SOURCE, 90)
     assert ["--ptxas-options=-O0" in each for each in flags] == [False] + [True] * again
+
+
+def gathered_rows_held_in_shared_memory(device):
+    """With 64-bit indices and a size that has changed, where the second row starts takes a shift by 31."""
+    profile = DeviceProfile(multiprocessors=16, max_block=32, block_elements=100, shared_bytes=4096)
+    options = Options(profile=profile, cluster=8, unaligned=True, inline=False, wide_index=True)
+
+    def body(ops, x, at):
+        return ops.eq(taken := ops.index_select(x, at, 0), ops.min(taken, [0], True))
+
+    calls = [[torch.full((n,), 370, device=device), torch.arange(n, device=device).int().flip(0)] for n in (5, 2)]
+    return define(body, *calls[0], static=False), calls, options
+
+
+def test_a_shift_is_not_compiled_as_a_negative_product(cupy, monkeypatch):
+    fd, calls, options = gathered_rows_held_in_shared_memory("cpu")
+    (kernel,) = [fd.explain(inputs, options=options) for inputs in calls][-1].kernels
+    sound, flags = nvrtc.compile_cubin(kernel.source, 90), []
+    assert not nvrtc.may_have_negated_shift(sound)
+    place = sound.index(nvrtc._instructions(sound))
+    faulty = sound[:place] + struct.pack("<Q", 0x8000000002047825) + sound[place + 8 :]  # CUDA 13.0's word
+    monkeypatch.setattr(nvrtc, "cached", lambda _, build: build())
+    monkeypatch.setattr(nvrtc, "_release", lambda _: "")
+    monkeypatch.setattr(nvrtc, "_compile", lambda _, __, given, ___: flags.append(given) or faulty)
+    nvrtc.compile_cubin(kernel.source, 90)
+    assert ["--ptxas-options=-O0" in each for each in flags] == [False, True]
+
+
+def test_rows_in_shared_memory_are_found_with_wide_indices(device):
+    fd, calls, options = gathered_rows_held_in_shared_memory(device)
+    assert all(fd.execute(inputs, options=options)[0].all() for inputs in calls)
 
 
 def planes_off_a_boundary(device):

@@ -1,9 +1,14 @@
 """The sampled oracle: what it must catch, and what it must allow."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch.nn import functional
 
+from fuzz import sources
+from fuzz.errors import Skip
+from fuzz.languages import language_of
 from oracles.sampled import Expectation, Guard, UndefinedError, openness, with_gradients
 from oracles.sampled.calls import copied
 
@@ -197,6 +202,16 @@ def test_a_list_op_with_a_race_is_refused_where_it_runs_in_parallel(monkeypatch,
         torch._foreach_mul_([x, y], [x, y])
         with pytest.raises(UndefinedError):
             torch._foreach_mul_(*operands(x, y))
+
+
+def test_a_campaign_skips_a_list_op_that_races_on_its_device(monkeypatch):
+    (source,) = sources.load(Path(__file__).parents[2] / "corpus/entries/torch/foreach-on-overlapping-views.json")
+    case, language = source.entry.case, language_of(source.entry.case)
+    (inputs,) = language.make_calls(case, "cpu")
+    assert language.expect(case, inputs, "cpu", None)
+    monkeypatch.setattr("oracles.sampled.guard._are_parallel", bool)
+    with pytest.raises(Skip, match="the order of a list's tensors"):
+        language.expect(case, inputs, "cpu", None)
 
 
 def test_a_dilated_window_with_one_element_has_a_gradient():

@@ -1,5 +1,6 @@
 """Torch programs: views, writes, gradients and hundreds of operators, for any backend of torch.compile."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,8 @@ from fuzz.languages.pytorch.evaluation import evaluate
 from fuzz.languages.pytorch.limits import OP_WORDS, TorchLimits
 from fuzz.languages.pytorch.shrinking import graph, remedies, tensors
 from oracles import Verdict
-from oracles.sampled import Expectation
+from oracles.sampled import Expectation, Guard, UndefinedError
+from oracles.sampled.calls import copied
 from oracles.timing import with_backward
 
 
@@ -40,10 +42,16 @@ def _check_calls(case: TorchCase, _: object) -> None:
 
 
 def _expect(case: TorchCase, inputs: Sequence[Any], device: str, _: object) -> Callable[[Any, Any], Verdict]:
+    function = as_function(case.program, device)
     try:
-        return Expectation(as_function(case.program, device), inputs, as_function(case.program, "cpu")).judge
+        if any(node.op.startswith("_foreach") for node in case.program.nodes):
+            with warnings.catch_warnings(action="ignore"), Guard():  # type: ignore[no-untyped-call]
+                function(*copied(inputs))  # on a GPU, it may race with itself
+        return Expectation(function, inputs, as_function(case.program, "cpu")).judge
     except torch.OutOfMemoryError:
         raise
+    except UndefinedError:
+        raise Skip("torch eager's result depends on the order of a list's tensors on this device") from None
     except RuntimeError:  # it took the case on a CPU, with every op watched
         raise Skip("torch eager refuses it on this device") from None
 
