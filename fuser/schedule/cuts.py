@@ -25,11 +25,12 @@ from fuser.lower.graph import (
     Statistic,
     View,
 )
-from fuser.lower.index import Var, axis_variables, product
+from fuser.lower.index import axis_variables, product
 from fuser.lower.opcodes import cost_of
 from fuser.options import DeviceProfile
-from fuser.schedule.durations import broadcasts, only_enlarges, own_durations, shown
+from fuser.schedule.durations import own_durations
 from fuser.schedule.grain import Grains
+from fuser.schedule.patterns import broadcasts, only_enlarges, repeating_axes, shown
 
 
 def choose_cuts(
@@ -160,10 +161,10 @@ def _cut_gathered_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grain
 
 
 def _picked(gather: Gather, grains: Grains) -> tuple[int, int]:
-    """How many elements one position picks side by side in memory, and over how many such picks are spread."""
+    """How many elements a position picks side by side in memory, and how many lie in the stretch it picks from."""
     table, positions = gather.operands
     digits = grains.walk(table).digits[::-1]
-    shared = set(_repeating_axes(positions)) - {gather.dim}
+    shared = set(repeating_axes(positions)) - {gather.dim}
     run = takewhile(lambda digit: digit.dim in shared, digits)
     outside = takewhile(lambda digit: digit.dim != gather.dim, reversed(digits))
     return prod(each.extent.value for each in run), table.count // prod(each.extent.value for each in outside)
@@ -187,17 +188,8 @@ def _cut_broadcast_tables(ordered: Sequence[Prim], cuts: set[Prim], grains: Grai
 
 def _period(view: View) -> int:
     """The elements inside its innermost axis that repeats them; 0 if none does."""
-    repeating = _repeating_axes(view)
+    repeating = repeating_axes(view)
     return product(view.shape[repeating[-1] + 1 :]).value if repeating else 0
-
-
-def _repeating_axes(prim: Prim) -> list[int]:
-    """Those along which it is broadcast."""
-    index = axes = axis_variables(prim.shape)
-    while isinstance(prim, View) or (isinstance(prim, Map) and only_enlarges(prim)):
-        index, prim = prim.source_index(index) if isinstance(prim, View) else index, prim.operands[0]
-    used = frozenset[Var]().union(*(position.variables for position in index))
-    return [dim for dim, axis in enumerate(axes) if axis.variables - used]
 
 
 def _cut_large_expressions(ordered: Sequence[Prim], cuts: set[Prim]) -> None:

@@ -1,13 +1,13 @@
 """How long one element of a value takes to work out, in instructions. Only what is costly counts."""
 
-from collections.abc import Container, Sequence
-from typing import TypeGuard
+from collections.abc import Sequence
 
 from fuser import tuning
 from fuser.ir import Kind
-from fuser.lower.graph import Combining, Effect, Gather, Map, Overlay, Prim, Source, View
+from fuser.lower.graph import Combining, Effect, Gather, Map, Prim, Source
 from fuser.lower.opcodes import Own, cost_of
 from fuser.options import DeviceProfile
+from fuser.schedule.patterns import broadcasts, shown
 
 
 def own_durations(ordered: Sequence[Prim], profile: DeviceProfile) -> dict[Prim, int]:
@@ -28,22 +28,6 @@ def inlined_durations(ordered: Sequence[Prim], profile: DeviceProfile) -> dict[P
         if not isinstance(prim, Combining | Effect) and not broadcasts(prim):
             durations[prim] += max((durations[each] for each in prim.operands if each.shape), default=0)
     return durations
-
-
-def broadcasts(prim: Prim) -> TypeGuard[View]:
-    return isinstance(prim, View) and prim.count > prim.operands[0].count
-
-
-def shown(prim: Prim, cuts: Container[Prim] = ()) -> Prim:
-    """The value under a chain of views, pads and widening casts."""
-    while prim not in cuts and (isinstance(prim, View) or only_enlarges(prim)):
-        prim = prim.operands[0]
-    return prim
-
-
-def only_enlarges(prim: Prim) -> bool:
-    widens = isinstance(prim, Map) and prim.op is Own.CAST and prim.dtype.itemsize > prim.operands[0].dtype.itemsize
-    return widens or (isinstance(prim, Overlay) and prim.filled)
 
 
 def _arithmetic(prim: Map, data: set[Prim]) -> int:

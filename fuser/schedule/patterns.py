@@ -1,7 +1,11 @@
-"""Questions about a graph's shape, for the rewrites that look for one."""
+"""Questions about a graph's shape, for the passes that look for one."""
 
-from fuser.lower.graph import Map, Prim, Reduce, View
-from fuser.lower.index import axis_variables, flatten
+from collections.abc import Container
+from typing import TypeGuard
+
+from fuser.lower.graph import Map, Overlay, Prim, Reduce, View
+from fuser.lower.index import Var, axis_variables, flatten
+from fuser.lower.opcodes import Own
 
 
 def of_each_row(spread: Prim, second: Reduce, op: str | None) -> Reduce | None:
@@ -19,3 +23,28 @@ def of_each_row(spread: Prim, second: Reduce, op: str | None) -> Reduce | None:
 
 def is_op(op: str, prim: Prim) -> bool:
     return isinstance(prim, Map) and prim.op == op
+
+
+def broadcasts(prim: Prim) -> TypeGuard[View]:
+    return isinstance(prim, View) and prim.count > prim.operands[0].count
+
+
+def shown(prim: Prim, cuts: Container[Prim] = ()) -> Prim:
+    """The value under a chain of views, pads and widening casts."""
+    while prim not in cuts and (isinstance(prim, View) or only_enlarges(prim)):
+        prim = prim.operands[0]
+    return prim
+
+
+def only_enlarges(prim: Prim) -> bool:
+    widens = isinstance(prim, Map) and prim.op is Own.CAST and prim.dtype.itemsize > prim.operands[0].dtype.itemsize
+    return widens or (isinstance(prim, Overlay) and prim.filled)
+
+
+def repeating_axes(prim: Prim) -> list[int]:
+    """Those along which it is broadcast."""
+    index = axes = axis_variables(prim.shape)
+    while isinstance(prim, View) or (isinstance(prim, Map) and only_enlarges(prim)):
+        index, prim = prim.source_index(index) if isinstance(prim, View) else index, prim.operands[0]
+    used = frozenset[Var]().union(*(position.variables for position in index))
+    return [dim for dim, axis in enumerate(axes) if axis.variables - used]

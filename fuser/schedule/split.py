@@ -35,7 +35,7 @@ def split_reductions(
     rewrites |= keyed
     ordered = in_order(roots)
     reductions = [prim for prim in ordered if isinstance(prim, Reduce)]
-    durations = inlined_durations(ordered, profile)
+    durations = inlined_durations(ordered, profile) if reductions else {}
     cutters = {prim: _Cutter(prim, durations[prim.operands[0]], grains, profile, bool(forced)) for prim in reductions}
     long = (prim for prim in reductions if cutters[prim].columns >= tuning.SHORTEST_ONE_PASS)
     seconds: defaultdict[Reduce, list[Reduce]] = defaultdict(list)
