@@ -79,6 +79,7 @@ class Options:
     fitted: bool | None = None  # whether a row held in registers gets just the threads it needs
     cluster: int | None = None  # blocks that share a row
     tiled: bool | None = None  # whether a kernel whose operands lie in different orders works in tiles
+    interleaved: bool | None = None  # whether blocks that read the same cache lines are started together
     unaligned: bool | None = None  # whether vectors are used also where they do not line up with memory
     splits: int | None = None  # pieces that each reduction is cut into, and then reduced again
     inline: bool | None = None  # whether short reductions and scatters are written out as expressions
@@ -117,7 +118,7 @@ class Options:
         check_choice("reduction", self.reduction, (None, "inner", "outer"))
         check_choice("row_threads", self.row_threads, (None, *ROW_THREADS))
         check_choice("cluster", self.cluster, (None, *CLUSTER_SIZES))
-        for name in ("persistent", "shared", "fitted", "tiled", "unaligned", "inline"):
+        for name in ("persistent", "shared", "fitted", "tiled", "interleaved", "unaligned", "inline"):
             check_choice(name, getattr(self, name), (None, False, True))
         for name in ("atomic_sums", "rounded_products", "autotune", "wide_index", "reverse"):
             check_choice(name, getattr(self, name), (False, True))

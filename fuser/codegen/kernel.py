@@ -17,7 +17,7 @@ from fuser.lower.graph import Buffer
 from fuser.lower.opcodes import Own, cost_of
 from fuser.lower.scalars import Argument
 from fuser.schedule.kinds import Pointwise, Schedule
-from fuser.schedule.layout import RowLayout
+from fuser.schedule.layout import ElementwiseLayout, RowLayout
 from fuser.schedule.loops import Loops, Writing
 from fuser.schedule.steps import Launch
 
@@ -231,4 +231,8 @@ class _KernelWriter:
         }
         sizes = [f"const Index n{position} = {self._size(each.low)};" for position, each in enumerate(body.symbols)]
         sizes += (f"const int64 {name} = {self._size(reciprocal(each.value))};" for each, name in body.divisors.items())
+        if isinstance(layout, ElementwiseLayout) and layout.schedule.stretches > 1:
+            stretches, length = map(self._size, (layout.stretches, layout.grid // layout.stretches))
+            sizes.append(f"block = block % unsigned({stretches}) * unsigned({length}) + block / unsigned({stretches});")
+            self.features.add("launch:interleaved")
         return [f"// {schedule}", f"using Index = {'int64' if wide else 'int'};", *sizes, *body.lines]

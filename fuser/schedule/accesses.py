@@ -13,7 +13,7 @@ from fuser.lower.scalars import Compute, DataIndex, Load, Scalar, ScalarPool, po
 from fuser.options import VECTOR_WIDTHS
 from fuser.schedule.members import Member, Segment
 from fuser.schedule.stages import Stage
-from fuser.tuning import SECTOR, SHORT_AXIS
+from fuser.tuning import FETCH, SECTOR, SHORT_AXIS
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,14 @@ class Access:
 
     buffer: Buffer
     is_load: bool
+    columns: int  # of the member that makes it
     row_step: int  # how far it moves in its buffer for a step to the next row
     column_step: int
     runs: tuple[Expr, ...]  # it jumps at each multiple of these columns
     row_runs: tuple[Expr, ...]  # and of these rows
     transposed_at: Expr | None  # the step in columns that takes it to the next element in memory, if that is far
     transposed_run: Expr | None  # how many such steps it takes before it jumps, if it does
+    returns: tuple[Expr, ...]  # those of `runs` that bring it back to the memory where it started
     alignment: int  # each of its runs starts a multiple of this many elements past a boundary of 16 bytes
     most_lanes: int = VECTOR_WIDTHS[-1]  # that are worth having; fewer for an atomic
 
@@ -64,9 +66,11 @@ def find_accesses(segment: Segment, staged: Mapping[Prim, Stage]) -> tuple[list[
         row_runs = tuple(each.divisor for each in divisions if row in each.numerator.atoms)
         steps = (abs(offset.at({row: 1}) - first), abs(offset.at(next_column) - first))
         turned = _transposed(_along_positions(offset), buffer.dtype.itemsize, steps[1], runs)
-        starts = (first, *(offset.at(dict.fromkeys(next_column, run.value)) for run in runs))
-        alignment = gcd(*(start + buffer.lead.value for start in starts))
-        return Access(buffer, is_load, *steps, runs, row_runs, *turned, alignment=alignment)
+        starts = {run: offset.at(dict.fromkeys(next_column, run.value)) for run in runs}
+        returns = tuple(run for run in starts if abs(starts[run] - first) * buffer.dtype.itemsize < FETCH)
+        alignment = gcd(*(start + buffer.lead.value for start in (first, *starts.values())))
+        length = max((column.high + 1 for column in offset.variables if column in next_column), default=1)
+        return Access(buffer, is_load, length, *steps, runs, row_runs, *turned, returns, alignment)
 
     evaluator = Evaluator(pool, Lanes(), staged, read)
     stores, used = [], {read.stage for member in segment.members.values() for read in member.reads}

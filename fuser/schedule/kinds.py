@@ -64,7 +64,18 @@ class Schedule(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pointwise(Schedule):
+class Elementwise(Schedule):
+    """For segments without reductions."""
+
+    # Blocks take turns among this many equal stretches of the elements, which read the same cache lines.
+    stretches: int = 1
+
+    def __str__(self) -> str:
+        return super().__str__() + ", interleaved" * (self.stretches > 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pointwise(Elementwise):
     """Adjacent threads take adjacent vectors, and each takes `steps` of them."""
 
     kind = "pointwise"
@@ -77,7 +88,7 @@ class Pointwise(Schedule):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tiled(Schedule):
+class Tiled(Elementwise):
     """Each thread takes a vector from several adjacent rows of a matrix, and so can load its transpose in vectors."""
 
     kind = "tiled"

@@ -12,6 +12,7 @@ from fuser.lower.index import ONE, ZERO, Expr, Symbol, Var, as_expr, ceil_div, c
 from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.schedule.kinds import (
     ByRows,
+    Elementwise,
     Fitted,
     Inner,
     Outer,
@@ -138,8 +139,6 @@ def _lane(lanes: int, name: str = "lane") -> Var | None:
 
 
 class Layout:
-    """Without reductions, a segment is one row."""
-
     grid: int
 
     def __init__(self, schedule: Schedule) -> None:
@@ -158,14 +157,23 @@ class Layout:
     def valid(self, columns: Columns) -> Predicate:
         return Predicate(self.row_valid.bounds + columns.valid.bounds)
 
+
+class ElementwiseLayout(Layout):
+    """Without reductions, a segment is one row."""
+
+    schedule: Elementwise
+    stretches: int  # the grid is a multiple of them
+
     def _spread(self, chunks: Expr, steps: int) -> Var:
         """Sizes the grid for that many chunks."""
         tile = self.schedule.block * steps
-        self.grid = parts_needed(chunks.value, tile)
+        blocks = parts_needed(chunks.value, tile)
+        self.stretches = min(self.schedule.stretches, blocks)
+        self.grid = parts_needed(blocks, self.stretches) * self.stretches
         return Var("chunk", self.grid * tile + _margin(chunks) * tile)
 
 
-class _PointwiseLayout(Layout):
+class _PointwiseLayout(ElementwiseLayout):
     def __init__(self, segment: Segment, schedule: Pointwise) -> None:
         super().__init__(schedule)
         elements = segment.members[segment.first].columns
@@ -184,7 +192,7 @@ def _start_of_run(member: Member, run: Expr, number: Expr) -> Expr:
     return member.stage.own_trail.offset(member.locate(ZERO, number * run)) + member.stage.buffer.lead
 
 
-class _TiledLayout(Layout):
+class _TiledLayout(ElementwiseLayout):
     def __init__(self, segment: Segment, schedule: Tiled) -> None:
         super().__init__(schedule)
         elements, width = segment.members[segment.first].columns, schedule.width

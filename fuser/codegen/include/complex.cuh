@@ -75,12 +75,19 @@ FUSER_COMPLEX(expm1) {
   return {expm1(z.re) * cos(z.im) - 2 * half_sine * half_sine, exp(z.re) * sin(z.im)};
 }
 
-FUSER_COMPLEX(log) {
-  const T size = hypot(z.re, z.im);
+// Near the unit circle, the rounding of a size could be all of its logarithm.
+template <class T> FUSER_INLINE T log_of_size(complex<T> z) {
   const double large = fmax(fabs(z.re), fabs(z.im)), small = fmin(fabs(z.re), fabs(z.im));  // their terms cancel
-  const bool is_near_one = size > T(0.75) && size < 2;  // where the rounding of `size` could be all of its logarithm
-  return {is_near_one ? log1p(T((large - 1) * (large + 1) + small * small)) / 2 : log(size), atan2(z.im, z.re)};
+  if constexpr (sizeof(T) < sizeof(double)) {  // without a branch; `analytic` sees to squares that a float cannot hold
+    const T square = z.re * z.re + z.im * z.im, lost = (large * large - square) + small * small;
+    return (log(square) + (square > T(0.5) && square < 2 ? lost * (2 - square) : 0)) / 2;  // about lost / square
+  } else {
+    const T size = hypot(z.re, z.im);
+    return size > 0.75 && size < 2 ? log1p((large - 1) * (large + 1) + small * small) / 2 : log(size);
+  }
 }
+
+FUSER_COMPLEX(log) { return {log_of_size(z), atan2(z.im, z.re)}; }
 
 FUSER_COMPLEX(log1p) {
   const Z plain = complex_log(Z{1 + z.re, z.im});

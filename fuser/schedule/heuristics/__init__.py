@@ -60,6 +60,7 @@ def _other_choices(best: Schedule) -> Iterator[tuple[str, Any]]:
         yield from (("reduction", kind) for kind in ("inner", "outer"))
     else:
         yield from (("steps", value) for value in STEP_COUNTS)
+        yield "interleaved", False
     yield from (("tiled", value) for value in (True, False))
     yield from near("block", BLOCK_SIZES, best.block)
     yield from near("vector", VECTOR_WIDTHS, best.vector)
@@ -74,8 +75,10 @@ def _choose(
     if not segment.reductions and not segment.scans:
         return ElementwiseChooser(*known).schedule()
     # Of the two kinds, take the one that reads more of memory in order.
-    along_rows = [each for each in accesses if 0 < each.row_step < min(each.column_step, tuning.LONGEST_STRIDE + 1)]
-    along_columns = [each for each in accesses if 0 < each.column_step <= min(each.row_step, tuning.LONGEST_STRIDE)]
+    widest = max((each.columns for each in accesses), default=1)
+    long = [each for each in accesses if tuning.GRAIN_SHARE * each.columns >= widest]
+    along_rows = [each for each in long if 0 < each.row_step < min(each.column_step, tuning.LONGEST_STRIDE + 1)]
+    along_columns = [each for each in long if 0 < each.column_step <= min(each.row_step, tuning.LONGEST_STRIDE)]
     kind = options.reduction or ("outer" if element_bytes(along_rows) > element_bytes(along_columns) else "inner")
     inner, outer = InnerChooser(*known), OuterChooser(*known)
     if segment.scans:

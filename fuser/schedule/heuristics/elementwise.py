@@ -49,7 +49,15 @@ class ElementwiseChooser(Chooser):
         steps = self._options.steps or (max(2, tuning.STEP_ELEMENTS // vector) if spare else 1)
         steps = min(steps, power_of_two_above(parts_needed(chunks, block)), self._unrolled // vector)
         peeled_for = update.buffer if update and unaligned else None
-        return Pointwise(vector=vector, block=block, steps=steps, unaligned=unaligned, run=width, peeled_for=peeled_for)
+        return Pointwise(
+            vector=vector,
+            block=block,
+            steps=steps,
+            unaligned=unaligned,
+            run=width,
+            peeled_for=peeled_for,
+            stretches=self._stretches(self._columns, 1),
+        )
 
     def _misaligned_update(self, widest: int) -> Access | None:
         """An update whose long runs start inside vectors, as in `x[:, 1:] = y`. Loads can shift, and stores cannot."""
@@ -102,7 +110,25 @@ class ElementwiseChooser(Chooser):
             width=width,
             thread_rows=tall,
             threads_wide=min(wide, block),
+            stretches=self._stretches(width, block // min(wide, block) * tall),
         )
+
+    def _stretches(self, width: Expr, tall: int) -> int:
+        """For blocks that go along `tall` rows of that width at once, if large memory is read again too late."""
+        if self._options.interleaved is False:
+            return 1
+        accesses, rows = self._accesses, self._columns.value // width.value
+        heavy, tall = self._heavy(accesses), min(tall, rows)
+        each_element = sum(min(each.column_step * each.itemsize, tuning.SECTOR) for each in heavy)
+        far = self._profile.cache_bytes / tuning.CACHE_SHARE
+        stretches = [1]
+        for run in (run for each in (accesses if self._options.interleaved else heavy) for run in each.returns):
+            together = tall if run.value < width.value else 1
+            is_late = self._options.interleaved or together * nominal(run) * each_element > far
+            if is_late and divides(run, self._columns) and not width.value <= run.value < tall * width.value:
+                bands = parts_needed(rows, together)
+                stretches.append(bands * width.value // run.value)
+        return max(stretches)
 
     def _need_for_tiles(self, access: Access) -> tuple[int, float]:
         """By size, and then by how long a cache would have to keep its neighbours in memory. None gathers stores."""

@@ -25,6 +25,7 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
     "fitted": {False: None, True: "reduce:fitted loop:skips-turns"},
     "cluster": dict.fromkeys(CLUSTER_SIZES[1:], "reduce:across-blocks"),
     "tiled": {True: "schedule:tiled reduce:in-tiles"},
+    "interleaved": {True: "launch:interleaved"},
     "unaligned": {True: "load:shifted load:near-end store:part-of-vector store:peeled reduce:edges"},
     "splits": dict.fromkeys(
         (1, 2, 3, 7),
