@@ -45,7 +45,7 @@ def planner(
     prims = decompose(program, types, arguments, Sizes(history))
     stores, results = plan_outputs(program, types, prims, overlapping)
     stores, scatters = lower_scatters(stores, profile, options)
-    grains = Grains()
+    grains = Grains(profile)
     stores, splits = split_reductions(stores, grains, profile, options.splits)
     stores = hold_values(round_compared_products(stores, options.rounded_products), overlapping)
     stages, staged = choose_stages(stores, grains, profile, options.inlines, overlapping)

@@ -4,6 +4,7 @@ A median's gradient goes to the elements that equal it, and the backward pass ma
 their products (`lower/rounding.py`), so the region that stored them for the median has to as well.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from fuser.backend.views import VIEWS
 aten: Any = torch.ops.aten
 _EXTREMES = ("amax", "amin", "aminmax", "max", "min", "cummax", "cummin", "scatter_reduce", "index_reduce")
 _SELECTING = {getattr(aten, name) for name in (*_EXTREMES, "sort", "topk", "kthvalue", "median", "nanmedian", "mode")}
+_NEVER_COMPARING = re.compile(r"aten\.(\w*mm\.|\w*(convolution|attention)|sym_)")
 _COMPARISONS = {getattr(aten, name).Tensor for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
@@ -25,8 +27,12 @@ def compared_values(graph: Graph, steps: Sequence[Node | Group]) -> set[Node]:
     fused = {node for step in steps if isinstance(step, Group) for node in step.nodes}
     compared: set[Node] = set()
     for node in reversed(graph.nodes):
-        compares = node.target in _COMPARISONS or getattr(node.target, "overloadpacket", None) in _SELECTING
-        if compares or (node in compared and (node in fused or node.target in VIEWS)):
+        if node in fused or node.target in VIEWS:
+            selects = getattr(node.target, "overloadpacket", None) in _SELECTING
+            compares = node in compared or selects or node.target in _COMPARISONS
+        else:  # there is no telling what torch does, or a custom op
+            compares = node.op == "call_function" and not _NEVER_COMPARING.match(str(node.target))
+        if compares:
             compared.update(filter(_is_float, node.all_input_nodes))
     return compared
 

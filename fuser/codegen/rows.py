@@ -87,6 +87,7 @@ class RowWriter(PartWriter):
                 yield
         elif columns.chunks.is_constant and self._turns(columns) == 1 and not in_step:
             # NVRTC 13 can crash on a loop of at most one turn, if its addresses hold quotients of small numbers.
+            assert not isinstance(schedule, Fitted), "its `continue` would need a loop"
             with body.loop(chunk, f"if (const Index chunk = part; chunk < {body.text(columns.chunks)})"):
                 yield
         else:

@@ -1,5 +1,6 @@
 """Compiles CUDA C++ to machine code through CuPy's binding of NVRTC. This needs no GPU."""
 
+import logging
 import struct
 from collections.abc import Callable
 from functools import cache
@@ -17,6 +18,7 @@ from fuser.runtime.host_compiler import first_error
 _EXECUTABLE = 4  # among the flags of an ELF section
 _LOAD_GLOBAL, _SIXTEEN_BYTES = 0x181, 6  # LDG's opcode, and a value of its width
 _WIDE_PRODUCT_BY_CONSTANT = 0x825
+_LOG = logging.getLogger("fuser")
 _WHOLE_ADDRESSES = "-DFUSER_WHOLE_ADDRESSES"  # for device.cuh
 
 
@@ -71,16 +73,21 @@ def compile_cubin(source: str, architecture: int) -> bytes:
             return _compile(nvrtc, source, [*flags, _WHOLE_ADDRESSES], nvrtc.getPTX)
         repairs = {_WHOLE_ADDRESSES: may_have_wrapped_offset}
         if architecture == 90:
-            repairs["--ptxas-options=-O0"] = lambda cubin: has_miscompiled_clamp(cubin) or may_have_negated_shift(cubin)
+            repairs["--ptxas-options=-O0"] = _may_be_misoptimized
         used = flags
         code = _compile(nvrtc, source, used, nvrtc.getCUBIN)
         for flag, is_needed in repairs.items():
             if is_needed(code):
+                _LOG.info("compiling again with %s, as the machine code may hold a fault of the assembler", flag)
                 used = [*used, flag]
                 code = _compile(nvrtc, source, used, nvrtc.getCUBIN)
         return code
 
     return cached(inputs, build)
+
+
+def _may_be_misoptimized(cubin: bytes) -> bool:
+    return has_miscompiled_clamp(cubin) or may_have_negated_shift(cubin)
 
 
 def has_miscompiled_clamp(cubin: bytes) -> bool:

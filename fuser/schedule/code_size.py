@@ -20,8 +20,9 @@ def instructions_of(scalar: Scalar) -> int:
     match scalar:
         case Compute():
             cost = cost_of(scalar.op)
-            # A complex function is not inlined.
-            calls = (cost.ints, cost.ints, cost.floats, min(cost.floats, SHORT_CALL.floats))[scalar.given.kind]
+            # A complex function is a call, which adds little code. But many in a row run twice as slowly as a few.
+            as_complex = tuning.COMPLEX_INSTRUCTIONS if cost.transcendental else min(cost.floats, SHORT_CALL.floats)
+            calls = (cost.ints, cost.ints, cost.floats, as_complex)[scalar.given.kind]
             return 1 + calls * (tuning.DOUBLE_FACTOR if scalar.dtype.real is DataType.Double else 1)
         case Checked():
             return tuning.INDEX_CHECK

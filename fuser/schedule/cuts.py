@@ -30,7 +30,7 @@ from fuser.lower.opcodes import cost_of
 from fuser.options import DeviceProfile
 from fuser.schedule.durations import own_durations
 from fuser.schedule.grain import Grains
-from fuser.schedule.patterns import broadcasts, only_enlarges, repeating_axes, shown
+from fuser.schedule.patterns import broadcasts, only_enlarges, repeating_axes, reshapes, shown
 
 
 def choose_cuts(
@@ -40,6 +40,7 @@ def choose_cuts(
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
         cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
+    cuts |= _tangled_reshapes(ordered, grains)
     durations = _cut_repeated_work(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_broadcast_tables(ordered, cuts, grains, profile)
@@ -95,6 +96,16 @@ def _under_few_rows(ordered: Sequence[Prim], profile: DeviceProfile) -> set[Prim
             is_narrow = prim in under and prim not in found and not isinstance(prim, Effect)
         under.update(prim.operands if is_narrow else ())
     return found
+
+
+def _tangled_reshapes(ordered: Sequence[Prim], grains: Grains) -> set[Prim]:
+    """Those that are read in some other order than their own. Only in that can a tile transpose their memory."""
+    reordered: set[Prim] = set()
+    for prim in reversed(ordered):
+        keeps_order = isinstance(prim, Map) or (isinstance(prim, View) and reshapes(prim))
+        if prim in reordered or not keeps_order:
+            reordered.update(prim.operands)
+    return {prim for prim in ordered if prim in reordered and grains.is_tangled(prim)}
 
 
 def _launch_instructions(profile: DeviceProfile) -> int:

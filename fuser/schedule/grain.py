@@ -27,6 +27,7 @@ from fuser.lower.index import (
     product,
     unflatten,
 )
+from fuser.options import DeviceProfile
 
 
 class Digit(NamedTuple):
@@ -141,7 +142,9 @@ def _digits(dim: int, extent: Expr, divisions: Sequence[Division]) -> Iterator[D
 
 
 class Grains:
-    def __init__(self) -> None:
+    def __init__(self, profile: DeviceProfile) -> None:
+        self._tangled: set[Prim] = set()
+        self._cache_bytes = profile.cache_bytes
         self._trails: dict[Prim, tuple[Trail, ...]] = {}
         self._walks: dict[Prim, Walk] = {}
 
@@ -154,6 +157,11 @@ class Grains:
             trails = self._heaviest(prim)
             self._walks[prim] = trails[0].walk(prim.shape) if trails else Walk.row_major(prim.shape)
         return self._walks[prim]
+
+    def is_tangled(self, prim: Prim) -> bool:
+        """Whether it is a large reshape that leaves no axis along its memory. Its grain is then row-major."""
+        self._heaviest(prim)
+        return prim in self._tangled
 
     def layout(self, prim: Prim, readers: Iterable[Prim]) -> list[int]:
         """Its axes in a buffer, innermost first. `readers` are worked out from it, each from the one before.
@@ -178,8 +186,18 @@ class Grains:
                 if trail.origin not in found and len(trail.moves) <= tuning.LONGEST_TRAIL:
                     found[trail.origin] = replace(trail, count=each.count) if trail.count > each.count else trail
             ranked = sorted(found.values(), key=lambda trail: -trail.count * trail.itemsize)
+            if ranked and self._tangles(each, ranked[0]):
+                self._tangled.add(each)
+                ranked = [_dense(each)]
             self._trails[each] = tuple(ranked[: tuning.TRAILS])
         return self._trails[prim]
+
+    def _tangles(self, prim: Prim, trail: Trail) -> bool:
+        if not isinstance(prim, View) or tuning.CACHE_SHARE * trail.count * trail.itemsize <= self._cache_bytes:
+            return False
+        (operand,) = prim.operands
+        is_apart = prim.count == operand.count and trail.spacing(prim.shape) == tuning.SECTOR
+        return is_apart and replace(trail, moves=trail.moves[1:]).spacing(operand.shape) < tuning.SECTOR
 
     def _find(self, prim: Prim) -> Iterator[Trail]:
         if isinstance(prim, Source):
@@ -187,7 +205,7 @@ class Grains:
                 prim.buffer, prim.buffer.strides, prim.dtype.itemsize, prim.buffer.nbytes // prim.dtype.itemsize
             )
         elif isinstance(prim, Effect | Ragged):
-            yield Trail(prim, dense_strides(prim.shape), prim.dtype.itemsize, prim.count)
+            yield _dense(prim)
         elif isinstance(prim, View):
             yield from self._through(prim.operands[0], prim.source_index)
         elif isinstance(prim, Reduce):
@@ -200,6 +218,10 @@ class Grains:
 
     def _through(self, operand: Prim, move: Callable[[Index], Index]) -> Iterator[Trail]:
         return (replace(trail, moves=(move, *trail.moves)) for trail in self._trails[operand])
+
+
+def _dense(prim: Prim) -> Trail:
+    return Trail(prim, dense_strides(prim.shape), prim.dtype.itemsize, prim.count)
 
 
 def _with_zeros(dims: Sequence[int], index: Index) -> Index:

@@ -29,6 +29,13 @@ def broadcasts(prim: Prim) -> TypeGuard[View]:
     return isinstance(prim, View) and prim.count > prim.operands[0].count
 
 
+def reshapes(view: View) -> bool:
+    """Whether it has its operand's elements, in the same row-major order."""
+    index, (operand,) = axis_variables(view.shape), view.operands
+    is_whole = view.count == operand.count
+    return is_whole and flatten(view.source_index(index), operand.shape) == flatten(index, view.shape)
+
+
 def shown(prim: Prim, cuts: Container[Prim] = ()) -> Prim:
     """The value under a chain of views, pads and widening casts."""
     while prim not in cuts and (isinstance(prim, View) or only_enlarges(prim)):

@@ -25,6 +25,11 @@ USES = {
     "scatter": scattered,
     "median": lambda v: v.median(),
     "norm": lambda v: torch.linalg.vector_norm(v, float("inf"), dim=1),
+    "dist": lambda v: torch.dist(v, torch.ones_like(v), float("inf")),
+    "cdist": lambda v: torch.cdist(v, v.new_ones(3, 32), float("inf")).sum() + v.softmax(1)[:, 0],
+    "segments": lambda v: (
+        torch.segment_reduce(v, "max", lengths=v.new_full([8], 8).long(), unsafe=True).sum() + v.softmax(1)[:, 0]
+    ),
     "the largest few": lambda v: torch.where(v >= v.topk(12).values[:, -1:], v, 0),
 }
 

@@ -206,6 +206,7 @@ _BY_AREA = {
             "- 1 if self.peeled else 0",
             "- 1 if self.peeled and not self.start else 0",
         ),
+        ("interleaved stretches lose their ends", "parts_needed(blocks, self.stretches)", "blocks // self.stretches"),
         ("a regrouping loses its last segment", "return others", "return others[:-1]"),
     ],
     "launch": [

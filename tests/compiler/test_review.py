@@ -338,3 +338,53 @@ def test_a_gather_is_stored_if_another_would_read_its_operands_at_random(device,
     first = whole_numbers(200, 4, 9, device=device, low=0, high=3).long()
     second = whole_numbers(*picks, device=device, low=0, high=200).long()
     assert launches(body, whole_numbers(200, 4, 3, device=device), first, second) == expected
+
+
+def test_blocks_that_read_the_same_lines_start_together():
+    def interleaves(length):
+        x = torch.empty(length, 8, 2, 2).permute(3, 1, 0, 2)
+        (kernel,) = define(lambda ops, x: ops.neg(x), x).explain([x]).kernels
+        return kernel.schedule.stretches
+
+    assert [interleaves(2**20), interleaves(2**14)] == [8, 1]
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_interleaved_blocks_reach_each_element_once(device, tiled, dynamic):
+    options = Options(interleaved=True, tiled=tiled, block=32, steps=2)
+    views = [whole_numbers(length, 5, 3, 2, device=device).permute(3, 1, 0, 2) for length in (331, 1000, 2)]
+    for x in views:
+        if x is views[0] or not dynamic:
+            with FusionDefinition() as fd:
+                fd.add_output(fd.ops.neg(fd.from_pytorch(x, static_sizes=not dynamic)))
+        assert torch.equal(fd.execute([x], options=options)[0], -x)
+        assert x is views[-1] or "launch:interleaved" in fd.explain([x], options=options).features
+
+
+def test_a_small_result_does_not_choose_the_way_that_long_columns_are_read():
+    def body(ops, x, y):
+        return ops.maximum(ops.broadcast_in_dim(ops.sum(x, [0]), [6272, 2], [0]), y)
+
+    inputs = [torch.empty(shape, dtype=torch.int64) for shape in ((2673, 6272), (6272, 2))]
+    assert [kernel.schedule.kind for kernel in define(body, *inputs).explain(inputs).kernels] == ["outer"]
+
+
+@pytest.mark.parametrize(
+    "shape, use, expected",
+    [
+        ((35, 72), lambda ops, x: ops.sum(x, [1]), 2),
+        ((35, 72), lambda ops, x: ops.neg(ops.permute(x, [1, 0])), 2),
+        ((35, 72), lambda ops, x: ops.neg(ops.reshape(ops.neg(x), [-1])), 1),
+        ((60, 2, 21), lambda ops, x: ops.sum(x, [2]), 1),
+    ],
+)
+def test_a_reshape_that_tangles_its_memory_is_stored_before_it_is_reordered(device, shape, use, expected):
+    x = whole_numbers(42, 60, device=device).t()
+    assert launches(lambda ops, x: use(ops, ops.reshape(x, list(shape))), x) == expected
+
+
+def test_a_thread_makes_few_complex_calls_in_a_row():
+    x = torch.empty(1000, 4096, dtype=torch.complex64).t()
+    (kernel,) = define(lambda ops, x: ops.atan(ops.log2(x)), x).explain([x]).kernels
+    assert kernel.schedule.vector * kernel.schedule.thread_rows == 4

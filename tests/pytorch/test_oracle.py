@@ -210,7 +210,7 @@ def test_a_campaign_skips_a_list_op_that_races_on_its_device(monkeypatch):
     (inputs,) = language.make_calls(case, "cpu")
     assert language.expect(case, inputs, "cpu", None)
     monkeypatch.setattr("oracles.sampled.guard._are_parallel", bool)
-    with pytest.raises(Skip, match="the order of a list's tensors"):
+    with pytest.raises(Skip, match="a write to a list's tensor"):
         language.expect(case, inputs, "cpu", None)
 
 

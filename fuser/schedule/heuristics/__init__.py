@@ -9,7 +9,6 @@ from fuser.lower.graph import LibraryResult, Prim
 from fuser.options import BLOCK_SIZES, ROW_THREADS, STEP_COUNTS, VECTOR_WIDTHS, DeviceProfile, Options
 from fuser.schedule.accesses import Access, find_accesses
 from fuser.schedule.code_size import most_unrolled
-from fuser.schedule.heuristics.chooser import element_bytes
 from fuser.schedule.heuristics.elementwise import ElementwiseChooser
 from fuser.schedule.heuristics.inner import InnerChooser
 from fuser.schedule.heuristics.outer import OuterChooser
@@ -68,6 +67,10 @@ def _other_choices(best: Schedule) -> Iterator[tuple[str, Any]]:
         yield "vector", 1  # for stores with gaps, which no vector fills
 
 
+def _row_bytes(accesses: list[Access]) -> int:
+    return sum(each.columns * each.itemsize for each in accesses)
+
+
 def _choose(
     segment: Segment, accesses: list[Access], unrolled: int, profile: DeviceProfile, options: Options
 ) -> Schedule:
@@ -75,11 +78,9 @@ def _choose(
     if not segment.reductions and not segment.scans:
         return ElementwiseChooser(*known).schedule()
     # Of the two kinds, take the one that reads more of memory in order.
-    widest = max((each.columns for each in accesses), default=1)
-    long = [each for each in accesses if tuning.GRAIN_SHARE * each.columns >= widest]
-    along_rows = [each for each in long if 0 < each.row_step < min(each.column_step, tuning.LONGEST_STRIDE + 1)]
-    along_columns = [each for each in long if 0 < each.column_step <= min(each.row_step, tuning.LONGEST_STRIDE)]
-    kind = options.reduction or ("outer" if element_bytes(along_rows) > element_bytes(along_columns) else "inner")
+    along_rows = [each for each in accesses if 0 < each.row_step < min(each.column_step, tuning.LONGEST_STRIDE + 1)]
+    along_columns = [each for each in accesses if 0 < each.column_step <= min(each.row_step, tuning.LONGEST_STRIDE)]
+    kind = options.reduction or ("outer" if _row_bytes(along_rows) > _row_bytes(along_columns) else "inner")
     inner, outer = InnerChooser(*known), OuterChooser(*known)
     if segment.scans:
         return (outer.scan() if kind == "outer" else None) or inner.scan()

@@ -106,5 +106,5 @@ class Chooser:
 
     def _passes_again(self) -> bool:
         members = self._segment.members.values()
-        later = {each.columns.value for each in members if any(read.stage.reduction for read in each.reads)}
-        return either(self._options.persistent, any(each.columns.value in later for each in self._segment.reductions))
+        again = any(read.stage.reduction and each.columns.value > 1 for each in members for read in each.reads)
+        return either(self._options.persistent, again)

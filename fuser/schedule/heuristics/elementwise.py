@@ -114,21 +114,21 @@ class ElementwiseChooser(Chooser):
         )
 
     def _stretches(self, width: Expr, tall: int) -> int:
-        """For blocks that go along `tall` rows of that width at once, if large memory is read again too late."""
-        if self._options.interleaved is False:
-            return 1
-        accesses, rows = self._accesses, self._columns.value // width.value
-        heavy, tall = self._heavy(accesses), min(tall, rows)
-        each_element = sum(min(each.column_step * each.itemsize, tuning.SECTOR) for each in heavy)
-        far = self._profile.cache_bytes / tuning.CACHE_SHARE
-        stretches = [1]
-        for run in (run for each in (accesses if self._options.interleaved else heavy) for run in each.returns):
+        """How many a block's neighbours should be spread over, as it goes along `tall` rows of that width at once.
+
+        One, unless large memory would be read again only after it has left the cache.
+        """
+        forced, heavy, rows = self._options.interleaved, self._heavy(self._accesses), self._columns.value // width.value
+        tall, counts = min(tall, rows), [1]
+        steps = ((1 if each.transposed_at == width else each.column_step) * each.itemsize for each in heavy)
+        fetched = sum(min(step, tuning.SECTOR) for step in steps)  # bytes for each element
+        for run in (run for each in (self._accesses if forced else heavy) for run in each.returns):
             together = tall if run.value < width.value else 1
-            is_late = self._options.interleaved or together * nominal(run) * each_element > far
-            if is_late and divides(run, self._columns) and not width.value <= run.value < tall * width.value:
-                bands = parts_needed(rows, together)
-                stretches.append(bands * width.value // run.value)
-        return max(stretches)
+            is_late = tuning.CACHE_SHARE * together * nominal(run) * fetched > self._profile.cache_bytes
+            is_in_block = width.value <= run.value < tall * width.value
+            if either(forced, is_late) and divides(run, self._columns) and not is_in_block:
+                counts.append(parts_needed(rows, together) * width.value // run.value)
+        return max(counts)
 
     def _need_for_tiles(self, access: Access) -> tuple[int, float]:
         """By size, and then by how long a cache would have to keep its neighbours in memory. None gathers stores."""

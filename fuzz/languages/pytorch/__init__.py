@@ -50,8 +50,8 @@ def _expect(case: TorchCase, inputs: Sequence[Any], device: str, _: object) -> C
         return Expectation(function, inputs, as_function(case.program, "cpu")).judge
     except torch.OutOfMemoryError:
         raise
-    except UndefinedError:
-        raise Skip("torch eager's result depends on the order of a list's tensors on this device") from None
+    except UndefinedError as error:
+        raise Skip(f"torch eager gives no meaning to {error}") from None
     except RuntimeError:  # it took the case on a CPU, with every op watched
         raise Skip("torch eager refuses it on this device") from None
 

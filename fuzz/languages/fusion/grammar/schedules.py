@@ -34,6 +34,7 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
     ),
     "inline": {False: "scatter:sorted store:compare-and-swap", True: "scatter:selects"},
     "atomic_sums": {True: "store:atomic store:atomic-vector scatter:copies store:merged-in-warp"},
+    "rounded_products": {True: None},
     "wide_index": {True: "index:64-bit"},
     "reverse": {True: None},
 }
