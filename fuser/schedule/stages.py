@@ -38,6 +38,7 @@ class Stage:
     inlined: frozenset[Prim]  # all primitives that it works out or reads
     trails: tuple[Trail, ...]  # to the memory that it streams through
     walk: Walk  # over the elements that it works out, in the order of that memory
+    is_tangled: bool  # a reshape whose memory lies otherwise than `trails` say, so that it follows no other's loops
     after: tuple["Stage", ...] = ()  # what must be done before it starts, though it reads none of them
     # The stages that read the input which it updates. It may share a segment with them, if it takes care.
     overwrites: list["Stage"] = field(default_factory=list)
@@ -61,12 +62,12 @@ class Stage:
 
     @property
     def starts_segment(self) -> bool:
-        return isinstance(self.prim, Scan | LibraryResult)
+        return isinstance(self.prim, Scan | LibraryResult) or self.is_tangled
 
     @property
     def ends_launch(self) -> bool:
         """Whether only a later launch may read it."""
-        return isinstance(self.prim, Effect)
+        return isinstance(self.prim, Effect) or self.is_tangled
 
     @property
     def own_trail(self) -> Trail:
@@ -175,4 +176,5 @@ def _stage(prim: Prim, buffer: Buffer, is_output: bool, staged: dict[Prim, Stage
         frozenset(seen),
         grains.trails(_domain(prim)),
         grains.walk(_domain(prim)),
+        grains.is_tangled(prim),
     )
