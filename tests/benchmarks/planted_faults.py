@@ -123,7 +123,7 @@ _BY_AREA = {
         ("maximum loses NaN", "a > b || a != a ? a : b", "a > b ? a : b"),
         ("bfloat16 truncates", "(bits + 0x7fffu + (bits >> 16 & 1)) >> 16", "bits >> 16"),
         ("remainder 0 takes the divisor", "remainder != 0 &&", ""),
-        ("a complex logarithm near 1 is doubled", "small * small)) / 2", "small * small))"),
+        ("a complex logarithm is doubled", "(2 - square) : 0)) / 2", "(2 - square) : 0))"),
         ("complex functions miss an infinite operand", "{ return fabs(x) == infinity(); }", "{ return false; }"),
         ("double constants print 6 digits", "else repr(value)", 'else f"{value:#.6g}"'),
     ],

@@ -79,7 +79,7 @@ FUSER_COMPLEX(expm1) {
 template <class T> FUSER_INLINE T log_of_size(complex<T> z) {
   const double large = fmax(fabs(z.re), fabs(z.im)), small = fmin(fabs(z.re), fabs(z.im));  // their terms cancel
   if constexpr (sizeof(T) < sizeof(double)) {  // without a branch; `analytic` sees to squares that a float cannot hold
-    const T square = z.re * z.re + z.im * z.im, lost = (large * large - square) + small * small;
+    const T square = large * large + small * small, lost = (large * large - square) + small * small;
     return (log(square) + (square > T(0.5) && square < 2 ? lost * (2 - square) : 0)) / 2;  // about lost / square
   } else {
     const T size = hypot(z.re, z.im);
