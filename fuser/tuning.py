@@ -58,6 +58,7 @@ LARGE_SHARE = 8  # and this many times its elements would give each a block's wo
 
 # Code size, in instructions. Compile time grows faster: 64 unrolled elements of 16 sines each take NVRTC a minute.
 CODE_BUDGET = 4096  # takes NVRTC about a second, and fits the instruction cache
+COMPLEX_CALLS = 10  # of functions of a ComplexFloat use up that budget
 INDEX_CHECK, LOAD, DIVISION_BY_CONSTANT = 50, 4, 2
 DIVISION_BY_SYMBOL = 20  # as with 64-bit indices, which have no reciprocal
 DEEPEST_DIVISION = 8  # that NVRTC sees through; its time can double with each that is nested in another
@@ -107,7 +108,7 @@ STRIDED_BYTES = 128  # the most that a vector of strided loads may span
 STEP_ELEMENTS = 4  # the least that it then takes
 TILED_BYTES = 16  # for each busy thread; a smaller transposed operand is served by a cache
 FETCH = 64  # bytes; a read that misses the last cache brings in two sectors
-CACHE_SHARE = 4  # what is read again only after this share of the last cache has gone through it may have left
+CACHE_SHARE = 4  # memory stays in the last cache for sure only until this share of its size has gone through it
 TILED_SIDE = 8  # a thread takes all of a side that is shorter
 TILE_ROWS = 4  # the fewest that a thread takes, so that its transposed loads are vectors
 TURNED_SHARE = 4  # with this many times the bytes of the rest, transposed loads set a tile's shape

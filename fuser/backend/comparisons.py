@@ -18,7 +18,7 @@ from fuser.backend.views import VIEWS
 aten: Any = torch.ops.aten
 _EXTREMES = ("amax", "amin", "aminmax", "max", "min", "cummax", "cummin", "scatter_reduce", "index_reduce")
 _SELECTING = {getattr(aten, name) for name in (*_EXTREMES, "sort", "topk", "kthvalue", "median", "nanmedian", "mode")}
-_NEVER_COMPARING = re.compile(r"aten\.(\w*mm\.|\w*(convolution|attention)|sym_)")
+_NEVER_COMPARING = re.compile(r"aten\.(\w*(mm|mv|dot|_like)\.|\w*(convolution|attention)|sym_)")
 _COMPARISONS = {getattr(aten, name).Tensor for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 

@@ -229,10 +229,10 @@ class _KernelWriter:
                 if buffer.position is not None
             ),
         }
-        sizes = [f"const Index n{position} = {self._size(each.low)};" for position, each in enumerate(body.symbols)]
-        sizes += (f"const int64 {name} = {self._size(reciprocal(each.value))};" for each, name in body.divisors.items())
+        setup = [f"const Index n{position} = {self._size(each.low)};" for position, each in enumerate(body.symbols)]
+        setup += (f"const int64 {name} = {self._size(reciprocal(each.value))};" for each, name in body.divisors.items())
         if isinstance(layout, ElementwiseLayout) and layout.schedule.stretches > 1:
             stretches, length = map(self._size, (layout.stretches, layout.grid // layout.stretches))
-            sizes.append(f"block = block % unsigned({stretches}) * unsigned({length}) + block / unsigned({stretches});")
+            setup.append(f"block = block % unsigned({stretches}) * unsigned({length}) + block / unsigned({stretches});")
             self.features.add("launch:interleaved")
-        return [f"// {schedule}", f"using Index = {'int64' if wide else 'int'};", *sizes, *body.lines]
+        return [f"// {schedule}", f"using Index = {'int64' if wide else 'int'};", *setup, *body.lines]

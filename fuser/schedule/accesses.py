@@ -22,7 +22,7 @@ class Access:
 
     buffer: Buffer
     is_load: bool
-    columns: int  # of a row, at which it is made
+    columns: int  # how many in each row make it
     row_step: int  # how far it moves in its buffer for a step to the next row
     column_step: int
     runs: tuple[Expr, ...]  # it jumps at each multiple of these columns

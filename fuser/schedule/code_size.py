@@ -17,11 +17,12 @@ def most_unrolled(scalars: Iterable[Scalar]) -> int:
 
 
 def instructions_of(scalar: Scalar) -> int:
+    """A call of a complex function counts for far more than its code, as many in a row run slowly."""
     match scalar:
         case Compute():
             cost = cost_of(scalar.op)
-            # A complex function is a call, which adds little code. But many in a row run twice as slowly as a few.
-            as_complex = tuning.COMPLEX_INSTRUCTIONS if cost.transcendental else min(cost.floats, SHORT_CALL.floats)
+            is_call = cost.transcendental or scalar.op in ("sqrt", "rsqrt")
+            as_complex = tuning.CODE_BUDGET // tuning.COMPLEX_CALLS if is_call else min(cost.floats, SHORT_CALL.floats)
             calls = (cost.ints, cost.ints, cost.floats, as_complex)[scalar.given.kind]
             return 1 + calls * (tuning.DOUBLE_FACTOR if scalar.dtype.real is DataType.Double else 1)
         case Checked():

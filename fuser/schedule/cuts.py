@@ -1,6 +1,6 @@
 """Chooses the values that are computed once each, instead of wherever they are used."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
 from math import prod
@@ -10,6 +10,7 @@ from fuser import tuning
 from fuser.ir import Kind
 from fuser.lower.graph import (
     Bands,
+    Combining,
     Effect,
     Gather,
     Held,
@@ -40,7 +41,7 @@ def choose_cuts(
     cuts: set[Prim] = {prim for prim in ordered if isinstance(prim, Reduce | Scan | Statistic | Held | Effect)}
     if inline:
         cuts -= _short_reductions(ordered) - _under_few_rows(ordered, profile)
-    cuts |= _tangled_reshapes(ordered, grains)
+    cuts |= _tangled_reshapes(ordered, {*outputs, *cuts}, grains)
     durations = _cut_repeated_work(ordered, cuts, profile)
     _cut_gathered_tables(ordered, cuts, grains, profile)
     _cut_broadcast_tables(ordered, cuts, grains, profile)
@@ -98,14 +99,18 @@ def _under_few_rows(ordered: Sequence[Prim], profile: DeviceProfile) -> set[Prim
     return found
 
 
-def _tangled_reshapes(ordered: Sequence[Prim], grains: Grains) -> set[Prim]:
-    """Those that are read in some other order than their own. Only in that can a tile transpose their memory."""
-    reordered: set[Prim] = set()
+def _tangled_reshapes(ordered: Sequence[Prim], stored: set[Prim], grains: Grains) -> set[Prim]:
+    """Those of which much is read out of order. A tile can transpose one only while it is read in row-major order."""
+    read: Counter[Prim] = Counter()  # about how many elements of each
+    reordered: Counter[Prim] = Counter()
     for prim in reversed(ordered):
         keeps_order = isinstance(prim, Map) or (isinstance(prim, View) and reshapes(prim))
-        if prim in reordered or not keeps_order:
-            reordered.update(prim.operands)
-    return {prim for prim in ordered if prim in reordered and grains.is_tangled(prim)}
+        own = prim.count if prim in stored else min(read[prim], prim.count)
+        for operand in set(prim.operands):
+            taken = operand.count if isinstance(prim, Combining | Effect) else min(own, operand.count)
+            read[operand] += taken
+            reordered[operand] += min(reordered[prim], taken) if keeps_order else taken
+    return {prim for prim in ordered if tuning.GRAIN_SHARE * reordered[prim] > prim.count and grains.is_tangled(prim)}
 
 
 def _launch_instructions(profile: DeviceProfile) -> int:

@@ -28,6 +28,7 @@ from fuser.lower.index import (
     unflatten,
 )
 from fuser.options import DeviceProfile
+from fuser.schedule.patterns import reshapes
 
 
 class Digit(NamedTuple):
@@ -193,11 +194,14 @@ class Grains:
         return self._trails[prim]
 
     def _tangles(self, prim: Prim, trail: Trail) -> bool:
-        if not isinstance(prim, View) or tuning.CACHE_SHARE * trail.count * trail.itemsize <= self._cache_bytes:
+        is_large = tuning.CACHE_SHARE * trail.count * trail.itemsize > self._cache_bytes
+        is_repeated = prim.count > 2 * trail.count  # so a copy would be far larger than that memory
+        if not is_large or is_repeated or not isinstance(prim, View) or not reshapes(prim):
             return False
-        (operand,) = prim.operands
-        is_apart = prim.count == operand.count and trail.spacing(prim.shape) == tuning.SECTOR
-        return is_apart and replace(trail, moves=trail.moves[1:]).spacing(operand.shape) < tuning.SECTOR
+        if not all(extent.is_constant for extent in prim.shape):  # a symbol may hide digits that do follow the memory
+            return False
+        before = replace(trail, moves=trail.moves[1:]).spacing(prim.operands[0].shape)
+        return before < tuning.SECTOR == trail.spacing(prim.shape)
 
     def _find(self, prim: Prim) -> Iterator[Trail]:
         if isinstance(prim, Source):

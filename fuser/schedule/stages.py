@@ -38,7 +38,7 @@ class Stage:
     inlined: frozenset[Prim]  # all primitives that it works out or reads
     trails: tuple[Trail, ...]  # to the memory that it streams through
     walk: Walk  # over the elements that it works out, in the order of that memory
-    is_tangled: bool  # a reshape whose memory lies otherwise than `trails` say, so that it follows no other's loops
+    is_tangled: bool  # a reshape that needs a tile of its own, and so shares no loops with other stages
     after: tuple["Stage", ...] = ()  # what must be done before it starts, though it reads none of them
     # The stages that read the input which it updates. It may share a segment with them, if it takes care.
     overwrites: list["Stage"] = field(default_factory=list)

@@ -90,7 +90,8 @@ def _stores(write: Write, columns: Columns) -> Iterator[_Move]:
 class _Sample:
     """A few warps from all over the grid, each at one turn of a pass. A value is an array, by warp and thread.
 
-    Threads are placed as `codegen/part.py` and `rows.py` place them. A position that is data counts as 0.
+    Threads are placed as `codegen/part.py` and `rows.py` place them, but for the order of blocks.
+    A position that is data counts as 0.
     """
 
     def __init__(self, layout: Layout, columns: Columns) -> None:

@@ -61,7 +61,13 @@ def test_a_gradient_finds_the_elements_that_the_forward_pass_chose(device, name,
 
 
 @pytest.mark.parametrize(
-    "use, expected", [(lambda v: v.t().median(), True), (lambda v: (v @ v.t()).median(), False), (torch.relu, False)]
+    "use, expected",
+    [
+        (lambda v: v.t().median(), True),
+        (lambda v: (v @ v.t()).median(), False),
+        (lambda v: torch.addmv(v[:, 0], v, v[0]), False),
+        (torch.relu, False),
+    ],
 )
 def test_only_a_region_whose_result_is_compared_rounds_all_its_products(use, expected):
     regions = []

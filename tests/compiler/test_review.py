@@ -377,6 +377,7 @@ def test_a_small_result_does_not_choose_the_way_that_long_columns_are_read():
         ((35, 72), lambda ops, x: ops.neg(ops.permute(x, [1, 0])), 2),
         ((35, 72), lambda ops, x: ops.neg(ops.reshape(ops.neg(x), [-1])), 1),
         ((60, 2, 21), lambda ops, x: ops.sum(x, [2]), 1),
+        ((35, 72), lambda ops, x: ops.neg(ops.slice(ops.permute(x, [1, 0]), [0, 0], [3, 35])), 1),
     ],
 )
 def test_a_reshape_that_tangles_its_memory_is_stored_before_it_is_reordered(device, shape, use, expected):
@@ -384,7 +385,27 @@ def test_a_reshape_that_tangles_its_memory_is_stored_before_it_is_reordered(devi
     assert launches(lambda ops, x: use(ops, ops.reshape(x, list(shape))), x) == expected
 
 
-def test_a_thread_makes_few_complex_calls_in_a_row():
+def test_a_reshape_of_repeated_elements_is_not_stored():
+    x = torch.empty(2**20, 16)
+    fd = define(lambda ops, x: ops.min(ops.broadcast_in_dim(x, [2**20, 16, 3], [0, 1])), x)
+    assert [kernel.schedule.kind for kernel in fd.explain([x]).kernels] == ["inner", "inner"]
+
+
+def test_a_flattened_batch_is_not_stored_when_its_sizes_change():
+    batches = [torch.empty(n, side, side, c).permute(0, 3, 1, 2) for n, c, side in ((16, 128, 64), (24, 120, 56))]
+    fd = define(lambda ops, x: ops.sum(ops.reshape(x, [x.size(0), -1]), [1]), batches[0], static=False)
+    assert [len(fd.explain([x]).kernels) for x in batches] == [1, 1]
+
+
+@pytest.mark.parametrize("side, stretches", [(1024, 8), (64, 1)])
+def test_a_batch_shares_each_read_of_a_large_bias(side, stretches):
+    inputs = [torch.empty(batch, 12, side, side) for batch in (8, 1)]
+    (kernel,) = define(lambda ops, x, bias: ops.add(x, bias), *inputs).explain(inputs).kernels
+    assert kernel.schedule.stretches == stretches
+
+
+@pytest.mark.parametrize("first", ["log2", "sqrt"])
+def test_a_thread_makes_few_complex_calls_in_a_row(first):
     x = torch.empty(1000, 4096, dtype=torch.complex64).t()
-    (kernel,) = define(lambda ops, x: ops.atan(ops.log2(x)), x).explain([x]).kernels
+    (kernel,) = define(lambda ops, x: ops.atan(getattr(ops, first)(x)), x).explain([x]).kernels
     assert kernel.schedule.vector * kernel.schedule.thread_rows == 4

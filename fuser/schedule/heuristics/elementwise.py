@@ -120,15 +120,20 @@ class ElementwiseChooser(Chooser):
         """
         forced, heavy, rows = self._options.interleaved, self._heavy(self._accesses), self._columns.value // width.value
         tall, counts = min(tall, rows), [1]
-        steps = ((1 if each.transposed_at == width else each.column_step) * each.itemsize for each in heavy)
-        fetched = sum(min(step, tuning.SECTOR) for step in steps)  # bytes for each element
-        for run in (run for each in (self._accesses if forced else heavy) for run in each.returns):
+        gaps = ((1 if each.transposed_at == width else each.column_step) * each.itemsize for each in heavy)
+        fetched = sum(min(gap, tuning.SECTOR) for gap in gaps)  # bytes for each element
+        for run in (run for each in self._accesses for run in each.returns if forced or self._costs_again(each, run)):
             together = tall if run.value < width.value else 1
             is_late = tuning.CACHE_SHARE * together * nominal(run) * fetched > self._profile.cache_bytes
             is_in_block = width.value <= run.value < tall * width.value
             if either(forced, is_late) and divides(run, self._columns) and not is_in_block:
                 counts.append(parts_needed(rows, together) * width.value // run.value)
         return max(counts)
+
+    def _costs_again(self, access: Access, run: Expr) -> bool:
+        """Whether fetching its buffer anew for each such run would add much to what the segment moves."""
+        fetched = access.buffer.nbytes * parts_needed(self._columns.value, run.value)
+        return tuning.GRAIN_SHARE * fetched >= max(each.buffer.nbytes for each in self._accesses)
 
     def _need_for_tiles(self, access: Access) -> tuple[int, float]:
         """By size, and then by how long a cache would have to keep its neighbours in memory. None gathers stores."""
