@@ -409,3 +409,10 @@ def test_a_thread_makes_few_complex_calls_in_a_row(first):
     x = torch.empty(1000, 4096, dtype=torch.complex64).t()
     (kernel,) = define(lambda ops, x: ops.atan(getattr(ops, first)(x)), x).explain([x]).kernels
     assert kernel.schedule.vector * kernel.schedule.thread_rows == 4
+
+
+@pytest.mark.parametrize("width, threads", [(2728, 8), (2729, 16)])
+def test_a_tile_of_wide_elements_is_wider_where_rows_start_inside_sectors(width, threads):
+    x = torch.empty(width, 1024, dtype=torch.complex128).t()
+    (kernel,) = define(lambda ops, x: ops.neg(x), x).explain([x]).kernels
+    assert kernel.schedule.threads_wide == threads

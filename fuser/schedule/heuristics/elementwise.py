@@ -99,8 +99,11 @@ class ElementwiseChooser(Chooser):
             tall = power_of_two_below(self._unrolled // vector)
         # A matrix of few rows gets a tile that is wide rather than mostly empty.
         threads_tall = power_of_two_above(parts_needed(nominal(height), tall))
-        full = vector >= 4 or vector * self._stored(self._along_columns) >= VECTOR_BYTES
-        wide = max(tuning.TILE_THREADS if full or mostly_loads else WARP, tuning.SMALL_BLOCK // threads_tall)
+        stored = self._stored(self._along_columns)
+        full = vector >= 4 or vector * stored >= VECTOR_BYTES
+        # Where rows start inside sectors, two tiles each write a part of one. That tells with wide elements.
+        least = tuning.TILE_THREADS * (2 if stored >= 8 and full and width.content * stored % tuning.SECTOR else 1)
+        wide = max(least if full or mostly_loads else WARP, tuning.SMALL_BLOCK // threads_tall)
         wide = options.row_threads or min(wide, power_of_two_above(parts_needed(nominal(width), vector)))
         block = self._block(tuning.SMALL_BLOCK, wide)
         return Tiled(
