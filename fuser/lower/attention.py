@@ -15,7 +15,7 @@ from fuser import tuning
 from fuser.ir.dtypes import DataType, widen
 from fuser.lower import build
 from fuser.lower.graph import Prim
-from fuser.lower.library import torch_call
+from fuser.lower.library import for_blas, torch_call
 
 aten: Any = torch.ops.aten
 _HEAD_MULTIPLE = 8  # fused kernels take other sizes only through torch's public function, which pads them
@@ -190,7 +190,7 @@ def _fold_down(bits: Tensor, shift: int) -> Tensor:
 
 
 def _wide(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return for_blas(tensor.to(torch.promote_types(tensor.dtype, torch.float32)))
 
 
 def _aligned(tensor: Tensor) -> Tensor:

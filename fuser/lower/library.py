@@ -9,11 +9,14 @@ from torch.nn import functional
 
 from fuser import tuning
 from fuser.ir import DataType, Kind
+from fuser.ir.arguments import span
 from fuser.ir.dtypes import FLOAT8_DTYPES, working_dtype
 from fuser.lower import build
 from fuser.lower.graph import LibraryCall, LibraryResult, Prim, Store
 from fuser.lower.index import Index
 from fuser.lower.views import strided_view
+
+_BLAS_REACH = 2**31 - 1  # elements
 
 
 def torch_call(
@@ -38,9 +41,9 @@ def in_memory(prim: Prim) -> Prim:
     return prim if isinstance(prim, LibraryResult | Store) or strided_view(prim) else build.stored(prim)
 
 
-def _for_blas(factor: Tensor) -> Tensor:
-    """cuBLAS takes a stride of 32 bits, and torch passes it any."""
-    is_far = max(factor.stride(), default=0) >= 2**31 - 1
+def for_blas(factor: Tensor) -> Tensor:
+    """cuBLAS keeps strides in 32 bits, and in some kernels their multiples too. Torch passes it any."""
+    is_far = max(factor.stride(), default=0) >= _BLAS_REACH or factor.numel() < _BLAS_REACH <= span(factor)
     return factor.clone(memory_format=torch.contiguous_format) if is_far else factor
 
 
@@ -49,7 +52,7 @@ def matmul(lhs: Prim, rhs: Prim, shape: Index) -> Prim:
         return build.fill(0, lhs.dtype, shape)
 
     def run(lhs: Tensor, rhs: Tensor) -> list[Tensor]:
-        return [torch.matmul(_for_blas(lhs), _for_blas(rhs))]
+        return [torch.matmul(for_blas(lhs), for_blas(rhs))]
 
     return torch_call("matmul", run, (lhs, rhs), [(lhs.dtype, shape)])[0]
 
@@ -59,8 +62,8 @@ def linear(arg: Prim, weight: Prim, bias: Prim | None, shape: Index) -> Prim:
         return build.fill(0, arg.dtype, shape) if bias is None else build.broadcast(bias, shape)
 
     def run(arg: Tensor, weight: Tensor, *bias: Tensor) -> list[Tensor]:
-        rows = _for_blas(weight).reshape(-1, arg.shape[-1])
-        result = functional.linear(_for_blas(arg), rows, bias[0].reshape(-1) if bias else None)
+        rows = for_blas(weight).reshape(-1, arg.shape[-1])
+        result = functional.linear(for_blas(arg), rows, bias[0].reshape(-1) if bias else None)
         return [result.squeeze(-1) if weight.dim() == 1 else result]
 
     return torch_call("linear", run, (arg, weight) if bias is None else (arg, weight, bias), [(arg.dtype, shape)])[0]

@@ -6,9 +6,11 @@ import warnings
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from fuser import DataType, FusionDefinition
 from fuser.ir import DTYPES, Kind
+from fuser.ir.arguments import span
 from tests.compiler.helpers import define, run_checked, whole_numbers
 
 LAYOUTS = {
@@ -215,6 +217,24 @@ def test_a_product_of_rows_too_far_apart_for_cublas(device, stride):
 
     inputs = [far, far.t(), dense]
     assert all(torch.equal(each, dense @ dense.t()) for each in define(body, *inputs).execute(inputs))
+
+
+@pytest.mark.parametrize("op", ["linear", "matmul", "sdpfa_fwd"])
+def test_cublas_gets_no_row_whose_ends_are_too_far_apart(device, op):
+    class Reach(TorchDispatchMode):
+        def __torch_dispatch__(self, func, _types, args=(), kwargs=None):
+            if func.__name__.partition(".")[0] in ("mm", "bmm", "addmm", "mv", "addmv", "dot"):
+                spans.extend(span(each) for each in args if torch.is_tensor(each))
+            return func(*args, **(kwargs or {}))
+
+    row, near, spans = whole_numbers(1, 48, device=device), whole_numbers(2, 48, device=device), []
+    far = torch.empty_strided((1, 48), (1, 2**31 // 47 + 1), dtype=row.dtype, device=device).copy_(row)
+    others = {"linear": [near], "matmul": [near.t()], "sdpfa_fwd": [near, near]}[op]
+    fd = define(lambda ops, *given: getattr(ops, op)(*given), far, *others)
+    with Reach():
+        result = fd.execute([far, *others])[0]
+    assert spans and max(spans) < 2**31
+    torch.testing.assert_close(result, fd.execute([row, *others])[0])
 
 
 def test_precompiled_calls_need_no_compiler(monkeypatch):
