@@ -11,6 +11,7 @@ from corpus.export.literals import MOST_SPELLED, tensor_literal
 from corpus.export.scripts import assembled, device_line, drawn_text, seeded_text, timing_script
 from corpus.pytorch.case import Call, Listed, Program, TorchCase, ViewOf
 from corpus.pytorch.inputs import make_input, make_inputs
+from corpus.pytorch.operators import find_operator
 from corpus.pytorch.settings import compile_keywords
 from corpus.pytorch.source import as_function, function_text
 from corpus.pytorch.validity import check_case
@@ -50,6 +51,8 @@ def as_repro(entry: Entry) -> str:
         f"torch.set_num_threads({dict(case.settings).get('threads', 1)})  # CPU kernels are generated for that many",
         f"compiled = torch.compile(model, {', '.join(f'{name}={text}' for name, text in keywords.items())})",
     ]
+    if any(find_operator(node.op).family == "convolution" for node in case.program.nodes):
+        steps.insert(0, "torch.backends.cudnn.allow_tf32 = False  # or cuDNN may round one side's operands alone")
     functions = [model := function_text(case.program)]
     imports = "\n".join(filter(None, ["import torch.nn.functional as F" * (" F." in model), imports]))
     for number, call in enumerate(case.calls, 1):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -93,6 +94,17 @@ def _unsupported(what: str) -> Skip:
     return Skip(f"the target does not support {what}")
 
 
+@contextmanager
+def _convolutions_in_float32() -> Iterator[None]:
+    """By default cuDNN may use TF32, and whether it does depends even on where an operand lies."""
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as restored:
+        if cudnn.conv.fp32_precision == "tf32":
+            cudnn.allow_tf32 = False
+            restored.callback(setattr, cudnn, "allow_tf32", True)
+        yield
+
+
 def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
     """With `expects_error`, the case passes only if the target refuses it cleanly. Raises only ToolchainError.
 
@@ -152,6 +164,8 @@ def _run(target: Target, case: Case, expects_error: bool, watcher: Watcher) -> O
         if timed and (reason := target.untimeable()):
             raise Skip(reason)
         on_device.enter_context(sharing.shared(target.device))
+        if not timed:
+            on_device.enter_context(_convolutions_in_float32())
         calls = language.make_calls(case, target.device)
         if not expects_error:
             language.check_calls(case, calls)

@@ -3,18 +3,22 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
+from corpus.case import TensorRecipe, Values
 from corpus.entry import Entry
 from corpus.pytorch.case import Node
 from corpus.pytorch.repro import as_repro
 from corpus.store import read_entry, write_entry
+from fuser import DataType
 from fuzz.cli import main
 from fuzz.errors import MissingTargetError
 from fuzz.targets import load_target
+from fuzz.targets.compiled import CompiledTarget
 from fuzz.workers.runner import run_case
 from tests.campaign.helpers import ROOT, chain
 from tests.pytorch.helpers import W, X, Y, Z, case_of, doubled
@@ -125,3 +129,22 @@ def test_a_repro_passes_where_only_rounding_and_ties_differ():
     script = as_repro(Entry(case, "compile:aot_eager_decomp_partition"))
     assert "correct compilers may differ" in script and "dynamic=True" in script
     exec(script.replace("torch.set_num_threads(1)", ""), {})
+
+
+def test_convolutions_are_judged_without_tf32(device):
+    seen = []
+
+    def watching(module, _):
+        return lambda *inputs: seen.append(torch.backends.cudnn.conv.fp32_precision) or module(*inputs)
+
+    # Off a boundary, these weights get a float32 kernel of cuDNN's. Their copy in a CUDA graph could get one in TF32.
+    weights = TensorRecipe(
+        dtype=DataType.Float, shape=(2, 2, 1), strides=(2, 1, 1), offset=1, values=Values(kind="normal")
+    )
+    case = case_of([Node("conv1d", (X, Y), results=Z)], [Z], torch.ones(2, 13), torch.ones(2, 2, 1))
+    case = replace(case, calls=((case.calls[0][0], weights),))
+    assert run_case(CompiledTarget(watching, device), case).passed
+    assert seen and "tf32" not in seen and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    replayed = replace(case, calls=case.calls * 3, settings=(("cuda_graphs", True),))
+    assert run_case(load_target("fuser-backend", device), replayed).passed
+    assert "allow_tf32 = False" in as_repro(Entry(case, target="inductor"))
