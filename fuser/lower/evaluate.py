@@ -20,7 +20,8 @@ class Evaluator:
     """Turns elements of primitives into scalars. It stops at `staged` primitives, and asks `read` for those.
 
     Wherever the predicate holds, the index is inside the primitive's shape. Elsewhere the value is unused: it
-    may be anything, but computing it touches no memory out of bounds and reports nothing.
+    may be anything, but computing it touches no memory out of bounds and reports nothing. A bad position is
+    reported only where `trusted` says that it can be believed.
     """
 
     def __init__(
@@ -29,8 +30,9 @@ class Evaluator:
         lanes: Lanes,
         staged: Container[Prim],
         read: Callable[[Prim, Index, Predicate], Scalar],
+        trusted: Callable[[Scalar], Predicate] = lambda _: ALWAYS,
     ) -> None:
-        self._pool, self._lanes, self._staged, self._read = pool, lanes, staged, read
+        self._pool, self._lanes, self._staged, self._read, self._trusted = pool, lanes, staged, read, trusted
         self._known: dict[tuple[Prim, Index, Predicate], Scalar] = {}
 
     def element(self, prim: Prim, index: Index, predicate: Predicate) -> Scalar:
@@ -128,7 +130,8 @@ class Evaluator:
         pool, good = self._pool, None
         checked = position = self.element(prim.operands[1], index, predicate)
         if prim.label is not None:
-            checked = pool.make(Checked, position, extent, predicate, prim.label)
+            reports = Predicate(predicate.bounds + self._trusted(position).beyond(predicate).bounds)
+            checked = pool.make(Checked, position, extent, reports, prim.label)
             good = pool.make(Compute, DataType.Bool, "eq", checked, position)
         at = ZERO if extent.value == 1 else pool.make(DataIndex, checked, extent.value).expr
         return with_item(index, prim.dim, at), good

@@ -12,7 +12,7 @@ from fuser.lower.evaluate import Evaluator
 from fuser.lower.graph import Buffer, Prim, Reduce, Scan, Scatter
 from fuser.lower.index import ONE, ZERO, Expr, Index
 from fuser.lower.opcodes import Own
-from fuser.lower.predicate import Predicate
+from fuser.lower.predicate import ALWAYS, Predicate
 from fuser.lower.scalars import Compute, Reduced, Scalar, ScalarPool
 from fuser.schedule.holding import Holder, InRegisters, InShared, loads_in
 from fuser.schedule.kinds import ByRows, Schedule
@@ -119,6 +119,7 @@ class Loops:
         self.layout = layout_of(segment, schedule)
         self.after_band: list[Pass] = []  # these store the totals of the column folds
         self._segment, self._staged = segment, staged
+        self._updated = {stage.buffer for stage in segment.members if stage.updates}
         self._pool = ScalarPool()
         self._values: dict[tuple[Stage, Columns], Scalar] = {}
         self._passes: dict[tuple[int, Columns], Pass] = {}
@@ -198,7 +199,12 @@ class Loops:
                 return self._pool.make(Compute, prim.dtype, Own.UNWANTED, predicate)
             return self._values.get((source, columns)) or self._values[source, self.layout.columns(ONE)]
 
-        return Evaluator(self._pool, lanes, self._staged, read)
+        def trusted(position: Scalar) -> Predicate:
+            """Threads that do not update an element may load it too, and find the new value there."""
+            changes = self._updated and any(each.buffer in self._updated for each in loads_in([position]))
+            return self.layout.valid(columns) if changes else ALWAYS
+
+        return Evaluator(self._pool, lanes, self._staged, read, trusted)
 
     def _wanted(self, columns: Columns) -> Predicate:
         """Every thread of a row computes the row's own values, though only the first stores them."""

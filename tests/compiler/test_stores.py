@@ -156,6 +156,38 @@ def test_a_later_pass_sees_the_old_row(device):
     torch.testing.assert_close([x, y], expected)
 
 
+@pytest.mark.parametrize("shape", [(1,), (4,), (1, 8), (5,), (300,)], ids=str)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_positions_that_are_overwritten_are_checked_as_they_were(device, shape, reverse):
+    def body(ops, at, table):
+        return {0: ops.reshape(ops.index_select(table, ops.reshape(at, [-1]), 0), shape)}
+
+    at = whole_numbers(*shape, device=device, dtype=torch.int64, low=0, high=3)
+    table = torch.tensor([70, 80, 90], device=device)
+    inputs = [at, table]
+    expected, fd, options = table[at], updating(body, *inputs), Options(reverse=reverse, vector=4, block=128)
+    fd.execute(inputs, options=options)
+    fuser.synchronize()
+    assert torch.equal(at, expected)
+    with pytest.raises(fuser.BadIndexError, match=r"got [789]0"):
+        fd.execute(inputs, options=options)
+        fuser.synchronize()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("rows", [1, 16])
+def test_a_rows_position_is_checked_by_the_thread_that_overwrites_it(device, rows, reverse):
+    def body(ops, at, table, x):
+        return {0: ops.add(ops.index_select(table, at, 0), ops.sum(x, [1]))}
+
+    at, table = torch.arange(rows, device=device) % 3, torch.tensor([70, 80, 90], device=device)
+    x = whole_numbers(rows, 2000, device=device, dtype=torch.int64, low=0)
+    inputs, expected = [at, table, x], table[at] + x.sum(1)
+    updating(body, *inputs).execute(inputs, options=Options(reverse=reverse))
+    fuser.synchronize()
+    assert torch.equal(at, expected)
+
+
 def test_autotuning_times_each_call_on_the_inputs_as_given(device):
     def body(ops, cache, at, x):
         return {0: ops.scatter_add(cache, at, x, 0), 1: ops.add(at, 16), None: ops.sum(x, [1])}
