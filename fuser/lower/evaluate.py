@@ -130,8 +130,7 @@ class Evaluator:
         pool, good = self._pool, None
         checked = position = self.element(prim.operands[1], index, predicate)
         if prim.label is not None:
-            reports = Predicate(predicate.bounds + self._trusted(position).beyond(predicate).bounds)
-            checked = pool.make(Checked, position, extent, reports, prim.label)
+            checked = pool.make(Checked, position, extent, predicate & self._trusted(position), prim.label)
             good = pool.make(Compute, DataType.Bool, "eq", checked, position)
         at = ZERO if extent.value == 1 else pool.make(DataIndex, checked, extent.value).expr
         return with_item(index, prim.dim, at), good

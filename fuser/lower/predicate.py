@@ -18,6 +18,10 @@ class Predicate:
     def variables(self) -> frozenset[Var]:
         return frozenset[Var]().union(*(bound.variables for bound in self.bounds))
 
+    def __and__(self, other: Predicate) -> Predicate:
+        """Both, with their bounds as they are written, so that `beyond` still finds those of either."""
+        return Predicate(self.bounds + other.beyond(self).bounds)
+
     def requiring(self, bound: Expr) -> Predicate:
         """This, and `bound` >= 0."""
         if bound.low >= 0 or self == NEVER:

@@ -155,7 +155,7 @@ class Layout:
         )
 
     def valid(self, columns: Columns) -> Predicate:
-        return Predicate(self.row_valid.bounds + columns.valid.bounds)
+        return self.row_valid & columns.valid
 
 
 class ElementwiseLayout(Layout):
@@ -205,7 +205,7 @@ class _TiledLayout(ElementwiseLayout):
         tile, thread = divmod(chunk.expr, schedule.block)
         row, row_valid = rows.at(tile // tiles_wide * tall + thread // wide)
         column, column_valid = columns.at(tile % tiles_wide * wide + thread % wide)
-        valid = Predicate(row_valid.bounds + column_valid.bounds)
+        valid = row_valid & column_valid
         self._columns[elements.value] = Columns(chunk, chunks, 1, columns.lane, row * width + column, valid, rows.lane)
 
 

@@ -235,4 +235,4 @@ class Loops:
         during.column_folds.append(Fold(stage.reduction, self._element(member, columns), layout.row_valid, total))
         index = (layout.slot.expr, *member.locate(ZERO, columns.index)[2:])
         self.after_band.append(Pass(columns))
-        self.after_band[-1].write(stage, index, Predicate(layout.slot_valid.bounds + columns.valid.bounds), total)
+        self.after_band[-1].write(stage, index, layout.slot_valid & columns.valid, total)
