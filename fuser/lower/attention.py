@@ -20,6 +20,7 @@ from fuser.lower.library import for_blas, torch_call
 aten: Any = torch.ops.aten
 _HEAD_MULTIPLE = 8  # fused kernels take other sizes only through torch's public function, which pads them
 _ROW_MULTIPLE = 32  # the memory-efficient kernel pads the log-sum-exp to this
+_WIDEST_HEAD = 65536  # torch has no kernel for a wider one, but chooses the memory-efficient one all the same
 _SPLITMIX = [each - 2**64 for each in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]  # signed
 
 
@@ -38,7 +39,7 @@ class Attention:
                 factors, settings = map(_aligned, (query, key, value)), (self.dropout, self.causal)
                 made = aten._scaled_dot_product_flash_attention(*factors, *settings, scale=self.scale)
                 return made[0], made[1], *made[6].view(torch.int64).unbind()
-        elif _gains_by_fusing(query, key) and not _has_tiny_heads(query, key):
+        elif _gains_by_fusing(query, key, value) and not _has_tiny_heads(query, key):
             query, key, value = map(_aligned, (query, key, value))
             if results := self._fused(query, key, value, None if bias is None else _aligned(bias)):
                 return results
@@ -64,12 +65,15 @@ class Attention:
 
     def _plain(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Sequence[Tensor]:
         scores = self._scores(_wide(query), _wide(key))
-        # A query with no key left gets zeros, as from the fused kernels.
-        weights = scores.softmax(-1) if bias is None else aten._safe_softmax(scores.add_(bias), -1)
+        scores = scores if bias is None else scores.add_(bias)
         state = torch.randint(2**62, (2,), device=query.device).unbind() if self.replays else ()
-        weights = weights * self._survivors(weights, *state) if state else functional.dropout(weights, self.dropout)
-        output = (weights @ _wide(value)).to(query.dtype)
-        return (output, scores.logsumexp(-1), *state) if self.normalizes or state else (output,)
+        normalizer = [scores.logsumexp(-1)] if self.normalizes or state else []
+        # A query with no key left gets zeros, as from the fused kernels. Its log-sum-exp shows it without another pass.
+        weights = scores.softmax(-1) if bias is None or normalizer else aten._safe_softmax(scores, -1)
+        if bias is not None and normalizer:
+            weights.masked_fill_(normalizer[0].isneginf()[..., None], 0)
+        weights = self._dropped(weights, *state) if state else functional.dropout(weights, self.dropout)
+        return (weights @ _wide(value)).to(query.dtype), *normalizer, *state
 
     def gradients(self, *operands: Tensor) -> Sequence[Tensor]:
         """Takes the tensors of `sdpfa_bwd`, in its order; the seed and offset only with dropout."""
@@ -83,13 +87,13 @@ class Attention:
                 *tensors, *lengths, self.dropout, self.causal, *[pair.view(torch.uint64)] * 2, scale=self.scale
             )
             return found
-        fuses = query.is_cuda and not state and not tiny and _gains_by_fusing(query, key)
+        fuses = query.is_cuda and not state and not tiny and _gains_by_fusing(query, key, value)
         if fuses and (found := self._efficient_gradients(*map(_aligned, operands[:5]), normalizer)):
             return found
         dtype = query.dtype
         incoming, query, key, value, output = map(_wide, operands[:5])
         weights = self._scores(query, key).sub_(normalizer[..., None]).exp_()
-        kept = weights * self._survivors(weights, *state) if state else weights
+        kept = self._dropped(weights, *state) if state else weights
         of_scores = (incoming @ value.mT).mul_(kept).sub_(weights * (incoming * output).sum(-1, keepdim=True))
         of_scores.mul_(self.scale)
         return [each.to(dtype) for each in (of_scores @ key, of_scores.mT @ query, kept.mT @ incoming)]
@@ -128,15 +132,16 @@ class Attention:
             scores.masked_fill_(torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).triu_(1), -inf)
         return scores
 
-    def _survivors(self, weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
-        """What dropout multiplies each weight by. To seed a generator instead, the host would wait for the device."""
+    def _dropped(self, weights: Tensor, seed: Tensor, offset: Tensor) -> Tensor:
+        """The weights after dropout. To seed a generator instead, the host would wait for the device."""
         words = -(-weights.numel() // 4)  # each draws for four weights
         bits = torch.arange(words, device=weights.device).add_(offset).mul_(_SPLITMIX[0]).add_(seed)
         for shift, factor in zip((30, 27), _SPLITMIX[1:], strict=True):
             _fold_down(bits, shift).mul_(factor)
         draws = _fold_down(bits, 31).view(torch.int16)[: weights.numel()].view(weights.shape)
         kept = draws >= int(self.dropout * 2**16) - 2**15
-        return kept.to(weights.dtype).div_(1 - self.dropout)
+        dropped: Tensor = aten.native_dropout_backward(weights, kept, 1 / (1 - self.dropout))  # in one pass
+        return dropped
 
 
 def attend(
@@ -171,9 +176,11 @@ def attention_gradients(operands: Sequence[Prim], attention: Attention) -> tuple
     return torch_call("attention_backward", attention.gradients, operands, results)
 
 
-def _gains_by_fusing(query: Tensor, key: Tensor) -> bool:
+def _gains_by_fusing(query: Tensor, key: Tensor, value: Tensor) -> bool:
     """Fusing saves only the trips of the scores, and for 16 bits a widening. Without those, matmuls are faster."""
-    return query.dim() == 4 and (min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4)
+    if query.dim() != 4 or max(query.shape[-1], value.shape[-1]) > _WIDEST_HEAD:
+        return False
+    return min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4
 
 
 def _has_tiny_heads(query: Tensor, key: Tensor, backward: bool = False) -> bool:

@@ -154,3 +154,23 @@ def test_very_many_tiny_heads_take_no_fused_kernel(device, causal):
     called = {event.name for event in profiler.events()}
     assert "aten::bmm" in called and not any("scaled_dot_product" in name for name in called)
     assert_autograds(gradients, inputs, causal, 0.25)
+
+
+@pytest.mark.parametrize("widths", [(65536, 65536), (65544, 65544), (8, 65544), (65544, 8)])
+def test_a_head_may_be_wider_than_any_fused_kernel(device, widths):
+    _, query, key, _ = operands((1, 1), 2, 3, widths[0], torch.float16, device)
+    incoming, _, _, value = operands((1, 1), 2, 3, widths[1], torch.float16, device)
+    inputs, scale = [incoming, query, key, value], widths[0] ** -0.5
+    saved = define(lambda ops, *given: ops.sdpfa_fwd(*given), *inputs[1:]).execute(inputs[1:])
+    gradients = define(backward(None, None, None), *inputs, *saved).execute([*inputs, *saved])
+    assert_autograds(gradients, inputs, False, scale)
+
+
+@pytest.mark.parametrize("results", [1, 2])
+def test_a_query_with_no_key_left_gets_zeros(device, results):
+    inputs = operands((), 3, 4, 5, torch.float32, device)[1:]
+    bias = torch.tensor([[0.0], [-torch.inf], [torch.nan]], device=device).expand(3, 4)
+    fd = define(lambda ops, *given: ops.sdpfa_fwd(*given)[:results], *inputs, bias)
+    expected = torch.nn.functional.scaled_dot_product_attention(*inputs)
+    expected[1], expected[2] = 0, torch.nan
+    torch.testing.assert_close(fd.execute([*inputs, bias])[0], expected, equal_nan=True)
