@@ -38,24 +38,34 @@ def new_key(after: tuple[Prim, ...]) -> tuple[Prim, ...]:
     return tuple(Key(DataType.Int, (), (), call, number, after=after) for number in range(2))
 
 
-def _unit(shape: Index, stream: Stream, half: Own, dtype: DataType) -> Prim:
-    """From 0 to just below 1, with as many random digits as `dtype` holds."""
-    position = Coordinate(DataType.Int, shape, (), lambda index: flatten(index, shape))
-    if half is Own.RANDOM_WORD:
-        words = build.fill(_PHILOX_WORDS, DataType.Int)
-        place = (apply("div", position, words), apply("mod", position, words))
-        bits = build.elementwise(Own.RANDOM_WORD, DataType.Int, shape, (*stream, *place))
-    else:
-        bits = build.elementwise(half, DataType.Int, shape, (*stream, position))
-    return build.elementwise(Own.UNIT_INTERVAL, dtype, shape, (bits,))
+def _shares_blocks(stream: Stream, working: DataType) -> bool:
+    """Four Floats share a block; but not under a key that the program gives, whose values stay the same for good."""
+    return working is DataType.Float and isinstance(stream[0], Key)
+
+
+def _positions(shape: Index) -> Prim:
+    return Coordinate(DataType.Int, shape, (), lambda index: flatten(index, shape))
+
+
+def _divmod(number: Prim, divisor: int) -> tuple[Prim, Prim]:
+    by = build.fill(divisor, DataType.Int)
+    return apply("div", number, by), apply("mod", number, by)
+
+
+def _unit(stream: Stream, part: Own, place: Sequence[Prim], dtype: DataType) -> Prim:
+    """From 0 to just below 1, with as many random digits as `dtype` holds. `place` is a block, and perhaps a word."""
+    bits = build.elementwise(part, DataType.Int, place[0].shape, (*stream, *place))
+    return build.elementwise(Own.UNIT_INTERVAL, dtype, bits.shape, (bits,))
 
 
 def uniform(shape: Index, stream: Stream, low: Prim, high: Prim, dtype: DataType) -> Prim:
     working = widen(dtype)
     low, high = (build.cast(build.cast(end, dtype), working) for end in (low, high))
-    # Four Floats share a block; but not under a key that the program gives, whose values stay the same for good.
-    half = Own.RANDOM_WORD if working is DataType.Float and isinstance(stream[0], Key) else Own.RANDOM_LOW
-    drawn = apply("add", apply("mul", _unit(shape, stream, half, working), apply("sub", high, low)), low)
+    if _shares_blocks(stream, working):
+        unit = _unit(stream, Own.RANDOM_WORD, _divmod(_positions(shape), _PHILOX_WORDS), working)
+    else:
+        unit = _unit(stream, Own.RANDOM_LOW, [_positions(shape)], working)
+    drawn = apply("add", apply("mul", unit, apply("sub", high, low)), low)
     # Rounding may reach the upper end, which is left out. As in torch, such a value wraps round.
     rounded = build.cast(build.cast(drawn, dtype), working)
     wraps = apply("logical_and", apply("ge", rounded, high), apply("lt", low, high))
@@ -64,8 +74,16 @@ def uniform(shape: Index, stream: Stream, low: Prim, high: Prim, dtype: DataType
 
 def normal(shape: Index, stream: Stream, mean: Prim, deviation: Prim, dtype: DataType) -> Prim:
     """By Box and Muller's transform."""
-    working = widen(dtype)
-    first, second = (_unit(shape, stream, half, working) for half in (Own.RANDOM_LOW, Own.RANDOM_HIGH))
+    working, position = widen(dtype), _positions(shape)
+    if _shares_blocks(stream, working):  # neighbours share a radius, at angles a quarter of a turn apart
+        block, word = _divmod(position, _PHILOX_WORDS)
+        pair, is_odd = _divmod(word, 2)
+        even = apply("add", pair, pair)
+        odd = apply("add", even, build.fill(1, DataType.Int))
+        first, second = (_unit(stream, Own.RANDOM_WORD, (block, each), working) for each in (even, odd))
+        second = apply("sub", second, apply("mul", build.cast(is_odd, working), build.fill(0.25, working)))
+    else:
+        first, second = (_unit(stream, half, [position], working) for half in (Own.RANDOM_LOW, Own.RANDOM_HIGH))
     logarithm = apply("log", apply("sub", build.fill(1, working), first, shape=shape))
     radius = apply("sqrt", apply("mul", logarithm, build.fill(-2, working)))
     standard = apply("mul", radius, apply("cos", apply("mul", second, build.fill(tau, working))))

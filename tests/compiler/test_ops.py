@@ -128,6 +128,19 @@ def test_random_ops_follow_torchs_generator_unless_given_a_key(dtype, device):
     assert correlations.fill_diagonal_(0).abs().max() < 0.08
 
 
+@pytest.mark.parametrize("shape", [(8192, 4), (32768 // 7, 7)])
+def test_normal_values_that_share_a_block_are_independent(device, shape):
+    x = torch.empty(shape, device=device)
+    fd = define(lambda ops, x: ops.randn_like(x), x)
+    with torch.random.fork_rng():
+        torch.manual_seed(1)
+        drawn = run_checked(fd, [x])[0].flatten()[:32760].double().view(-1, 4).T
+    moments = torch.stack([(drawn**power).mean(1) for power in (1, 2, 4)], 1)
+    torch.testing.assert_close(moments, drawn.new_tensor([0, 1, 3]).expand(4, 3), atol=0.05, rtol=0.1)
+    assert torch.cat([drawn, drawn**2]).corrcoef().fill_diagonal_(0).abs().max() < 0.08
+    assert "philox_word" in fd.explain([x]).kernels[0].source
+
+
 def test_torch_segments_match_torch(device):
     generator = torch.Generator().manual_seed(0)
     x, weight, bias = (torch.randn(shape, generator=generator).to(device) for shape in ((2, 2, 6, 8), (3, 8), (3,)))
