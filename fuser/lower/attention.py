@@ -197,6 +197,7 @@ def _fold_down(bits: Tensor, shift: int) -> Tensor:
 
 
 def _wide(tensor: Tensor) -> Tensor:
+    """Ready to be a factor of a matmul, in at least 32 bits."""
     return for_blas(tensor.to(torch.promote_types(tensor.dtype, torch.float32)))
 
 

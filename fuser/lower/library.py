@@ -43,8 +43,15 @@ def in_memory(prim: Prim) -> Prim:
 
 def for_blas(factor: Tensor) -> Tensor:
     """cuBLAS keeps strides in 32 bits, and in some kernels their multiples too. Torch passes it any."""
-    is_far = max(factor.stride(), default=0) >= _BLAS_REACH or factor.numel() < _BLAS_REACH <= span(factor)
-    return factor.clone(memory_format=torch.contiguous_format) if is_far else factor
+    if max((*factor.stride(), span(factor))) < _BLAS_REACH or not factor.numel():
+        return factor
+    distinct = factor[tuple(slice(None if stride else 1) for stride in factor.stride())]
+    matrix = distinct.squeeze()
+    matrix = matrix[(0,) * (matrix.dim() - 2)]  # the steps between the matrices of a batch have 64 bits
+    has_gaps = matrix.numel() < span(matrix) and distinct.numel() < _BLAS_REACH
+    if has_gaps or max(factor.stride()) >= _BLAS_REACH:
+        return distinct.clone(memory_format=torch.contiguous_format).expand_as(factor)
+    return factor
 
 
 def matmul(lhs: Prim, rhs: Prim, shape: Index) -> Prim:

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fuser import DataType, FusionDefinition
 from fuser.ir import DTYPES, Kind
 from fuser.ir.arguments import span
+from fuser.lower.library import for_blas
 from tests.compiler.helpers import define, run_checked, whole_numbers
 
 LAYOUTS = {
@@ -235,6 +236,25 @@ def test_cublas_gets_no_row_whose_ends_are_too_far_apart(device, op):
         result = fd.execute([far, *others])[0]
     assert spans and max(spans) < 2**31
     torch.testing.assert_close(result, fd.execute([row, *others])[0])
+
+
+@pytest.mark.parametrize("columns", [1, 5, 64])
+@pytest.mark.parametrize("sizes", [(2, 48), (33, 7), (64, 64)])
+def test_cublas_takes_a_far_batch_of_dense_matrices(device, sizes, columns):
+    dense = whole_numbers(5, *sizes, device=device).bfloat16()
+    far = torch.empty_strided(dense.shape, (2**29 + 8, sizes[1], 1), dtype=dense.dtype, device=device).copy_(dense)
+    other = whole_numbers(5, sizes[1], columns, device=device).bfloat16()
+    fd = define(lambda ops, x, y, z: (ops.matmul(x, y), ops.matmul(x, z)), far, other, other[0])
+    torch.testing.assert_close(fd.execute([far, other, other[0]]), [dense @ other, dense @ other[0]])
+
+
+def test_only_far_matrices_with_gaps_are_copied_for_cublas():
+    cache = torch.empty(64, 32, 16384, 128, device="meta")[:, :, :4096]
+    assert for_blas(cache) is cache
+    rows = torch.empty_strided((48, 1, 8), (2**26, 8, 1), device="meta")  # `linear` folds them into one matrix
+    assert span(for_blas(rows)) == 48 * 8
+    repeated = torch.empty_strided((2**26, 48), (0, 2**26), device="meta")
+    assert (for_blas(repeated).shape, span(for_blas(repeated))) == (repeated.shape, 48)
 
 
 def test_precompiled_calls_need_no_compiler(monkeypatch):
