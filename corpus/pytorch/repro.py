@@ -38,6 +38,10 @@ _SHARING = """\
 _REQUIRES_GRAD = "    requires_grad = [each.requires_grad for each in outputs + inputs if torch.is_tensor(each)]\n"
 
 
+def convolves(case: TorchCase) -> bool:
+    return any(find_operator(node.op).family == "convolution" for node in case.program.nodes)
+
+
 def as_repro(entry: Entry) -> str:
     """It holds the entry's backend against eager, as the oracle does. Raises FusionError if it is invalid."""
     case: TorchCase = entry.case
@@ -51,7 +55,7 @@ def as_repro(entry: Entry) -> str:
         f"torch.set_num_threads({dict(case.settings).get('threads', 1)})  # CPU kernels are generated for that many",
         f"compiled = torch.compile(model, {', '.join(f'{name}={text}' for name, text in keywords.items())})",
     ]
-    if any(find_operator(node.op).family == "convolution" for node in case.program.nodes):
+    if convolves(case):
         steps.insert(0, "torch.backends.cudnn.allow_tf32 = False  # or cuDNN may round one side's operands alone")
     functions = [model := function_text(case.program)]
     imports = "\n".join(filter(None, ["import torch.nn.functional as F" * (" F." in model), imports]))

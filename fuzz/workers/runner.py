@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -94,15 +94,14 @@ def _unsupported(what: str) -> Skip:
     return Skip(f"the target does not support {what}")
 
 
-@contextmanager
-def _convolutions_in_float32() -> Iterator[None]:
+def _convolutions_in_float32() -> AbstractContextManager[None]:
     """By default cuDNN may use TF32, and whether it does depends even on where an operand lies."""
     cudnn: Any = torch.backends.cudnn
-    with ExitStack() as restored:
-        if cudnn.conv.fp32_precision == "tf32":
-            cudnn.allow_tf32 = False
-            restored.callback(setattr, cudnn, "allow_tf32", True)
-        yield
+    if cudnn.conv.fp32_precision != "tf32":
+        return nullcontext()
+    kept = dict.fromkeys(("enabled", "benchmark", "benchmark_limit", "deterministic"))  # None leaves a flag alone
+    flags: AbstractContextManager[None] = cudnn.flags(**kept, allow_tf32=False, fp32_precision="ieee")
+    return flags
 
 
 def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
@@ -164,7 +163,7 @@ def _run(target: Target, case: Case, expects_error: bool, watcher: Watcher) -> O
         if timed and (reason := target.untimeable()):
             raise Skip(reason)
         on_device.enter_context(sharing.shared(target.device))
-        if not timed:
+        if not timed and language.convolves(case):
             on_device.enter_context(_convolutions_in_float32())
         calls = language.make_calls(case, target.device)
         if not expects_error:

@@ -131,7 +131,12 @@ def test_a_repro_passes_where_only_rounding_and_ties_differ():
     exec(script.replace("torch.set_num_threads(1)", ""), {})
 
 
-def test_convolutions_are_judged_without_tf32(device):
+@pytest.mark.parametrize("setting", ["default", "asked for", "frozen"])
+def test_convolutions_are_judged_without_tf32(device, monkeypatch, setting):
+    if setting == "asked for":
+        monkeypatch.setattr(torch.backends.cudnn, "fp32_precision", "tf32")
+    if setting == "frozen":  # as importing torch's own test helpers leaves them
+        monkeypatch.setitem(torch.backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", False)
     seen = []
 
     def watching(module, _):

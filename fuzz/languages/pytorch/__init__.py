@@ -11,7 +11,7 @@ from corpus.export.issue import as_issue
 from corpus.large import make_large
 from corpus.pytorch.case import TorchCase
 from corpus.pytorch.inputs import make_inputs
-from corpus.pytorch.repro import as_repro
+from corpus.pytorch.repro import as_repro, convolves
 from corpus.pytorch.source import as_function, function_text
 from corpus.pytorch.validity import check_case
 from corpus.recipes import make_tensor
@@ -72,6 +72,7 @@ TORCH: Language[TorchCase, TorchLimits] = Language(
     expect=_expect,
     signature=features.signature,
     is_timed=lambda case: case.timed,
+    convolves=convolves,
     eager=lambda case, device: with_backward(as_function(case.program, device)),
     candidate=shrinking.candidate,
     passes=shrinking.PASSES,
