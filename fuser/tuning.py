@@ -21,7 +21,7 @@ SORTED_KEY = 48  # this many elements for each position to sort,
 SORT_WAVES = 4  # and beyond that enough elements for this many blocks on each multiprocessor, which pays for the sort
 
 # Following memory's order.
-GRAIN_SHARE = 4  # an operand with less than this share of a value's elements is served by a cache
+GRAIN_SHARE = 4  # less than this share of a value is minor: a cache serves such an operand, or such a rereading
 TRAILS, LONGEST_TRAIL = 4, 32  # the operands followed, and through how many views; these keep planning linear
 LARGE_FOR_GRAIN = 32  # order matters if this many times the elements would give each multiprocessor a block's worth
 SHORT_STRIDE = 4  # with steps up to this long, neighbouring threads still share sectors

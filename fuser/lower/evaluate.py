@@ -20,8 +20,9 @@ class Evaluator:
     """Turns elements of primitives into scalars. It stops at `staged` primitives, and asks `read` for those.
 
     Wherever the predicate holds, the index is inside the primitive's shape. Elsewhere the value is unused: it
-    may be anything, but computing it touches no memory out of bounds and reports nothing. A bad position is
-    reported only where `trusted` says that it can be believed.
+    may be anything, but computing it touches no memory out of bounds and reports nothing. A position may be
+    loaded from memory that the kernel overwrites, and only the thread that writes it is sure to see the old value.
+    `trusted` gives the predicate under which a bad one is reported.
     """
 
     def __init__(

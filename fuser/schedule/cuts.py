@@ -101,13 +101,13 @@ def _under_few_rows(ordered: Sequence[Prim], profile: DeviceProfile) -> set[Prim
 
 def _tangled_reshapes(ordered: Sequence[Prim], stored: set[Prim], grains: Grains) -> set[Prim]:
     """Those of which much is read out of order. A tile can transpose one only while it is read in row-major order."""
-    read: Counter[Prim] = Counter()  # about how many elements of each
-    reordered: Counter[Prim] = Counter()
+    read: Counter[Prim] = Counter()  # about how many elements of each its users take
+    reordered: Counter[Prim] = Counter()  # of those, how many reach a user that does not keep their order
     for prim in reversed(ordered):
         keeps_order = isinstance(prim, Map) or (isinstance(prim, View) and reshapes(prim))
-        own = prim.count if prim in stored else min(read[prim], prim.count)
+        computed = prim.count if prim in stored else min(read[prim], prim.count)
         for operand in set(prim.operands):
-            taken = operand.count if isinstance(prim, Combining | Effect) else min(own, operand.count)
+            taken = operand.count if isinstance(prim, Combining | Effect) else min(computed, operand.count)
             read[operand] += taken
             reordered[operand] += min(reordered[prim], taken) if keeps_order else taken
     return {prim for prim in ordered if tuning.GRAIN_SHARE * reordered[prim] > prim.count and grains.is_tangled(prim)}
