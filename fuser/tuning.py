@@ -113,6 +113,7 @@ TILED_SIDE = 8  # a thread takes all of a side that is shorter
 TILE_ROWS = 4  # the fewest that a thread takes, so that its transposed loads are vectors
 TURNED_SHARE = 4  # with this many times the bytes of the rest, transposed loads set a tile's shape
 TILE_THREADS = 8  # side by side, with vectors of four or more, or full ones: a cache line of each row
+SEAM_BYTES = 256  # of each row in a tile, where rows start inside sectors
 
 # Inner schedules.
 INNER_UNROLL = 4

@@ -411,8 +411,22 @@ def test_a_thread_makes_few_complex_calls_in_a_row(first):
     assert kernel.schedule.vector * kernel.schedule.thread_rows == 4
 
 
-@pytest.mark.parametrize("width, threads", [(2728, 8), (2729, 16)])
-def test_a_tile_of_wide_elements_is_wider_where_rows_start_inside_sectors(width, threads):
-    x = torch.empty(width, 1024, dtype=torch.complex128).t()
-    (kernel,) = define(lambda ops, x: ops.neg(x), x).explain([x]).kernels
-    assert kernel.schedule.threads_wide == threads
+@pytest.mark.parametrize(
+    "dtype, width, shape",
+    [
+        (torch.complex128, 2728, (8, 128)),
+        (torch.complex128, 2729, (16, 256)),
+        (torch.float32, 2728, (8, 128)),
+        (torch.float32, 2724, (16, 256)),
+        (torch.bfloat16, 2720, (8, 128)),
+        (torch.bfloat16, 2724, (32, 256)),
+        (torch.bfloat16, 28, (8, 128)),  # one tile takes whole rows
+    ],
+    ids=str,
+)
+def test_a_tile_is_wider_where_rows_start_inside_sectors(device, dtype, width, shape):
+    x = whole_numbers(width, 512, device=device).to(dtype).t()
+    fd = define(lambda ops, x: ops.cast(ops.neg(x), x.dtype()), x)
+    (kernel,) = fd.explain([x], options=TINY).kernels
+    assert (kernel.schedule.threads_wide, kernel.schedule.block) == shape
+    assert torch.equal(fd.execute([x], options=TINY)[0], -x)

@@ -101,11 +101,13 @@ class ElementwiseChooser(Chooser):
         threads_tall = power_of_two_above(parts_needed(nominal(height), tall))
         stored = self._stored(self._along_columns)
         full = vector >= 4 or vector * stored >= VECTOR_BYTES
-        # Where rows start inside sectors, two tiles each write a part of one. That tells with wide elements.
-        least = tuning.TILE_THREADS * (2 if stored >= 8 and full and width.content * stored % tuning.SECTOR else 1)
-        wide = max(least if full or mostly_loads else WARP, tuning.SMALL_BLOCK // threads_tall)
+        least, preferred = tuning.TILE_THREADS if full or mostly_loads else WARP, tuning.SMALL_BLOCK
+        if full and nominal(width) > least * vector and _starts_inside_sectors(width, stored):
+            # Two tiles then each write a part of one sector, which is slow. Wider tiles have fewer such seams.
+            least, preferred = max(least, min(tuning.SEAM_BYTES // (vector * stored), WARP)), tuning.USUAL_BLOCK
+        wide = max(least, preferred // threads_tall)
         wide = options.row_threads or min(wide, power_of_two_above(parts_needed(nominal(width), vector)))
-        block = self._block(tuning.SMALL_BLOCK, wide)
+        block = self._block(preferred, wide)
         return Tiled(
             vector=vector,
             block=block,
@@ -145,3 +147,9 @@ class ElementwiseChooser(Chooser):
 
     def _is_short(self, side: Expr) -> bool:
         return side.is_constant and side.value < min(tuning.TILED_SIDE, self._unrolled)
+
+
+def _starts_inside_sectors(width: Expr, itemsize: int) -> bool:
+    """Whether some rows do. A changing width that has all the factors that could be seen most likely has more."""
+    is_known = width.is_constant or width.content % tuning.VISIBLE_FACTOR > 0
+    return is_known and width.content * itemsize % tuning.SECTOR > 0
