@@ -74,6 +74,7 @@ TINY_HEAD, TINY_HEAD_BACKWARD = 512, 2048  # which are faster up to this many el
 
 # Autotuning.
 TUNED_SEGMENTS = 8  # of a plan, the largest; each takes a dozen compiles
+TUNED_SOURCE = 400_000  # characters, about 10 seconds of NVRTC; no further segment is tuned after so many
 WORTH_SWITCHING = 0.98  # of the default's time; a smaller gain may be noise
 TIMINGS = 7  # of each candidate, of which the median counts
 

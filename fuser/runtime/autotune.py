@@ -50,9 +50,10 @@ def tuned(
 def _best(
     default: Plan, plan_with: Callable[[Picks], Plan], seconds: Callable[[Plan], float], processor: Processor
 ) -> Picks:
-    """One segment at a time, as each hardly changes what another takes."""
+    """One segment at a time, as each hardly changes what another takes; the largest first, while the budget lasts."""
     picks: Picks = {}
-    best = default
+    best, compiled = default, {kernel.definition for kernel in default.kernels}
+    budget = sum(map(len, compiled)) + tuning.TUNED_SOURCE
     for segment, schedules in default.candidates.items():
         rivals = [{**picks, segment: pick} for pick in range(1, len(schedules))]
         plans = list(map(plan_with, rivals))
@@ -61,6 +62,10 @@ def _best(
         for rival, plan in zip(rivals, plans, strict=True):
             if (taken := seconds(plan)) < to_beat:
                 picks, best, to_beat = rival, plan, taken
+        # Segments that share a launch share its kernel, so each candidate compiles all of them again.
+        compiled |= {kernel.definition for plan in plans for kernel in plan.kernels}
+        if sum(map(len, compiled)) > budget:
+            break
     return picks
 
 

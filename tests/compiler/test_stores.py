@@ -226,6 +226,18 @@ def test_autotuning_leaves_inputs_and_generators_alone_and_is_remembered(device,
     updating(body, *inputs).execute(inputs, options=Options(profile=tiny, autotune=True))
 
 
+@pytest.mark.parametrize("budget, segments", [(0, 1), (10**9, 3)])
+def test_autotuning_stops_when_it_has_compiled_enough(monkeypatch, budget, segments):
+    inputs, timed = [torch.ones(size) for size in (4096, 16384, 8192)], []
+    monkeypatch.setenv("FUSER_CACHE_SIZE", "0")
+    monkeypatch.setattr(fuser.tuning, "TUNED_SOURCE", budget)
+    monkeypatch.setattr(fuser.runtime.emulator.Emulator, "seconds", lambda _, plan, *calls: timed.append(plan) or 1)
+    fd = define(lambda ops, *given: [ops.neg(each) for each in given], *inputs)
+    plan = fd.explain(inputs, options=Options(profile=fuser.DeviceProfile(block_elements=8), autotune=True))
+    offered = list(map(len, plan.candidates.values()))
+    assert len(offered) == 3 and len(timed) == sum(offered[:segments])
+
+
 def test_autotuning_takes_the_fastest_candidate(monkeypatch):
     x = whole_numbers(4096)
     monkeypatch.setattr(
