@@ -71,6 +71,7 @@ PADDED_PRODUCTS = 2**30  # fewer take too little time to pay for another launch
 # Attention. A fused kernel takes as long over a tiny head as over a whole tile: 17 ns, and 60 ns backward.
 MANY_HEADS = 4096  # pay for the dozen launches of plain matmuls,
 TINY_HEAD, TINY_HEAD_BACKWARD = 512, 2048  # which are faster up to this many elements of queries and keys in each
+WIDE_HEAD = 1024  # one block walks a head's whole width: at 32,768, that takes ten times as long as plain matmuls
 
 # Autotuning.
 TUNED_SEGMENTS = 8  # of a plan, the largest; each takes a dozen compiles

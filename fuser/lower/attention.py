@@ -178,9 +178,10 @@ def attention_gradients(operands: Sequence[Prim], attention: Attention) -> tuple
 
 def _gains_by_fusing(query: Tensor, key: Tensor, value: Tensor) -> bool:
     """Fusing saves only the trips of the scores, and for 16 bits a widening. Without those, matmuls are faster."""
-    if query.dim() != 4 or max(query.shape[-1], value.shape[-1]) > _WIDEST_HEAD:
+    rows, widest = min(query.shape[-2], key.shape[-2]), max(query.shape[-1], value.shape[-1])
+    if query.dim() != 4 or widest > _WIDEST_HEAD:
         return False
-    return min(query.shape[-2], key.shape[-2]) > query.shape[-1] or query.itemsize < 4
+    return rows > widest if widest > tuning.WIDE_HEAD else rows > query.shape[-1] or query.itemsize < 4
 
 
 def _has_tiny_heads(query: Tensor, key: Tensor, backward: bool = False) -> bool:

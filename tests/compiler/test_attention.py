@@ -145,8 +145,10 @@ def test_nothing_else_takes_an_unsigned_input(body):
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_very_many_tiny_heads_take_no_fused_kernel(device, causal):
-    inputs = operands((512, 8), 4, 4, 8, torch.bfloat16, device)
+@pytest.mark.parametrize("heads, width", [((512, 8), 8), ((2, 2), 2048)])
+def test_very_many_tiny_heads_or_very_wide_ones_take_no_fused_kernel(device, causal, heads, width):
+    inputs = operands(heads, 4, 4, width, torch.bfloat16, device)
+    inputs[1] *= (8 / width) ** 0.5  # or the softmax would be saturated
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
         saved = define(lambda ops, *given: ops.sdpfa_fwd(*given, None, causal, 0.25), *inputs[1:]).execute(inputs[1:])
         gradients = define(backward(None, causal, 0.25), *inputs, *saved).execute([*inputs, *saved])
@@ -156,7 +158,7 @@ def test_very_many_tiny_heads_take_no_fused_kernel(device, causal):
     assert_autograds(gradients, inputs, causal, 0.25)
 
 
-@pytest.mark.parametrize("widths", [(65536, 65536), (65544, 65544), (8, 65544), (65544, 8)])
+@pytest.mark.parametrize("widths", [(65544, 65544), (8, 65544), (65544, 8)])
 def test_a_head_may_be_wider_than_any_fused_kernel(device, widths):
     _, query, key, _ = operands((1, 1), 2, 3, widths[0], torch.float16, device)
     incoming, _, _, value = operands((1, 1), 2, 3, widths[1], torch.float16, device)
