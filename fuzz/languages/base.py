@@ -45,7 +45,7 @@ class Language(Generic[C, L]):
     expect: Callable[[C, Any, str, Numerics], Callable[[Any, Any], Verdict]]
     signature: Callable[[Failure, C], str]
     is_timed: Callable[[C], bool] = lambda case: False  # limits with `timed` ask for such cases
-    convolves: Callable[[C], bool] = lambda case: False  # and so depends on cuDNN's settings
+    convolves: Callable[[C], bool] = lambda case: False  # whether cuDNN's settings matter to a valid case
     eager: Callable[[C, str], Function] = _no_eager  # on a device: what a timed case is held against
 
     candidate: Callable[[C], Candidate]

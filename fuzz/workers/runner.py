@@ -3,7 +3,7 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -94,14 +94,22 @@ def _unsupported(what: str) -> Skip:
     return Skip(f"the target does not support {what}")
 
 
-def _convolutions_in_float32() -> AbstractContextManager[None]:
-    """By default cuDNN may use TF32, and whether it does depends even on where an operand lies."""
+@contextmanager
+def _convolutions_in_float32() -> Iterator[None]:
+    """By default cuDNN may use TF32, and whether it does depends even on where an operand lies.
+
+    Inductor reads the older flag, which raises unless both of the newer settings agree with it. Its public setter
+    raises once a target has frozen torch's flags.
+    """
     cudnn: Any = torch.backends.cudnn
-    if cudnn.conv.fp32_precision != "tf32":
-        return nullcontext()
-    kept = dict.fromkeys(("enabled", "benchmark", "benchmark_limit", "deterministic"))  # None leaves a flag alone
-    flags: AbstractContextManager[None] = cudnn.flags(**kept, allow_tf32=False, fp32_precision="ieee")
-    return flags
+    with ExitStack() as restored:
+        if cudnn.conv.fp32_precision == "tf32":
+            for op in (cudnn.conv, cudnn.rnn):
+                restored.callback(setattr, op, "fp32_precision", op.fp32_precision)
+            restored.callback(torch._C._set_cudnn_allow_tf32, True)
+            torch._C._set_cudnn_allow_tf32(False)
+            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+        yield
 
 
 def run_case(target: Target, case: Case, *, expects_error: bool = False, watcher: Watcher | None = None) -> Outcome:
@@ -163,11 +171,11 @@ def _run(target: Target, case: Case, expects_error: bool, watcher: Watcher) -> O
         if timed and (reason := target.untimeable()):
             raise Skip(reason)
         on_device.enter_context(sharing.shared(target.device))
-        if not timed and language.convolves(case):
-            on_device.enter_context(_convolutions_in_float32())
         calls = language.make_calls(case, target.device)
         if not expects_error:
             language.check_calls(case, calls)
+            if not timed and language.convolves(case):
+                on_device.enter_context(_convolutions_in_float32())
             if limit := target.unsupported(case):
                 raise _unsupported(limit)
             if repro := target.repro(case):

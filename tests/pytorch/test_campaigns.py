@@ -131,16 +131,19 @@ def test_a_repro_passes_where_only_rounding_and_ties_differ():
     exec(script.replace("torch.set_num_threads(1)", ""), {})
 
 
-@pytest.mark.parametrize("setting", ["default", "asked for", "frozen"])
+@pytest.mark.parametrize("setting", ["default", "asked for", "mixed", "frozen"])
 def test_convolutions_are_judged_without_tf32(device, monkeypatch, setting):
     if setting == "asked for":
         monkeypatch.setattr(torch.backends.cudnn, "fp32_precision", "tf32")
+    if setting == "mixed":
+        monkeypatch.setattr(torch.backends.cudnn.rnn, "fp32_precision", "ieee")
     if setting == "frozen":  # as importing torch's own test helpers leaves them
         monkeypatch.setitem(torch.backends.flags_frozen.__globals__, "__allow_nonbracketed_mutation_flag", False)
     seen = []
 
     def watching(module, _):
-        return lambda *inputs: seen.append(torch.backends.cudnn.conv.fp32_precision) or module(*inputs)
+        cudnn = torch.backends.cudnn
+        return lambda *inputs: seen.append((cudnn.conv.fp32_precision, cudnn.allow_tf32)) or module(*inputs)
 
     # Off a boundary, these weights get a float32 kernel of cuDNN's. Their copy in a CUDA graph could get one in TF32.
     weights = TensorRecipe(
@@ -149,7 +152,14 @@ def test_convolutions_are_judged_without_tf32(device, monkeypatch, setting):
     case = case_of([Node("conv1d", (X, Y), results=Z)], [Z], torch.ones(2, 13), torch.ones(2, 2, 1))
     case = replace(case, calls=((case.calls[0][0], weights),))
     assert run_case(CompiledTarget(watching, device), case).passed
-    assert seen and "tf32" not in seen and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    assert set(seen) == {("ieee", False)} and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    assert torch.backends.cudnn.rnn.fp32_precision == ("ieee" if setting == "mixed" else "tf32")
     replayed = replace(case, calls=case.calls * 3, settings=(("cuda_graphs", True),))
     assert run_case(load_target("fuser-backend", device), replayed).passed
     assert "allow_tf32 = False" in as_repro(Entry(case, target="inductor"))
+
+
+def test_an_unknown_operator_is_named_with_its_place():
+    case = case_of([Node("neg", (X,), results=Z)], [Z], torch.ones(2))
+    case = replace(case, program=replace(case.program, nodes=(replace(case.program.nodes[0], op="nope"),)))
+    assert run_case(load_target("compile:eager", "cpu"), case).invalid.startswith("ops[0], nope:")
