@@ -75,7 +75,7 @@ WIDE_HEAD = 1024  # one block walks a head's whole width: at 32,768, that takes 
 
 # Autotuning.
 TUNED_SEGMENTS = 8  # of a plan, the largest; each takes a dozen compiles
-TUNED_SOURCE = 400_000  # characters, about 10 seconds of NVRTC; no further segment is tuned after so many
+TUNED_CHARACTERS = 400_000  # of source, about 10 seconds of NVRTC; no further segment is tuned after so many
 WORTH_SWITCHING = 0.98  # of the default's time; a smaller gain may be noise
 TIMINGS = 7  # of each candidate, of which the median counts
 

@@ -67,13 +67,16 @@ class Attention:
         scores = self._scores(_wide(query), _wide(key))
         scores = scores if bias is None else scores.add_(bias)
         state = torch.randint(2**62, (2,), device=query.device).unbind() if self.replays else ()
-        normalizer = [scores.logsumexp(-1)] if self.normalizes or state else []
-        # A query with no key left gets zeros, as from the fused kernels. Its log-sum-exp shows it without another pass.
-        weights = scores.softmax(-1) if bias is None or normalizer else aten._safe_softmax(scores, -1)
-        if bias is not None and normalizer:
-            weights.masked_fill_(normalizer[0].isneginf()[..., None], 0)
+        normalizer = scores.logsumexp(-1) if self.normalizes or state else None
+        if bias is None:
+            weights = scores.softmax(-1)
+        elif normalizer is None:  # a query with no key left gets zeros, as from the fused kernels
+            weights = aten._safe_softmax(scores, -1)
+        else:  # the same, without a pass to find such queries
+            weights = scores.softmax(-1).masked_fill_(normalizer.isneginf()[..., None], 0)
         weights = self._dropped(weights, *state) if state else functional.dropout(weights, self.dropout)
-        return (weights @ _wide(value)).to(query.dtype), *normalizer, *state
+        output = (weights @ _wide(value)).to(query.dtype)
+        return (output,) if normalizer is None else (output, normalizer, *state)
 
     def gradients(self, *operands: Tensor) -> Sequence[Tensor]:
         """Takes the tensors of `sdpfa_bwd`, in its order; the seed and offset only with dropout."""
@@ -181,7 +184,9 @@ def _gains_by_fusing(query: Tensor, key: Tensor, value: Tensor) -> bool:
     rows, widest = min(query.shape[-2], key.shape[-2]), max(query.shape[-1], value.shape[-1])
     if query.dim() != 4 or widest > _WIDEST_HEAD:
         return False
-    return rows > widest if widest > tuning.WIDE_HEAD else rows > query.shape[-1] or query.itemsize < 4
+    if widest > tuning.WIDE_HEAD:  # its kernel is so slow that only the memory for large scores makes up for it
+        return rows > widest
+    return rows > query.shape[-1] or query.itemsize < 4
 
 
 def _has_tiny_heads(query: Tensor, key: Tensor, backward: bool = False) -> bool:

@@ -42,14 +42,18 @@ def in_memory(prim: Prim) -> Prim:
 
 
 def for_blas(factor: Tensor) -> Tensor:
-    """cuBLAS keeps strides in 32 bits, and in some kernels their multiples too. Torch passes it any."""
-    if max((*factor.stride(), span(factor))) < _BLAS_REACH or not factor.numel():
+    """cuBLAS keeps strides in 32 bits, and in some kernels their multiples too. Torch passes it any.
+
+    So a factor is copied if a stride is too long, or if gaps in its matrices are what makes it reach too far.
+    """
+    longest = max(factor.stride(), default=0)
+    if max(longest, span(factor)) < _BLAS_REACH or not factor.numel():
         return factor
     distinct = factor[tuple(slice(None if stride else 1) for stride in factor.stride())]
-    matrix = distinct.squeeze()
-    matrix = matrix[(0,) * (matrix.dim() - 2)]  # the steps between the matrices of a batch have 64 bits
-    has_gaps = matrix.numel() < span(matrix) and distinct.numel() < _BLAS_REACH
-    if has_gaps or max(factor.stride()) >= _BLAS_REACH:
+    long_axes = distinct.squeeze()  # torch folds a batch of single rows into one matrix
+    matrix = long_axes[(0,) * (long_axes.dim() - 2)]
+    has_gaps, copy_is_near = matrix.numel() < span(matrix), distinct.numel() < _BLAS_REACH
+    if longest >= _BLAS_REACH or (has_gaps and copy_is_near):
         return distinct.clone(memory_format=torch.contiguous_format).expand_as(factor)
     return factor
 

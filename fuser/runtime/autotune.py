@@ -53,7 +53,7 @@ def _best(
     """One segment at a time, as each hardly changes what another takes; the largest first, while the budget lasts."""
     picks: Picks = {}
     best, compiled = default, {kernel.definition for kernel in default.kernels}
-    budget = sum(map(len, compiled)) + tuning.TUNED_SOURCE
+    budget = sum(map(len, compiled)) + tuning.TUNED_CHARACTERS
     for segment, schedules in default.candidates.items():
         rivals = [{**picks, segment: pick} for pick in range(1, len(schedules))]
         plans = list(map(plan_with, rivals))

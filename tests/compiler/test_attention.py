@@ -6,6 +6,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.profiler import ProfilerActivity, profile
 
 from fuser import DataType, FusionDefinition, FusionError, UnsupportedError
+from fuser.lower.attention import _gains_by_fusing
 from tests.compiler.helpers import define, run_checked
 
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.004, torch.bfloat16: 0.03}
@@ -166,6 +167,12 @@ def test_a_head_may_be_wider_than_any_fused_kernel(device, widths):
     saved = define(lambda ops, *given: ops.sdpfa_fwd(*given), *inputs[1:]).execute(inputs[1:])
     gradients = define(backward(None, None, None), *inputs, *saved).execute([*inputs, *saved])
     assert_autograds(gradients, inputs, False, scale)
+
+
+@pytest.mark.parametrize("width, fuses", [(65536, True), (65544, False)])
+def test_no_fused_kernel_gets_such_a_head_however_many_rows_it_has(width, fuses):
+    factor = torch.empty(1, 1, 70000, width, device="meta")
+    assert _gains_by_fusing(factor, factor, factor) == fuses
 
 
 @pytest.mark.parametrize("results", [1, 2])

@@ -230,7 +230,7 @@ def test_autotuning_leaves_inputs_and_generators_alone_and_is_remembered(device,
 def test_autotuning_stops_when_it_has_compiled_enough(monkeypatch, budget, segments):
     inputs, timed = [torch.ones(size) for size in (4096, 16384, 8192)], []
     monkeypatch.setenv("FUSER_CACHE_SIZE", "0")
-    monkeypatch.setattr(fuser.tuning, "TUNED_SOURCE", budget)
+    monkeypatch.setattr(fuser.tuning, "TUNED_CHARACTERS", budget)
     monkeypatch.setattr(fuser.runtime.emulator.Emulator, "seconds", lambda _, plan, *calls: timed.append(plan) or 1)
     fd = define(lambda ops, *given: [ops.neg(each) for each in given], *inputs)
     plan = fd.explain(inputs, options=Options(profile=fuser.DeviceProfile(block_elements=8), autotune=True))

@@ -150,6 +150,6 @@ class ElementwiseChooser(Chooser):
 
 
 def _starts_inside_sectors(width: Expr, itemsize: int) -> bool:
-    """Whether some rows do. A changing width that has all the factors that could be seen most likely has more."""
-    is_known = width.is_constant or width.content % tuning.VISIBLE_FACTOR > 0
-    return is_known and width.content * itemsize % tuning.SECTOR > 0
+    """Whether some rows do. A changing width shows no factor beyond `VISIBLE_FACTOR`, and with that one is trusted."""
+    may_be_rounder = not width.is_constant and width.content % tuning.VISIBLE_FACTOR == 0
+    return not may_be_rounder and width.content * itemsize % tuning.SECTOR > 0
