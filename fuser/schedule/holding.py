@@ -84,8 +84,11 @@ class Holder:
     def _in_shared(self, columns: Columns, values: Sequence[Scalar], schedule: Inner) -> Iterator[InShared]:
         """What later passes need again, as far as there is room."""
         pending: set[Load] = set()
+        row = columns.chunks.value * (columns.lane.high + 1 if columns.lane else 1)
         for load in self._unheld(columns, values):
-            if self._uses[load] < 2 or (self._layout.grid > schedule.cluster and self._same_for_all_rows(load)):
+            # Copies bypass the first cache, so blocks that all copy the same few lines would queue for them.
+            common = self._same_for_all_rows(load) or load.buffer.span.value <= row
+            if self._uses[load] < 2 or (self._layout.grid > schedule.cluster and common):
                 continue
             lanes = columns.lane.high + 1 if columns.lane and columns.lane in load.variables else 1
             slot_bytes = max(load.width * load.dtype.itemsize, SHARED_WORD)

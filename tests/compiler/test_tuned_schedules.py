@@ -225,6 +225,16 @@ def test_a_long_expression_is_not_unrolled_for_many_elements(kind, options):
     assert not schedule.persistent or schedule.shared
 
 
+@pytest.mark.parametrize("expanded", [False, True])
+def test_blocks_do_not_all_copy_one_small_tensor_to_shared_memory(device, expanded):
+    x = whole_numbers(1, 17, 1, 6, device=device, dtype=torch.float64)[..., 1:5].expand(7, 17, 16, 4)
+    x = x if expanded else x.contiguous()
+    fd = define(lambda ops, x: ops.var(x, [0, 1, 2, 3], 1), x)
+    options = Options(reduction="inner", shared=True, splits=5, block=128, row_threads=128, vector=2)
+    assert ("copy_to_shared" in fd.explain([x], options=options).kernels[0].definition) != expanded
+    run_checked(fd, [x], options=options)
+
+
 def test_a_kernels_name_says_what_it_does_and_is_its_own():
     first, second = (workload_plan(name).kernels[0].name for name in ("softmax", "softmax_wide"))
     assert first != second and first[:-4] == second[:-4] == "inner_max_sum_exp_"
