@@ -101,6 +101,7 @@ RANGE_BITS = 4  # sizes that change share a schedule within ranges that end at p
 STORED_RUN = 28  # bytes; where each thread stores more side by side, an instruction touches too many cache lines
 BYTES_IN_FLIGHT = 192  # of an unrolled loop's loads; more would not fit in registers
 CACHED_ROWS = 64  # a load that moves on by less than an element a row, over this many, is served by a cache
+MANY_CLUSTERS = 16  # so many, on an operand of one row's size, either repeat it or each take only a sliver
 
 # Pointwise and tiled schedules.
 SPARE_THREADS = 8  # with this many times the busy threads, each takes several vectors, to overlap its own loads

@@ -9,7 +9,7 @@ from fuser.lower.opcodes import Own
 from fuser.lower.scalars import Load, Scalar, Turn, Vector, post_order
 from fuser.schedule.kinds import SHARED_WORD, ByRows, Fitted, Inner, power_of_two_below
 from fuser.schedule.layout import Columns, Layout, RowLayout
-from fuser.tuning import BYTES_IN_FLIGHT, CACHED_ROWS
+from fuser.tuning import BYTES_IN_FLIGHT, CACHED_ROWS, MANY_CLUSTERS
 
 
 class InRegisters(NamedTuple):
@@ -81,14 +81,18 @@ class Holder:
         ahead = offset.replacing(lambda atom: turn.expr + 1 if atom is turn else None)
         return None if ahead == offset else ahead
 
+    def _common_to_blocks(self, load: Load, columns: Columns, schedule: Inner) -> bool:
+        """Copies bypass the first cache, so blocks that all copy the same few lines would queue for them."""
+        clusters = self._layout.grid // schedule.cluster
+        row = columns.chunks.value * (columns.lane.high + 1 if columns.lane else 1)
+        fits_in_a_row = load.buffer.nbytes <= row * load.dtype.itemsize
+        return (clusters > 1 and self._same_for_all_rows(load)) or (clusters >= MANY_CLUSTERS and fits_in_a_row)
+
     def _in_shared(self, columns: Columns, values: Sequence[Scalar], schedule: Inner) -> Iterator[InShared]:
         """What later passes need again, as far as there is room."""
         pending: set[Load] = set()
-        row = columns.chunks.value * (columns.lane.high + 1 if columns.lane else 1)
         for load in self._unheld(columns, values):
-            # Copies bypass the first cache, so blocks that all copy the same few lines would queue for them.
-            common = self._same_for_all_rows(load) or load.buffer.span.value <= row
-            if self._uses[load] < 2 or (self._layout.grid > schedule.cluster and common):
+            if self._uses[load] < 2 or self._common_to_blocks(load, columns, schedule):
                 continue
             lanes = columns.lane.high + 1 if columns.lane and columns.lane in load.variables else 1
             slot_bytes = max(load.width * load.dtype.itemsize, SHARED_WORD)

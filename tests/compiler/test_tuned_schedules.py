@@ -227,10 +227,10 @@ def test_a_long_expression_is_not_unrolled_for_many_elements(kind, options):
 
 @pytest.mark.parametrize("expanded", [False, True])
 def test_blocks_do_not_all_copy_one_small_tensor_to_shared_memory(device, expanded):
-    x = whole_numbers(1, 17, 1, 6, device=device, dtype=torch.float64)[..., 1:5].expand(7, 17, 16, 4)
+    x = whole_numbers(1, 17, 1, 200, device=device, dtype=torch.float64)[..., 1:5].expand(30, 17, 16, 4)
     x = x if expanded else x.contiguous()
     fd = define(lambda ops, x: ops.var(x, [0, 1, 2, 3], 1), x)
-    options = Options(reduction="inner", shared=True, splits=5, block=128, row_threads=128, vector=2)
+    options = Options(reduction="inner", shared=True, splits=19, block=128, row_threads=128, vector=2)
     assert ("copy_to_shared" in fd.explain([x], options=options).kernels[0].definition) != expanded
     run_checked(fd, [x], options=options)
 
