@@ -102,6 +102,28 @@ def test_rows_in_shared_memory_are_found_with_wide_indices(device):
     assert all(fd.execute(inputs, options=options)[0].all() for inputs in calls)
 
 
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("byte", ["int8", "uint8"])
+def test_a_product_of_bytes_in_an_upper_lane_keeps_both_factors(cupy, byte, architecture):
+    source = f"""#include "fuser.cuh"
+    using namespace fuser;
+    extern "C" __global__ void pair(const {byte}* a, const {byte}* b, int16* out) {{
+      Vector<int16, 2> y;
+      for (int lane = 0; lane < 2; ++lane) set_lane(y, lane, cast<int16>(wrapping_mul<int>(a[lane], b[lane])));
+      store_vector(out, 0, y);
+    }}"""
+    flags = ["--std=c++17", f"--gpu-architecture=compute_{architecture}"]
+    assert nvrtc._compile(cupy.cuda.nvrtc, source, flags, cupy.cuda.nvrtc.getPTX).count(b"ld.global") == 4
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("step", [1, 2, 7])
+def test_bytes_are_multiplied_in_16_bits(device, dtype, step):
+    x, y = (torch.randint(256, (64, 40 * step), device=device).to(dtype)[:, ::step] for _ in range(2))
+    fd = define(lambda ops, *both: ops.mul(*(ops.cast(each, DataType.Int16) for each in both)), x, y)
+    assert torch.equal(fd.execute([x, y], options=Options(vector=8))[0], x.short() * y.short())
+
+
 def planes_off_a_boundary(device):
     """Its loads are shifted, and 2^23 bytes apart."""
     x = torch.arange(2**25 + 2, dtype=torch.int32, device=device)[2:].view(32, 2**20).t()

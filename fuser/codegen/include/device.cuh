@@ -9,6 +9,7 @@ namespace fuser {
 
 FUSER_INLINE float bits_to_float(unsigned bits) { return __uint_as_float(bits); }
 FUSER_INLINE unsigned float_to_bits(float x) { return __float_as_uint(x); }
+FUSER_INLINE unsigned joined_halves(unsigned low, unsigned high) { return __byte_perm(low, high, 0x5410); }
 FUSER_INLINE bool sign_bit(float x) { return __float_as_int(x) < 0; }
 FUSER_INLINE bool sign_bit(double x) { return __double_as_longlong(x) < 0; }
 

@@ -57,6 +57,7 @@ template <class T> FUSER_INLINE T multiply_add(T a, T b, T c) { return a * b + c
 
 FUSER_INLINE float bits_to_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 FUSER_INLINE unsigned float_to_bits(float x) { return __builtin_bit_cast(unsigned, x); }
+FUSER_INLINE unsigned joined_halves(unsigned low, unsigned high) { return (low & 0xffffu) | high << 16; }
 FUSER_INLINE bool sign_bit(float x) { return __builtin_bit_cast(int, x) < 0; }
 FUSER_INLINE bool sign_bit(double x) { return __builtin_bit_cast(int64, x) < 0; }
 

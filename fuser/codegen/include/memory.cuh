@@ -98,6 +98,12 @@ template <class T, int N> FUSER_INLINE void set_lane(Vector<T, N, true>& vector,
   word = shift ? word | bits << shift : bits;
 }
 
+// Not by a shift: CUDA 13 then takes a product of two bytes in the upper lane for its first factor alone.
+template <int N> FUSER_INLINE void set_lane(Vector<int16, N, true>& vector, int lane, int16 value) {
+  unsigned& word = vector.words[lane / 2];
+  word = lane % 2 ? joined_halves(word, value) : value;
+}
+
 template <int N, class T> FUSER_INLINE Vector<T, N> splat(T value) {
   Vector<T, N> vector;
 #pragma unroll
