@@ -16,6 +16,7 @@ ATOMIC_TARGETS = 1024  # for each multiprocessor: a smaller target of atomics ge
 ATOMICS_EACH = 16  # as long as each element still gets this many values
 ATOMIC_CROWD = 1024  # values for each element that pay for the copies even in a small scatter
 ATOMIC_RUN = 128  # adjacent positions that go to the same copy, so that a warp can still merge equal ones
+RUN_PIECE = 32  # the most terms in one loop over a run of equal positions; each waits for its own load
 SPARSE_SCATTER = 4  # 16-bit sums sort their positions if the target has this many times the values,
 SORTED_KEY = 48  # this many elements for each position to sort,
 SORT_WAVES = 4  # and beyond that enough elements for this many blocks on each multiprocessor, which pays for the sort

@@ -7,9 +7,9 @@ from functools import cache
 from fuser import tuning
 from fuser.ir import DataType, Kind
 from fuser.ir.dtypes import working_dtype
-from fuser.lower import build, library
+from fuser.lower import build, library, runs
 from fuser.lower.build import apply
-from fuser.lower.graph import Coordinate, LibraryResult, Map, Prim, Ragged, Scatter, Source, Store, View, in_order
+from fuser.lower.graph import Coordinate, LibraryResult, Map, Prim, Scatter, Source, Store, View, in_order
 from fuser.lower.index import ONE, ZERO, Expr, Index, Var, as_expr, axis_variables
 from fuser.lower.opcodes import dtype_within, identity_of
 from fuser.options import DeviceProfile, Options
@@ -32,8 +32,9 @@ def lower_scatters(stores: Sequence[Prim], profile: DeviceProfile, options: Opti
             new[prim] = _as_selects(same)
             rewrites.add("scatter:selects")
         elif _needs_sorting(same, profile, options.atomic_sums):
-            new[prim] = _by_sorting(same)
+            new[prim] = _by_sorting(same, profile)
             rewrites.add("scatter:sorted")
+            rewrites.update(["scatter:runs-in-pieces"] * runs.is_cut(same.operands[0], same.dim, profile))
         elif same.combiner and (not same.updates or _widens(same, profile)):
             new[prim], copies = _by_atomics(_out_of_place(same), profile)
             if same.updates:
@@ -129,24 +130,17 @@ def _spread(source: Prim, shape: Index, dim: int, at: Expr) -> Prim:
     return build.view(source, shape, lambda index: build.with_item(index, dim, at))
 
 
-def _by_sorting(scatter: Scatter) -> Prim:
-    """The first of each run of equal positions folds that run's values in their order, and stores the total."""
+def _by_sorting(scatter: Scatter, profile: DeviceProfile) -> Prim:
+    """The first of each run of equal positions folds that run's values, and stores the total."""
     values, dim, combiner, label = scatter.operands[0], scatter.dim, scatter.combiner, scatter.label
     assert combiner is not None
-    shape, wide, length = values.shape, working_dtype(scatter.dtype), values.shape[dim]
+    shape, wide = values.shape, working_dtype(scatter.dtype)
     keys, origins, ends = (build.broadcast(each, shape) for each in library.sorted_runs(_keys(scatter), dim))
 
-    here = build.coordinate(shape, dim)
     before = build.pad(ends, shape, build.with_item((ZERO,) * len(shape), dim, ONE), build.fill(0, DataType.Int))
-    first = apply("eq", before, here)
-    counts = build.select(shape, first, apply("sub", ends, here), build.fill(0, DataType.Int))
-
-    each_term = (*shape, length)
+    first = apply("eq", before, build.coordinate(shape, dim))
     ordered = build.gather(build.cast(values, wide), origins, dim, label)
-    ahead = apply("add", build.coordinate(each_term, dim), build.coordinate(each_term, -1))
-    ahead = build.clamped(ahead, length)
-    terms = build.gather(build.broadcast(ordered, each_term, range(len(shape))), ahead, dim, label)
-    totals = Ragged(wide, shape, (terms, counts), combiner)
+    totals = runs.totals(ordered, first, ends, dim, combiner, profile)
 
     old = build.cast(build.gather(_before(scatter), keys, dim, label), wide)
     return replace(

@@ -144,8 +144,13 @@ _BY_AREA = {
         ("a scatter joins the launch of its base", "*(place[each] + 1 for each in stage.after)", ""),
         (
             "a sorted run loses its last value",
-            'apply("sub", ends, here)',
-            'apply("sub", ends, apply("add", here, build.fill(1, DataType.Int)))',
+            'apply("sub", stops, starts)',
+            'apply("sub", stops, apply("add", starts, build.fill(1, DataType.Int)))',
+        ),
+        (
+            "a sorted run's piece runs into the next",
+            'apply("minimum", ends, apply("add", cuts, _number(piece)))',
+            "ends",
         ),
         (
             "a short scatter overwrites what it should combine",

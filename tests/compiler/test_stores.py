@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import fuser
-from fuser import FusionDefinition, Options
+from fuser import DataType, FusionDefinition, Options
+from fuser.tuning import RUN_PIECE
 from tests.compiler.helpers import define, run_checked, whole_numbers
 
 ATOMIC, SORTED = Options(atomic_sums=True, inline=False, vector=4), Options(inline=False, vector=4)
@@ -44,6 +45,37 @@ def test_sixteen_bit_sums_are_rounded_once(device, options, features):
     fd = define(lambda ops, *given: ops.index_put_accumulate(*given), *inputs)
     assert fd.execute(inputs, options=options)[0][:, 0].tolist() == [512, 0]
     assert features <= fd.explain(inputs, options=options).features
+
+
+@pytest.mark.parametrize("piece", [2, 5, RUN_PIECE])
+@pytest.mark.parametrize(("op", "dim"), [("scatter_add", 0), ("scatter_add", 1), ("scatter_prod", 1)])
+def test_runs_of_equal_positions_start_and_end_anywhere_in_their_pieces(device, piece, op, dim):
+    torch.manual_seed(0)
+    options = Options(inline=False, profile=fuser.DeviceProfile(block_elements=piece))
+    lengths = torch.tensor([piece, 1, piece - 1, 0, piece**2 + 1, 2 * piece - 1, 3, piece + 1])
+    with FusionDefinition() as fd:
+        x, at, v = (fd.define_tensor([-1, -1], dtype=each) for each in (DataType.Float, DataType.Int, DataType.Float))
+        fd.add_output(getattr(fd.ops, op)(x, at, v, dim))
+    for counts in (lengths, lengths.flip(0) + 1, lengths + 2):  # the later calls have symbolic sizes
+        ordered = torch.arange(8).repeat_interleave(counts)
+        at = torch.stack([each[torch.randperm(len(ordered))] for each in (ordered, 7 - ordered)], 1 - dim)
+        # Factors of 2 and 1/2 are exact in any order, and each one that is lost or repeated shows.
+        values = whole_numbers(*at.shape, low=1, high=9) if op == "scatter_add" else 2 ** torch.randn(at.shape).sign()
+        x = whole_numbers(2, 8, low=1, high=9).movedim(1, dim)
+        inputs = [each.to(device) for each in (x, at, values)]
+        assert torch.equal(
+            fd.execute(inputs, options=options)[0].cpu(), x.scatter_reduce(dim, at, values, REDUCING[op])
+        )
+        assert "scatter:runs-in-pieces" in fd.explain(inputs, options=options).features
+
+
+def test_no_thread_folds_a_long_run_alone(device):
+    """One accumulator would stop at 2^24, where adding 1 changes nothing."""
+    values = torch.ones(2**15, device=device)
+    values[0] = 2**24
+    inputs = [torch.zeros(2, device=device), torch.zeros(2**15, dtype=torch.int64, device=device), values]
+    (total,) = define(lambda ops, *given: ops.index_put_accumulate(*given), *inputs).execute(inputs)
+    assert total[0].item() == pytest.approx(2**24 + 2**15, abs=RUN_PIECE)
 
 
 def test_sixteen_bit_sums_into_an_input_need_no_sort(device):

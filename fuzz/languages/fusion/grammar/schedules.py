@@ -32,7 +32,7 @@ _CHOICES: dict[str, dict[Any, str | None]] = {
         "reduce:down-bands split:max-and-sum split:log-softmax-sum split:variance split:scan split:runs "
         "split:variance-in-runs split:position reduce:keyed",
     ),
-    "inline": {False: "scatter:sorted store:compare-and-swap", True: "scatter:selects"},
+    "inline": {False: "scatter:sorted scatter:runs-in-pieces store:compare-and-swap", True: "scatter:selects"},
     "atomic_sums": {True: "store:atomic store:atomic-vector scatter:copies store:merged-in-warp"},
     "rounded_products": {True: None},
     "wide_index": {True: "index:64-bit"},
