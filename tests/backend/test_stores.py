@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import fuser
+from fuser import Options
 from fuser.backend import Backend
 from tests.backend.helpers import compare, compare_with_gradients
 
@@ -52,16 +53,19 @@ def test_a_number_written_under_a_mask(device):
 
 def test_sums_repeat_when_torch_is_told_to_be_deterministic(device):
     x, rows = torch.randn(4000, 8, device=device), torch.randint(3, (4000,), device=device)
-    compiled = torch.compile(lambda x, rows: x.new_zeros(3, 8).index_add(0, rows, x), backend=Backend())
+
+    def add_up(x, rows):
+        return x.new_zeros(3, 8).index_add(0, rows, x)
+
+    # A GPU's threads take another order by themselves, and the emulator's when told to.
+    backends = [Backend(options=Options(atomic_sums=True, reverse=reverse)) for reverse in (False, True)]
     torch.use_deterministic_algorithms(True)
     try:
-        total = compiled(x, rows)
+        first, second = (torch.compile(add_up, backend=each)(x, rows) for each in backends)
     finally:
         torch.use_deterministic_algorithms(False)
-    in_order = torch.zeros(3, 8)
-    for row in range(3):
-        in_order[row] = torch.from_numpy(x[rows == row].cpu().numpy().cumsum(0)[-1])
-    assert torch.equal(total.cpu(), in_order)
+    assert torch.equal(first, second)
+    torch.testing.assert_close(first.double(), add_up(x.double(), rows), rtol=0, atol=1e-3)
 
 
 def cache_by_index(cache, new, place):
